@@ -1,0 +1,298 @@
+/*
+ * libbsk: runs jobs on the GPUs that a bskd daemon owns.
+ *
+ * Every function may be called from any thread, except that nothing else may use a client while
+ * bsk_disconnect() does. Outputs come last and are set only on success. After a failure,
+ * bsk_last_error() says what was wrong.
+ *
+ * A struct that starts with `size` may grow in later releases. Set `size` to its sizeof and zero
+ * the fields you do not use; the inline functions here do both.
+ */
+#ifndef BSK_BSK_H
+#define BSK_BSK_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Errors ------------------------------------------------------------------------------ */
+
+#define BSK_STATUS_LIST(X)                                                                         \
+    X(BSK_OK, 0, "success")                                                                        \
+    X(BSK_TIMEOUT, 1, "timed out")                                                                 \
+    X(BSK_INVALID, 2, "invalid argument")                                                          \
+    X(BSK_UNSUPPORTED, 3, "not supported")                                                         \
+    X(BSK_NOT_FOUND, 4, "not found")                                                               \
+    X(BSK_DENIED, 5, "permission denied")                                                          \
+    X(BSK_LIMIT, 6, "limit reached")                                                               \
+    X(BSK_NO_MEMORY, 7, "out of memory")                                                           \
+    X(BSK_WRONG_DEVICE, 8, "memory is on another device")                                          \
+    X(BSK_UNAVAILABLE, 9, "daemon unavailable")                                                    \
+    X(BSK_DEVICE_LOST, 10, "device lost")                                                          \
+    X(BSK_PROTOCOL, 11, "protocol error")                                                          \
+    X(BSK_SYSTEM, 12, "system error")
+
+#define BSK_STATUS_ENUMERATOR(name, value, text) name = (value),
+typedef enum bsk_status { BSK_STATUS_LIST(BSK_STATUS_ENUMERATOR) } bsk_status;
+#undef BSK_STATUS_ENUMERATOR
+
+const char *bsk_status_text(bsk_status status);
+
+/* The cause of this thread's latest failure, valid until its next call into libbsk. */
+const char *bsk_last_error(void);
+
+/* ---- Connections ------------------------------------------------------------------------- */
+
+typedef struct bsk_client bsk_client;
+
+typedef struct bsk_connect_options {
+    size_t size;
+    const char *socket; /* NULL: $BSK_SOCKET, else /run/bsk/bsk.sock */
+    const char *device; /* a UUID. NULL: this thread's CUDA device, else the daemon's first */
+    const char *name;   /* shown by `bskctl clients`. NULL: none */
+} bsk_connect_options;
+
+typedef enum bsk_memory {
+    BSK_MEMORY_HOST = 1,  /* needs no CUDA context; a GPU reaches it over the bus */
+    BSK_MEMORY_DEVICE = 2 /* on the connection's GPU */
+} bsk_memory;
+
+typedef struct bsk_info {
+    size_t size;
+    uint64_t instance;    /* differs for each start of the daemon */
+    char version[32];     /* the daemon's */
+    char device[48];      /* the UUID of the connection's device */
+    char device_name[96]; /* "NVIDIA H200", or "cpu" */
+    bsk_memory memory;    /* the kind that this device reads fastest */
+    uint32_t max_jobs;    /* in one submission */
+} bsk_info;
+
+/* `options` may be NULL. A connection does not survive fork(): the child makes its own. */
+bsk_status bsk_connect(const bsk_connect_options *options, bsk_client **client);
+
+/* Waits for the client's submissions, then releases all it holds, bsk_alloc()'s memory too. */
+void bsk_disconnect(bsk_client *client);
+
+bsk_status bsk_get_info(bsk_client *client, bsk_info *info);
+
+/* ---- Memory: a job's operands lie in memory from bsk_alloc() or bsk_register() ------------ */
+
+bsk_status bsk_alloc(bsk_client *client, bsk_memory kind, size_t bytes, void **pointer);
+
+/* Waits for the submissions that use the memory, as does the last bsk_unregister(). */
+bsk_status bsk_free(bsk_client *client, void *pointer);
+
+/* Shares the whole CUDA allocation that `pointer` points into. Calls on one allocation nest. */
+bsk_status bsk_register(bsk_client *client, const void *pointer);
+bsk_status bsk_unregister(bsk_client *client, const void *pointer);
+
+/* ---- Tensors ----------------------------------------------------------------------------- */
+
+typedef enum bsk_dtype {
+    BSK_NO_DTYPE = 0,
+    BSK_F16 = 1,
+    BSK_BF16 = 2,
+    BSK_F32 = 3,
+    BSK_I32 = 4,
+    BSK_I64 = 5
+} bsk_dtype;
+
+#define BSK_MAX_RANK 4
+
+/* A view of memory. Strides count elements and are not negative. All zeros means "no tensor". */
+typedef struct bsk_tensor {
+    void *data;
+    bsk_dtype dtype;
+    int32_t rank;
+    int64_t shape[BSK_MAX_RANK];
+    int64_t stride[BSK_MAX_RANK];
+} bsk_tensor;
+
+/* A contiguous, row-major tensor. */
+static inline bsk_tensor bsk_array(const void *data, bsk_dtype dtype, int32_t rank,
+                                   const int64_t *shape) {
+    bsk_tensor tensor;
+    uint64_t stride = 1;
+    memset(&tensor, 0, sizeof tensor);
+    tensor.data = (void *)data;
+    tensor.dtype = dtype;
+    tensor.rank = rank;
+    for (int32_t i = rank - 1; i >= 0 && i < BSK_MAX_RANK; i--) {
+        tensor.shape[i] = shape[i];
+        tensor.stride[i] = (int64_t)stride;
+        stride *= (uint64_t)shape[i];
+    }
+    return tensor;
+}
+
+static inline bsk_tensor bsk_vector(const void *data, bsk_dtype dtype, int64_t length) {
+    return bsk_array(data, dtype, 1, &length);
+}
+
+static inline bsk_tensor bsk_matrix(const void *data, bsk_dtype dtype, int64_t rows, int64_t cols) {
+    const int64_t shape[] = {rows, cols};
+    return bsk_array(data, dtype, 2, shape);
+}
+
+/* The same memory with axes `a` and `b` exchanged. */
+static inline bsk_tensor bsk_transpose(bsk_tensor tensor, int a, int b) {
+    bsk_tensor swapped = tensor;
+    swapped.shape[a] = tensor.shape[b];
+    swapped.shape[b] = tensor.shape[a];
+    swapped.stride[a] = tensor.stride[b];
+    swapped.stride[b] = tensor.stride[a];
+    return swapped;
+}
+
+/* ---- Weights: matrices that the daemon copies, checks and packs --------------------------- */
+
+typedef struct bsk_weight {
+    uint64_t id;
+} bsk_weight;
+
+typedef enum bsk_structure { BSK_DENSE = 1, BSK_BSR = 2 } bsk_structure;
+
+#define BSK_WEIGHT_SHARED 1U /* other users may open it by name */
+
+/* Its tensors may lie in any host or device memory, registered or not. */
+typedef struct bsk_weight_spec {
+    size_t size;
+    const char *name; /* with a name, the weight outlives this client and replaces its namesake */
+    uint32_t flags;
+    bsk_structure structure;
+    bsk_tensor values;         /* dense: [batch,] rows, cols. BSR: blocks, block rows, block cols */
+    int64_t batch, rows, cols; /* BSR only */
+    bsk_tensor row_offsets;    /* BSR only: one for each block row of each matrix, and the end */
+    bsk_tensor columns;        /* BSR only: each block's column. Any order; repeats add up */
+} bsk_weight_spec;
+
+static inline bsk_weight_spec bsk_dense_spec(bsk_tensor values) {
+    bsk_weight_spec spec;
+    memset(&spec, 0, sizeof spec);
+    spec.size = sizeof spec;
+    spec.structure = BSK_DENSE;
+    spec.values = values;
+    return spec;
+}
+
+static inline bsk_weight_spec bsk_bsr_spec(int64_t rows, int64_t cols, bsk_tensor row_offsets,
+                                           bsk_tensor columns, bsk_tensor values) {
+    bsk_weight_spec spec = bsk_dense_spec(values);
+    spec.structure = BSK_BSR;
+    spec.batch = 1;
+    spec.rows = rows;
+    spec.cols = cols;
+    spec.row_offsets = row_offsets;
+    spec.columns = columns;
+    return spec;
+}
+
+typedef struct bsk_weight_info {
+    size_t size;
+    bsk_structure structure;
+    bsk_dtype dtype;
+    int64_t batch, rows, cols;
+    uint64_t bytes; /* on the device */
+    uint32_t owner; /* a user id */
+    uint32_t flags;
+} bsk_weight_info;
+
+bsk_status bsk_weight_create(bsk_client *client, const bsk_weight_spec *spec, bsk_weight *weight);
+
+/* A handle keeps the version it opened, whatever happens to the name later. */
+bsk_status bsk_weight_open(bsk_client *client, const char *name, bsk_weight *weight);
+bsk_status bsk_weight_get_info(bsk_client *client, bsk_weight weight, bsk_weight_info *info);
+bsk_status bsk_weight_close(bsk_client *client, bsk_weight weight);
+
+/* Removes the name. The memory goes with the last handle. */
+bsk_status bsk_weight_unload(bsk_client *client, const char *name);
+
+/* ---- Jobs -------------------------------------------------------------------------------- */
+
+typedef enum bsk_op { BSK_OP_GEMM = 1 } bsk_op;
+
+/* The first member of every job. */
+typedef struct bsk_job {
+    uint32_t size; /* of the whole job */
+    bsk_op op;
+} bsk_job;
+
+typedef enum bsk_activation {
+    BSK_IDENTITY = 0,
+    BSK_RELU = 1,
+    BSK_GELU_TANH = 2,
+    BSK_SILU = 3
+} bsk_activation;
+
+/*
+ * y = activation(alpha * x * transpose(W) + bias + beta * y), summed in FP32.
+ * For C = A * B with weight A, pass the transposes of B and C as x and y.
+ */
+typedef struct bsk_gemm {
+    bsk_job job;
+    bsk_weight weight; /* W, unless it is... */
+    bsk_tensor w;      /* ...dense in the client's memory: [batch,] features, depth */
+    bsk_tensor x;      /* [batch,] tokens, depth. F16 or BF16, as W is */
+    bsk_tensor y;      /* [batch,] tokens, features. F16, BF16 or F32. Not read if beta is 0 */
+    bsk_tensor bias;   /* [batch,] features, or none. F16, BF16 or F32 */
+    float alpha, beta;
+    bsk_activation activation;
+    uint32_t flags; /* none yet */
+} bsk_gemm;
+
+static inline bsk_gemm bsk_gemm_job(bsk_weight weight, bsk_tensor x, bsk_tensor y) {
+    bsk_gemm gemm;
+    memset(&gemm, 0, sizeof gemm);
+    gemm.job.size = sizeof gemm;
+    gemm.job.op = BSK_OP_GEMM;
+    gemm.weight = weight;
+    gemm.x = x;
+    gemm.y = y;
+    gemm.alpha = 1;
+    return gemm;
+}
+
+/* ---- Submissions: jobs that run in order, with one completion ----------------------------- */
+
+typedef struct bsk_ticket {
+    uint64_t id;
+} bsk_ticket;
+
+typedef struct bsk_submit_options {
+    size_t size;
+    double *job_seconds; /* gets each job's time on the device when a wait reports success */
+} bsk_submit_options;
+
+#define BSK_FOREVER (-1)
+
+/*
+ * Returns at once. Inputs must be ready, so synchronise the streams that write them first.
+ * Submissions are unordered among themselves. `options` may be NULL.
+ */
+bsk_status bsk_submit(bsk_client *client, const bsk_job *const *jobs, size_t count,
+                      const bsk_submit_options *options, bsk_ticket *ticket);
+
+/*
+ * Returns the submission's outcome and retires its ticket. BSK_TIMEOUT does neither, and does not
+ * cancel: the operands stay in use. A timeout of 0 polls.
+ */
+bsk_status bsk_wait(bsk_client *client, bsk_ticket ticket, int timeout_ms);
+
+/* Finds a completed submission; bsk_wait() then returns its outcome at once. */
+bsk_status bsk_wait_any(bsk_client *client, int timeout_ms, bsk_ticket *ticket);
+
+/* For poll() or epoll: readable while bsk_wait_any() would not block. Do not read or close it. */
+bsk_status bsk_completion_fd(bsk_client *client, int *fd);
+
+/* Submits one job and waits for it. */
+bsk_status bsk_run(bsk_client *client, const bsk_job *job);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,53 @@
+/* The protocol's constants, and decoding that is safe on hostile bytes. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/error.h"
+#include "bsk.pb-c.h"
+
+#include <sys/un.h>
+
+/* Starts a message's initialiser: (Wire__Id){MESSAGE(id), .id = 3}. Other fields are zero. */
+#define MESSAGE(type) .base = PROTOBUF_C_MESSAGE_INIT(&wire__##type##__descriptor)
+
+/* A request or reply with this body: REPLY(ERROR, error, &message). */
+#define REQUEST(CASE, field, body)                                                                 \
+    ((Wire__Request){MESSAGE(request), .body_case = WIRE__REQUEST__BODY_##CASE, .field = (body)})
+#define REPLY(CASE, field, body)                                                                   \
+    ((Wire__Reply){MESSAGE(reply), .body_case = WIRE__REPLY__BODY_##CASE, .field = (body)})
+
+enum {
+    PROTOCOL_VERSION = 1,
+    PROTOCOL_MAX_JOBS = 256,     /* in one submission */
+    PROTOCOL_MAX_TICKETS = 4096, /* unretired submissions that libbsk allows one client */
+    PROTOCOL_MAX_NAME = 255,     /* bytes */
+    PROTOCOL_IPC_HANDLE_BYTES = 64,
+    PROTOCOL_UUID_BYTES = 48,         /* room for a device's UUID as text */
+    PROTOCOL_DECODED_BYTES = 8 << 20, /* the cap for an arena that holds one message */
+};
+
+/* `path`, else $BSK_SOCKET, else the system's socket. */
+bool protocol_address(const char *path, struct sockaddr_un *address, struct error *error);
+
+/* Writes a GPU's 16-byte UUID as nvidia-smi does. */
+void protocol_uuid_text(const void *uuid, char text[PROTOCOL_UUID_BYTES]);
+
+/* The message lives in `arena`. */
+void *protocol_decode(const ProtobufCMessageDescriptor *type, const uint8_t *bytes, size_t size,
+                      struct arena *arena, struct error *error);
+
+/* Refuses a message with a field or enum value, at any depth, that this build does not know. */
+bool protocol_check_known(const ProtobufCMessage *message, struct error *error);
+
+static inline ProtobufCBinaryData protocol_bytes(const char *text) {
+    return (ProtobufCBinaryData){text ? strlen(text) : 0, (uint8_t *)text};
+}
+
+static inline bool protocol_bytes_equal(ProtobufCBinaryData bytes, const char *text) {
+    return bytes.len == strlen(text) && (!bytes.len || !memcmp(bytes.data, text, bytes.len));
+}
+
+/* It points into `error`. */
+static inline Wire__Error protocol_error(const struct error *error) {
+    return (Wire__Error){MESSAGE(error), .code = error->code, .text = (char *)error->text};
+}
