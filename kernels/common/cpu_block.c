@@ -1,0 +1,46 @@
+#include "kernels/common/cpu_block.h"
+
+#include "kernels/common/activation.h"
+#include "kernels/common/scalar.h"
+
+static float load(const struct matrix *matrix, int64_t batch, int64_t row, int64_t col) {
+    return scalar_load(matrix_at(matrix, batch, row, col), matrix->dtype);
+}
+
+void cpu_block_start(struct cpu_block *block, const struct gemm *gemm, int64_t batch, int64_t token,
+                     int64_t feature) {
+    block->gemm = gemm;
+    block->batch = batch;
+    block->token = token;
+    block->feature = feature;
+    block->tokens = (int)min64(CPU_BLOCK_TOKENS, gemm->out.tokens - token);
+    block->features = (int)min64(CPU_BLOCK_FEATURES, gemm->out.features - feature);
+    memset(block->sums, 0, (size_t)block->tokens * sizeof block->sums[0]);
+}
+
+void cpu_block_step(struct cpu_block *block, int64_t depth) {
+    int64_t steps = min64(CPU_BLOCK_DEPTH, block->gemm->depth - depth);
+    int features = block->features;
+    for (int t = 0; t < block->tokens; t++) {
+        for (int k = 0; k < steps; k++) {
+            float x = load(&block->gemm->x, block->batch, block->token + t, depth + k);
+            for (int f = 0; f < features; f++)
+                block->sums[t][f] += x * block->w[k][f];
+        }
+    }
+}
+
+void cpu_block_finish(const struct cpu_block *block) {
+    const struct epilogue *out = &block->gemm->out;
+    for (int t = 0; t < block->tokens; t++) {
+        for (int f = 0; f < block->features; f++) {
+            char *y = matrix_at(&out->y, block->batch, block->token + t, block->feature + f);
+            float value = out->alpha * block->sums[t][f];
+            if (out->bias.data)
+                value += load(&out->bias, block->batch, 0, block->feature + f);
+            if (out->beta != 0)
+                value += out->beta * scalar_load(y, out->y.dtype);
+            scalar_store(y, out->y.dtype, activate(value, out->activation));
+        }
+    }
+}

@@ -1,0 +1,135 @@
+// The instructions that every supported card has (sm_80 on), behind names.
+#pragma once
+
+#include "kernels/kernels.h"
+
+#define DEVICE __device__ __forceinline__
+
+constexpr int WARP = 32;
+constexpr unsigned ALL_LANES = 0xFFFFFFFF;
+
+DEVICE int lane_id() {
+    return static_cast<int>(threadIdx.x % WARP);
+}
+
+// Through a shuffle, so that the compiler knows the value is the same across the warp.
+DEVICE int warp_id() {
+    return __shfl_sync(ALL_LANES, static_cast<int>(threadIdx.x / WARP), 0);
+}
+
+DEVICE uint32_t shared_address(const void *pointer) {
+    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// The kernel's dynamic shared memory, aligned as the 128-byte swizzle needs.
+template <class Layout>
+DEVICE Layout &shared_memory() {
+    extern __shared__ __align__(1024) char dynamic_shared[];
+    return *reinterpret_cast<Layout *>(dynamic_shared);
+}
+
+// Where a row's 16-byte chunk lies in a tile of 128-byte rows, under the 128-byte swizzle.
+DEVICE uint32_t swizzled(int row, int chunk) {
+    return row * 128 + (chunk ^ (row & 7)) * 16;
+}
+
+// ---- 16-bit floats, as raw bits ----
+
+template <bsk_dtype Type>
+DEVICE uint32_t pack_pair(float low, float high) {
+    uint32_t pair;
+    if constexpr (Type == BSK_F16)
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    else
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+template <bsk_dtype Type>
+DEVICE float widen(uint16_t half) {
+    float value = __uint_as_float(static_cast<uint32_t>(half) << 16);
+    if constexpr (Type == BSK_F16)
+        asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
+    return value;
+}
+
+template <bsk_dtype Type>
+DEVICE float load_as(const char *from) {
+    if constexpr (Type == BSK_F32)
+        return *reinterpret_cast<const float *>(from);
+    else
+        return widen<Type>(*reinterpret_cast<const uint16_t *>(from));
+}
+
+template <bsk_dtype Type>
+DEVICE void store_as(char *to, float value) {
+    if constexpr (Type == BSK_F32)
+        *reinterpret_cast<float *>(to) = value;
+    else
+        *reinterpret_cast<uint16_t *>(to) = static_cast<uint16_t>(pack_pair<Type>(value, 0));
+}
+
+template <bsk_dtype Type>
+struct TypeTag {
+    static constexpr bsk_dtype type = Type;
+};
+
+// Calls `body` with a tag for F16, BF16 or F32, so that a loop inside it is free of the choice.
+template <class Body>
+DEVICE void with_float_type(bsk_dtype dtype, Body body) {
+    if (dtype == BSK_F16)
+        body(TypeTag<BSK_F16>{});
+    else if (dtype == BSK_BF16)
+        body(TypeTag<BSK_BF16>{});
+    else
+        body(TypeTag<BSK_F32>{});
+}
+
+// ---- Asynchronous copies ----
+
+// Reads the first `bytes` of 16, and writes zeros for the rest.
+DEVICE void copy_async(uint32_t to, const void *from, int bytes = 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
+                 : "memory");
+}
+
+DEVICE void copy_async_commit() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+template <int Pending>
+DEVICE void copy_async_wait() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+// ---- Warp-wide matrix instructions ----
+
+// Four 8x8 matrices. Lane l gives the address of row l % 8 of matrix l / 8.
+template <bool Transpose>
+DEVICE void load_matrices(uint32_t (&m)[4], uint32_t address) {
+    if constexpr (Transpose)
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                     : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                     : "r"(address)
+                     : "memory");
+    else
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                     : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                     : "r"(address)
+                     : "memory");
+}
+
+// d[0..3] (16x8) += a (16x16) * b (16x8).
+template <bsk_dtype Type>
+DEVICE void mma(float *d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+#define MMA(type)                                                                                  \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                             \
+        "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                                    \
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                           \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+    if constexpr (Type == BSK_F16)
+        MMA("f16");
+    else
+        MMA("bf16");
+#undef MMA
+}

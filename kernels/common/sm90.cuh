@@ -1,0 +1,150 @@
+// Hopper's clusters, barriers and bulk copies (TMA), behind names.
+#pragma once
+
+#include "kernels/common/ptx.cuh"
+
+#include <cuda.h>
+
+constexpr int WARPGROUP = 4 * WARP;
+constexpr int SM90_SHARED_BYTES = 227 * 1024;
+
+// ---- Roles ----
+
+template <int Registers>
+DEVICE void registers_shrink() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+template <int Registers>
+DEVICE void registers_grow() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+// Meets `threads` threads at hardware barrier `id`. Id 0 is __syncthreads()'s.
+DEVICE void threads_sync(int id, int threads) {
+    asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+// ---- Clusters ----
+
+DEVICE void cluster_sync() {
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// The same variable in another block of the cluster.
+DEVICE uint32_t peer_address(const void *variable, int rank) {
+    uint32_t address;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;"
+        : "=r"(address)
+        : "r"(shared_address(variable)), "r"(rank));
+    return address;
+}
+
+// ---- Barriers in shared memory ----
+
+// A phase ends when all arrivals, and all bytes that they announced, have come.
+struct Barrier {
+    uint64_t state;
+
+    DEVICE void init(int arrivals) {
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)),
+                     "r"(arrivals));
+    }
+
+    DEVICE void arrive_at(int rank) {
+        asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(peer_address(this, rank))
+                     : "memory");
+    }
+
+    DEVICE void arrive_expecting(int bytes) {
+        asm volatile(
+            "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+            "r"(bytes)
+            : "memory");
+    }
+
+    // Returns once the phase of this parity has ended. A new barrier counts phase 1 as ended.
+    DEVICE void wait(uint32_t parity) {
+        asm volatile("{ .reg .pred ended;\n"
+                     "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
+                     "@!ended bra AGAIN; }" ::"r"(shared_address(this)),
+                     "r"(parity)
+                     : "memory");
+    }
+};
+
+// After init(): makes the barriers visible to the whole cluster and to its copy engines.
+DEVICE void publish_barriers() {
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    cluster_sync();
+}
+
+// Writes 16 bytes into a block of the cluster, and arrives at that block's `barrier` with them.
+DEVICE void send_to(int rank, void *variable, Barrier &barrier, int4 value) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cluster.b64 _, [%1], 16;\n"
+                 "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
+                 "[%0], {%2,%3,%4,%5}, [%1];" ::"r"(peer_address(variable, rank)),
+                 "r"(peer_address(&barrier, rank)), "r"(value.x), "r"(value.y), "r"(value.z),
+                 "r"(value.w)
+                 : "memory");
+}
+
+// ---- Bulk copies ----
+
+// Orders this thread's ordinary writes to shared memory before reads by TMA or wgmma.
+DEVICE void fence_async_reads() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// An L2 policy: the lines that a copy touches are the first to go.
+constexpr uint64_t EVICT_FIRST = 0x12F0000000000000;
+
+// Copies to the same place, and signals the same barrier, in each block that `ranks` has a bit for.
+DEVICE void bulk_multicast(void *to, const void *from, int bytes, Barrier &barrier,
+                           uint16_t ranks) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".multicast::cluster [%0], [%1], %2, [%3], %4;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(bytes), "r"(shared_address(&barrier)), "h"(ranks)
+                 : "memory");
+}
+
+// Loads one box of a tensor map. What lies outside the tensor reads as zero.
+DEVICE void box_load(void *to, const CUtensorMap &map, int3 at, Barrier &barrier) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%2,%3,%4}], [%5];" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&barrier))
+                 : "memory");
+}
+
+// Stores one box, less what lies outside the tensor, as a group of its own.
+DEVICE void box_store(const CUtensorMap &map, int3 at, const void *from) {
+    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint "
+                 "[%0, {%1,%2,%3}], [%4], %5;\n"
+                 "cp.async.bulk.commit_group;" ::"l"(&map),
+                 "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(from)), "l"(EVICT_FIRST)
+                 : "memory");
+}
+
+// Waits until at most `Pending` of this thread's stores still read shared memory.
+template <int Pending>
+DEVICE void box_stores_wait() {
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+DEVICE void map_prefetch(const CUtensorMap &map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+
+// The inverse of load_matrices().
+template <bool Transpose>
+DEVICE void store_matrices(uint32_t address, const uint32_t *m) {
+    if constexpr (Transpose)
+        asm volatile(
+            "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(address),
+            "r"(m[0]), "r"(m[1]), "r"(m[2]), "r"(m[3])
+            : "memory");
+    else
+        asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(address),
+                     "r"(m[0]), "r"(m[1]), "r"(m[2]), "r"(m[3])
+                     : "memory");
+}

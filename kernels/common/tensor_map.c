@@ -1,0 +1,35 @@
+#include "kernels/common/tensor_map.h"
+
+#include <cudaTypedefs.h>
+#include <pthread.h>
+
+static PFN_cuTensorMapEncodeTiled_v12000 encode;
+
+static void find_encode(void) {
+    encode = (PFN_cuTensorMapEncodeTiled_v12000)gpu_driver_function("cuTensorMapEncodeTiled");
+}
+
+bool tensor_map_init(struct tensor_map *map, const struct matrix *matrix, int64_t batch,
+                     int64_t rows, int64_t cols, int box_lines, struct error *error) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_encode);
+    if (!encode)
+        return fail(error, BSK_SYSTEM, "the NVIDIA driver lacks cuTensorMapEncodeTiled");
+
+    map->transposed = matrix_is_transposed(matrix);
+    map->repeats = matrix->batch_stride == 0;
+    const cuuint64_t lengths[] = {(cuuint64_t)(map->transposed ? rows : cols),
+                                  (cuuint64_t)(map->transposed ? cols : rows),
+                                  map->repeats ? 1 : (cuuint64_t)batch};
+    const cuuint64_t line_bytes = 2 * (cuuint64_t)matrix_line_stride(matrix);
+    const cuuint64_t strides[] = {line_bytes,
+                                  map->repeats ? line_bytes : 2 * (cuuint64_t)matrix->batch_stride};
+    const cuuint32_t box[] = {64, (cuuint32_t)box_lines, 1};
+    const cuuint32_t every_element[] = {1, 1, 1};
+    CUresult result =
+        encode(&map->map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, matrix->data, lengths, strides, box,
+               every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+               CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return result == CUDA_SUCCESS ||
+           fail(error, BSK_SYSTEM, "the driver refused a tensor map (error %d)", (int)result);
+}

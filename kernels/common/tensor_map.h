@@ -1,0 +1,30 @@
+/* A batch of 16-bit matrices as TMA sees it: boxes of 128-byte rows, swizzled. */
+#pragma once
+
+#include "kernels/kernels.h"
+
+#include <cuda.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct tensor_map {
+    CUtensorMap map;
+    bool transposed; /* the matrix's rows are the contiguous axis, so they run along a box's rows */
+    bool repeats;    /* one matrix serves the whole batch */
+
+#ifdef __CUDACC__
+    __device__ int3 at(int batch, int row, int col) const {
+        return {transposed ? row : col, transposed ? col : row, repeats ? 0 : batch};
+    }
+#endif
+};
+
+/* A box is 64 elements of the contiguous axis by `box_lines` of the other. */
+bool tensor_map_init(struct tensor_map *map, const struct matrix *matrix, int64_t batch,
+                     int64_t rows, int64_t cols, int box_lines, struct error *error);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,23 @@
+/* A dense product is cut into panels of y. A part is one panel of one matrix. */
+#pragma once
+
+#include "kernels/kernels.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { DENSE_PANEL = 2048 }; /* tokens and features: about one wave of tiles on a large card */
+
+/* A box of y. */
+struct dense_box {
+    int64_t batch, token, feature;
+    int64_t batches, tokens, features;
+};
+
+/* Takes the largest box that it can off the front of `parts`, which must not be empty. */
+struct dense_box dense_next_box(const struct gemm *gemm, struct range *parts);
+
+#ifdef __cplusplus
+}
+#endif
