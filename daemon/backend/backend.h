@@ -1,0 +1,85 @@
+/* A device, behind one table of functions. There are two tables: cuda and cpu. */
+#pragma once
+
+#include "kernels/kernels.h"
+#include "proto/protocol.h"
+
+enum job_kind { JOB_BSR, JOB_DENSE };
+
+/* A checked operation, with every address resolved. */
+struct job {
+    enum job_kind kind;
+    int64_t parts; /* 0: there is nothing to do */
+    union {
+        struct gemm gemm;
+    };
+};
+
+enum memory_kind { MEMORY_NONE, MEMORY_OWNED, MEMORY_HOST, MEMORY_CUDA_IPC };
+
+struct memory {
+    enum memory_kind kind;
+    char *data; /* as the device addresses it */
+    uint64_t bytes;
+    void *mapping; /* MEMORY_HOST: as the daemon addresses it */
+};
+
+enum { BACKEND_SLOTS = 4, BACKEND_MAX_DEVICES = 64 };
+
+struct launch {
+    int slot; /* tracks it until poll() reports its end */
+    const struct job *job;
+    struct range parts;
+    bool timed;
+};
+
+enum launch_state { LAUNCH_RUNNING, LAUNCH_SUCCEEDED, LAUNCH_FAILED };
+
+struct backend_device {
+    const struct backend *backend;
+    char uuid[PROTOCOL_UUID_BYTES];
+    char name[96];
+    const char *kernels; /* "hopper", "portable" or "cpu" */
+    uint64_t memory_bytes;
+};
+
+struct backend {
+    const char *name;
+    void (*close)(struct backend_device *device);
+
+    /*
+     * Any thread may call these. None waits for a launch, so none can undo its work: an import
+     * that fails may have set `memory` all the same, for release().
+     */
+    bool (*allocate)(struct backend_device *device, uint64_t bytes, struct memory *memory,
+                     struct error *error);
+    bool (*upload)(struct backend_device *device, char *to, const void *from, size_t bytes,
+                   struct error *error);
+    bool (*import_host)(struct backend_device *device, int memfd, uint64_t bytes,
+                        struct memory *memory, struct error *error);
+    bool (*import_ipc)(struct backend_device *device, const void *handle, struct memory *memory,
+                       struct error *error);
+
+    /* Only the launch thread calls the rest. release() would wait for running launches. */
+    void (*release)(struct backend_device *device, const struct memory *memory);
+
+    /* Launches run in order. Even one that fails takes its slot: part of it may be running. */
+    bool (*launch)(struct backend_device *device, const struct launch *launch, struct error *error);
+
+    /* Sets `ns` when a timed launch ends. */
+    enum launch_state (*poll)(struct backend_device *device, const struct launch *launch,
+                              int64_t *ns, struct error *error);
+};
+
+struct device_list {
+    struct backend_device *devices[BACKEND_MAX_DEVICES];
+    size_t count;
+};
+
+/* `selection` is as --device takes it. `portable` rules out the Hopper kernels. */
+bool backend_open(const char *selection, bool portable, struct device_list *list,
+                  struct error *error);
+
+/* For backend_open(). Each appends to `list`; `name` is "all", a number or a UUID. */
+bool cpu_open(struct device_list *list, struct error *error);
+bool cuda_open(const char *name, bool portable, struct device_list *list, struct error *error);

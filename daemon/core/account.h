@@ -1,0 +1,27 @@
+/* What one user holds, against the quotas. Any thread may charge and refund. */
+#pragma once
+
+#include "daemon/config.h"
+
+#include <stdatomic.h>
+#include <sys/types.h>
+
+struct account {
+    uid_t uid;
+    bool administrator;
+    const uint64_t *limits;
+    _Atomic uint64_t used[QUOTA_COUNT];
+};
+
+bool account_charge(struct account *account, enum quota quota, uint64_t amount,
+                    struct error *error);
+void account_refund(struct account *account, enum quota quota, uint64_t amount);
+
+/* What one object has been charged, so that it can all be refunded at once. */
+struct bill {
+    struct account *account;
+    uint64_t amounts[QUOTA_COUNT];
+};
+
+bool bill_add(struct bill *bill, enum quota quota, uint64_t amount, struct error *error);
+void bill_refund(struct bill *bill);

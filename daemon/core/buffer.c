@@ -1,0 +1,146 @@
+#include "daemon/core/buffer.h"
+
+#include "daemon/core/chore.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct import {
+    struct chore chore;
+    struct buffer *buffer;
+    Wire__AddBuffer__SourceCase source;
+    uint8_t ipc_handle[PROTOCOL_IPC_HANDLE_BYTES];
+};
+
+static void buffer_released(struct task *task) {
+    struct buffer *buffer = CONTAINER_OF(task, struct buffer, release.task);
+    struct core *core = buffer->device->core;
+    buffer->device->buffers--;
+    buffer->device->buffer_bytes -= buffer->release.memory.bytes;
+    bill_refund(&buffer->bill);
+    if (buffer->removal.session)
+        request_succeed(buffer->removal);
+    free(buffer);
+    core_end_work(core);
+}
+
+void buffer_unref(struct buffer *buffer) {
+    if (--buffer->references == 0)
+        device_release(buffer->device, &buffer->release, buffer_released);
+}
+
+static bool import_memory(struct chore *chore, struct error *error) {
+    const struct import *import = CONTAINER_OF(chore, struct import, chore);
+    struct buffer *buffer = import->buffer;
+    struct backend_device *hardware = buffer->device->hardware;
+    struct memory *memory = &buffer->release.memory;
+    if (!bill_add(&buffer->bill, QUOTA_BUFFERS, 1, error))
+        return false;
+    if (import->source == WIRE__ADD_BUFFER__SOURCE_MEMFD)
+        return bill_add(&buffer->bill, QUOTA_HOST_MEMORY, buffer->bytes, error) &&
+               hardware->backend->import_host(hardware, chore->fds.fd[0], buffer->bytes, memory,
+                                              error);
+    return hardware->backend->import_ipc(hardware, import->ipc_handle, memory, error) &&
+           (buffer->bytes <= memory->bytes ||
+            fail(error, BSK_INVALID,
+                 "the allocation holds %" PRIu64 " bytes, not the %" PRIu64 " claimed",
+                 memory->bytes, buffer->bytes));
+}
+
+static void finish_import(struct chore *chore, struct error *error) {
+    struct import *import = CONTAINER_OF(chore, struct import, chore);
+    struct session *session = chore->request.session;
+    struct buffer *buffer = import->buffer;
+    uint64_t id = core_new_id(session->core);
+    buffer->device->buffers++;
+    buffer->device->buffer_bytes += buffer->release.memory.bytes;
+    if (!error->code && table_insert(&session->buffers, id, buffer, error)) {
+        session->buffer_bytes += buffer->bytes;
+        request_created(chore->request, id);
+    } else {
+        bill_refund(&buffer->bill);
+        buffer_unref(buffer);
+        request_fail(chore->request, error);
+    }
+    free(import);
+}
+
+static bool check_device(const struct device *device, ProtobufCBinaryData uuid,
+                         struct error *error) {
+    if (protocol_bytes_equal(uuid, device->hardware->uuid))
+        return true;
+    int shown = 0;
+    while (shown < PROTOCOL_UUID_BYTES && (size_t)shown < uuid.len && isgraph(uuid.data[shown]))
+        shown++;
+    return fail(error, BSK_WRONG_DEVICE,
+                "the memory is on %.*s, but this connection is bound to %s; connect to that device",
+                shown, shown ? (const char *)uuid.data : "", device->hardware->uuid);
+}
+
+static bool check_source(const struct device *device, const Wire__AddBuffer *message,
+                         size_t fd_count, struct error *error) {
+    if (message->bytes == 0)
+        return fail(error, BSK_INVALID, "a buffer cannot be empty");
+    switch (message->source_case) {
+    case WIRE__ADD_BUFFER__SOURCE_MEMFD:
+        return fd_count == 1 ||
+               fail(error, BSK_PROTOCOL, "a host buffer needs 1 descriptor, not %zu", fd_count);
+    case WIRE__ADD_BUFFER__SOURCE_CUDA_IPC:
+        if (fd_count || message->cuda_ipc->handle.len != PROTOCOL_IPC_HANDLE_BYTES)
+            return fail(error, BSK_PROTOCOL, "a CUDA IPC buffer has %d bytes and no descriptor",
+                        PROTOCOL_IPC_HANDLE_BYTES);
+        return check_device(device, message->cuda_ipc->device, error);
+    default: return fail(error, BSK_PROTOCOL, "the buffer has no source");
+    }
+}
+
+bool buffer_add(struct request request, const Wire__AddBuffer *message, struct frame_fds *fds,
+                struct error *error) {
+    struct session *session = request.session;
+    if (!check_source(session->device, message, fds->count, error))
+        return false;
+    struct import *import = malloc(sizeof *import);
+    struct buffer *buffer = malloc(sizeof *buffer);
+    if (!import || !buffer) {
+        free(import);
+        free(buffer);
+        return fail_no_memory(error);
+    }
+    *buffer = (struct buffer){.bytes = message->bytes,
+                              .references = 1,
+                              .device = session->device,
+                              .bill.account = session->account};
+    *import = (struct import){
+        .chore = {.work = import_memory, .finish = finish_import, .request = request},
+        .buffer = buffer,
+        .source = message->source_case,
+    };
+    if (import->source == WIRE__ADD_BUFFER__SOURCE_CUDA_IPC)
+        memcpy(import->ipc_handle, message->cuda_ipc->handle.data, sizeof import->ipc_handle);
+    chore_start(&import->chore, &session->core->imports, fds);
+    return true;
+}
+
+bool buffer_find(const struct session *session, uint64_t id, struct buffer **buffer,
+                 struct error *error) {
+    *buffer = table_find(&session->buffers, id);
+    return *buffer || fail(error, BSK_NOT_FOUND, "this connection has no buffer %" PRIu64, id);
+}
+
+bool buffer_remove(struct request request, uint64_t id, struct error *error) {
+    struct buffer *buffer;
+    if (!buffer_find(request.session, id, &buffer, error))
+        return false;
+    table_remove(&request.session->buffers, id);
+    request.session->buffer_bytes -= buffer->bytes;
+    buffer->removal = request;
+    buffer_unref(buffer);
+    return true;
+}
+
+void buffer_remove_all(struct session *session) {
+    for (struct buffer *buffer; (buffer = table_pop(&session->buffers));)
+        buffer_unref(buffer);
+    table_free(&session->buffers);
+}

@@ -1,0 +1,22 @@
+/* Client memory that the daemon has mapped. Its session and each submission on it hold it. */
+#pragma once
+
+#include "daemon/core/session.h"
+
+struct buffer {
+    struct release release; /* has the memory */
+    uint64_t bytes;         /* that jobs may touch */
+    int references;
+    struct device *device;
+    struct bill bill;
+    struct request removal; /* to answer once the memory is unmapped, if it has a session */
+};
+
+bool buffer_add(struct request request, const Wire__AddBuffer *message, struct frame_fds *fds,
+                struct error *error);
+bool buffer_remove(struct request request, uint64_t id, struct error *error);
+void buffer_remove_all(struct session *session);
+
+bool buffer_find(const struct session *session, uint64_t id, struct buffer **buffer,
+                 struct error *error);
+void buffer_unref(struct buffer *buffer);

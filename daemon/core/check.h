@@ -1,0 +1,7 @@
+/* Each operation's check. Once one has passed, no kernel can fault on the job that it made. */
+#pragma once
+
+#include "daemon/core/operand.h"
+
+bool check_gemm(struct holds *holds, const Wire__Gemm *message, struct job *job,
+                struct error *error);

@@ -1,0 +1,120 @@
+#include "daemon/core/check.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+struct operands {
+    struct operand x, y, bias;
+    struct operand w; /* for a weight handle: its type and shape only */
+    const struct packed_weight *weight;
+};
+
+/* Counted from the last axis, 1 on. An axis that the tensor lacks has length 1. */
+static int64_t length(const struct operand *operand, int from_end) {
+    const bsk_tensor *tensor = &operand->tensor;
+    return from_end <= tensor->rank ? tensor->shape[tensor->rank - from_end] : 1;
+}
+
+/* Likewise. An axis of length 1 repeats, whatever stride the client gave it. */
+static int64_t stride(const struct operand *operand, int from_end) {
+    const bsk_tensor *tensor = &operand->tensor;
+    return length(operand, from_end) == 1 ? 0 : tensor->stride[tensor->rank - from_end];
+}
+
+/* An axis of length 1 gets the stride that suits the kernels best. */
+static struct matrix as_matrix(const struct operand *operand) {
+    struct matrix matrix = {operand->tensor.data, operand->tensor.dtype, stride(operand, 3),
+                            stride(operand, 2), stride(operand, 1)};
+    if (length(operand, 1) == 1)
+        matrix.col_stride = 1;
+    if (length(operand, 2) == 1)
+        matrix.row_stride = matrix.col_stride == 1 ? round_up(max64(length(operand, 1), 1), 8) : 1;
+    return matrix;
+}
+
+static bool resolve(struct holds *holds, const Wire__Gemm *message, struct operands *o,
+                    struct error *error) {
+    if (!message->has_weight == !message->w)
+        return fail(error, BSK_INVALID, "a GEMM needs either a weight handle or a tensor w");
+    if (!holds_operand(holds, "x", message->x, &o->x, error) ||
+        !holds_operand(holds, "y", message->y, &o->y, error) ||
+        !holds_operand(holds, "bias", message->bias, &o->bias, error) ||
+        !holds_operand(holds, "w", message->w, &o->w, error) ||
+        (message->has_weight && !holds_weight(holds, message->weight, &o->weight, error)))
+        return false;
+    const struct operand *inputs[] = {&o->x, &o->w, &o->bias};
+    if (!operand_check_output(&o->y, inputs, COUNT_OF(inputs), error))
+        return false;
+    if (o->weight) {
+        const int64_t shape[] = {o->weight->batch, o->weight->rows, o->weight->cols};
+        int rank = shape[0] > 1 ? 3 : 2;
+        o->w = (struct operand){"the weight",
+                                bsk_array(NULL, o->weight->dtype, rank, shape + 3 - rank)};
+    }
+    return operand_expect(&o->w, DTYPES_HALF, 2, 3, error) &&
+           operand_expect(&o->x, DTYPE(o->w.tensor.dtype), 2, 3, error) &&
+           operand_expect(&o->y, DTYPES_FLOAT, 2, 3, error) &&
+           operand_expect(&o->bias, DTYPES_FLOAT, 0, 2, error);
+}
+
+static bool spans_batch(int64_t count, int64_t batch) {
+    return count == 1 || count == batch;
+}
+
+static bool check_shapes(const struct operands *o, struct error *error) {
+    int64_t batch = length(&o->y, 3);
+    int64_t tokens = length(&o->y, 2);
+    int64_t features = length(&o->y, 1);
+    int64_t depth = length(&o->x, 1);
+    if (length(&o->x, 2) != tokens || length(&o->w, 2) != features || length(&o->w, 1) != depth ||
+        !spans_batch(length(&o->x, 3), batch) || !spans_batch(length(&o->w, 3), batch))
+        return fail(error, BSK_INVALID,
+                    "x is %s, %s %s and y %s; they must be [tokens, depth], [features, depth] and "
+                    "[tokens, features], with y's batch or none",
+                    tensor_shape(&o->x.tensor).text, o->w.name, tensor_shape(&o->w.tensor).text,
+                    tensor_shape(&o->y.tensor).text);
+    if (o->bias.tensor.rank &&
+        (length(&o->bias, 1) != features || !spans_batch(length(&o->bias, 2), batch)))
+        return fail(error, BSK_INVALID, "bias is %s, but y is %s; it needs one value a feature",
+                    tensor_shape(&o->bias.tensor).text, tensor_shape(&o->y.tensor).text);
+    if (batch > GEMM_MAX_BATCH || max64(max64(tokens, features), depth) > GEMM_MAX_LENGTH)
+        return fail(error, BSK_LIMIT,
+                    "x is %s and y %s; the limits are %d for the batch and %d for the other axes",
+                    tensor_shape(&o->x.tensor).text, tensor_shape(&o->y.tensor).text,
+                    GEMM_MAX_BATCH, GEMM_MAX_LENGTH);
+    return true;
+}
+
+bool check_gemm(struct holds *holds, const Wire__Gemm *message, struct job *job,
+                struct error *error) {
+    struct operands o = {0};
+    if (!resolve(holds, message, &o, error) || !check_shapes(&o, error))
+        return false;
+    if (!isfinite(message->alpha) || !isfinite(message->beta))
+        return fail(error, BSK_INVALID, "alpha is %g and beta %g; both must be finite",
+                    message->alpha, message->beta);
+
+    struct gemm gemm = {
+        .batch = (int32_t)length(&o.y, 3),
+        .depth = (int32_t)length(&o.x, 1),
+        .x = as_matrix(&o.x),
+        .out = {.tokens = (int32_t)length(&o.y, 2),
+                .features = (int32_t)length(&o.y, 1),
+                .y = as_matrix(&o.y),
+                .bias = {o.bias.tensor.data, o.bias.tensor.dtype, stride(&o.bias, 2), 0,
+                         stride(&o.bias, 1)},
+                .alpha = message->alpha,
+                .beta = message->beta,
+                .activation = (bsk_activation)message->activation},
+    };
+    if (o.weight && o.weight->structure == BSK_BSR) {
+        gemm.bsr = o.weight;
+        *job = (struct job){.kind = JOB_BSR, .parts = bsr_parts(&gemm), .gemm = gemm};
+    } else {
+        gemm.w = o.weight ? dense_matrix(o.weight) : as_matrix(&o.w);
+        *job = (struct job){.kind = JOB_DENSE, .parts = dense_parts(&gemm), .gemm = gemm};
+    }
+    return job->parts <= GEMM_MAX_PARTS ||
+           fail(error, BSK_LIMIT, "y is %s, which is more than %d tiles",
+                tensor_shape(&o.y.tensor).text, GEMM_MAX_PARTS);
+}

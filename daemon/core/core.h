@@ -1,0 +1,79 @@
+/*
+ * The daemon's state, apart from its sockets. All of core/ runs on the event loop, except
+ * launcher.c's threads and the `work` half of a chore.
+ */
+#pragma once
+
+#include "base/table.h"
+#include "daemon/core/account.h"
+#include "daemon/core/launcher.h"
+
+#include <uv.h>
+
+struct device {
+    struct core *core;
+    struct backend_device *hardware;
+    struct launcher *launcher;
+    void *names; /* a tsearch() tree of its named weights */
+    uint32_t clients, buffers, weights;
+    uint64_t buffer_bytes, weight_bytes;
+};
+
+/* A queue for the thread pool. Each kind of chore has one, so that none can starve another. */
+struct lane {
+    struct list waiting;
+    int running;
+};
+
+struct core_events {
+    void (*idle)(void *context); /* while draining: no request is open and no task is out */
+    void (*lost)(void *context, const struct error *error); /* a device is beyond use */
+    void *context;
+};
+
+struct core {
+    uv_loop_t *loop;
+    const struct config *config;
+    struct core_events events;
+    uint64_t instance;
+    int64_t started_at;
+    uint64_t last_id;
+    bool draining; /* new requests are refused */
+    size_t busy;   /* open requests, and tasks at a launcher */
+
+    struct device devices[BACKEND_MAX_DEVICES];
+    size_t device_count;
+    struct lane imports, packings;
+
+    /* A launcher's finished tasks are noticed by `spinner` while it is active, else by `alarm`. */
+    uv_idle_t spinner;
+    uv_async_t alarm;
+    int64_t spin_until;
+    atomic_bool spinning, has_finished_tasks;
+
+    struct table accounts; /* by user id */
+    struct table sessions; /* those that have said hello */
+    struct table weights;  /* all that a name or a handle still holds */
+};
+
+/* Takes over the devices. Even if this fails, core_stop() must follow. */
+bool core_start(struct core *core, uv_loop_t *loop, const struct config *config,
+                const struct device_list *devices, struct core_events events, struct error *error);
+
+/* Once it is idle, with no sessions and no names left. The loop must then run again. */
+void core_stop(struct core *core);
+
+/* More work is likely soon: the loop polls for a while, which is quicker than waking. */
+void core_stay_awake(struct core *core);
+
+/* Never repeats within one start of the daemon, and almost surely not across starts. */
+uint64_t core_new_id(struct core *core);
+
+bool core_account(struct core *core, uid_t uid, struct account **account, struct error *error);
+
+/* Brackets anything that a drain must wait for. */
+void core_begin_work(struct core *core);
+void core_end_work(struct core *core);
+
+/* Frees memory in the next gap between launches. `done` must end with core_end_work(). */
+void device_release(struct device *device, struct release *release, void (*done)(struct task *));

@@ -1,0 +1,66 @@
+#include "daemon/core/dispatch.h"
+
+#include "daemon/core/buffer.h"
+#include "daemon/core/packing.h"
+#include "daemon/core/report.h"
+#include "daemon/core/submission.h"
+#include "daemon/core/weight.h"
+
+static bool admit(const struct session *session, const Wire__Request *message, size_t fd_count,
+                  struct error *error) {
+    Wire__Request__BodyCase body = message->body_case;
+    if (session->core->draining)
+        return fail(error, BSK_UNAVAILABLE, "the daemon is shutting down");
+    if (!protocol_check_known(&message->base, error))
+        return false;
+    if (!session->device && body != WIRE__REQUEST__BODY_HELLO)
+        return fail(error, BSK_PROTOCOL, "the first request must be a hello");
+    if (fd_count && body != WIRE__REQUEST__BODY_ADD_BUFFER &&
+        body != WIRE__REQUEST__BODY_CREATE_WEIGHT)
+        return fail(error, BSK_PROTOCOL, "this request takes no descriptors");
+    return true;
+}
+
+static bool handle(struct request request, const Wire__Request *m, struct frame_fds *fds,
+                   struct error *error) {
+    switch (m->body_case) {
+    case WIRE__REQUEST__BODY_HELLO: return session_hello(request, m->hello, error);
+    case WIRE__REQUEST__BODY_ADD_BUFFER: return buffer_add(request, m->add_buffer, fds, error);
+    case WIRE__REQUEST__BODY_REMOVE_BUFFER:
+        return buffer_remove(request, m->remove_buffer->id, error);
+    case WIRE__REQUEST__BODY_CREATE_WEIGHT:
+        return packing_start(request, m->create_weight, fds, error);
+    case WIRE__REQUEST__BODY_OPEN_WEIGHT: return weight_open(request, m->open_weight->name, error);
+    case WIRE__REQUEST__BODY_DESCRIBE_WEIGHT:
+        return report_weight(request, m->describe_weight->id, error);
+    case WIRE__REQUEST__BODY_CLOSE_WEIGHT: return weight_close(request, m->close_weight->id, error);
+    case WIRE__REQUEST__BODY_UNLOAD_WEIGHT:
+        return weight_unload(request, m->unload_weight->name, error);
+    case WIRE__REQUEST__BODY_SUBMIT: return submission_start(request, m->submit, error);
+    case WIRE__REQUEST__BODY_GET_STATUS: report_status(request); return true;
+    case WIRE__REQUEST__BODY_LIST_WEIGHTS:
+        report_weights(request, m->list_weights->id);
+        return true;
+    case WIRE__REQUEST__BODY_LIST_CLIENTS:
+        report_clients(request, m->list_clients->id);
+        return true;
+    default: return fail(error, BSK_PROTOCOL, "the request has no body");
+    }
+}
+
+bool dispatch_frame(struct session *session, struct frame *frame, struct error *error) {
+    struct arena arena = {.cap = PROTOCOL_DECODED_BYTES};
+    const Wire__Request *message =
+        protocol_decode(&wire__request__descriptor, frame->message, frame->size, &arena, error);
+    bool answerable = message && (message->id || fail(error, BSK_PROTOCOL, "a request has id 0"));
+    if (answerable) {
+        struct request request = request_begin(session, message->id);
+        struct error refusal;
+        if (!admit(session, message, frame->fds.count, &refusal) ||
+            !handle(request, message, &frame->fds, &refusal))
+            request_fail(request, &refusal);
+    }
+    frame_fds_close(&frame->fds);
+    arena_free(&arena);
+    return answerable;
+}

@@ -1,0 +1,7 @@
+/* Names that clients choose. Only printable UTF-8 gets in, so a name is safe wherever it goes. */
+#pragma once
+
+#include "proto/protocol.h"
+
+/* Checks `bytes` and copies them to a string, which the caller frees. */
+bool name_copy(ProtobufCBinaryData bytes, char **name, struct error *error);

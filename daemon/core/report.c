@@ -1,0 +1,151 @@
+#include "daemon/core/report.h"
+
+#include "base/clock.h"
+#include "daemon/core/weight.h"
+
+#include <unistd.h>
+
+enum { PAGE = 256 };
+
+static const char *const capabilities[] = {"gemm", "weight.dense", "weight.bsr"};
+
+struct limits {
+    Wire__Limit limits[QUOTA_COUNT];
+    Wire__Limit *list[QUOTA_COUNT];
+};
+
+static Wire__Limit **list_limits(const struct account *account, struct limits *storage) {
+    for (int quota = 0; quota < QUOTA_COUNT; quota++) {
+        storage->limits[quota] =
+            (Wire__Limit){MESSAGE(limit), .name = (char *)quota_name((enum quota)quota),
+                          .value = account->limits[quota]};
+        storage->list[quota] = &storage->limits[quota];
+    }
+    return storage->list;
+}
+
+static Wire__Device describe_device(const struct device *device) {
+    struct backend_device *hardware = device->hardware;
+    return (Wire__Device){MESSAGE(device),
+                          .uuid = hardware->uuid,
+                          .name = hardware->name,
+                          .backend = (char *)hardware->backend->name,
+                          .kernels = (char *)hardware->kernels,
+                          .memory_bytes = hardware->memory_bytes,
+                          .weight_bytes = device->weight_bytes,
+                          .buffer_bytes = device->buffer_bytes,
+                          .weights = device->weights,
+                          .buffers = device->buffers,
+                          .clients = device->clients,
+                          .jobs = launcher_jobs(device->launcher)};
+}
+
+static Wire__Weight describe_weight(const struct weight *weight) {
+    const struct packed_weight *packed = &weight->packed;
+    return (Wire__Weight){MESSAGE(weight),
+                          .id = weight->id,
+                          .name = weight->name,
+                          .device = weight->device->hardware->uuid,
+                          .structure = (Wire__Structure)packed->structure,
+                          .dtype = (Wire__Dtype)packed->dtype,
+                          .batch = packed->batch,
+                          .rows = packed->rows,
+                          .cols = packed->cols,
+                          .bytes = packed->bytes,
+                          .owner = weight->bill.account->uid,
+                          .shared = weight->shared,
+                          .handles = weight->handles,
+                          .block_rows = weight->block_rows,
+                          .block_cols = weight->block_cols,
+                          .blocks = weight->blocks};
+}
+
+static Wire__Client describe_client(const struct session *session) {
+    return (Wire__Client){MESSAGE(client),
+                          .id = session->id,
+                          .name = session->name,
+                          .device = session->device->hardware->uuid,
+                          .uid = session->account->uid,
+                          .pid = (uint32_t)session->pid,
+                          .buffers = (uint32_t)session->buffers.count,
+                          .buffer_bytes = session->buffer_bytes,
+                          .weights = (uint32_t)session->handles.count,
+                          .queued_jobs = session->queued_jobs,
+                          .jobs = session->customer.jobs,
+                          .device_ns = session->customer.device_ns};
+}
+
+void report_welcome(struct request request) {
+    struct limits limits;
+    Wire__Device device = describe_device(request.session->device);
+    Wire__Welcome welcome = {MESSAGE(welcome),
+                             .version = BSK_VERSION,
+                             .instance = request.session->core->instance,
+                             .device = &device,
+                             .max_jobs = PROTOCOL_MAX_JOBS,
+                             .n_capabilities = COUNT_OF(capabilities),
+                             .capabilities = (char **)capabilities,
+                             .n_limits = QUOTA_COUNT,
+                             .limits = list_limits(request.session->account, &limits)};
+    request_answer(request, &REPLY(WELCOME, welcome, &welcome));
+}
+
+void report_status(struct request request) {
+    const struct core *core = request.session->core;
+    struct limits limits;
+    Wire__Device devices[BACKEND_MAX_DEVICES];
+    Wire__Device *list[BACKEND_MAX_DEVICES];
+    for (size_t i = 0; i < core->device_count; i++) {
+        devices[i] = describe_device(&core->devices[i]);
+        list[i] = &devices[i];
+    }
+    Wire__Status status = {MESSAGE(status),
+                           .version = BSK_VERSION,
+                           .instance = core->instance,
+                           .pid = (uint32_t)getpid(),
+                           .uptime_ns = (uint64_t)(clock_now() - core->started_at),
+                           .n_devices = core->device_count,
+                           .devices = list,
+                           .n_limits = QUOTA_COUNT,
+                           .limits = list_limits(request.session->account, &limits)};
+    request_answer(request, &REPLY(STATUS, status, &status));
+}
+
+bool report_weight(struct request request, uint64_t handle, struct error *error) {
+    struct weight *weight;
+    if (!weight_find(request.session, handle, &weight, error))
+        return false;
+    Wire__Weight description = describe_weight(weight);
+    request_answer(request, &REPLY(WEIGHT, weight, &description));
+    return true;
+}
+
+void report_weights(struct request request, uint64_t after) {
+    const struct table *all = &request.session->core->weights;
+    Wire__Weight weights[PAGE];
+    Wire__Weight *list[PAGE];
+    Wire__Weights page = {MESSAGE(weights), .weights = list};
+    for (size_t i = table_after(all, after); i < all->count && page.n_weights < PAGE; i++) {
+        if (weight_is_visible(all->entries[i].value, request.session->account)) {
+            list[page.n_weights] = &weights[page.n_weights];
+            weights[page.n_weights++] = describe_weight(all->entries[i].value);
+        }
+    }
+    request_answer(request, &REPLY(WEIGHTS, weights, &page));
+}
+
+void report_clients(struct request request, uint64_t after) {
+    const struct table *all = &request.session->core->sessions;
+    const struct account *viewer = request.session->account;
+    Wire__Client clients[PAGE];
+    Wire__Client *list[PAGE];
+    Wire__Clients page = {MESSAGE(clients), .clients = list};
+    for (size_t i = table_after(all, after); i < all->count && page.n_clients < PAGE; i++) {
+        const struct session *session = all->entries[i].value;
+        if (session != request.session && (session->account == viewer || viewer->administrator)) {
+            list[page.n_clients] = &clients[page.n_clients];
+            clients[page.n_clients++] = describe_client(session);
+        }
+    }
+    request_answer(request, &REPLY(CLIENTS, clients, &page));
+}

@@ -1,0 +1,47 @@
+/* A client's state, and its requests. A session outlives its socket until its requests end. */
+#pragma once
+
+#include "daemon/core/core.h"
+#include "proto/frame.h"
+
+struct session {
+    struct core *core;
+    struct account *account;
+    pid_t pid;
+    int references;
+
+    void (*send)(void *connection, const Wire__Reply *reply);
+    void *connection; /* NULL once it has closed */
+
+    uint64_t id; /* these three come with hello */
+    struct device *device;
+    char *name;
+
+    struct table buffers, handles;
+    uint64_t buffer_bytes;
+    uint32_t queued_jobs;
+    struct customer customer;
+};
+
+bool session_open(struct core *core, uid_t uid, pid_t pid, struct session **session,
+                  struct error *error);
+
+/* Drops its waiting jobs and releases all that it owns. Nothing more is sent. */
+void session_close(struct session *session);
+
+/*
+ * A request gets exactly one answer. A handler that returns true has answered or will; for one that
+ * returns false, its caller answers with the error.
+ */
+struct request {
+    struct session *session;
+    uint64_t id;
+};
+
+struct request request_begin(struct session *session, uint64_t id);
+void request_answer(struct request request, Wire__Reply *reply);
+void request_succeed(struct request request);
+void request_created(struct request request, uint64_t id);
+void request_fail(struct request request, const struct error *error);
+
+bool session_hello(struct request request, const Wire__Hello *hello, struct error *error);

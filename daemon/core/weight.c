@@ -1,0 +1,196 @@
+#include "daemon/core/weight.h"
+
+#include "daemon/core/name.h"
+
+#include <inttypes.h>
+#include <search.h>
+#include <stdlib.h>
+
+bool weight_new(const struct session *session, struct weight **weight, struct error *error) {
+    struct weight *made = malloc(sizeof *made);
+    if (!made)
+        return fail_no_memory(error);
+    *made = (struct weight){
+        .device = session->device, .bill.account = session->account, .references = 1};
+    *weight = made;
+    return true;
+}
+
+static void weight_released(struct task *task) {
+    struct weight *weight = CONTAINER_OF(task, struct weight, release.task);
+    struct core *core = weight->device->core;
+    if (weight->id) {
+        weight->device->weights--;
+        weight->device->weight_bytes -= weight->packed.bytes;
+    }
+    free(weight);
+    core_end_work(core);
+}
+
+void weight_unref(struct weight *weight) {
+    if (--weight->references)
+        return;
+    table_remove(&weight->device->core->weights, weight->id);
+    bill_refund(&weight->bill); /* now, so that its owner can replace it straight away */
+    device_release(weight->device, &weight->release, weight_released);
+}
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const struct weight *)a)->name, ((const struct weight *)b)->name);
+}
+
+static struct weight *find_name(const struct device *device, const char *name) {
+    struct weight key = {.name = (char *)name};
+    struct weight **node = (struct weight **)tfind(&key, &device->names, by_name);
+    return node ? *node : NULL;
+}
+
+/* The name must no longer be in the tree. */
+static void forget_name(struct weight *weight) {
+    free(weight->name);
+    weight->name = NULL;
+    weight_unref(weight);
+}
+
+static void remove_name(struct weight *weight) {
+    tdelete(weight, &weight->device->names, by_name);
+    forget_name(weight);
+}
+
+static bool give_name(struct weight *weight, char *name, struct error *error) {
+    weight->name = name;
+    struct weight **node = (struct weight **)tsearch(weight, &weight->device->names, by_name);
+    if (!node) {
+        weight->name = NULL;
+        return fail_no_memory(error);
+    }
+    struct weight *namesake = *node;
+    *node = weight;
+    weight->references++;
+    if (namesake != weight)
+        forget_name(namesake);
+    return true;
+}
+
+static bool may_change(const struct weight *weight, const struct account *account) {
+    return weight->bill.account == account || account->administrator;
+}
+
+bool weight_is_visible(const struct weight *weight, const struct account *account) {
+    return weight->shared || may_change(weight, account);
+}
+
+bool weight_may_name(const struct session *session, const char *name, struct error *error) {
+    const struct weight *holder = find_name(session->device, name);
+    return !holder || may_change(holder, session->account) ||
+           fail(error, BSK_DENIED,
+                "weight \"%s\" belongs to user %u; only its owner or an administrator may replace "
+                "or unload it",
+                name, holder->bill.account->uid);
+}
+
+static bool add_handle(struct session *session, struct weight *weight, uint64_t *handle,
+                       struct error *error) {
+    *handle = core_new_id(session->core);
+    if (!account_charge(session->account, QUOTA_WEIGHT_HANDLES, 1, error))
+        return false;
+    if (!table_insert(&session->handles, *handle, weight, error)) {
+        account_refund(session->account, QUOTA_WEIGHT_HANDLES, 1);
+        return false;
+    }
+    weight->handles++;
+    weight->references++;
+    return true;
+}
+
+static void drop_handle(struct session *session, struct weight *weight) {
+    account_refund(session->account, QUOTA_WEIGHT_HANDLES, 1);
+    weight->handles--;
+    weight_unref(weight);
+}
+
+bool weight_publish(struct request request, struct weight *weight, char *name,
+                    struct error *error) {
+    struct session *session = request.session;
+    weight->id = core_new_id(session->core);
+    weight->device->weights++;
+    weight->device->weight_bytes += weight->packed.bytes;
+    uint64_t handle;
+    if ((name && !weight_may_name(session, name, error)) ||
+        !table_insert(&session->core->weights, weight->id, weight, error) ||
+        !add_handle(session, weight, &handle, error))
+        return false;
+    if (name && !give_name(weight, name, error)) {
+        drop_handle(session, table_remove(&session->handles, handle));
+        return false;
+    }
+    request_created(request, handle);
+    return true;
+}
+
+static bool look_up(const struct session *session, ProtobufCBinaryData bytes,
+                    struct weight **weight, struct error *error) {
+    char *name;
+    if (!name_copy(bytes, &name, error))
+        return false;
+    *weight = find_name(session->device, name);
+    if (!*weight)
+        error_set(error, BSK_NOT_FOUND, "no weight is named \"%s\" on %s", name,
+                  session->device->hardware->uuid);
+    free(name);
+    return *weight != NULL;
+}
+
+bool weight_open(struct request request, ProtobufCBinaryData name, struct error *error) {
+    struct weight *weight;
+    uint64_t handle;
+    if (!look_up(request.session, name, &weight, error))
+        return false;
+    if (!weight_is_visible(weight, request.session->account))
+        return fail(error, BSK_DENIED, "weight \"%s\" belongs to user %u, who has not shared it",
+                    weight->name, weight->bill.account->uid);
+    if (!add_handle(request.session, weight, &handle, error))
+        return false;
+    request_created(request, handle);
+    return true;
+}
+
+bool weight_unload(struct request request, ProtobufCBinaryData name, struct error *error) {
+    struct weight *weight;
+    if (!look_up(request.session, name, &weight, error) ||
+        !weight_may_name(request.session, weight->name, error))
+        return false;
+    remove_name(weight);
+    request_succeed(request);
+    return true;
+}
+
+void weight_unload_all(struct core *core) {
+    for (size_t i = core->weights.count; i--;) {
+        struct weight *weight = core->weights.entries[i].value;
+        if (weight->name)
+            remove_name(weight);
+    }
+}
+
+bool weight_find(const struct session *session, uint64_t handle, struct weight **weight,
+                 struct error *error) {
+    *weight = table_find(&session->handles, handle);
+    return *weight ||
+           fail(error, BSK_NOT_FOUND, "this connection has no weight handle %" PRIu64, handle);
+}
+
+bool weight_close(struct request request, uint64_t handle, struct error *error) {
+    struct weight *weight;
+    if (!weight_find(request.session, handle, &weight, error))
+        return false;
+    drop_handle(request.session, table_remove(&request.session->handles, handle));
+    request_succeed(request);
+    return true;
+}
+
+void weight_close_all(struct session *session) {
+    for (struct weight *weight; (weight = table_pop(&session->handles));)
+        drop_handle(session, weight);
+    table_free(&session->handles);
+}

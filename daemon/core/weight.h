@@ -1,0 +1,37 @@
+/* Packed weights, their names and the handles on them. Each of those holds one, as do jobs. */
+#pragma once
+
+#include "daemon/core/session.h"
+
+struct weight {
+    struct release release; /* has the memory */
+    struct packed_weight packed;
+    int64_t block_rows, block_cols, blocks; /* as its creator gave them */
+    uint64_t id;
+    struct device *device;
+    struct bill bill; /* its account is the owner */
+    char *name;       /* NULL if it never had one, or has lost it */
+    bool shared;
+    uint32_t handles;
+    int references;
+};
+
+/* Starts with one reference, and no memory. */
+bool weight_new(const struct session *session, struct weight **weight, struct error *error);
+void weight_unref(struct weight *weight);
+
+/* Fails if `name` is taken on the session's device by someone whom it may not overrule. */
+bool weight_may_name(const struct session *session, const char *name, struct error *error);
+
+/* Lists a packed weight and answers with a handle on it. Success takes `name`, if any. */
+bool weight_publish(struct request request, struct weight *weight, char *name, struct error *error);
+
+bool weight_open(struct request request, ProtobufCBinaryData name, struct error *error);
+bool weight_close(struct request request, uint64_t handle, struct error *error);
+bool weight_unload(struct request request, ProtobufCBinaryData name, struct error *error);
+void weight_close_all(struct session *session);
+void weight_unload_all(struct core *core);
+
+bool weight_find(const struct session *session, uint64_t handle, struct weight **weight,
+                 struct error *error);
+bool weight_is_visible(const struct weight *weight, const struct account *account);

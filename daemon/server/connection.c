@@ -1,0 +1,231 @@
+#include "daemon/server/connection.h"
+
+#include "daemon/core/dispatch.h"
+#include "daemon/log.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    FRAMES_A_TURN = 16,     /* then the other connections get theirs */
+    BACKLOG_BYTES = 8 << 20 /* of unread replies, past which a client's requests go unread too */
+};
+
+struct connection {
+    struct list link;
+    struct connections *set;
+    struct session *session; /* NULL once closed */
+    int socket, process;     /* the second is a pidfd, or -1 */
+    struct frame_reader reader;
+    struct frame_writer writer;
+    int watched;      /* the events that `traffic` waits for */
+    bool broken;      /* a reply could not be sent; `deadline` then closes the connection */
+    int open_handles; /* of these three */
+    uv_poll_t traffic, death;
+    uv_timer_t deadline;
+};
+
+static void on_handle_closed(uv_handle_t *handle) {
+    struct connection *connection = handle->data;
+    if (--connection->open_handles)
+        return;
+    close(connection->socket);
+    if (connection->process >= 0)
+        close(connection->process);
+    frame_reader_free(&connection->reader);
+    frame_writer_free(&connection->writer);
+    struct connections *set = connection->set;
+    free(connection);
+    set->count--;
+    set->closed(set);
+}
+
+static void close_connection(struct connection *connection) {
+    struct session *session = connection->session;
+    connection->session = NULL;
+    list_remove(&connection->link);
+    uv_close((uv_handle_t *)&connection->traffic, on_handle_closed);
+    uv_close((uv_handle_t *)&connection->deadline, on_handle_closed);
+    if (connection->process >= 0)
+        uv_close((uv_handle_t *)&connection->death, on_handle_closed);
+    session_close(session);
+}
+
+/* One try: a client that is not reading does not get to keep us waiting. */
+static void say_goodbye(struct frame_writer *writer, int socket, const struct error *reason) {
+    Wire__Error message = protocol_error(reason);
+    struct error ignored;
+    if (frame_append(writer, &REPLY(ERROR, error, &message).base, 0, &ignored))
+        frame_flush(writer, socket, NULL, &ignored);
+}
+
+static void dismiss(struct connection *connection, const struct error *reason) {
+    say_goodbye(&connection->writer, connection->socket, reason);
+    close_connection(connection);
+}
+
+static void expel(struct connection *connection, const struct error *reason) {
+    log_warning("dropping process %d of user %u: %s", connection->session->pid,
+                connection->session->account->uid, reason->text);
+    dismiss(connection, reason);
+}
+
+static void on_deadline(uv_timer_t *timer) {
+    struct connection *connection = timer->data;
+    struct error reason;
+    if (connection->broken) {
+        close_connection(connection);
+    } else if (!connection->session->device) {
+        error_set(&reason, BSK_PROTOCOL, "no hello came within %" PRIu64 " ms",
+                  connection->set->core->config->hello_timeout_ms);
+        expel(connection, &reason);
+    }
+}
+
+/* Core is in the middle of something when it replies, so the session must outlast this call. */
+static void close_soon(struct connection *connection) {
+    connection->broken = true;
+    uv_timer_start(&connection->deadline, on_deadline, 0, 0);
+}
+
+static void on_traffic(uv_poll_t *poll, int status, int events);
+
+static void flush(struct connection *connection) {
+    struct error error;
+    enum frame_result result = frame_flush(&connection->writer, connection->socket, NULL, &error);
+    if (result == FRAME_DONE ? connection->set->closing : result != FRAME_AGAIN)
+        close_soon(connection);
+    size_t backlog = frame_backlog(&connection->writer);
+    int wanted = (backlog < BACKLOG_BYTES ? UV_READABLE : 0) | (backlog ? UV_WRITABLE : 0);
+    if (wanted != connection->watched)
+        uv_poll_start(&connection->traffic, wanted, on_traffic);
+    connection->watched = wanted;
+}
+
+static void send_reply(void *context, const Wire__Reply *reply) {
+    struct connection *connection = context;
+    struct error error;
+    if (!frame_append(&connection->writer, &reply->base, 0, &error))
+        close_soon(connection);
+    else if (!(connection->watched & UV_WRITABLE) ||
+             frame_backlog(&connection->writer) >= BACKLOG_BYTES)
+        flush(connection);
+}
+
+static void read_frames(struct connection *connection) {
+    for (int i = 0; i < FRAMES_A_TURN && connection->watched & UV_READABLE; i++) {
+        struct frame frame;
+        struct error error;
+        enum frame_result result =
+            frame_read(&connection->reader, connection->socket, &frame, &error);
+        if (result == FRAME_AGAIN)
+            return;
+        if (result == FRAME_CLOSED) {
+            close_connection(connection);
+            return;
+        }
+        if (result == FRAME_FAILED || !dispatch_frame(connection->session, &frame, &error)) {
+            expel(connection, &error);
+            return;
+        }
+        core_stay_awake(connection->set->core);
+    }
+}
+
+static void on_traffic(uv_poll_t *poll, int status, int events) {
+    struct connection *connection = poll->data;
+    if (status < 0 || connection->broken) {
+        close_connection(connection);
+        return;
+    }
+    if (events & UV_WRITABLE)
+        flush(connection);
+    if (events & UV_READABLE)
+        read_frames(connection);
+}
+
+static void on_death(uv_poll_t *poll, int status, int events) {
+    (void)status;
+    (void)events;
+    close_connection(poll->data);
+}
+
+/* A child that has inherited the socket would hide its parent's death. */
+static void watch_process(struct connection *connection, pid_t pid) {
+    connection->process = (int)syscall(SYS_pidfd_open, pid, 0);
+    if (connection->process < 0)
+        return; /* another PID namespace, or an old kernel: the socket alone must tell */
+    if (uv_poll_init(connection->set->core->loop, &connection->death, connection->process)) {
+        close(connection->process);
+        connection->process = -1;
+        return;
+    }
+    connection->death.data = connection;
+    connection->open_handles++;
+    uv_poll_start(&connection->death, UV_READABLE, on_death);
+}
+
+static bool serve(struct connections *set, int socket, struct session *session,
+                  struct error *error) {
+    uv_loop_t *loop = set->core->loop;
+    struct connection *connection = malloc(sizeof *connection);
+    if (!connection)
+        return fail_no_memory(error);
+    *connection =
+        (struct connection){.set = set, .session = session, .socket = socket, .open_handles = 2};
+    int status = uv_poll_init(loop, &connection->traffic, socket);
+    if (status) {
+        free(connection);
+        return fail(error, BSK_SYSTEM, "cannot watch the socket: %s", uv_strerror(status));
+    }
+    uv_timer_init(loop, &connection->deadline);
+    connection->traffic.data = connection->deadline.data = connection;
+    uv_timer_start(&connection->deadline, on_deadline, set->core->config->hello_timeout_ms, 0);
+    watch_process(connection, session->pid);
+    session->send = send_reply;
+    session->connection = connection;
+    list_append(&set->all, &connection->link);
+    set->count++;
+    flush(connection);
+    return true;
+}
+
+static bool admit(struct connections *set, int socket, struct error *error) {
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    struct session *session;
+    if (set->count >= set->core->config->max_connections)
+        return fail(error, BSK_LIMIT, "the daemon is at its max_connections of %zu", set->count);
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size))
+        return fail_errno(error, "cannot identify the client");
+    if (!session_open(set->core, peer.uid, peer.pid, &session, error))
+        return false;
+    if (serve(set, socket, session, error))
+        return true;
+    session_close(session);
+    return false;
+}
+
+void connections_add(struct connections *set, int socket) {
+    struct error error;
+    if (admit(set, socket, &error))
+        return;
+    struct frame_writer writer = {0};
+    say_goodbye(&writer, socket, &error);
+    frame_writer_free(&writer);
+    close(socket);
+}
+
+void connections_finish(struct connections *set) {
+    set->closing = true;
+    list_for_each (link, &set->all)
+        flush(CONTAINER_OF(link, struct connection, link));
+}
+
+void connections_dismiss(struct connections *set, const struct error *reason) {
+    list_for_each (link, &set->all)
+        dismiss(CONTAINER_OF(link, struct connection, link), reason);
+}

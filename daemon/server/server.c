@@ -1,0 +1,142 @@
+#include "daemon/server/server.h"
+
+#include "daemon/core/weight.h"
+#include "daemon/log.h"
+#include "daemon/server/connection.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { ACCEPTS_A_TURN = 16, ACCEPT_PAUSE_MS = 100, LAST_REPLIES_MS = 2000 };
+
+struct server {
+    uv_loop_t loop;
+    struct core core;
+    struct connections connections;
+    struct listener *listener;
+    uv_poll_t arrivals;
+    uv_timer_t timer; /* ends a pause in accepting, or a drain's wait for clients to read */
+    uv_signal_t signals[2];
+};
+
+static void on_arrivals(uv_poll_t *poll, int status, int events);
+
+static void resume_accepting(uv_timer_t *timer) {
+    uv_poll_start(&CONTAINER_OF(timer, struct server, timer)->arrivals, UV_READABLE, on_arrivals);
+}
+
+static void on_arrivals(uv_poll_t *poll, int status, int events) {
+    (void)status;
+    (void)events;
+    struct server *server = CONTAINER_OF(poll, struct server, arrivals);
+    for (int i = 0; i < ACCEPTS_A_TURN; i++) {
+        int socket = accept4(server->listener->socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (socket >= 0) {
+            connections_add(&server->connections, socket);
+            continue;
+        }
+        if (errno != EAGAIN && errno != ECONNABORTED && errno != EINTR) {
+            log_warning("cannot accept a client: %m");
+            uv_poll_stop(poll);
+            uv_timer_start(&server->timer, resume_accepting, ACCEPT_PAUSE_MS, 0);
+        }
+        return;
+    }
+}
+
+static void stop_waiting_for_readers(uv_timer_t *timer) {
+    static const struct error reason = {BSK_UNAVAILABLE, "the daemon has shut down"};
+    connections_dismiss(&CONTAINER_OF(timer, struct server, timer)->connections, &reason);
+}
+
+/* A drain finishes the open requests, then closes the connections, then releases all memory. */
+static void advance_drain(void *context) {
+    struct server *server = context;
+    if (!server->core.draining || server->core.busy)
+        return;
+    if (!server->connections.closing) {
+        connections_finish(&server->connections);
+        uv_timer_start(&server->timer, stop_waiting_for_readers, LAST_REPLIES_MS, 0);
+    }
+    if (server->connections.count)
+        return;
+    weight_unload_all(&server->core);
+    if (!server->core.busy)
+        uv_stop(&server->loop);
+}
+
+static void on_connection_closed(struct connections *set) {
+    advance_drain(CONTAINER_OF(set, struct server, connections));
+}
+
+static void on_signal(uv_signal_t *signal, int number) {
+    struct server *server = signal->data;
+    if (server->core.draining) {
+        log_warning("a second signal: stopping without the drain");
+        _exit(EXIT_FAILURE);
+    }
+    log_info("%s: finishing accepted work", strsignal(number));
+    server->core.draining = true;
+    uv_timer_stop(&server->timer);
+    uv_close((uv_handle_t *)&server->arrivals, NULL);
+    listener_close(server->listener);
+    advance_drain(server);
+}
+
+/* The context is beyond repair, and cleaning up in it could hang. A new process gets a new one. */
+static void on_device_lost(void *context, const struct error *error) {
+    struct server *server = context;
+    log_error("%s; exiting", error->text);
+    listener_close(server->listener);
+    connections_dismiss(&server->connections, error);
+    _exit(EXIT_FAILURE);
+}
+
+static bool start_serving(struct server *server, struct error *error) {
+    const int numbers[COUNT_OF(server->signals)] = {SIGTERM, SIGINT};
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        uv_signal_init(&server->loop, &server->signals[i]);
+        server->signals[i].data = server;
+        uv_signal_start(&server->signals[i], on_signal, numbers[i]);
+    }
+    uv_timer_init(&server->loop, &server->timer);
+
+    if (!listener_listen(server->listener, (mode_t)server->core.config->socket_mode, error))
+        return false;
+    int status = uv_poll_init(&server->loop, &server->arrivals, server->listener->socket);
+    if (status)
+        return fail(error, BSK_SYSTEM, "cannot watch the socket: %s", uv_strerror(status));
+    resume_accepting(&server->timer);
+    log_info("ready on %s", server->listener->address.sun_path);
+    return true;
+}
+
+static void close_handle(uv_handle_t *handle, void *unused) {
+    (void)unused;
+    if (!uv_is_closing(handle))
+        uv_close(handle, NULL);
+}
+
+bool server_run(struct listener *listener, const struct device_list *devices,
+                const struct config *config, struct error *error) {
+    struct server server = {.listener = listener};
+    server.connections = (struct connections){.core = &server.core, .closed = on_connection_closed};
+    list_init(&server.connections.all);
+    int status = uv_loop_init(&server.loop);
+    if (status)
+        return fail(error, BSK_SYSTEM, "cannot start the event loop: %s", uv_strerror(status));
+
+    struct core_events events = {advance_drain, on_device_lost, &server};
+    bool ok = core_start(&server.core, &server.loop, config, devices, events, error) &&
+              start_serving(&server, error);
+    if (ok)
+        uv_run(&server.loop, UV_RUN_DEFAULT);
+
+    core_stop(&server.core);
+    uv_walk(&server.loop, close_handle, NULL);
+    uv_run(&server.loop, UV_RUN_DEFAULT);
+    uv_loop_close(&server.loop);
+    return ok;
+}
