@@ -1,0 +1,130 @@
+/* The commands that inspect and tend a daemon. */
+#include "client/bskctl/commands.h"
+#include "client/bskctl/daemon.h"
+#include "client/bskctl/print.h"
+#include "verify/mirror.h"
+
+static const char *text_of(const json_t *object, const char *key) {
+    return json_string_value(json_object_get(object, key));
+}
+
+/* Takes `rows`. */
+static void print_list(const struct options *options, const char *key, const struct column *columns,
+                       json_t *rows) {
+    json_t *answer = json_pack("{so}", key, rows);
+    if (options->value[OPTION_JSON])
+        print_json(answer);
+    else
+        print_table(columns, rows);
+    json_decref(answer);
+}
+
+bool command_status(bsk_client *client, const struct options *options, struct error *error) {
+    static const struct column columns[] = {
+        {"DEVICE", "uuid", CELL_TEXT},
+        {"NAME", "name", CELL_TEXT},
+        {"KERNELS", "kernels", CELL_TEXT},
+        {"MEMORY", "memory_bytes", CELL_BYTES},
+        {"CLIENTS", "clients", CELL_COUNT},
+        {"WEIGHTS", "weight_bytes", CELL_BYTES},
+        {"BUFFERS", "buffer_bytes", CELL_BYTES},
+        {"JOBS", "jobs", CELL_COUNT},
+        {0},
+    };
+    json_t *status;
+    if (!daemon_status(client, &status, error))
+        return false;
+    if (options->value[OPTION_JSON]) {
+        print_json(status);
+    } else {
+        printf("bskd %s, process %" JSON_INTEGER_FORMAT ", up %.0f s\n\n",
+               text_of(status, "version"), json_integer_value(json_object_get(status, "pid")),
+               json_number_value(json_object_get(status, "uptime_seconds")));
+        print_table(columns, json_object_get(status, "devices"));
+    }
+    json_decref(status);
+    return true;
+}
+
+bool command_weights(bsk_client *client, const struct options *options, struct error *error) {
+    static const struct column columns[] = {
+        {"NAME", "name", CELL_TEXT},
+        {"STRUCTURE", "structure", CELL_TEXT},
+        {"TYPE", "dtype", CELL_TEXT},
+        {"BATCH", "batch", CELL_COUNT},
+        {"ROWS", "rows", CELL_COUNT},
+        {"COLS", "cols", CELL_COUNT},
+        {"BLOCKS", "blocks", CELL_COUNT},
+        {"SIZE", "bytes", CELL_BYTES},
+        {"OWNER", "owner", CELL_COUNT},
+        {"SHARED", "shared", CELL_TEXT},
+        {"HANDLES", "handles", CELL_COUNT},
+        {"DEVICE", "device", CELL_TEXT},
+        {0},
+    };
+    json_t *weights;
+    if (!daemon_weights(client, &weights, error))
+        return false;
+    print_list(options, "weights", columns, weights);
+    return true;
+}
+
+bool command_clients(bsk_client *client, const struct options *options, struct error *error) {
+    static const struct column columns[] = {
+        {"PID", "pid", CELL_COUNT},
+        {"USER", "uid", CELL_COUNT},
+        {"NAME", "name", CELL_TEXT},
+        {"BUFFERS", "buffers", CELL_COUNT},
+        {"SIZE", "buffer_bytes", CELL_BYTES},
+        {"WEIGHTS", "weights", CELL_COUNT},
+        {"QUEUED", "queued_jobs", CELL_COUNT},
+        {"JOBS", "jobs", CELL_COUNT},
+        {"SECONDS", "device_seconds", CELL_HUNDREDTHS},
+        {"DEVICE", "device", CELL_TEXT},
+        {0},
+    };
+    json_t *clients;
+    if (!daemon_clients(client, &clients, error))
+        return false;
+    print_list(options, "clients", columns, clients);
+    return true;
+}
+
+/* A device that lacks the name is no failure here. */
+static bool unload_from(const struct options *options, const char *uuid, json_t *unloaded,
+                        struct error *error) {
+    const char *name = options->words[1];
+    bsk_client *client;
+    if (!daemon_connect(options, uuid, &client, error))
+        return false;
+    bool ok = succeeded(bsk_weight_unload(client, name), error);
+    bsk_disconnect(client);
+    if (ok)
+        json_array_append_new(unloaded, json_pack("{ss ss}", "name", name, "device", uuid));
+    return ok || error->code == BSK_NOT_FOUND;
+}
+
+bool command_unload(bsk_client *client, const struct options *options, struct error *error) {
+    static const struct column columns[] = {
+        {"UNLOADED", "name", CELL_TEXT}, {"DEVICE", "device", CELL_TEXT}, {0}};
+    bsk_info own = {.size = sizeof own};
+    json_t *status;
+    if (!succeeded(bsk_get_info(client, &own), error) || !daemon_status(client, &status, error))
+        return false;
+    json_t *unloaded = json_array();
+    bool ok = true;
+    size_t i;
+    const json_t *device;
+    json_array_foreach (json_object_get(status, "devices"), i, device) {
+        const char *uuid = text_of(device, "uuid");
+        if (ok && (!options->value[OPTION_DEVICE] || !strcmp(uuid, own.device)))
+            ok = unload_from(options, uuid, unloaded, error);
+    }
+    json_decref(status);
+    if (!ok || !json_array_size(unloaded)) {
+        json_decref(unloaded);
+        return false;
+    }
+    print_list(options, "unloaded", columns, unloaded);
+    return true;
+}

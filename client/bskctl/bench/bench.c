@@ -1,0 +1,129 @@
+/* `bskctl bench`: reads its settings, prepares the device, and runs and prints the suites. */
+#include "client/bskctl/bench/peers.h"
+#include "client/bskctl/commands.h"
+#include "client/bskctl/daemon.h"
+
+enum { USUAL_REPEATS = 21, LONGEST_AXIS = 1 << 24 };
+
+static const struct suite *const suites[] = {&bsr_suite, &dense_suite, &handoff_suite};
+
+static bool is_chosen(const struct options *options, const struct suite *suite) {
+    for (int word = 1; word < options->word_count; word++)
+        if (!strcmp(options->words[word], suite->name))
+            return true;
+    return options->word_count == 1;
+}
+
+static bool read_settings(const struct options *options, struct settings *settings,
+                          struct error *error) {
+    static const char *const dtypes[] = {"f16", "bf16", NULL};
+    const char *const *given = options->value;
+    int dtype = -1;
+    *settings = (struct settings){
+        .repeats = USUAL_REPEATS,
+        .density = -1,
+        .power_law = given[OPTION_POWER_LAW] != NULL,
+        .custom = given[OPTION_SHAPE] || given[OPTION_BLOCK] || given[OPTION_DENSITY] ||
+                  given[OPTION_DTYPE] || given[OPTION_POWER_LAW],
+    };
+    if (!option_sizes(options, OPTION_REPEATS, 1, MOST_REPEATS, &settings->repeats, error) ||
+        !option_sizes(options, OPTION_SHAPE, 3, LONGEST_AXIS, settings->shape, error) ||
+        !option_sizes(options, OPTION_BLOCK, 2, LONGEST_AXIS, settings->block, error) ||
+        !option_share(options, OPTION_DENSITY, &settings->density, error) ||
+        !option_choice(options, OPTION_DTYPE, dtypes, &dtype, error))
+        return false;
+    settings->dtype = dtype < 0 ? BSK_NO_DTYPE : dtype ? BSK_BF16 : BSK_F16;
+    return true;
+}
+
+bool command_bench_check(const struct options *options, struct error *error) {
+    unsigned allowed = OPTION(SOCKET) | OPTION(JSON) | OPTION(DEVICE) | OPTION(REPEATS);
+    for (size_t i = 0; i < COUNT_OF(suites); i++)
+        allowed |= is_chosen(options, suites[i]) ? suites[i]->options : 0;
+    for (int word = 1; word < options->word_count; word++) {
+        bool known = false;
+        for (size_t i = 0; i < COUNT_OF(suites); i++)
+            known |= !strcmp(options->words[word], suites[i]->name);
+        if (!known)
+            return fail(error, WRONG_USAGE, "there is no suite \"%s\"", options->words[word]);
+    }
+    struct settings settings;
+    return options_allow(options, allowed, error) && read_settings(options, &settings, error);
+}
+
+/* One token against a weight of 256 MiB. Reading, unlike writing, leaves no dirty lines in L2. */
+static bool prepare_flush(struct bench *bench, struct error *error) {
+    static const int64_t shapes[][2] = {{16384, 8192}, {1, 8192}, {1, 16384}};
+    struct mirror *ballast = bench->ballast;
+    struct random random = {0};
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        if (!mirror_create(bench->venue, BSK_BF16, 2, shapes[i], (struct placement){0}, &ballast[i],
+                           error))
+            return false;
+        mirror_randomise(&ballast[i], &random);
+        if (!mirror_upload(&ballast[i], error))
+            return false;
+    }
+    bench->flush = bsk_gemm_job((bsk_weight){0}, ballast[1].shared, ballast[2].shared);
+    bench->flush.w = ballast[0].shared;
+    return succeeded(bsk_run(bench->venue.client, &bench->flush.job), error);
+}
+
+static bool prepare(struct bench *bench, struct error *error) {
+    bsk_info info = {.size = sizeof info};
+    if (!read_settings(bench->options, &bench->settings, error) ||
+        !succeeded(bsk_get_info(bench->venue.client, &info), error))
+        return false;
+    bench->venue.memory = info.memory;
+    bench->small = info.memory == BSK_MEMORY_HOST;
+#ifdef BSK_CUDA
+    if (!bench->small && !peers_start(info.device, &bench->peers, error))
+        return false;
+#endif
+    return bench->small || prepare_flush(bench, error);
+}
+
+static bool run_suites(struct bench *bench, json_t *results, struct error *error) {
+    for (size_t i = 0; i < COUNT_OF(suites); i++) {
+        const struct suite *suite = suites[i];
+        if (!is_chosen(bench->options, suite))
+            continue;
+        json_t *rows = json_array();
+        json_object_set_new(results, suite->name, rows);
+        if (!suite->run(bench, rows, error))
+            return fail_within(error, "%s", suite->name);
+        if (!bench->options->value[OPTION_JSON]) {
+            printf("\n%s\n", suite->name);
+            print_table(suite->columns, rows);
+            fflush(stdout);
+        }
+    }
+    return true;
+}
+
+bool command_bench(bsk_client *client, const struct options *options, struct error *error) {
+    struct bench bench = {.options = options, .venue.client = client};
+    json_t *device = NULL;
+    json_t *results = json_object();
+    bool ok = daemon_device(client, &device, error) && prepare(&bench, error);
+    const char *name = json_string_value(json_object_get(device, "name"));
+    const char *kernels = json_string_value(json_object_get(device, "kernels"));
+    const char *note = bench.small
+                           ? "the cpu backend: small sizes, no peers, and no guide to a GPU's speed"
+                           : NULL;
+    if (ok && !options->value[OPTION_JSON])
+        printf("%s, with the %s kernels. Every result is checked against FP64.\n%s%s%s", name,
+               kernels, note ? "This is " : "", note ? note : "", note ? ".\n" : "");
+    ok = ok && run_suites(&bench, results, error);
+    if (ok && options->value[OPTION_JSON]) {
+        json_t *report = json_pack("{ss ss ss ss* sO}", "version", BSK_VERSION, "device", name,
+                                   "kernels", kernels, "note", note, "suites", results);
+        print_json(report);
+        json_decref(report);
+    }
+    for (size_t i = 0; i < COUNT_OF(bench.ballast); i++)
+        mirror_destroy(&bench.ballast[i]);
+    json_decref(results);
+    json_decref(device);
+    return ok;
+}

@@ -1,0 +1,35 @@
+/* What the benchmark suites share. Each checks every result that it times. */
+#pragma once
+
+#include "client/bskctl/options.h"
+#include "client/bskctl/print.h"
+#include "verify/gemm_problem.h"
+
+/* The command line. Zeros stand for what it did not give. */
+struct settings {
+    int64_t repeats;
+    int64_t shape[3], block[2];
+    double density; /* negative if not given */
+    bsk_dtype dtype;
+    bool power_law;
+    bool custom; /* some of the above was given: one case replaces the usual ones */
+};
+
+struct bench {
+    const struct options *options;
+    struct settings settings;
+    struct venue venue;
+    bool small;                /* a cpu daemon */
+    const struct peers *peers; /* NULL on a cpu daemon */
+    struct mirror ballast[3];  /* w, x and y of `flush` */
+    bsk_gemm flush;            /* reads several times the L2's size, to evict what it held */
+};
+
+struct suite {
+    const char *name;
+    unsigned options;
+    const struct column *columns;
+    bool (*run)(struct bench *bench, json_t *rows, struct error *error);
+};
+
+extern const struct suite bsr_suite, dense_suite, handoff_suite;

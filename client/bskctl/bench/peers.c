@@ -1,0 +1,113 @@
+#include "client/bskctl/bench/peers_cuda.h"
+#include "proto/protocol.h"
+#include "verify/cuda.h"
+
+#include <cublas_v2.h>
+
+static cublasHandle_t cublas;
+
+/* cuBLAS is column-major, so its first operand is the one along y's contiguous axis. */
+static bool launch_gemm(const void *context, struct error *error) {
+    const bsk_gemm *gemm = context;
+    const bsk_tensor *a = is_row_major(&gemm->y) ? &gemm->w : &gemm->x;
+    const bsk_tensor *b = is_row_major(&gemm->y) ? &gemm->x : &gemm->w;
+    cublasStatus_t status =
+        cublasGemmEx(cublas, is_row_major(a) ? CUBLAS_OP_T : CUBLAS_OP_N,
+                     is_row_major(b) ? CUBLAS_OP_N : CUBLAS_OP_T, (int)a->shape[0],
+                     (int)b->shape[0], (int)a->shape[1], &gemm->alpha, a->data, cuda_type(a->dtype),
+                     (int)leading_dimension(a), b->data, cuda_type(b->dtype),
+                     (int)leading_dimension(b), &gemm->beta, gemm->y.data, cuda_type(gemm->y.dtype),
+                     (int)leading_dimension(&gemm->y), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    return status == CUBLAS_STATUS_SUCCESS ||
+           fail(error, BSK_SYSTEM, "cuBLAS: %s", cublasGetStatusString(status));
+}
+
+static bool launch_and_wait(const void *gemm, struct error *error) {
+    return launch_gemm(gemm, error) && check_cuda(cudaStreamSynchronize(NULL), error);
+}
+
+bool time_in_process(const struct bench *bench, struct action launch, struct timing *timing,
+                     struct error *error) {
+    static cudaEvent_t events[MOST_REPEATS][2];
+    double seconds[MOST_REPEATS];
+    size_t repeats = (size_t)bench->settings.repeats;
+    bool ok = launch.run(launch.context, error) && launch_and_wait(&bench->flush, error);
+    for (size_t i = 0; ok && i < repeats; i++)
+        ok = events[i][1] || (check_cuda(cudaEventCreate(&events[i][0]), error) &&
+                              check_cuda(cudaEventCreate(&events[i][1]), error));
+    clock_sleep(REST_NS);
+    for (size_t i = 0; ok && i < repeats; i++)
+        ok = launch_gemm(&bench->flush, error) &&
+             check_cuda(cudaEventRecord(events[i][0], NULL), error) &&
+             launch.run(launch.context, error) &&
+             check_cuda(cudaEventRecord(events[i][1], NULL), error);
+    ok = ok && check_cuda(cudaStreamSynchronize(NULL), error);
+    for (size_t i = 0; ok && i < repeats; i++) {
+        float ms = 0;
+        ok = check_cuda(cudaEventElapsedTime(&ms, events[i][0], events[i][1]), error);
+        seconds[i] = ms / 1e3;
+    }
+    if (ok)
+        *timing = timing_of(seconds, repeats);
+    return ok;
+}
+
+static bool fill_out(const struct bench *bench, const struct gemm_problem *problem,
+                     struct mirror *dense, struct error *error) {
+    const struct gemm_case *shape = &problem->shape;
+    const int64_t size[] = {shape->features, shape->depth};
+    if (!mirror_create(bench->venue, shape->in, 2, size, (struct placement){0}, dense, error))
+        return false;
+    memset(dense->host.data, 0, 2 * (size_t)(size[0] * size[1]));
+    for (int64_t row = 0; row < shape->features; row++) {
+        struct block_range blocks = gemm_problem_blocks(problem, row / shape->block_rows);
+        for (int64_t block = blocks.first; block < blocks.end; block++) {
+            int64_t left = gemm_problem_column(problem, block) * shape->block_cols;
+            memcpy(mirror_at(dense, 0, 0, row, left),
+                   mirror_at(&problem->w, 0, block, row % shape->block_rows, 0),
+                   2 * (size_t)min64(shape->block_cols, shape->depth - left));
+        }
+    }
+    return mirror_upload(dense, error);
+}
+
+static bool time_dense(const struct bench *bench, const struct gemm_problem *problem,
+                       struct timing *timing, struct error *error) {
+    struct mirror filled = {0};
+    bsk_gemm gemm = problem->job;
+    bool sparse = problem->shape.weight == WEIGHT_BSR;
+    bool ok = !sparse || fill_out(bench, problem, &filled, error);
+    gemm.w = sparse ? filled.shared : problem->w.shared;
+    ok = ok && time_in_process(bench, (struct action){launch_gemm, &gemm}, timing, error);
+    mirror_destroy(&filled);
+    return ok;
+}
+
+static bool select_device(const char *uuid, struct error *error) {
+    int count;
+    if (!check_cuda(cudaGetDeviceCount(&count), error))
+        return false;
+    for (int device = 0; device < count; device++) {
+        struct cudaDeviceProp properties;
+        char text[PROTOCOL_UUID_BYTES];
+        if (!check_cuda(cudaGetDeviceProperties(&properties, device), error))
+            return false;
+        protocol_uuid_text(properties.uuid.bytes, text);
+        if (!strcmp(text, uuid))
+            return check_cuda(cudaSetDevice(device), error);
+    }
+    return fail(error, BSK_WRONG_DEVICE, "this process cannot see %s", uuid);
+}
+
+bool peers_start(const char *uuid, const struct peers **peers, struct error *error) {
+    static const struct peers table = {time_dense, cusparse_time_bsr, cusparse_time_blocked_ell,
+                                       launch_and_wait};
+    if (!select_device(uuid, error))
+        return false;
+    /* Partial sums stay in FP32, as bsk's do and as the check demands. */
+    if (cublasCreate(&cublas) ||
+        cublasSetMathMode(cublas, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION))
+        return fail(error, BSK_SYSTEM, "cannot start cuBLAS");
+    *peers = &table;
+    return true;
+}

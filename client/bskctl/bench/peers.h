@@ -1,0 +1,23 @@
+/* NVIDIA's libraries, run in this process on the same data and timed the same way. */
+#pragma once
+
+#include "client/bskctl/bench/timing.h"
+
+/* Each that takes a problem leaves its product in y. */
+struct peers {
+    /* cuBLAS. A sparse weight is filled out with zeros. */
+    bool (*dense)(const struct bench *bench, const struct gemm_problem *problem,
+                  struct timing *timing, struct error *error);
+
+    /* cuSPARSE, in either format. Each fails with BSK_UNSUPPORTED for what it does not take. */
+    bool (*bsr)(const struct bench *bench, const struct gemm_problem *problem,
+                struct timing *timing, struct error *error);
+    bool (*blocked_ell)(const struct bench *bench, const struct gemm_problem *problem,
+                        struct timing *timing, struct error *error);
+
+    /* An action on a dense bsk_gemm: cuBLAS launches it, and the host waits for it. */
+    bool (*launch_and_wait)(const void *gemm, struct error *error);
+};
+
+/* Makes the GPU with this UUID current. Only in a build with CUDA. */
+bool peers_start(const char *uuid, const struct peers **peers, struct error *error);

@@ -1,0 +1,149 @@
+#include "client/bskctl/daemon.h"
+
+#include "base/clock.h"
+#include "base/tensor.h"
+#include "client/lib/client.h"
+#include "verify/mirror.h"
+
+#include <stdlib.h>
+
+#define PATIENCE_NS (30 * SECOND)
+
+static bool ask(bsk_client *client, Wire__Request *request, Wire__Reply__BodyCase expected,
+                struct answer *answer, struct error *error) {
+    return channel_call(&client->channel, request, -1, expected, clock_now() + PATIENCE_NS, answer,
+                        error);
+}
+
+static bool connect_by_uuid(const struct options *options, const char *uuid, bsk_client **client,
+                            struct error *error) {
+    bsk_connect_options connect = {sizeof connect, options->value[OPTION_SOCKET], uuid, "bskctl"};
+    return succeeded(bsk_connect(&connect, client), error);
+}
+
+bool daemon_connect(const struct options *options, const char *device, bsk_client **client,
+                    struct error *error) {
+    if (!device || !*device || device[strspn(device, "0123456789")])
+        return connect_by_uuid(options, device, client, error);
+    bsk_client *first;
+    json_t *status = NULL;
+    if (!connect_by_uuid(options, NULL, &first, error))
+        return false;
+    bool ok = daemon_status(first, &status, error);
+    bsk_disconnect(first);
+    const json_t *entry =
+        json_array_get(json_object_get(status, "devices"), strtoul(device, NULL, 10));
+    const char *uuid = json_string_value(json_object_get(entry, "uuid"));
+    ok = ok && connect_by_uuid(options, uuid ? uuid : device, client, error);
+    json_decref(status);
+    return ok;
+}
+
+static json_t *device_json(const Wire__Device *device) {
+    return json_pack("{ss ss ss ss sI sI sI sI sI sI sI}", "uuid", device->uuid, "name",
+                     device->name, "backend", device->backend, "kernels", device->kernels,
+                     "memory_bytes", (json_int_t)device->memory_bytes, "weights",
+                     (json_int_t)device->weights, "weight_bytes", (json_int_t)device->weight_bytes,
+                     "buffers", (json_int_t)device->buffers, "buffer_bytes",
+                     (json_int_t)device->buffer_bytes, "clients", (json_int_t)device->clients,
+                     "jobs", (json_int_t)device->jobs);
+}
+
+bool daemon_status(bsk_client *client, json_t **status, struct error *error) {
+    struct answer answer;
+    Wire__Empty empty = {MESSAGE(empty)};
+    if (!ask(client, &REQUEST(GET_STATUS, get_status, &empty), WIRE__REPLY__BODY_STATUS, &answer,
+             error))
+        return false;
+    const Wire__Status *reply = answer.reply->status;
+    json_t *devices = json_array();
+    json_t *quota = json_object();
+    for (size_t i = 0; i < reply->n_devices; i++)
+        json_array_append_new(devices, device_json(reply->devices[i]));
+    for (size_t i = 0; i < reply->n_limits; i++)
+        json_object_set_new(quota, reply->limits[i]->name,
+                            json_integer((json_int_t)reply->limits[i]->value));
+    *status =
+        json_pack("{ss sI sI sf so so}", "version", reply->version, "instance",
+                  (json_int_t)reply->instance, "pid", (json_int_t)reply->pid, "uptime_seconds",
+                  (double)reply->uptime_ns / SECOND, "devices", devices, "quota", quota);
+    answer_free(&answer);
+    return *status || fail_no_memory(error);
+}
+
+bool daemon_device(bsk_client *client, json_t **device, struct error *error) {
+    json_t *status;
+    if (!daemon_status(client, &status, error))
+        return false;
+    size_t i;
+    json_t *entry;
+    *device = NULL;
+    json_array_foreach (json_object_get(status, "devices"), i, entry)
+        if (!strcmp(json_string_value(json_object_get(entry, "uuid")), client->info.device))
+            *device = json_incref(entry);
+    json_decref(status);
+    return *device || fail(error, BSK_PROTOCOL, "the daemon does not list %s", client->info.device);
+}
+
+static json_t *weight_json(const Wire__Weight *weight) {
+    json_t *json = json_pack(
+        "{ss? ss ss ss sI sI sI sI sI sb sI}", "name", weight->name, "device", weight->device,
+        "structure", weight->structure == WIRE__STRUCTURE__BSR ? "bsr" : "dense", "dtype",
+        dtype_name((bsk_dtype)weight->dtype), "batch", (json_int_t)weight->batch, "rows",
+        (json_int_t)weight->rows, "cols", (json_int_t)weight->cols, "bytes",
+        (json_int_t)weight->bytes, "owner", (json_int_t)weight->owner, "shared", weight->shared,
+        "handles", (json_int_t)weight->handles);
+    if (weight->structure == WIRE__STRUCTURE__BSR)
+        json_object_update_new(json, json_pack("{sI sI sI}", "blocks", (json_int_t)weight->blocks,
+                                               "block_rows", (json_int_t)weight->block_rows,
+                                               "block_cols", (json_int_t)weight->block_cols));
+    return json;
+}
+
+static json_t *client_json(const Wire__Client *client) {
+    return json_pack(
+        "{sI ss? ss sI sI sI sI sI sI sI sf}", "id", (json_int_t)client->id, "name", client->name,
+        "device", client->device, "uid", (json_int_t)client->uid, "pid", (json_int_t)client->pid,
+        "buffers", (json_int_t)client->buffers, "buffer_bytes", (json_int_t)client->buffer_bytes,
+        "weights", (json_int_t)client->weights, "queued_jobs", (json_int_t)client->queued_jobs,
+        "jobs", (json_int_t)client->jobs, "device_seconds", (double)client->device_ns / SECOND);
+}
+
+/* Appends a page's entries to `list`, and moves `after` past them. */
+static void append_page(const Wire__Reply *reply, json_t *list, uint64_t *after) {
+    bool weights = reply->body_case == WIRE__REPLY__BODY_WEIGHTS;
+    for (size_t i = 0; i < (weights ? reply->weights->n_weights : reply->clients->n_clients); i++) {
+        *after = weights ? reply->weights->weights[i]->id : reply->clients->clients[i]->id;
+        json_array_append_new(list, weights ? weight_json(reply->weights->weights[i])
+                                            : client_json(reply->clients->clients[i]));
+    }
+}
+
+static bool list_all(bsk_client *client, Wire__Request *request, Wire__Id *after,
+                     Wire__Reply__BodyCase expected, json_t **list, struct error *error) {
+    json_t *all = json_array();
+    for (uint64_t before = UINT64_MAX; after->id != before;) {
+        struct answer answer;
+        before = after->id;
+        if (!ask(client, request, expected, &answer, error)) {
+            json_decref(all);
+            return false;
+        }
+        append_page(answer.reply, all, &after->id);
+        answer_free(&answer);
+    }
+    *list = all;
+    return true;
+}
+
+bool daemon_weights(bsk_client *client, json_t **weights, struct error *error) {
+    Wire__Id after = {MESSAGE(id)};
+    return list_all(client, &REQUEST(LIST_WEIGHTS, list_weights, &after), &after,
+                    WIRE__REPLY__BODY_WEIGHTS, weights, error);
+}
+
+bool daemon_clients(bsk_client *client, json_t **clients, struct error *error) {
+    Wire__Id after = {MESSAGE(id)};
+    return list_all(client, &REQUEST(LIST_CLIENTS, list_clients, &after), &after,
+                    WIRE__REPLY__BODY_CLIENTS, clients, error);
+}

@@ -1,0 +1,17 @@
+/* bskctl's questions to the daemon, with the answers as the JSON that it prints. */
+#pragma once
+
+#include "client/bskctl/options.h"
+
+#include <jansson.h>
+
+/* To `device`, which is a UUID or a place in the daemon's list; NULL is the first. */
+bool daemon_connect(const struct options *options, const char *device, bsk_client **client,
+                    struct error *error);
+
+bool daemon_status(bsk_client *client, json_t **status, struct error *error);
+bool daemon_weights(bsk_client *client, json_t **weights, struct error *error);
+bool daemon_clients(bsk_client *client, json_t **clients, struct error *error);
+
+/* The client's own entry among the status's devices. */
+bool daemon_device(bsk_client *client, json_t **device, struct error *error);

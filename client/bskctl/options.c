@@ -1,0 +1,88 @@
+#include "client/bskctl/options.h"
+
+#include <ctype.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <strings.h>
+
+static const struct option known[OPTION_COUNT + 1] = {
+    [OPTION_SOCKET] = {"socket", required_argument},
+    [OPTION_JSON] = {"json", no_argument},
+    [OPTION_DEVICE] = {"device", required_argument},
+    [OPTION_SHAPE] = {"shape", required_argument},
+    [OPTION_DENSITY] = {"density", required_argument},
+    [OPTION_BLOCK] = {"block", required_argument},
+    [OPTION_DTYPE] = {"dtype", required_argument},
+    [OPTION_POWER_LAW] = {"power-law", no_argument},
+    [OPTION_REPEATS] = {"repeats", required_argument},
+    [OPTION_HELP] = {"help", no_argument},
+    [OPTION_VERSION] = {"version", no_argument},
+};
+
+bool options_parse(int argc, char **argv, struct options *options, struct error *error) {
+    *options = (struct options){0};
+    for (int result, id; (result = getopt_long(argc, argv, ":h", known, &id)) != -1;) {
+        if (result == ':')
+            return fail(error, WRONG_USAGE, "%s needs a value", argv[optind - 1]);
+        if (result == '?' && optopt)
+            return fail(error, WRONG_USAGE, "there is no option -%c", optopt);
+        if (result == '?')
+            return fail(error, WRONG_USAGE, "there is no option %s", argv[optind - 1]);
+        options->value[result == 'h' ? OPTION_HELP : id] = optarg ? optarg : "";
+    }
+    options->words = argv + optind;
+    options->word_count = argc - optind;
+    return true;
+}
+
+bool options_allow(const struct options *options, unsigned allowed, struct error *error) {
+    for (int id = 0; id < OPTION_COUNT; id++)
+        if (options->value[id] && !(allowed >> id & 1))
+            return fail(error, WRONG_USAGE, "--%s does not apply here", known[id].name);
+    return true;
+}
+
+bool option_sizes(const struct options *options, enum option_id id, int count, int64_t most,
+                  int64_t *sizes, struct error *error) {
+    const char *text = options->value[id];
+    for (int i = 0; text && i < count; i++) {
+        char *end;
+        sizes[i] = strtoll(text, &end, 10);
+        bool serves_all = !*end && text == options->value[id];
+        bool ends_well =
+            serves_all || (i + 1 < count ? tolower((unsigned char)*end) == 'x' : !*end);
+        if (!ends_well || sizes[i] < 1 || sizes[i] > most)
+            return fail(error, WRONG_USAGE, "--%s takes %s from 1 to %" PRId64 ", not \"%s\"",
+                        known[id].name, count > 1 ? "sizes joined by x, each" : "a number", most,
+                        options->value[id]);
+        text = serves_all ? text : end + 1;
+    }
+    return true;
+}
+
+bool option_share(const struct options *options, enum option_id id, double *share,
+                  struct error *error) {
+    const char *text = options->value[id];
+    if (!text)
+        return true;
+    char *end;
+    *share = strtod(text, &end);
+    bool percent = !strcmp(end, "%");
+    *share /= percent ? 100 : 1;
+    return (end != text && (percent || !*end) && *share >= 0 && *share <= 1) ||
+           fail(error, WRONG_USAGE, "--%s takes a share such as 0.22 or 22%%, not \"%s\"",
+                known[id].name, text);
+}
+
+bool option_choice(const struct options *options, enum option_id id, const char *const *choices,
+                   int *choice, struct error *error) {
+    const char *text = options->value[id];
+    for (int i = 0; text && choices[i]; i++) {
+        if (!strcasecmp(text, choices[i])) {
+            *choice = i;
+            return true;
+        }
+    }
+    return !text || fail(error, WRONG_USAGE, "--%s cannot be \"%s\"", known[id].name, text);
+}

@@ -1,0 +1,49 @@
+/* bskctl's command line. Options may come anywhere on it. */
+#pragma once
+
+#include "base/error.h"
+
+enum option_id {
+    OPTION_SOCKET,
+    OPTION_JSON,
+    OPTION_DEVICE,
+    OPTION_SHAPE,
+    OPTION_DENSITY,
+    OPTION_BLOCK,
+    OPTION_DTYPE,
+    OPTION_POWER_LAW,
+    OPTION_REPEATS,
+    OPTION_HELP,
+    OPTION_VERSION,
+    OPTION_COUNT
+};
+
+#define OPTION(name) (1U << OPTION_##name)
+
+struct options {
+    const char *value[OPTION_COUNT]; /* NULL if not given; "" for a switch */
+    char **words;                    /* the command, then its arguments */
+    int word_count;
+};
+
+/* A command that is used wrongly fails with this code, and bskctl then exits with status 2. */
+#define WRONG_USAGE ((bsk_status) - 1)
+
+bool options_parse(int argc, char **argv, struct options *options, struct error *error);
+
+/* Refuses any option that is not in the `allowed` set. */
+bool options_allow(const struct options *options, unsigned allowed, struct error *error);
+
+/* These leave their output alone if the option was not given. */
+
+/* `count` whole numbers from 1 to `most`, written as 8x16x4; a single one serves for all. */
+bool option_sizes(const struct options *options, enum option_id id, int count, int64_t most,
+                  int64_t *sizes, struct error *error);
+
+/* From 0 to 1, written as 0.22 or 22%. */
+bool option_share(const struct options *options, enum option_id id, double *share,
+                  struct error *error);
+
+/* The index of one of `choices`, which ends with NULL. */
+bool option_choice(const struct options *options, enum option_id id, const char *const *choices,
+                   int *choice, struct error *error);

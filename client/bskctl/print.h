@@ -1,0 +1,17 @@
+/* Every command builds its answer as JSON, then prints that or a table of it. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+enum cell { CELL_TEXT, CELL_COUNT, CELL_BYTES, CELL_TENTHS, CELL_HUNDREDTHS, CELL_PERCENT };
+
+struct column {
+    const char *heading;
+    const char *key; /* in each row's object; "a.b" looks inside a */
+    enum cell cell;
+};
+
+/* `columns` ends with one that has no heading. A value that a row lacks is a dash. */
+void print_table(const struct column *columns, const json_t *rows);
+void print_json(const json_t *value);

@@ -1,0 +1,24 @@
+/* A connection, as libbsk's own files and bskctl see it. */
+#pragma once
+
+#include "client/lib/api.h"
+#include "client/lib/channel.h"
+
+struct bsk_client {
+    struct channel channel;
+    bsk_info info;
+
+    pthread_mutex_t register_lock; /* held through a bsk_register(), so none is made twice */
+    pthread_mutex_t regions_lock;
+    struct table regions; /* by address */
+};
+
+/* Fails unless `client` is one that this process may use. */
+bool client_check(const bsk_client *client, struct error *error);
+
+/* For a request whose success says nothing more. */
+bool client_call(bsk_client *client, Wire__Request *request, struct error *error);
+
+/* For a request that makes a buffer or a handle. `fd` is -1, or goes with it. */
+bool client_create(bsk_client *client, Wire__Request *request, int fd, uint64_t *id,
+                   struct error *error);

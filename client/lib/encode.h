@@ -1,0 +1,12 @@
+/* Turns the API's structs into the protocol's messages, which live in an arena. */
+#pragma once
+
+#include "client/lib/client.h"
+
+/* A message with no buffer or offset yet. `bytes` is the tensor's extent. */
+bool encode_tensor(struct arena *arena, const char *name, const bsk_tensor *tensor,
+                   Wire__Tensor **message, uint64_t *bytes, struct error *error);
+
+/* Fills in the jobs of `submit`. */
+bool encode_jobs(bsk_client *client, struct arena *arena, const bsk_job *const *jobs, size_t count,
+                 Wire__Submit *submit, struct error *error);

@@ -1,0 +1,61 @@
+/* Submissions, and the ways to wait for them. */
+#include "base/clock.h"
+#include "client/lib/encode.h"
+
+static int64_t deadline_after(int timeout_ms) {
+    return timeout_ms < 0 ? NEVER : clock_now() + timeout_ms * MILLISECOND;
+}
+
+static bool submit(bsk_client *client, const bsk_job *const *jobs, size_t count,
+                   const bsk_submit_options *given, bsk_ticket *ticket, struct error *error) {
+    bsk_submit_options options = {0};
+    if (given && !api_struct_read(GROWABLE(bsk_submit_options, job_seconds), given, given->size,
+                                  &options, error))
+        return false;
+    struct arena arena = {.cap = PROTOCOL_DECODED_BYTES};
+    Wire__Submit message = {MESSAGE(submit), .has_timed = options.job_seconds != NULL,
+                            .timed = true};
+    bool ok = encode_jobs(client, &arena, jobs, count, &message, error) &&
+              channel_start(&client->channel, &REQUEST(SUBMIT, submit, &message),
+                            (struct timing){options.job_seconds, count}, &ticket->id, error);
+    arena_free(&arena);
+    return ok;
+}
+
+bsk_status bsk_submit(bsk_client *client, const bsk_job *const *jobs, size_t count,
+                      const bsk_submit_options *options, bsk_ticket *ticket) {
+    struct error *error = api_error();
+    return api_status(client_check(client, error) && REQUIRE(ticket, error) &&
+                      submit(client, jobs, count, options, ticket, error));
+}
+
+bsk_status bsk_wait(bsk_client *client, bsk_ticket ticket, int timeout_ms) {
+    struct error *error = api_error();
+    return api_status(client_check(client, error) &&
+                      channel_wait(&client->channel, ticket.id, deadline_after(timeout_ms), error));
+}
+
+bsk_status bsk_wait_any(bsk_client *client, int timeout_ms, bsk_ticket *ticket) {
+    struct error *error = api_error();
+    return api_status(
+        client_check(client, error) && REQUIRE(ticket, error) &&
+        channel_wait_any(&client->channel, deadline_after(timeout_ms), &ticket->id, error));
+}
+
+bsk_status bsk_completion_fd(bsk_client *client, int *fd) {
+    struct error *error = api_error();
+    return api_status(client_check(client, error) && REQUIRE(fd, error) &&
+                      channel_completion_fd(&client->channel, fd, error));
+}
+
+/* It takes no ticket, so another thread's bsk_wait_any() never sees it. */
+bsk_status bsk_run(bsk_client *client, const bsk_job *job) {
+    struct error *error = api_error();
+    struct arena arena = {.cap = PROTOCOL_DECODED_BYTES};
+    Wire__Submit message = {MESSAGE(submit)};
+    bool ok = client_check(client, error) &&
+              encode_jobs(client, &arena, &job, 1, &message, error) &&
+              client_call(client, &REQUEST(SUBMIT, submit, &message), error);
+    arena_free(&arena);
+    return api_status(ok);
+}

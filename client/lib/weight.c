@@ -1,0 +1,138 @@
+/* Weights. A new one travels as a memfd with a copy of each of its tensors. */
+#include "base/clock.h"
+#include "client/lib/driver.h"
+#include "client/lib/encode.h"
+#include "client/lib/memfd.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+struct parcel {
+    struct arena arena;
+    struct {
+        const void *data;
+        uint64_t offset, bytes;
+    } items[3];
+    size_t count;
+    uint64_t bytes;
+};
+
+static bool parcel_add(struct parcel *parcel, const char *name, const bsk_tensor *tensor,
+                       Wire__Tensor **message, struct error *error) {
+    uint64_t bytes;
+    if (!encode_tensor(&parcel->arena, name, tensor, message, &bytes, error))
+        return false;
+    parcel->items[parcel->count].data = tensor->data;
+    parcel->items[parcel->count].bytes = bytes;
+    parcel->items[parcel->count++].offset = (*message)->offset = parcel->bytes;
+    parcel->bytes += (uint64_t)round_up((int64_t)bytes + 1, 64);
+    return true;
+}
+
+static bool copy_from_anywhere(char *to, const void *from, size_t bytes, struct error *error) {
+    struct allocation allocation;
+    if (!bytes)
+        return true;
+    if (driver_find(from, &allocation))
+        return driver_download(&allocation, to, from, bytes, error);
+    memcpy(to, from, bytes);
+    return true;
+}
+
+static bool parcel_send(bsk_client *client, const struct parcel *parcel,
+                        Wire__CreateWeight *message, bsk_weight *weight, struct error *error) {
+    int fd;
+    char *copy;
+    if (!memfd_allocate(parcel->bytes, &fd, &copy, error))
+        return false;
+    bool ok = true;
+    for (size_t i = 0; ok && i < parcel->count; i++)
+        ok = copy_from_anywhere(copy + parcel->items[i].offset, parcel->items[i].data,
+                                parcel->items[i].bytes, error);
+    munmap(copy, parcel->bytes);
+    ok = ok && client_create(client, &REQUEST(CREATE_WEIGHT, create_weight, message), fd,
+                             &weight->id, error);
+    close(fd);
+    return ok;
+}
+
+static bool create(bsk_client *client, const bsk_weight_spec *given, bsk_weight *weight,
+                   struct error *error) {
+    bsk_weight_spec spec;
+    if (!api_struct_read(GROWABLE(bsk_weight_spec, columns), given, given->size, &spec, error) ||
+        !api_check_flags(spec.flags, BSK_WEIGHT_SHARED, error))
+        return false;
+    bool has_blocks = spec.structure == BSK_BSR || spec.row_offsets.rank || spec.columns.rank;
+    Wire__Blocks blocks = {MESSAGE(blocks), .batch = spec.batch, .rows = spec.rows,
+                           .cols = spec.cols};
+    Wire__CreateWeight message = {MESSAGE(create_weight),
+                                  .structure = (Wire__Structure)spec.structure,
+                                  .blocks = has_blocks ? &blocks : NULL,
+                                  .has_name = spec.name != NULL,
+                                  .name = protocol_bytes(spec.name),
+                                  .has_shared = true,
+                                  .shared = (spec.flags & BSK_WEIGHT_SHARED) != 0};
+    struct parcel parcel = {.arena.cap = PROTOCOL_DECODED_BYTES};
+    bool ok = parcel_add(&parcel, "values", &spec.values, &message.values, error) &&
+              (!has_blocks ||
+               (parcel_add(&parcel, "row_offsets", &spec.row_offsets, &blocks.row_offsets, error) &&
+                parcel_add(&parcel, "columns", &spec.columns, &blocks.columns, error))) &&
+              parcel_send(client, &parcel, &message, weight, error);
+    arena_free(&parcel.arena);
+    return ok;
+}
+
+bsk_status bsk_weight_create(bsk_client *client, const bsk_weight_spec *spec, bsk_weight *weight) {
+    struct error *error = api_error();
+    return api_status(client_check(client, error) && REQUIRE(spec, error) &&
+                      REQUIRE(weight, error) && create(client, spec, weight, error));
+}
+
+bsk_status bsk_weight_open(bsk_client *client, const char *name, bsk_weight *weight) {
+    struct error *error = api_error();
+    Wire__Name message = {MESSAGE(name), .name = protocol_bytes(name)};
+    return api_status(client_check(client, error) && REQUIRE(name, error) &&
+                      REQUIRE(weight, error) &&
+                      client_create(client, &REQUEST(OPEN_WEIGHT, open_weight, &message), -1,
+                                    &weight->id, error));
+}
+
+static bool describe(bsk_client *client, bsk_weight weight, bsk_weight_info *info,
+                     struct error *error) {
+    Wire__Id id = {MESSAGE(id), .id = weight.id};
+    struct answer answer;
+    if (!channel_call(&client->channel, &REQUEST(DESCRIBE_WEIGHT, describe_weight, &id), -1,
+                      WIRE__REPLY__BODY_WEIGHT, NEVER, &answer, error))
+        return false;
+    const Wire__Weight *reply = answer.reply->weight;
+    bsk_weight_info ours = {.structure = (bsk_structure)reply->structure,
+                            .dtype = (bsk_dtype)reply->dtype,
+                            .batch = reply->batch,
+                            .rows = reply->rows,
+                            .cols = reply->cols,
+                            .bytes = reply->bytes,
+                            .owner = reply->owner,
+                            .flags = reply->shared ? BSK_WEIGHT_SHARED : 0};
+    answer_free(&answer);
+    return api_struct_write(GROWABLE(bsk_weight_info, flags), &ours, info, error);
+}
+
+bsk_status bsk_weight_get_info(bsk_client *client, bsk_weight weight, bsk_weight_info *info) {
+    struct error *error = api_error();
+    return api_status(client_check(client, error) && REQUIRE(info, error) &&
+                      describe(client, weight, info, error));
+}
+
+bsk_status bsk_weight_close(bsk_client *client, bsk_weight weight) {
+    struct error *error = api_error();
+    Wire__Id id = {MESSAGE(id), .id = weight.id};
+    return api_status(client_check(client, error) &&
+                      client_call(client, &REQUEST(CLOSE_WEIGHT, close_weight, &id), error));
+}
+
+bsk_status bsk_weight_unload(bsk_client *client, const char *name) {
+    struct error *error = api_error();
+    Wire__Name message = {MESSAGE(name), .name = protocol_bytes(name)};
+    return api_status(client_check(client, error) && REQUIRE(name, error) &&
+                      client_call(client, &REQUEST(UNLOAD_WEIGHT, unload_weight, &message), error));
+}

@@ -1,0 +1,64 @@
+/* A GEMM with seeded random operands, ready to submit, and the check of its result. */
+#pragma once
+
+#include "verify/mirror.h"
+
+enum weight_kind { WEIGHT_BSR, WEIGHT_DENSE, WEIGHT_IN_BUFFER };
+
+enum row_pattern {
+    ROWS_EVEN,      /* the same number of blocks in each, in order */
+    ROWS_POWER_LAW, /* the nth fullest has 1/n as many, up to all; an eighth have none */
+    ROWS_UNTIDY,    /* any number, unsorted, some of them repeated */
+};
+
+/* Zeros give the plain case: no batch axis, no bias, int32 indices, contiguous operands. */
+struct gemm_case {
+    enum weight_kind weight;
+    int64_t tokens, features, depth;
+    int64_t block_rows, block_cols;
+    double density;
+    enum row_pattern rows;
+    bsk_dtype in, out, bias;
+    bool wide_indices;
+    int64_t batch;
+    bool one_x, one_w, one_bias; /* these have no batch axis, and serve the whole batch */
+    struct placement x, y, w, bias_placement;
+    float alpha, beta; /* an alpha of 0 means 1 */
+    bsk_activation activation;
+};
+
+struct gemm_problem {
+    struct gemm_case shape;
+    struct mirror x, y, bias;
+    struct mirror w;                    /* dense, or BSR's values */
+    struct mirror row_offsets, columns; /* BSR only */
+    bsk_gemm job;
+};
+
+/* Destroy it even on failure. */
+bool gemm_problem_create(struct venue venue, const struct gemm_case *shape, uint64_t seed,
+                         struct gemm_problem *problem, struct error *error);
+void gemm_problem_destroy(struct gemm_problem *problem);
+
+struct block_range {
+    int64_t first, end;
+};
+
+static inline struct block_range gemm_problem_blocks(const struct gemm_problem *problem,
+                                                     int64_t row) {
+    return (struct block_range){(int64_t)mirror_get(&problem->row_offsets, 0, 0, 0, row),
+                                (int64_t)mirror_get(&problem->row_offsets, 0, 0, 0, row + 1)};
+}
+
+static inline int64_t gemm_problem_column(const struct gemm_problem *problem, int64_t block) {
+    return (int64_t)mirror_get(&problem->columns, 0, 0, 0, block);
+}
+
+/* The multiplications and additions that the stored blocks call for. */
+double gemm_problem_flops(const struct gemm_problem *problem);
+
+/*
+ * Compares y with an FP64 reference, then puts back what it held before the job. A `grain` of 1
+ * compares every element. A larger one compares one at random in each square of that side.
+ */
+bool gemm_problem_check(const struct gemm_problem *problem, int64_t grain, struct error *error);

@@ -1,0 +1,111 @@
+/* What a GEMM should give, an element at a time in FP64, from the operands as they were given. */
+#include "verify/gemm_problem.h"
+#include "verify/number.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+/* FP32 arithmetic may lose this share of the terms' total size: 16 times its precision. */
+static const double ARITHMETIC_ERROR = 0x1p-19;
+
+struct sum {
+    double value;
+    double size; /* of the terms, whatever their signs */
+};
+
+static void add(struct sum *sum, double term) {
+    sum->value += term;
+    sum->size += fabs(term);
+}
+
+struct place {
+    int64_t batch, token, feature;
+};
+
+/* Adds the products of `count` elements of a row of x and of a row of w, starting at these. */
+static void add_products(struct sum *sum, const struct gemm_problem *problem, const uint16_t *x,
+                         const uint16_t *w, int64_t count) {
+    const float *value = number_table(problem->shape.in);
+    int64_t x_stride = problem->x.host.stride[problem->x.host.rank - 1];
+    int64_t w_stride = problem->w.host.stride[problem->w.host.rank - 1];
+    for (int64_t k = 0; k < count; k++)
+        add(sum, (double)value[x[k * x_stride]] * value[w[k * w_stride]]);
+}
+
+static struct sum block_sparse_sum(const struct gemm_problem *problem, struct place at) {
+    const struct gemm_case *shape = &problem->shape;
+    int64_t row = (shape->one_w ? 0 : at.batch) * ceil_div(shape->features, shape->block_rows) +
+                  at.feature / shape->block_rows;
+    struct block_range blocks = gemm_problem_blocks(problem, row);
+    struct sum sum = {0};
+    for (int64_t block = blocks.first; block < blocks.end; block++) {
+        int64_t left = gemm_problem_column(problem, block) * shape->block_cols;
+        add_products(&sum, problem, mirror_at(&problem->x, 0, at.batch, at.token, left),
+                     mirror_at(&problem->w, 0, block, at.feature % shape->block_rows, 0),
+                     min64(shape->block_cols, shape->depth - left));
+    }
+    return sum;
+}
+
+static struct sum dense_sum(const struct gemm_problem *problem, struct place at) {
+    struct sum sum = {0};
+    add_products(&sum, problem, mirror_at(&problem->x, 0, at.batch, at.token, 0),
+                 mirror_at(&problem->w, 0, at.batch, at.feature, 0), problem->shape.depth);
+    return sum;
+}
+
+static double activate(double x, bsk_activation activation) {
+    switch (activation) {
+    case BSK_RELU: return fmax(x, 0);
+    case BSK_GELU_TANH: return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * pow(x, 3))));
+    case BSK_SILU: return x / (1 + exp(-x));
+    default: return x;
+    }
+}
+
+static bool check_element(const struct gemm_problem *problem, const struct mirror *y,
+                          struct place at, struct error *error) {
+    const bsk_gemm *job = &problem->job;
+    struct sum sum = problem->shape.weight == WEIGHT_BSR ? block_sparse_sum(problem, at)
+                                                         : dense_sum(problem, at);
+    sum = (struct sum){job->alpha * sum.value, fabsf(job->alpha) * sum.size};
+    if (problem->shape.bias)
+        add(&sum, mirror_get(&problem->bias, 0, 0, at.batch, at.feature));
+    if (job->beta != 0)
+        add(&sum, job->beta * mirror_get(&problem->y, 0, at.batch, at.token, at.feature));
+
+    double want = activate(sum.value, job->activation);
+    double got = mirror_get(y, 0, at.batch, at.token, at.feature);
+    double arithmetic = ARITHMETIC_ERROR * sum.size;
+    double allowed = arithmetic + number_rounding(y->host.dtype, fabs(want) + arithmetic);
+    return fabs(got - want) <= allowed ||
+           fail(error, BSK_SYSTEM,
+                "y[%" PRId64 "][%" PRId64 "][%" PRId64 "] is %.9g, but should be %.9g within %.3g",
+                at.batch, at.token, at.feature, got, want, allowed);
+}
+
+static bool check_elements(const struct gemm_problem *problem, const struct mirror *y,
+                           int64_t grain, struct error *error) {
+    const struct gemm_case *shape = &problem->shape;
+    struct random random = {0};
+    for (int64_t batch = 0; batch < max64(shape->batch, 1); batch++) {
+        for (int64_t token = 0; token < shape->tokens; token += grain) {
+            for (int64_t feature = 0; feature < shape->features; feature += grain) {
+                struct place at = {batch, token, feature};
+                at.token += random_below(&random, min64(grain, shape->tokens - token));
+                at.feature += random_below(&random, min64(grain, shape->features - feature));
+                if (!check_element(problem, y, at, error))
+                    return false;
+            }
+        }
+    }
+    return true;
+}
+
+bool gemm_problem_check(const struct gemm_problem *problem, int64_t grain, struct error *error) {
+    struct mirror y;
+    bool ok = mirror_download(&problem->y, "y", &y, error) &&
+              check_elements(problem, &y, grain, error) && mirror_upload(&problem->y, error);
+    mirror_destroy(&y);
+    return ok;
+}

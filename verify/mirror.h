@@ -1,0 +1,61 @@
+/*
+ * An operand twice over: a copy on the host to fill and inspect, and one shared with the daemon.
+ *
+ * Every byte around and between its elements is poison, which reads as NaN or -1. So a kernel that
+ * reads outside an input spoils its result, and one that writes outside an output is caught.
+ */
+#pragma once
+
+#include "base/tensor.h"
+#include "verify/random.h"
+
+enum { POISON = 0xFF };
+
+/* How a tensor lies in memory. All zeros is contiguous and row-major. */
+struct placement {
+    bool transposed; /* its last two axes change places in memory */
+    int64_t padding; /* elements after each line */
+    int64_t gap;     /* elements after each element */
+    int64_t offset;  /* elements before the first, which misaligns it */
+};
+
+/* Where operands go: device memory is cudaMalloc()'s, and host memory bsk_alloc()'s. */
+struct venue {
+    bsk_client *client;
+    bsk_memory memory;
+};
+
+struct mirror {
+    struct venue venue;
+    bsk_tensor host, shared; /* rank 0 until it is created */
+    char *host_base, *shared_base;
+    size_t bytes;
+};
+
+/* The host copy starts as poison. With no client there is no other. Destroy it even on failure. */
+bool mirror_create(struct venue venue, bsk_dtype dtype, int rank, const int64_t *shape,
+                   struct placement placement, struct mirror *mirror, struct error *error);
+void mirror_destroy(struct mirror *mirror);
+
+void mirror_randomise(const struct mirror *mirror, struct random *random);
+bool mirror_upload(const struct mirror *mirror, struct error *error);
+
+/* Makes `copy` a host-only mirror of what the shared copy holds now. Fails if a guard is broken. */
+bool mirror_download(const struct mirror *mirror, const char *name, struct mirror *copy,
+                     struct error *error);
+
+/* An element of the host copy, by its last four indices. An axis that it lacks repeats. */
+static inline void *mirror_at(const struct mirror *mirror, int64_t i, int64_t j, int64_t k,
+                              int64_t l) {
+    const bsk_tensor *tensor = &mirror->host;
+    const int64_t index[] = {i, j, k, l};
+    int64_t element = 0;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        element += index[BSK_MAX_RANK - tensor->rank + axis] * tensor->stride[axis];
+    return (char *)tensor->data + element * dtype_size(tensor->dtype);
+}
+
+double mirror_get(const struct mirror *mirror, int64_t i, int64_t j, int64_t k, int64_t l);
+
+/* Turns a libbsk status into an error. */
+bool succeeded(bsk_status status, struct error *error);
