@@ -1,0 +1,46 @@
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+
+add_library(test_support STATIC support/daemon.c support/process.c support/raw.c)
+target_link_libraries(test_support PUBLIC
+    bsk_verify bsk_client PkgConfig::cmocka PkgConfig::jansson)
+
+function(unit_test name)
+    add_executable(test_${name} unit/${name}.c)
+    target_link_libraries(test_${name} PRIVATE ${ARGN} PkgConfig::cmocka)
+    add_test(NAME unit.${name} COMMAND test_${name})
+endfunction()
+
+# One test for each backend: cpu, cuda, or portable (cuda with the kernels for other cards).
+function(daemon_test source)
+    cmake_path(GET source STEM name)
+    add_executable(test_${name} ${source})
+    target_link_libraries(test_${name} PRIVATE test_support bsk_client)
+    foreach(backend ${ARGN})
+        if(BSK_CUDA OR backend STREQUAL cpu)
+            add_test(NAME ${backend}.${name} COMMAND test_${name} ${backend})
+            set_tests_properties(${backend}.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+        endif()
+    endforeach()
+endfunction()
+
+unit_test(base bsk_verify)
+unit_test(config bsk_daemon)
+unit_test(parts bsk_kernels bsk_verify)
+unit_test(scalar bsk_verify)
+
+daemon_test(integration/gemm.c cpu cuda portable)
+daemon_test(integration/bad_calls.c cpu cuda)
+daemon_test(integration/bad_frames.c cpu cuda)
+daemon_test(integration/bskctl.c cpu cuda)
+daemon_test(integration/client.c cpu cuda)
+daemon_test(integration/lifecycle.c cpu cuda)
+daemon_test(integration/weights.c cpu cuda)
+if(BSK_CUDA)
+    daemon_test(gpu/device_memory.c cuda portable)
+endif()
+
+enable_language(CXX)
+add_executable(test_cplusplus integration/cplusplus.cpp)
+target_compile_features(test_cplusplus PRIVATE cxx_std_17)
+target_compile_options(test_cplusplus PRIVATE -Wall -Wextra -Wpedantic)
+target_link_libraries(test_cplusplus PRIVATE bsk)

@@ -1,0 +1,92 @@
+/* Device memory as programs really have it: small, interior, huge, and freed behind our back. */
+#include "tests/support/daemon.h"
+#include "verify/cuda.h"
+
+static struct venue venue;
+
+static const struct gemm_case small = {WEIGHT_BSR,    8, 32, 32, 16, 16, 1, .in = BSK_F16,
+                                       .out = BSK_F16};
+
+#define assert_cuda(call) assert_works(check_cuda(call, &error))
+
+TEST(registrations_nest) {
+    struct gemm_problem problem;
+    assert_works(gemm_problem_create(venue, &small, 1, &problem, &error));
+    int64_t buffers = device_status("buffers");
+    assert_ok(bsk_register(venue.client, problem.x.shared_base + problem.x.bytes - 1));
+    assert_int_equal(device_status("buffers"), buffers);
+    assert_ok(bsk_unregister(venue.client, problem.x.shared_base));
+    assert_ok(bsk_run(venue.client, &problem.job.job));
+    assert_works(gemm_problem_check(&problem, 1, &error));
+    assert_ok(bsk_unregister(venue.client, problem.x.shared_base));
+    assert_refused(bsk_run(venue.client, &problem.job.job), BSK_INVALID, "bsk_register()");
+    gemm_problem_destroy(&problem);
+}
+
+TEST(a_reused_address_is_never_stale) {
+    struct gemm_problem problem;
+    assert_works(gemm_problem_create(venue, &small, 1, &problem, &error));
+    char *before = problem.y.shared_base;
+    assert_cuda(cudaFree(before));
+    assert_cuda(cudaMalloc((void **)&problem.y.shared_base, problem.y.bytes));
+    assert_ptr_equal(problem.y.shared_base, before);
+    assert_refused(bsk_run(venue.client, &problem.job.job), BSK_INVALID,
+                   "freed after bsk_register()");
+
+    assert_ok(bsk_register(venue.client, before));
+    assert_works(mirror_upload(&problem.y, &error));
+    assert_ok(bsk_run(venue.client, &problem.job.job));
+    assert_works(gemm_problem_check(&problem, 1, &error));
+    gemm_problem_destroy(&problem);
+}
+
+TEST(the_allocator_gives_device_memory) {
+    struct gemm_problem problem;
+    void *x;
+    size_t bytes = 2 * (size_t)(small.tokens * small.depth);
+    assert_works(gemm_problem_create(venue, &small, 1, &problem, &error));
+    assert_ok(bsk_alloc(venue.client, BSK_MEMORY_DEVICE, bytes, &x));
+    assert_cuda(cudaMemcpy(x, problem.x.host.data, bytes, cudaMemcpyHostToDevice));
+    assert_cuda(cudaDeviceSynchronize());
+    problem.job.x.data = x;
+    assert_ok(bsk_run(venue.client, &problem.job.job));
+    assert_works(gemm_problem_check(&problem, 1, &error));
+    assert_ok(bsk_free(venue.client, x));
+    gemm_problem_destroy(&problem);
+}
+
+TEST(managed_memory_is_refused_by_name) {
+    void *managed;
+    assert_cuda(cudaMallocManaged(&managed, 4096, cudaMemAttachGlobal));
+    assert_refused(bsk_register(venue.client, managed), BSK_UNSUPPORTED, "managed");
+    assert_cuda(cudaFree(managed));
+}
+
+TEST(operands_over_4_gib) {
+    const struct placement far_apart = {.padding = 1 << 22};
+    const struct gemm_case huge = {
+        WEIGHT_BSR,     520,           256, 256, 128, 128, 1, .in = BSK_BF16, .out = BSK_BF16,
+        .x = far_apart, .y = far_apart};
+    struct gemm_problem problem;
+    assert_works(gemm_problem_create(venue, &huge, 1, &problem, &error));
+    assert_true(problem.x.bytes > UINT32_MAX && problem.y.bytes > UINT32_MAX);
+    assert_ok(bsk_run(venue.client, &problem.job.job));
+    assert_works(gemm_problem_check(&problem, 1, &error));
+    gemm_problem_destroy(&problem);
+}
+
+int main(int argc, char **argv) {
+    choose_backend(argc, argv);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(registrations_nest),
+        cmocka_unit_test(a_reused_address_is_never_stale),
+        cmocka_unit_test(the_allocator_gives_device_memory),
+        cmocka_unit_test(managed_memory_is_refused_by_name),
+        cmocka_unit_test(operands_over_4_gib),
+    };
+    struct daemon *daemon = daemon_start("", "");
+    venue = daemon->venue;
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    daemon_stop(daemon);
+    return failures != 0;
+}

@@ -1,0 +1,231 @@
+/* One table of GEMM cases, for every backend and kernel, with every element checked. */
+#include "tests/support/daemon.h"
+
+#include <stdio.h>
+
+#define F16 .in = BSK_F16, .out = BSK_F16
+#define BF16 .in = BSK_BF16, .out = BSK_BF16
+#define SIZE(t, f, d) .tokens = (t), .features = (f), .depth = (d)
+#define BLOCKS(r, c, share) .block_rows = (r), .block_cols = (c), .density = (share)
+#define USUAL SIZE(264, 256, 256), BLOCKS(128, 128, 0.5)
+#define ODD SIZE(77, 203, 141), BLOCKS(32, 16, 0.4)
+#define A_TIMES_B .x.transposed = true, .y.transposed = true
+
+/* Each runs with a BSR weight, a dense weight, and a dense matrix in the client's memory. */
+static const struct named_case {
+    const char *name;
+    struct gemm_case shape;
+} cases[] = {
+    {"f16", {USUAL, F16}},
+    {"bf16", {USUAL, BF16}},
+    {"f16 to f32", {USUAL, .in = BSK_F16, .out = BSK_F32}},
+    {"bf16 to f32", {USUAL, .in = BSK_BF16, .out = BSK_F32}},
+    {"f16 to bf16", {USUAL, .in = BSK_F16, .out = BSK_BF16}},
+    {"bf16 to f16", {USUAL, .in = BSK_BF16, .out = BSK_F16}},
+    {"A*B in f16", {USUAL, F16, A_TIMES_B}},
+    {"A*B in bf16", {USUAL, BF16, A_TIMES_B}},
+    {"A*B to f32", {USUAL, .in = BSK_F16, .out = BSK_F32, A_TIMES_B}},
+    {"x alone transposed", {USUAL, F16, .x.transposed = true}},
+    {"y alone transposed", {USUAL, F16, .y.transposed = true}},
+    {"column-major weight", {USUAL, F16, .w.transposed = true}},
+
+    {"odd sizes", {ODD, F16}},
+    {"odd sizes, A*B", {ODD, BF16, A_TIMES_B}},
+    {"odd sizes in aligned rows", {ODD, F16, .x.padding = 3, .y.padding = 5, .w.padding = 3}},
+    {"odd sizes in aligned columns", {ODD, F16, A_TIMES_B, .x.padding = 3, .y.padding = 3}},
+    {"one token", {SIZE(1, 384, 512), BLOCKS(128, 128, 0.5), F16}},
+    {"one feature", {SIZE(70, 1, 200), BLOCKS(1, 8, 0.5), BF16}},
+    {"depth one", {SIZE(70, 130, 1), BLOCKS(2, 1, 1), F16}},
+    {"one element", {SIZE(1, 1, 1), BLOCKS(1, 1, 1), F16}},
+    {"no tokens", {SIZE(0, 64, 64), BLOCKS(16, 16, 0.5), F16}},
+    {"no features", {SIZE(8, 0, 64), BLOCKS(16, 16, 0.5), F16}},
+    {"no depth", {SIZE(8, 64, 0), BLOCKS(16, 16, 0.5), F16, .bias = BSK_F16, .beta = 2}},
+    {"no blocks", {SIZE(300, 256, 128), BLOCKS(128, 128, 0), F16}},
+    {"no blocks, with a bias", {SIZE(300, 256, 128), BLOCKS(128, 128, 0), F16, .bias = BSK_F32}},
+    {"empty and uneven rows",
+     {SIZE(40, 2048, 1024), BLOCKS(128, 64, 0.25), .rows = ROWS_POWER_LAW, F16}},
+    {"long rows", {SIZE(16, 128, 9000), BLOCKS(128, 64, 0.9), BF16}},
+    {"long rows with gaps", {SIZE(3, 16, 9000), BLOCKS(16, 8, 0.9), F16, .x.gap = 1, .w.gap = 2}},
+    {"more parts than a card runs at once", {SIZE(1100, 4200, 16), BLOCKS(64, 8, 0.5), F16}},
+    {"several panels", {SIZE(2100, 2056, 8), BLOCKS(8, 8, 1), F16, .activation = BSK_RELU}},
+
+    {"1x1 blocks", {SIZE(20, 150, 170), BLOCKS(1, 1, 0.05), F16}},
+    {"4x4 blocks", {SIZE(20, 152, 168), BLOCKS(4, 4, 0.1), BF16}},
+    {"3x7 blocks", {SIZE(20, 150, 170), BLOCKS(3, 7, 0.2), F16}},
+    {"512x112 blocks", {SIZE(24, 1024, 504), BLOCKS(512, 112, 0.6), F16}},
+    {"a block larger than the matrix", {SIZE(24, 100, 96), BLOCKS(300, 200, 1), F16}},
+    {"unsorted and repeated blocks", {ODD, .rows = ROWS_UNTIDY, F16, .wide_indices = true}},
+
+    {"odd alignment", {USUAL, F16, .x.offset = 1, .y.offset = 3, .w.offset = 5}},
+    {"odd alignment, A*B", {USUAL, BF16, A_TIMES_B, .x.offset = 2, .y.offset = 4}},
+    {"odd alignment of f32", {USUAL, .in = BSK_F16, .out = BSK_F32, .y.offset = 1}},
+    {"16-byte alignment", {USUAL, F16, .x.offset = 8, .y.offset = 8, .w.offset = 8}},
+    {"odd row strides", {USUAL, F16, .x.padding = 1, .y.padding = 1, .w.padding = 1}},
+    {"gaps between elements", {ODD, F16, .x.gap = 1, .y.gap = 2, .w.gap = 1}},
+
+    {"alpha", {USUAL, F16, .alpha = -0.37F}},
+    {"beta", {USUAL, F16, .beta = 1}},
+    {"beta on f32, A*B", {ODD, .in = BSK_BF16, .out = BSK_F32, A_TIMES_B, .beta = -2.5F}},
+    {"f16 bias", {USUAL, F16, .bias = BSK_F16}},
+    {"bf16 bias and beta", {USUAL, BF16, .bias = BSK_BF16, .alpha = 0.5F, .beta = 3}},
+    {"f32 bias with gaps",
+     {USUAL, F16, .bias = BSK_F32, .bias_placement = {.gap = 2, .offset = 1}}},
+    {"bias, A*B", {USUAL, F16, A_TIMES_B, .bias = BSK_F16}},
+    {"relu", {USUAL, F16, .activation = BSK_RELU}},
+    {"gelu", {USUAL, .in = BSK_F16, .out = BSK_F32, .alpha = 0.2F, .activation = BSK_GELU_TANH}},
+    {"silu", {USUAL, .in = BSK_BF16, .out = BSK_F32, .alpha = 0.2F, .activation = BSK_SILU}},
+    {"the whole epilogue",
+     {USUAL, BF16, .bias = BSK_F32, .alpha = 3, .beta = 0.5F, .activation = BSK_GELU_TANH}},
+
+    {"a batch", {USUAL, F16, .batch = 3, .bias = BSK_F16}},
+    {"a batch of one", {ODD, F16, .batch = 1}},
+    {"a batch on one weight",
+     {USUAL, BF16, .batch = 2, .one_w = true, .bias = BSK_BF16, .one_bias = true}},
+    {"a batch on one x, A*B", {USUAL, F16, A_TIMES_B, .batch = 2, .one_x = true}},
+    {"a large batch of odd sizes",
+     {SIZE(3, 5, 7), BLOCKS(2, 2, 0.5), F16, .batch = 500, .activation = BSK_SILU}},
+};
+
+enum { KINDS = 3, RANDOM_CASES = 150 };
+
+static struct venue venue;
+
+static void run_case(struct venue where, const struct gemm_case *shape, uint64_t seed) {
+    struct gemm_problem problem;
+    assert_works(gemm_problem_create(where, shape, seed, &problem, &error));
+    assert_ok(bsk_run(where.client, &problem.job.job));
+    assert_works(gemm_problem_check(&problem, 1, &error));
+    gemm_problem_destroy(&problem);
+}
+
+TEST(table_case) {
+    struct gemm_case shape = ((const struct named_case *)*state)->shape;
+    for (int kind = 0; kind < KINDS; kind++) {
+        shape.weight = (enum weight_kind)kind;
+        run_case(venue, &shape, (uint64_t)kind);
+    }
+}
+
+static bool chance(struct random *random, int one_in) {
+    return random_below(random, one_in) == 0;
+}
+
+/* Half of these are aligned, as the fast paths need. */
+static struct placement random_placement(struct random *random, int64_t rows, int64_t cols) {
+    struct placement placement = {.transposed = chance(random, 2)};
+    int64_t line = placement.transposed ? rows : cols;
+    if (chance(random, 2))
+        placement.padding = round_up(line, 8) - line;
+    else
+        placement = (struct placement){placement.transposed, random_below(random, 9),
+                                       chance(random, 4), random_below(random, 9)};
+    return placement;
+}
+
+static struct gemm_case random_case(struct random *random) {
+    static const bsk_dtype types[] = {BSK_F16, BSK_BF16, BSK_F32, BSK_NO_DTYPE};
+    struct gemm_case shape = {0};
+    shape.weight = (enum weight_kind)(chance(random, 2) ? 0 : random_below(random, KINDS));
+    shape.tokens = 1 + random_below(random, chance(random, 5) ? 600 : 60);
+    shape.features = 1 + random_below(random, 300);
+    shape.depth = 1 + random_below(random, 200);
+    shape.block_rows = 1 + random_below(random, 140);
+    shape.block_cols = 1 + random_below(random, 80);
+    shape.density = (double)random_below(random, 11) / 10;
+    shape.rows = (enum row_pattern)random_below(random, 3);
+    shape.in = types[random_below(random, 2)];
+    shape.out = types[random_below(random, 3)];
+    shape.bias = chance(random, 2) ? BSK_NO_DTYPE : types[random_below(random, 3)];
+    shape.batch = chance(random, 3) ? random_below(random, 4) : 0;
+    shape.one_x = chance(random, 4);
+    shape.one_w = chance(random, 4);
+    shape.x = random_placement(random, shape.tokens, shape.depth);
+    shape.y = random_placement(random, shape.tokens, shape.features);
+    shape.w = random_placement(random, shape.features, shape.depth);
+    shape.alpha = chance(random, 2) ? (float)random_normal(random) : 1;
+    shape.beta = chance(random, 3) ? (float)random_normal(random) : 0;
+    shape.activation = (bsk_activation)(chance(random, 2) ? 0 : random_below(random, 4));
+    return shape;
+}
+
+TEST(random_cases) {
+    struct random random = {2};
+    for (uint64_t seed = 0; seed < RANDOM_CASES; seed++) {
+        struct gemm_case shape = random_case(&random);
+        run_case(venue, &shape, seed);
+    }
+}
+
+TEST(host_memory) {
+    for (int kind = 0; kind < KINDS; kind++) {
+        const struct gemm_case shape = {(enum weight_kind)kind, USUAL, F16, .bias = BSK_F16,
+                                        .beta = 1};
+        run_case((struct venue){venue.client, BSK_MEMORY_HOST}, &shape, 1);
+    }
+}
+
+TEST(a_repeated_row_of_x) {
+    for (int kind = 0; kind < KINDS; kind++) {
+        const struct gemm_case shape = {(enum weight_kind)kind, USUAL, F16};
+        struct gemm_problem problem;
+        assert_works(gemm_problem_create(venue, &shape, 1, &problem, &error));
+        problem.job.x.stride[0] = problem.x.host.stride[0] = 0;
+        assert_ok(bsk_run(venue.client, &problem.job.job));
+        assert_works(gemm_problem_check(&problem, 1, &error));
+        gemm_problem_destroy(&problem);
+    }
+}
+
+TEST(results_repeat_bit_for_bit) {
+    const struct gemm_case shape = {SIZE(600, 1024, 512), BLOCKS(64, 64, 0.4),
+                                    .rows = ROWS_POWER_LAW, F16};
+    struct gemm_problem problem;
+    struct mirror runs[2];
+    assert_works(gemm_problem_create(venue, &shape, 1, &problem, &error));
+    for (int i = 0; i < 2; i++) {
+        assert_works(mirror_upload(&problem.y, &error));
+        assert_ok(bsk_run(venue.client, &problem.job.job));
+        assert_works(mirror_download(&problem.y, "y", &runs[i], &error));
+    }
+    assert_memory_equal(runs[0].host_base, runs[1].host_base, runs[0].bytes);
+    mirror_destroy(&runs[0]);
+    mirror_destroy(&runs[1]);
+    gemm_problem_destroy(&problem);
+}
+
+TEST(the_check_notices_a_wrong_result) {
+    const struct gemm_case shape = {ODD, F16, .y.padding = 1};
+    struct gemm_problem problem;
+    assert_works(gemm_problem_create(venue, &shape, 1, &problem, &error));
+    assert_fails(gemm_problem_check(&problem, 1, &error), BSK_SYSTEM, "is nan");
+
+    bsk_gemm wrong = problem.job;
+    wrong.alpha = 1.002F;
+    assert_ok(bsk_run(venue.client, &wrong.job));
+    assert_fails(gemm_problem_check(&problem, 1, &error), BSK_SYSTEM, "should be");
+
+    wrong = problem.job;
+    wrong.y.stride[0]--;
+    assert_ok(bsk_run(venue.client, &wrong.job));
+    assert_fails(gemm_problem_check(&problem, 1, &error), BSK_SYSTEM, "overwritten");
+    gemm_problem_destroy(&problem);
+}
+
+int main(int argc, char **argv) {
+    choose_backend(argc, argv);
+    struct CMUnitTest tests[5 + COUNT_OF(cases)] = {
+        cmocka_unit_test(the_check_notices_a_wrong_result),
+        cmocka_unit_test(random_cases),
+        cmocka_unit_test(host_memory),
+        cmocka_unit_test(a_repeated_row_of_x),
+        cmocka_unit_test(results_repeat_bit_for_bit),
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        tests[5 + i] =
+            (struct CMUnitTest){cases[i].name, table_case, .initial_state = (void *)&cases[i]};
+    struct daemon *daemon = daemon_start("", "");
+    venue = daemon->venue;
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    daemon_stop(daemon);
+    return failures != 0;
+}

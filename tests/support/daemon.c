@@ -1,0 +1,127 @@
+#include "tests/support/daemon.h"
+
+#include <jansson.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { EXIT_SKIPPED = 77 };
+
+static const char *backend = "cpu";
+
+bool backend_is_gpu(void) {
+    return strcmp(backend, "cpu") != 0;
+}
+
+void choose_backend(int argc, char **argv) {
+    backend = argc > 1 ? argv[1] : backend;
+    if (argc > 2)
+        cmocka_set_test_filter(argv[2]);
+    if (backend_is_gpu() && access("/dev/nvidiactl", F_OK)) {
+        puts("skipped: this machine has no NVIDIA GPU");
+        exit(EXIT_SKIPPED);
+    }
+}
+
+struct venue connect_venue(void) {
+    bsk_client *client;
+    bsk_info info = {.size = sizeof info};
+    assert_ok(bsk_connect(NULL, &client));
+    assert_ok(bsk_get_info(client, &info));
+    return (struct venue){client, info.memory};
+}
+
+static bool has_exited(pid_t pid) {
+    siginfo_t info = {0};
+    return waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && info.si_pid;
+}
+
+void daemon_restart(struct daemon *daemon, const char *flags) {
+    const char *wrapper = getenv("BSK_TEST_WRAPPER");
+    bsk_disconnect(daemon->venue.client);
+    daemon->process =
+        process_start("%s bskd --config %s/config --device %s --kernels %s %s",
+                      wrapper ? wrapper : "", daemon->folder, backend_is_gpu() ? "0" : "cpu",
+                      strcmp(backend, "portable") ? "best" : "portable", flags);
+    bsk_client *probe;
+    while (bsk_connect(NULL, &probe) != BSK_OK) {
+        if (has_exited(daemon->process.pid))
+            fail_test("bskd did not start: %s", process_wait(daemon->process)->err);
+        clock_sleep(2 * MILLISECOND);
+    }
+    daemon->venue = connect_venue();
+    bsk_disconnect(probe);
+}
+
+struct daemon *daemon_start(const char *config, const char *flags) {
+    struct daemon *daemon = malloc(sizeof *daemon);
+    *daemon = (struct daemon){.folder = "/tmp/bsk-test-XXXXXX"};
+    assert_non_null(mkdtemp(daemon->folder));
+    assert_int_equal(chmod(daemon->folder, 0755), 0);
+    char path[64];
+    snprintf(path, sizeof path, "%s/config", daemon->folder);
+    FILE *file = fopen(path, "w");
+    if (!file)
+        fail_test("cannot write %s", path);
+    fputs(config, file);
+    fclose(file);
+    snprintf(daemon->socket, sizeof daemon->socket, "%s/socket", daemon->folder);
+    setenv("BSK_SOCKET", daemon->socket, 1);
+    daemon_restart(daemon, flags);
+    return daemon;
+}
+
+void daemon_forget(struct daemon *daemon) {
+    bsk_disconnect(daemon->venue.client);
+    process_run("rm -r %s", daemon->folder);
+    free(daemon);
+}
+
+void daemon_stop(struct daemon *daemon) {
+    kill(daemon->process.pid, SIGTERM);
+    const struct outcome *outcome = process_wait(daemon->process);
+    fputs(outcome->out, stdout); /* a wrapper's verdict */
+    if (outcome->status)
+        fail_test("bskd ended with status %d: %s", outcome->status, outcome->err);
+    daemon_forget(daemon);
+}
+
+int daemon_setup(void **state) {
+    *state = daemon_start("", "");
+    return 0;
+}
+
+int daemon_teardown(void **state) {
+    daemon_stop(*state);
+    return 0;
+}
+
+void assert_serves(struct venue venue) {
+    const struct gemm_case small = {WEIGHT_BSR,    9, 40, 72, 8, 8, 0.5, .in = BSK_F16,
+                                    .out = BSK_F32};
+    struct gemm_problem problem;
+    assert_works(gemm_problem_create(venue, &small, (uint64_t)clock_now(), &problem, &error));
+    assert_ok(bsk_run(venue.client, &problem.job.job));
+    assert_works(gemm_problem_check(&problem, 1, &error));
+    gemm_problem_destroy(&problem);
+}
+
+void slow_problem(struct venue venue, struct gemm_problem *problem) {
+    int64_t side = backend_is_gpu() ? 4096 : 512;
+    struct gemm_case slow = {WEIGHT_BSR, side, side,          side,          128,
+                             128,        1,    .in = BSK_F16, .out = BSK_F16};
+    venue.memory = BSK_MEMORY_HOST; /* which a GPU reads slowly */
+    assert_works(gemm_problem_create(venue, &slow, 1, problem, &error));
+}
+
+int64_t device_status(const char *key) {
+    json_t *status = json_loads(process_run("bskctl status --json")->out, 0, NULL);
+    const json_t *value =
+        json_object_get(json_array_get(json_object_get(status, "devices"), 0), key);
+    assert_true(json_is_integer(value));
+    int64_t number = json_integer_value(value);
+    json_decref(status);
+    return number;
+}

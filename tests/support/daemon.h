@@ -1,0 +1,55 @@
+/* A private bskd for a test, on the backend that the test program's argument names. */
+#pragma once
+
+#include "base/clock.h"
+#include "tests/support/check.h"
+#include "tests/support/process.h"
+#include "verify/gemm_problem.h"
+
+/*
+ * Reads "cpu", "cuda" or "portable", then an optional pattern of tests to run. Exits with ctest's
+ * "skipped" if the backend needs a GPU and there is none.
+ */
+void choose_backend(int argc, char **argv);
+bool backend_is_gpu(void);
+
+struct daemon {
+    struct process process;
+    char folder[32], socket[64];
+    struct venue venue; /* a first client */
+};
+
+/*
+ * `config` is the text of its configuration file, and `flags` follow the usual ones. Sets
+ * $BSK_SOCKET. $BSK_TEST_WRAPPER, if set, is a command to run the daemon under.
+ */
+struct daemon *daemon_start(const char *config, const char *flags);
+
+/* Starts another on the same socket, once the last has been waited for. */
+void daemon_restart(struct daemon *daemon, const char *flags);
+
+/* Sends SIGTERM, and asserts a clean exit. */
+void daemon_stop(struct daemon *daemon);
+
+/* Cleans up after one that has been waited for. */
+void daemon_forget(struct daemon *daemon);
+
+/* As cmocka fixtures: `*state` is the daemon. */
+int daemon_setup(void **state);
+int daemon_teardown(void **state);
+
+struct venue connect_venue(void);
+
+/* Asserts that a small product through `venue` comes out right. */
+void assert_serves(struct venue venue);
+
+/* A job that takes some tens of milliseconds on this backend. */
+void slow_problem(struct venue venue, struct gemm_problem *problem);
+
+/* A number from `bskctl status --json`, for the first device. */
+int64_t device_status(const char *key);
+
+#define assert_eventually(condition)                                                               \
+    for (int64_t give_up = clock_now() + 30 * SECOND; !(condition); clock_sleep(5 * MILLISECOND))  \
+        if (clock_now() > give_up)                                                                 \
+    fail_test("%s never came true", #condition)

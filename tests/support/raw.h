@@ -1,0 +1,34 @@
+/* A client that speaks the protocol by hand, to say what libbsk never would. */
+#pragma once
+
+#include "client/lib/socket.h"
+#include "proto/protocol.h"
+
+struct raw {
+    struct client_socket socket;
+    struct arena arena; /* holds every reply until raw_close() */
+};
+
+/* To $BSK_SOCKET. The first says no hello. */
+void raw_connect(struct raw *raw);
+void raw_open(struct raw *raw);
+void raw_close(struct raw *raw);
+
+void raw_write(struct raw *raw, const void *bytes, size_t count);
+
+/* NULL once the daemon has closed the connection. */
+const Wire__Reply *raw_receive(struct raw *raw);
+
+/* `fd` is -1, or goes with the request. */
+void raw_send(struct raw *raw, Wire__Request request, int fd);
+const Wire__Reply *raw_call(struct raw *raw, Wire__Request request, int fd);
+
+/* A memfd of this size, with these seals. */
+int raw_memfd(size_t bytes, int seals);
+const Wire__Reply *raw_add_memfd(struct raw *raw, int fd, uint64_t claimed_bytes);
+uint64_t raw_buffer(struct raw *raw, size_t bytes);
+
+void assert_error(const Wire__Reply *reply, bsk_status status, const char *cause);
+
+/* Asserts that the daemon gives this reason, then closes the connection; and closes `raw`. */
+void assert_dismissed(struct raw *raw, bsk_status status, const char *cause);

@@ -1,0 +1,56 @@
+/* The configuration file, as people really write it. */
+#include "daemon/config.h"
+#include "tests/support/check.h"
+
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static struct config config;
+
+static bool load(const char *text, struct error *error) {
+    char path[32];
+    int fd = memfd_create("config", 0);
+    assert_int_equal(write(fd, text, strlen(text)), strlen(text));
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    bool ok = config_load(path, &config, error);
+    close(fd);
+    return ok;
+}
+
+TEST(untidy_files_mean_the_same) {
+    const char *const files[] = {
+        "[daemon]\nsocket_mode = 0600\n[quota]\nbuffers = 7\nhost_memory = 2G\n",
+        "\xEF\xBB\xBF[Daemon]\r\nSocket_Mode=600\r\n\r\n[QUOTA]\r\nbuffers=7\r\nhost_memory=2g",
+        "# limits\n[quota]\n\tbuffers\t=\t7 ; few\n  host_memory: 2048M\n[daemon]\n "
+        "socket_mode=600 \n",
+    };
+    for (size_t i = 0; i < sizeof files / sizeof *files; i++) {
+        assert_works(load(files[i], &error));
+        assert_int_equal(config.socket_mode, 0600);
+        assert_int_equal(config.quota[QUOTA_BUFFERS], 7);
+        assert_int_equal(config.quota[QUOTA_HOST_MEMORY], 2UL << 30);
+        assert_int_equal(config.spin_us, 1000);
+    }
+}
+
+TEST(a_wrong_line_is_named) {
+    assert_fails(load("[quota]\n\nbufers = 1\n", &error), BSK_INVALID,
+                 "line 3: [quota] has no setting \"bufers\"");
+    assert_fails(load("buffers = 1\n", &error), BSK_INVALID,
+                 "line 1: \"buffers\" is in section []");
+    assert_fails(load("[quota]\nbuffers = -1\n", &error), BSK_INVALID,
+                 "line 2: \"-1\" is not a whole number");
+    assert_fails(load("[quota]\nbuffers = 1,000\n", &error), BSK_INVALID, "not a whole number");
+    assert_fails(load("[quota]\nbuffers =\n", &error), BSK_INVALID, "not a whole number");
+    assert_fails(load("[quota]\nbuffers = 99999999T\n", &error), BSK_INVALID, "over the limit");
+    assert_fails(load("[daemon]\nsocket_mode = 0668\n", &error), BSK_INVALID, "octal");
+    assert_fails(load("[daemon]\nspin\n", &error), BSK_INVALID, "line 2: expected");
+    assert_fails(load("[daemon]\nspin\nspin_us = x\n", &error), BSK_INVALID, "line 2: expected");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(untidy_files_mean_the_same),
+                                       cmocka_unit_test(a_wrong_line_is_named)};
+    return cmocka_run_group_tests(tests, NULL, NULL) != 0;
+}

@@ -1,0 +1,44 @@
+/* The kernels' conversions and the reference's were written apart, so each checks the other. */
+#include "kernels/common/scalar.h"
+#include "tests/support/check.h"
+#include "verify/number.h"
+
+static const bsk_dtype halves[] = {BSK_F16, BSK_BF16};
+
+TEST(known_values) {
+    assert_true(f16_to_float(0x3C00) == 1 && f16_to_float(0xFBFF) == -65504 &&
+                f16_to_float(1) == 0x1p-24);
+    assert_true(bf16_to_float(0x3F80) == 1 && isinf(f16_to_float(0x7C00)));
+    assert_true(float_to_f16(65519.9F) == 0x7BFF && float_to_f16(65520) == 0x7C00);
+}
+
+static void assert_rounds_alike(bsk_dtype dtype, float value) {
+    assert_int_equal(float_to_half(value, dtype), number_encode(number_format(dtype), value));
+}
+
+TEST(every_half_and_every_tie) {
+    for (size_t t = 0; t < COUNT_OF(halves); t++) {
+        for (uint16_t bits = 0; bits < UINT16_MAX; bits++) {
+            float value = half_to_float(bits, halves[t]);
+            float next = half_to_float(bits + 1, halves[t]);
+            if (isnan(value)) {
+                uint16_t again = float_to_half(value, halves[t]);
+                assert_true(isnan(number_load(&bits, halves[t])) &&
+                            isnan(number_load(&again, halves[t])));
+                continue;
+            }
+            assert_true(value == number_load(&bits, halves[t]));
+            float tie = isfinite(next) ? value + (next - value) / 2 : value;
+            assert_rounds_alike(halves[t], value);
+            assert_rounds_alike(halves[t], tie);
+            assert_rounds_alike(halves[t], nextafterf(tie, 0));
+            assert_rounds_alike(halves[t], nextafterf(tie, INFINITY));
+        }
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(known_values),
+                                       cmocka_unit_test(every_half_and_every_tie)};
+    return cmocka_run_group_tests(tests, NULL, NULL) != 0;
+}
