@@ -182,13 +182,13 @@ __global__ __launch_bounds__(THREADS, 1) void bsr_sm90(const __grid_constant__ P
 
     int warp = warp_id();
     if (warp < 4) {
-        registers_shrink<40>();
+        registers_shrink<24>();
         if (warp == 0)
             produce<X>(p, shared);
         else if (warp == 1 && block_rank(p) == 0)
             dispatch(p, shared);
     } else {
-        registers_grow<232>();
+        registers_grow<240>();
         consume<Type, X>(p, shared, warp / 4 - 1);
     }
     cluster_sync(); // the other block may still signal this one's barriers

@@ -13,7 +13,6 @@ constexpr int OUT_BOX = 64; // tokens and features
 
 struct OutStaging {
     alignas(1024) char box[2][OUT_BOX * OUT_BOX * 2];
-    Corner corner; // only the leading thread needs it, and registers are short
 };
 
 template <int Tokens>
@@ -31,8 +30,7 @@ class Outbox {
             pack<BSK_F16>(values);
         else
             pack<BSK_BF16>(values);
-        if (leads())
-            staging.corner = at;
+        corner = at;
         sent = send ? 0 : BOXES;
     }
 
@@ -46,11 +44,9 @@ class Outbox {
         stage(shared_address(box));
         fence_async_reads();
         threads_sync(barrier_id, WARPGROUP);
-        if (leads()) {
-            Corner corner = staging.corner;
+        if (leads())
             box_store(y.map, y.at(corner.batch, corner.token + sent * OUT_BOX, corner.feature),
                       box);
-        }
         sent++;
 #pragma unroll
         for (int i = BOX_PAIRS; i < Tokens / 4; i++) // registers take only constant indices
@@ -81,6 +77,7 @@ class Outbox {
 
     uint32_t pairs[Tokens / 4] = {};
 
+    Corner corner = {};
     int sent = BOXES;
 
     static DEVICE bool leads() {
