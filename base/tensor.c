@@ -13,6 +13,7 @@ const char *dtype_name(bsk_dtype dtype) {
     case BSK_F32: return "f32";
     case BSK_I32: return "i32";
     case BSK_I64: return "i64";
+    case BSK_U8: return "u8";
     default: return "untyped";
     }
 }

@@ -7,6 +7,7 @@
 /* Bytes an element, or 0 for a value that is no type. */
 HOST_DEVICE int dtype_size(bsk_dtype dtype) {
     switch (dtype) {
+    case BSK_U8: return 1;
     case BSK_F16:
     case BSK_BF16: return 2;
     case BSK_F32:

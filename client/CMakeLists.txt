@@ -13,7 +13,8 @@ set_target_properties(bsk PROPERTIES VERSION 1.0.0 SOVERSION 1 LINK_DEPENDS ${ex
 
 add_executable(bskctl
     bskctl/admin.c bskctl/daemon.c bskctl/main.c bskctl/options.c bskctl/print.c
-    bskctl/bench/bench.c bskctl/bench/gemm.c bskctl/bench/handoff.c bskctl/bench/timing.c)
+    bskctl/bench/bench.c bskctl/bench/gemm.c bskctl/bench/handoff.c bskctl/bench/mla.c
+    bskctl/bench/timing.c)
 target_link_libraries(bskctl PRIVATE bsk_client bsk_verify PkgConfig::jansson)
 
 add_executable(example_sparse_gemm examples/sparse_gemm.c)

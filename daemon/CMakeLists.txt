@@ -1,7 +1,8 @@
 add_library(bsk_daemon STATIC
     config.c log.c
     backend/backend.c backend/cpu.c backend/memfd.c
-    core/account.c core/buffer.c core/check_gemm.c core/chore.c core/core.c core/dispatch.c
+    core/account.c core/buffer.c core/check_gemm.c core/check_mla.c core/chore.c core/core.c
+    core/dispatch.c
     core/launcher.c core/name.c core/operand.c core/packing.c core/report.c core/scheduler.c
     core/session.c core/submission.c core/weight.c
     server/connection.c server/listener.c server/server.c)

@@ -1,7 +1,7 @@
 /*
  * The operations: their problems, their packed weights and their launches. Plain C.
  *
- * Callers check problems first; nothing here knows of sockets or clients. A problem is made of
+ * Callers check problems first; nothing here knows of sockets or clients. A GEMM is made of
  * parts, and any range of them can run on its own with the same results, bit for bit.
  */
 #pragma once
@@ -101,10 +101,80 @@ struct range {
 int64_t bsr_parts(const struct gemm *gemm);
 int64_t dense_parts(const struct gemm *gemm);
 
+/* Vectors that are contiguous, found by up to three indices. Strides count bytes. */
+struct lines {
+    char *data;
+    int64_t stride[3];
+};
+
+HOST_DEVICE char *lines_at(const struct lines *lines, int64_t i, int64_t j, int64_t k) {
+    return lines->data + i * lines->stride[0] + j * lines->stride[1] + k * lines->stride[2];
+}
+
+enum {
+    MLA_LATENT = 512,
+    MLA_ROPE = 64,
+    MLA_CHANNELS = MLA_LATENT + MLA_ROPE,
+    MLA_FP8_BYTES = 656,
+    MLA_NVFP4_BYTES = 352,
+    MLA_MAX_BATCH = 65535,
+    MLA_MAX_TOKENS = 8,
+    MLA_MAX_HEADS = 128,
+    MLA_MAX_LENGTH = 1 << 20,
+};
+
+enum mla_format { MLA_16BIT, MLA_FP8, MLA_NVFP4 };
+
+/* Every vector in an MLA problem is aligned to 16 bytes. */
+struct mla_cache {
+    enum mla_format format;
+    int32_t pages, page_size;
+    struct lines latent, rope; /* by page and place. A quantised token lies whole in `latent` */
+};
+
+/* For a token number t under MLA_MAX_LENGTH, t / page_size is t * this >> MLA_RECIPROCAL_BITS. */
+enum { MLA_RECIPROCAL_BITS = 43 };
+static inline int64_t mla_page_reciprocal(int32_t page_size) {
+    return ceil_div(INT64_C(1) << MLA_RECIPROCAL_BITS, page_size);
+}
+
+struct mla_append {
+    bsk_dtype dtype;
+    int32_t batch, tokens;
+    struct lines latent, rope, slots; /* by sequence and token */
+    bool wide_slots;                  /* int64, not int32 */
+    struct mla_cache cache;
+};
+
+struct mla_decode {
+    bsk_dtype dtype;
+    int32_t batch, tokens, heads;
+    struct lines q, q_rope, out, lse; /* by sequence, token and head. lse may have no data */
+    struct lines page_table, lengths; /* by sequence, then place in the table */
+    int32_t longest;                  /* the most that the table has pages for */
+    struct mla_cache cache;
+    int64_t page_reciprocal;
+    float scale;
+    bool causal;
+};
+
+/* A bad index that a kernel has met in the client's memory, and gone on without. */
+enum fault_kind { FAULT_NONE, FAULT_LENGTH, FAULT_PAGE, FAULT_SLOT };
+
+struct __attribute__((aligned(16))) fault {
+    enum fault_kind kind;
+    int32_t where, value, limit;
+};
+
+/* Fails if there is a fault. */
+bool fault_check(const struct fault *fault, struct error *error);
+
 /* ---- The CPU ----------------------------------------------------------------------------- */
 
 void bsr_run_cpu(const struct gemm *gemm, struct range parts);
 void dense_run_cpu(const struct gemm *gemm, struct range parts);
+void mla_append_cpu(const struct mla_append *append, struct fault *fault);
+void mla_decode_cpu(const struct mla_decode *decode, struct fault *fault);
 
 /* ---- CUDA -------------------------------------------------------------------------------- */
 
@@ -126,6 +196,12 @@ void *gpu_driver_function(const char *name);
 bool bsr_launch(struct gpu *gpu, const struct gemm *gemm, struct range parts, struct error *error);
 bool dense_launch(struct gpu *gpu, const struct gemm *gemm, struct range parts,
                   struct error *error);
+
+/* `fault` is memory that the device can write. */
+bool mla_append_launch(struct gpu *gpu, const struct mla_append *append, struct fault *fault,
+                       struct error *error);
+bool mla_decode_launch(struct gpu *gpu, const struct mla_decode *decode, struct fault *fault,
+                       struct error *error);
 
 #ifdef __cplusplus
 }

@@ -25,10 +25,13 @@ endfunction()
 
 unit_test(base bsk_verify)
 unit_test(config bsk_daemon)
+unit_test(mla_schedule bsk_verify)
 unit_test(parts bsk_kernels bsk_verify)
 unit_test(scalar bsk_verify)
 
 daemon_test(integration/gemm.c cpu cuda portable)
+daemon_test(integration/mla.c cpu cuda portable)
+daemon_test(integration/mla_jobs.c cpu cuda portable)
 daemon_test(integration/bad_calls.c cpu cuda)
 daemon_test(integration/bad_frames.c cpu cuda)
 daemon_test(integration/bskctl.c cpu cuda)

@@ -2,6 +2,7 @@
 
 #include "verify/number.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum { GUARD_BYTES = 1024 };
@@ -157,6 +158,12 @@ static bool guards_are_whole(const struct mirror *mirror) {
     return is_poison(checked, mirror->host_base + mirror->bytes);
 }
 
+bool mirror_refresh(const struct mirror *mirror, const char *name, struct error *error) {
+    return copy(mirror, mirror->host_base, mirror->shared_base, error) &&
+           (guards_are_whole(mirror) ||
+            fail(error, BSK_SYSTEM, "bytes outside %s's elements were overwritten", name));
+}
+
 bool mirror_download(const struct mirror *mirror, const char *name, struct mirror *result,
                      struct error *error) {
     *result = (struct mirror){.host = mirror->host, .bytes = mirror->bytes};
@@ -164,9 +171,24 @@ bool mirror_download(const struct mirror *mirror, const char *name, struct mirro
     if (!result->host_base)
         return fail_no_memory(error);
     result->host.data = result->host_base + ((char *)mirror->host.data - mirror->host_base);
-    return copy(mirror, result->host_base, mirror->shared_base, error) &&
-           (guards_are_whole(result) ||
-            fail(error, BSK_SYSTEM, "bytes outside %s's elements were overwritten", name));
+    result->venue = mirror->venue;
+    result->shared_base = mirror->shared_base;
+    bool ok = mirror_refresh(result, name, error);
+    result->shared_base = NULL;
+    return ok;
+}
+
+bool mirror_is_written(const struct mirror *mirror) {
+    const bsk_tensor *tensor = &mirror->host;
+    const float *value = number_table(tensor->dtype);
+    int axis = line_axis(tensor);
+    bool written = true;
+    for (int64_t line = 0; line < line_count(tensor); line++) {
+        const uint16_t *start = (const uint16_t *)line_start(tensor, line);
+        for (int64_t i = 0; i < tensor->shape[axis]; i++)
+            written &= !isnan(value[start[i * tensor->stride[axis]]]);
+    }
+    return written;
 }
 
 double mirror_get(const struct mirror *mirror, int64_t i, int64_t j, int64_t k, int64_t l) {

@@ -44,6 +44,12 @@ bool mirror_upload(const struct mirror *mirror, struct error *error);
 bool mirror_download(const struct mirror *mirror, const char *name, struct mirror *copy,
                      struct error *error);
 
+/* The same, into its own host copy. */
+bool mirror_refresh(const struct mirror *mirror, const char *name, struct error *error);
+
+/* True if no element of a 16-bit host copy is NaN, as poison is. */
+bool mirror_is_written(const struct mirror *mirror);
+
 /* An element of the host copy, by its last four indices. An axis that it lacks repeats. */
 static inline void *mirror_at(const struct mirror *mirror, int64_t i, int64_t j, int64_t k,
                               int64_t l) {

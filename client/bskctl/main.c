@@ -15,7 +15,7 @@ static const char usage[] =
     "  weights                   the weights that you may use\n"
     "  clients                   your clients; for an administrator, everyone's\n"
     "  unload NAME [--device D]  remove a weight's name, from every device unless D is given\n"
-    "  bench [SUITE...]          time checked jobs beside their peers: bsr, dense, handoff\n"
+    "  bench [SUITE...]          time checked jobs beside their peers: bsr, dense, mla, handoff\n"
     "      --device D            a UUID, or a place in the list that status prints\n"
     "      --repeats N           launches to take the median of (21)\n"
     "      --shape TxFxD         tokens, features and depth\n"

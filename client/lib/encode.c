@@ -3,10 +3,14 @@
 #include "base/tensor.h"
 #include "client/lib/memory.h"
 
+enum { MOST_MESSAGES_A_JOB = 4 };
+
 struct encoder {
     bsk_client *client;
     struct arena *arena;
     struct error *error;
+    Wire__Submit *submit;
+    bool continues; /* the next message is not its job's first */
 };
 
 bool encode_tensor(struct arena *arena, const char *name, const bsk_tensor *tensor,
@@ -56,11 +60,32 @@ static bool optional_operand(const struct encoder *encoder, const char *name,
     return (!tensor->rank && !tensor->data) || operand(encoder, name, tensor, message);
 }
 
-static bool encode_gemm(const struct encoder *encoder, const bsk_job *given, Wire__Job *job) {
+/* Appends a job whose operation's message has `bytes`, and returns that message to be filled in. */
+static void *add_job(struct encoder *encoder, Wire__Job__OpCase op, size_t bytes) {
+    Wire__Submit *submit = encoder->submit;
+    Wire__Job *job = allocate(encoder, sizeof *job);
+    void *message = allocate(encoder, bytes);
+    if (!job || !message)
+        return NULL;
+    /* The operations' pointers share their place, so one of them serves for all. */
+    *job = (Wire__Job){MESSAGE(job), .has_continues = encoder->continues, .continues = true,
+                       .op_case = op, .gemm = message};
+    submit->jobs[submit->n_jobs++] = job;
+    encoder->continues = true;
+    return message;
+}
+
+static bool read_job(const struct encoder *encoder, const bsk_job *given, bsk_op op,
+                     struct growable type, void *job) {
+    return (given && given->op == op)
+               ? api_struct_read(type, given, given->size, job, encoder->error)
+               : fail(encoder->error, BSK_INVALID, "a %s was expected", type.name);
+}
+
+static bool encode_gemm(struct encoder *encoder, const bsk_job *given) {
     bsk_gemm gemm;
-    Wire__Gemm *message = allocate(encoder, sizeof *message);
-    if (!message ||
-        !api_struct_read(GROWABLE(bsk_gemm, flags), given, given->size, &gemm, encoder->error) ||
+    Wire__Gemm *message = add_job(encoder, WIRE__JOB__OP_GEMM, sizeof *message);
+    if (!message || !read_job(encoder, given, BSK_OP_GEMM, GROWABLE(bsk_gemm, flags), &gemm) ||
         !api_check_flags(gemm.flags, 0, encoder->error))
         return false;
     *message = (Wire__Gemm){MESSAGE(gemm),
@@ -72,18 +97,99 @@ static bool encode_gemm(const struct encoder *encoder, const bsk_job *given, Wir
                             .beta = gemm.beta,
                             .has_activation = true,
                             .activation = (Wire__Activation)gemm.activation};
-    *job = (Wire__Job){MESSAGE(job), .op_case = WIRE__JOB__OP_GEMM, .gemm = message};
     return operand(encoder, "x", &gemm.x, &message->x) &&
            operand(encoder, "y", &gemm.y, &message->y) &&
            optional_operand(encoder, "w", &gemm.w, &message->w) &&
            optional_operand(encoder, "bias", &gemm.bias, &message->bias);
 }
 
-static bool encode_job(const struct encoder *encoder, const bsk_job *job, Wire__Job *message) {
+static bool encode_append(struct encoder *encoder, const bsk_job *given) {
+    bsk_mla_append append;
+    Wire__MlaAppend *message = add_job(encoder, WIRE__JOB__OP_MLA_APPEND, sizeof *message);
+    if (!message ||
+        !read_job(encoder, given, BSK_OP_MLA_APPEND, GROWABLE(bsk_mla_append, cache_rope), &append))
+        return false;
+    *message = (Wire__MlaAppend){MESSAGE(mla_append)};
+    return operand(encoder, "kv", &append.kv, &message->kv) &&
+           optional_operand(encoder, "kv_rope", &append.kv_rope, &message->kv_rope) &&
+           operand(encoder, "slots", &append.slots, &message->slots) &&
+           operand(encoder, "cache", &append.cache, &message->cache) &&
+           optional_operand(encoder, "cache_rope", &append.cache_rope, &message->cache_rope);
+}
+
+static bool read_decode(const struct encoder *encoder, const bsk_job *given,
+                        bsk_mla_decode *decode) {
+    return read_job(encoder, given, BSK_OP_MLA_DECODE, GROWABLE(bsk_mla_decode, flags), decode) &&
+           api_check_flags(decode->flags, BSK_MLA_CAUSAL, encoder->error);
+}
+
+static bool encode_decode(struct encoder *encoder, const bsk_job *given) {
+    bsk_mla_decode decode;
+    Wire__MlaDecode *message = add_job(encoder, WIRE__JOB__OP_MLA_DECODE, sizeof *message);
+    if (!message || !read_decode(encoder, given, &decode))
+        return false;
+    *message = (Wire__MlaDecode){MESSAGE(mla_decode), .scale = decode.scale,
+                                 .causal = (decode.flags & BSK_MLA_CAUSAL) != 0};
+    return operand(encoder, "q", &decode.q, &message->q) &&
+           optional_operand(encoder, "q_rope", &decode.q_rope, &message->q_rope) &&
+           operand(encoder, "cache", &decode.cache, &message->cache) &&
+           optional_operand(encoder, "cache_rope", &decode.cache_rope, &message->cache_rope) &&
+           operand(encoder, "page_table", &decode.page_table, &message->page_table) &&
+           operand(encoder, "lengths", &decode.lengths, &message->lengths) &&
+           operand(encoder, "out", &decode.out, &message->out) &&
+           optional_operand(encoder, "lse", &decode.lse, &message->lse);
+}
+
+/* Views [batch, tokens, heads, width] as a matrix for each head. */
+static bool by_head(const char *name, bsk_tensor tensor, bsk_tensor *matrices,
+                    struct error *error) {
+    const int64_t *shape = tensor.shape;
+    const int64_t *stride = tensor.stride;
+    uint64_t bytes;
+    if (!tensor_measure(&tensor, &bytes, error))
+        return fail_within(error, "%s", name);
+    if (tensor.rank != 4 || (shape[0] > 1 && shape[1] > 1 && stride[0] != shape[1] * stride[1]))
+        return fail(error, BSK_INVALID,
+                    "%s must be [batch, tokens, heads, width], with all its tokens evenly spaced",
+                    name);
+    *matrices = (bsk_tensor){tensor.data,
+                             tensor.dtype,
+                             3,
+                             {shape[2], shape[0] * shape[1], shape[3]},
+                             {stride[2], shape[1] > 1 ? stride[1] : stride[0], stride[3]}};
+    return true;
+}
+
+static bool encode_step(struct encoder *encoder, const bsk_job *given) {
+    struct error *error = encoder->error;
+    bsk_mla_step step;
+    bsk_mla_decode decode;
+    if (!read_job(encoder, given, BSK_OP_MLA_STEP, GROWABLE(bsk_mla_step, y), &step) ||
+        !read_decode(encoder, (const bsk_job *)step.decode, &decode))
+        return false;
+    if (!decode.q_rope.rank)
+        return fail(error, BSK_INVALID,
+                    "a step's decode needs q_rope: W_UK gives only the latent channels");
+    bsk_gemm absorb = bsk_gemm_job(step.w_uk, step.q, decode.q);
+    bsk_gemm project = bsk_gemm_job(step.w_uv, decode.out, step.y);
+    return by_head("q", step.q, &absorb.x, error) &&
+           by_head("the decode's q", decode.q, &absorb.y, error) &&
+           by_head("the decode's out", decode.out, &project.x, error) &&
+           by_head("y", step.y, &project.y, error) &&
+           (!step.append || encode_append(encoder, &step.append->job)) &&
+           encode_gemm(encoder, &absorb.job) && encode_decode(encoder, &step.decode->job) &&
+           encode_gemm(encoder, &project.job);
+}
+
+static bool encode_job(struct encoder *encoder, const bsk_job *job) {
     if (!REQUIRE(job, encoder->error))
         return false;
+    encoder->continues = false;
     switch (job->op) {
-    case BSK_OP_GEMM: return encode_gemm(encoder, job, message);
+    case BSK_OP_GEMM: return encode_gemm(encoder, job);
+    case BSK_OP_MLA_APPEND: return encode_append(encoder, job);
+    case BSK_OP_MLA_DECODE: return encode_decode(encoder, job);
+    case BSK_OP_MLA_STEP: return encode_step(encoder, job);
     }
     return fail(encoder->error, BSK_UNSUPPORTED, "operation %d is unknown to this libbsk",
                 (int)job->op);
@@ -94,16 +200,13 @@ bool encode_jobs(bsk_client *client, struct arena *arena, const bsk_job *const *
     if (count == 0 || count > client->info.max_jobs)
         return fail(error, count ? BSK_LIMIT : BSK_INVALID,
                     "a submission has 1 to %u jobs, not %zu", client->info.max_jobs, count);
-    struct encoder encoder = {client, arena, error};
-    Wire__Job *messages = allocate(&encoder, count * sizeof *messages);
-    submit->jobs = (Wire__Job **)allocate(&encoder, count * sizeof(Wire__Job *));
-    submit->n_jobs = count;
-    if (!messages || !submit->jobs || !REQUIRE(jobs, error))
+    struct encoder encoder = {client, arena, error, submit};
+    submit->jobs =
+        (Wire__Job **)allocate(&encoder, count * MOST_MESSAGES_A_JOB * sizeof(Wire__Job *));
+    if (!submit->jobs || !REQUIRE(jobs, error))
         return false;
-    for (size_t i = 0; i < count; i++) {
-        submit->jobs[i] = &messages[i];
-        if (!encode_job(&encoder, jobs[i], &messages[i]))
+    for (size_t i = 0; i < count; i++)
+        if (!encode_job(&encoder, jobs[i]))
             return fail_within(error, "job %zu", i);
-    }
     return true;
 }

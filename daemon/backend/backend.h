@@ -4,14 +4,18 @@
 #include "kernels/kernels.h"
 #include "proto/protocol.h"
 
-enum job_kind { JOB_BSR, JOB_DENSE };
+enum job_kind { JOB_BSR, JOB_DENSE, JOB_MLA_APPEND, JOB_MLA_DECODE };
 
 /* A checked operation, with every address resolved. */
 struct job {
     enum job_kind kind;
-    int64_t parts; /* 0: there is nothing to do */
+    int64_t parts;  /* 0: there is nothing to do */
+    size_t number;  /* as its client counts them */
+    bool may_fault; /* it reads indices from the client's memory, so it can fail as it runs */
     union {
         struct gemm gemm;
+        struct mla_append append;
+        struct mla_decode decode;
     };
 };
 

@@ -11,6 +11,7 @@
 struct cpu_device {
     struct backend_device base;
     int64_t launch_ns[BACKEND_SLOTS];
+    struct fault faults[BACKEND_SLOTS];
 };
 
 static struct cpu_device *cpu_of(struct backend_device *device) {
@@ -64,10 +65,14 @@ static bool cpu_launch(struct backend_device *device, const struct launch *launc
                        struct error *error) {
     (void)error;
     const struct job *job = launch->job;
+    struct fault *fault = &cpu_of(device)->faults[launch->slot];
+    *fault = (struct fault){0};
     int64_t start = clock_now();
     switch (job->kind) {
     case JOB_BSR: bsr_run_cpu(&job->gemm, launch->parts); break;
     case JOB_DENSE: dense_run_cpu(&job->gemm, launch->parts); break;
+    case JOB_MLA_APPEND: mla_append_cpu(&job->append, fault); break;
+    case JOB_MLA_DECODE: mla_decode_cpu(&job->decode, fault); break;
     }
     cpu_of(device)->launch_ns[launch->slot] = clock_now() - start;
     return true;
@@ -75,10 +80,10 @@ static bool cpu_launch(struct backend_device *device, const struct launch *launc
 
 static enum launch_state cpu_poll(struct backend_device *device, const struct launch *launch,
                                   int64_t *ns, struct error *error) {
-    (void)error;
     if (launch->timed)
         *ns = cpu_of(device)->launch_ns[launch->slot];
-    return LAUNCH_SUCCEEDED;
+    return fault_check(&cpu_of(device)->faults[launch->slot], error) ? LAUNCH_SUCCEEDED
+                                                                     : LAUNCH_FAILED;
 }
 
 static const struct backend cpu_backend = {

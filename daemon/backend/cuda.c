@@ -5,11 +5,15 @@
 #include <stdlib.h>
 #include <strings.h>
 
-static bool start_job(struct gpu *gpu, const struct job *job, struct range parts,
+static bool start_job(const struct cuda_device *cuda, const struct launch *launch,
                       struct error *error) {
+    const struct job *job = launch->job;
+    struct fault *fault = &cuda->faults[launch->slot];
     switch (job->kind) {
-    case JOB_BSR: return bsr_launch(gpu, &job->gemm, parts, error);
-    case JOB_DENSE: return dense_launch(gpu, &job->gemm, parts, error);
+    case JOB_BSR: return bsr_launch(cuda->gpu, &job->gemm, launch->parts, error);
+    case JOB_DENSE: return dense_launch(cuda->gpu, &job->gemm, launch->parts, error);
+    case JOB_MLA_APPEND: return mla_append_launch(cuda->gpu, &job->append, fault, error);
+    case JOB_MLA_DECODE: return mla_decode_launch(cuda->gpu, &job->decode, fault, error);
     }
     abort();
 }
@@ -26,9 +30,10 @@ static bool record(const struct cuda_device *cuda, cudaEvent_t event, struct err
 static bool cuda_launch(struct backend_device *device, const struct launch *launch,
                         struct error *error) {
     const struct cuda_device *cuda = cuda_of(device);
+    cuda->faults[launch->slot].kind = FAULT_NONE;
     bool started = cuda_enter(device, error) &&
                    (!launch->timed || record(cuda, cuda->slots[launch->slot].timed_start, error)) &&
-                   (!launch->job->parts || start_job(cuda->gpu, launch->job, launch->parts, error));
+                   (!launch->job->parts || start_job(cuda, launch, error));
     return record(cuda, end_event(cuda, launch), error) && started;
 }
 
@@ -44,7 +49,9 @@ static enum launch_state cuda_poll(struct backend_device *device, const struct l
                                       end_event(cuda, launch));
         *ns = (int64_t)(ms * 1e6);
     }
-    return gpu_check(status, "run a job", error) ? LAUNCH_SUCCEEDED : LAUNCH_FAILED;
+    return gpu_check(status, "run a job", error) && fault_check(&cuda->faults[launch->slot], error)
+               ? LAUNCH_SUCCEEDED
+               : LAUNCH_FAILED;
 }
 
 /* The context goes with the process, and its streams and events with it. */
@@ -78,7 +85,9 @@ static bool create_event(cudaEvent_t *event, unsigned flags, struct error *error
 
 static bool start_device(struct cuda_device *cuda, bool portable, struct error *error) {
     if (!cuda_enter(&cuda->base, error) || !create_stream(&cuda->launches, error) ||
-        !create_stream(&cuda->uploads, error))
+        !create_stream(&cuda->uploads, error) ||
+        !gpu_check(cudaMallocHost((void **)&cuda->faults, BACKEND_SLOTS * sizeof *cuda->faults),
+                   "allocate pinned memory", error))
         return false;
     for (struct cuda_slot *slot = cuda->slots; slot < cuda->slots + BACKEND_SLOTS; slot++)
         if (!create_event(&slot->ended, cudaEventDisableTiming, error) ||

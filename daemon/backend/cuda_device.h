@@ -16,6 +16,7 @@ struct cuda_device {
     cudaStream_t launches, uploads;
     struct gpu *gpu;
     struct cuda_slot slots[BACKEND_SLOTS];
+    struct fault *faults; /* one for each slot, in host memory that kernels can write */
 };
 
 static inline struct cuda_device *cuda_of(struct backend_device *device) {

@@ -5,3 +5,7 @@
 
 bool check_gemm(struct holds *holds, const Wire__Gemm *message, struct job *job,
                 struct error *error);
+bool check_mla_append(struct holds *holds, const Wire__MlaAppend *message, struct job *job,
+                      struct error *error);
+bool check_mla_decode(struct holds *holds, const Wire__MlaDecode *message, struct job *job,
+                      struct error *error);

@@ -58,7 +58,7 @@ static void fail_job(struct launcher *launcher, struct run *run, const struct jo
     }
     if (!run->error.code) {
         run->error = *error;
-        error_prefix(&run->error, "job %td", job - run->jobs);
+        error_prefix(&run->error, "job %zu", job->number);
     }
     withdraw(run);
 }
@@ -81,6 +81,8 @@ static void launch_job(struct launcher *launcher, struct run *run) {
         withdraw(run);
     else
         run->next_job++;
+    if (job->may_fault && run->next_job < run->count) /* the rest must wait for its outcome */
+        scheduler_remove(&run->customer->tenant, &run->task.link);
 }
 
 static bool launch_next(struct launcher *launcher) {
@@ -119,13 +121,15 @@ static bool land_oldest(struct launcher *launcher) {
     scheduler_charge(&run->customer->tenant, held_ns);
     run->customer->device_ns += (uint64_t)held_ns;
     if (run->job_ns)
-        run->job_ns[flight->launch.job - run->jobs] += (uint64_t)timed_ns;
+        run->job_ns[flight->launch.job->number] += (uint64_t)timed_ns;
     if (state == LAUNCH_FAILED) {
         fail_job(launcher, run, flight->launch.job, &error);
     } else if (!run->error.code) {
         run->customer->jobs++;
         launcher->jobs++;
     }
+    if (flight->launch.job->may_fault && run->next_job < run->count)
+        scheduler_add(&launcher->scheduler, &run->customer->tenant, &run->task.link);
     launcher->oldest = (launcher->oldest + 1) % BACKEND_SLOTS;
     launcher->flying--;
     run->launches--;

@@ -100,7 +100,7 @@ bool operand_check_output(const struct operand *output, const struct operand *co
         return fail(error, BSK_INVALID, "%s overlaps itself: an output's strides must nest",
                     output->name);
     for (size_t i = 0; i < count; i++)
-        if (tensors_overlap(&output->tensor, &others[i]->tensor))
+        if (others[i] != output && tensors_overlap(&output->tensor, &others[i]->tensor))
             return fail(error, BSK_INVALID, "%s overlaps %s: an output needs memory of its own",
                         output->name, others[i]->name);
     return true;

@@ -36,6 +36,6 @@ void holds_release(struct holds *holds);
 bool operand_expect(const struct operand *operand, unsigned dtypes, int least_rank, int most_rank,
                     struct error *error);
 
-/* Checks that an output overlaps neither itself nor any of the `count` others. */
+/* Checks that an output overlaps neither itself nor any of `others`, which may list it too. */
 bool operand_check_output(const struct operand *output, const struct operand *const *others,
                           size_t count, struct error *error);

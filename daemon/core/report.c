@@ -7,7 +7,8 @@
 
 enum { PAGE = 256 };
 
-static const char *const capabilities[] = {"gemm", "weight.dense", "weight.bsr"};
+static const char *const capabilities[] = {"gemm", "weight.dense", "weight.bsr",
+                                           "mla",  "mla.fp8",      "mla.nvfp4"};
 
 struct limits {
     Wire__Limit limits[QUOTA_COUNT];

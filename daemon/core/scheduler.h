@@ -19,6 +19,7 @@ void tenant_init(struct tenant *tenant);
 void scheduler_init(struct scheduler *scheduler);
 
 void scheduler_add(struct scheduler *scheduler, struct tenant *tenant, struct list *work);
+/* Harmless if it is not queued. */
 void scheduler_remove(struct tenant *tenant, struct list *work);
 
 /* The work to run next, or NULL. It stays queued until it is removed. */

@@ -15,15 +15,20 @@ static bool check_job(struct holds *holds, const Wire__Job *message, struct job 
                       struct error *error) {
     switch (message->op_case) {
     case WIRE__JOB__OP_GEMM: return check_gemm(holds, message->gemm, job, error);
+    case WIRE__JOB__OP_MLA_APPEND: return check_mla_append(holds, message->mla_append, job, error);
+    case WIRE__JOB__OP_MLA_DECODE: return check_mla_decode(holds, message->mla_decode, job, error);
     default: return fail(error, BSK_PROTOCOL, "it has no operation");
     }
 }
 
 static bool check_jobs(struct submission *submission, const Wire__Submit *message,
                        struct error *error) {
-    for (size_t i = 0; i < message->n_jobs; i++)
+    for (size_t i = 0, number = 0; i < message->n_jobs; i++) {
+        number += i > 0 && !message->jobs[i]->continues;
         if (!check_job(&submission->holds, message->jobs[i], &submission->jobs[i], error))
-            return fail_within(error, "job %zu", i);
+            return fail_within(error, "job %zu", number);
+        submission->jobs[i].number = number;
+    }
     return true;
 }
 
@@ -35,7 +40,8 @@ static void complete(struct task *task) {
     session->queued_jobs -= (uint32_t)run->count;
     holds_release(&submission->holds);
 
-    Wire__Timings timings = {MESSAGE(timings), .n_job_ns = run->count, .job_ns = run->job_ns};
+    Wire__Timings timings = {MESSAGE(timings), .n_job_ns = run->jobs[run->count - 1].number + 1,
+                             .job_ns = run->job_ns};
     if (run->error.code)
         request_fail(submission->request, &run->error);
     else if (run->job_ns)

@@ -44,6 +44,7 @@ struct bsr_plan {
     int32_t row_count;    /* of one matrix */
     int32_t group_rows;   /* of one group; the last may have fewer */
     int32_t token_blocks; /* of one matrix */
+    int32_t wave_blocks;  /* about how many of them run at the same time; a power of two */
     bool shared;          /* one matrix serves the whole batch */
 };
 

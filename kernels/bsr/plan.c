@@ -1,17 +1,20 @@
 #include "kernels/bsr/layout.h"
 
-/* A group's tiles should stay in L2 while the tokens stream past them. */
-enum { GROUP_BYTES = 15 << 20, FEWEST_GROUP_ROWS = 16 };
+enum { WAVE_PARTS = 66 }; /* that a large card runs at the same time */
 
 int64_t bsr_parts(const struct gemm *gemm) {
     return gemm->batch * bsr_row_count(gemm->out.features) *
            ceil_div(gemm->out.tokens, BSR_PART_TOKENS);
 }
 
+/*
+ * The more rows share a block of tokens, the less often x is read. But a group's fullest rows start
+ * their last parts as the group ends, so uneven rows need a lighter group after them.
+ */
 static int64_t group_rows(const struct packed_weight *weight) {
     int64_t rows = bsr_row_count(weight->rows);
-    int64_t groups = ceil_div(weight->tiles * BSR_TILE_BYTES / weight->batch, GROUP_BYTES);
-    return min64(rows, max64(ceil_div(rows, max64(groups, 1)), FEWEST_GROUP_ROWS));
+    bool even = 2 * weight->longest_row * rows * weight->batch <= 3 * weight->tiles;
+    return ceil_div(rows, ceil_div(rows, even ? WAVE_PARTS : WAVE_PARTS / 2));
 }
 
 struct bsr_plan bsr_plan_for(const struct gemm *gemm) {
@@ -25,6 +28,7 @@ struct bsr_plan bsr_plan_for(const struct gemm *gemm) {
         .row_count = (int32_t)row_count,
         .group_rows = (int32_t)group_rows(weight),
         .token_blocks = (int32_t)ceil_div(gemm->out.tokens, BSR_PART_TOKENS),
+        .wave_blocks = group_rows(weight) > WAVE_PARTS / 2 ? 1 : 2,
         .shared = weight->batch == 1,
     };
 }

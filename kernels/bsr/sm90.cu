@@ -8,8 +8,8 @@
 //   consumers   two warpgroups of 64 features each: wgmma, epilogue, and the last part's stores
 #include "kernels/bsr/launch.h"
 #include "kernels/bsr/layout.h"
+#include "kernels/common/cluster.cuh"
 #include "kernels/common/outbox.cuh"
-#include "kernels/common/pipeline.cuh"
 #include "kernels/common/wgmma.cuh"
 
 namespace {
@@ -60,6 +60,13 @@ DEVICE bool is_end(const bsr_part &part) {
     return part.row.count < 0;
 }
 
+// Every other wave of parts runs through its rows backwards. It then starts with the tiles that the
+// last wave ended with, which L2 still holds.
+DEVICE int tile_at(const Parameters &p, const bsr_part &part, int step) {
+    return part.row.first +
+           (part.token_block & p.plan.wave_blocks ? part.row.count - 1 - step : step);
+}
+
 // Each cluster starts on the part with its own number, and claims another after each. That makes
 // `parts` claims in all, so the counter wraps back to 0 for the next launch.
 DEVICE void dispatch(const Parameters &p, Shared &shared) {
@@ -69,7 +76,7 @@ DEVICE void dispatch(const Parameters &p, Shared &shared) {
         shared.mailbox.wait_empty(turn);
         if (lane_id() == 0)
             index = gridDim.x / p.blocks + atomicInc(p.claimed, p.parts - 1);
-        index = __shfl_sync(ALL_LANES, index, 0);
+        index = uniform(index);
     }
     shared.mailbox.post({{0, 0, -1}, 0, 0}, p.blocks);
 }
@@ -77,7 +84,7 @@ DEVICE void dispatch(const Parameters &p, Shared &shared) {
 template <Major X>
 DEVICE void load_stage(const Parameters &p, const bsr_part &part, int tile, int column,
                        Stage &stage, Barrier &full) {
-    full.arrive_expecting(sizeof stage);
+    arrive_expecting(full, sizeof stage);
     int bytes = BSR_TILE_BYTES / p.blocks;
     int offset = block_rank(p) * bytes;
     bulk_multicast(stage.w + offset, p.plan.tiles + int64_t{tile} * BSR_TILE_BYTES + offset, bytes,
@@ -105,11 +112,11 @@ DEVICE void produce(const Parameters &p, Shared &shared) {
             if (step == claim_at)
                 shared.mailbox.ask_for_next();
             if (step % WARP == 0 && step + lane_id() < part.row.count)
-                columns = p.plan.columns[part.row.first + step + lane_id()];
+                columns = p.plan.columns[tile_at(p, part, step + lane_id())];
             int column = __shfl_sync(ALL_LANES, columns, step % WARP);
             shared.pipeline.wait_empty(cursor);
             if (lane_id() == 0)
-                load_stage<X>(p, part, part.row.first + step, column, shared.stages[cursor.stage],
+                load_stage<X>(p, part, tile_at(p, part, step), column, shared.stages[cursor.stage],
                               shared.pipeline.full[cursor.stage]);
         }
     }
@@ -119,7 +126,7 @@ DEVICE void produce(const Parameters &p, Shared &shared) {
 template <bsk_dtype Type, Major X, class Chore>
 DEVICE void multiply(const Parameters &p, Shared &shared, int consumer, int steps,
                      Cursor<STAGES> &cursor, float (&sums)[TOKENS / 2], Chore between_steps) {
-    int previous = 0;
+
     pin(sums);
     for (int step = 0; step < steps; step++, cursor.advance()) {
         const Stage &stage = shared.stages[cursor.stage];
@@ -133,15 +140,15 @@ DEVICE void multiply(const Parameters &p, Shared &shared, int consumer, int step
         wgmma_commit();
         wgmma_wait<1>();
         if (step > 0)
-            shared.pipeline.release(previous, p.blocks);
-        previous = cursor.stage;
+            release_in_cluster(shared.pipeline, cursor.previous_stage(), p.blocks);
+
         if (step % STEPS_A_BOX == 0)
             between_steps();
     }
     wgmma_wait<0>();
     pin(sums);
     if (steps > 0)
-        shared.pipeline.release(previous, p.blocks);
+        release_in_cluster(shared.pipeline, cursor.previous_stage(), p.blocks);
 }
 
 template <bsk_dtype Type, Major X>

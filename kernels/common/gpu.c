@@ -3,13 +3,13 @@
 #include "kernels/bsr/launch.h"
 #include "kernels/dense/cublas.h"
 #include "kernels/dense/passes.h"
+#include "kernels/mla/launch.h"
 
 #include <stdlib.h>
 
 static const struct kernel_set *const kernel_sets[] = {
-    &bsr_sm90_kernels,
-    &bsr_sm80_kernels,
-    &dense_pass_kernels,
+    &bsr_sm90_kernels,  &bsr_sm80_kernels, &dense_pass_kernels, &mla_append_kernels,
+    &mla_split_kernels, &mla_wide_kernels, &mla_sm90_kernels,   &mla_sm80_kernels,
 };
 
 /* The errors after which every later call in the context fails too. */
@@ -118,14 +118,19 @@ bool gpu_is_hopper(const struct gpu *gpu) {
 
 bool gpu_launch(const struct gpu *gpu, const struct kernel *kernel, struct grid grid,
                 const void *parameters, struct error *error) {
-    cudaLaunchAttribute cluster = {.id = cudaLaunchAttributeClusterDimension,
-                                   .val.clusterDim = {(unsigned)grid.cluster, 1, 1}};
+    cudaLaunchAttribute attributes[] = {
+        {.id = grid.cluster ? cudaLaunchAttributeClusterDimension : cudaLaunchAttributeIgnore,
+         .val.clusterDim = {(unsigned)grid.cluster, 1, 1}},
+        {.id = grid.overlaps && gpu->hopper ? cudaLaunchAttributeProgrammaticStreamSerialization
+                                            : cudaLaunchAttributeIgnore,
+         .val.programmaticStreamSerializationAllowed = 1},
+    };
     cudaLaunchConfig_t config = {.gridDim = {(unsigned)grid.blocks, 1, 1},
                                  .blockDim = {(unsigned)kernel->threads, 1, 1},
                                  .dynamicSmemBytes = (size_t)kernel->shared_bytes,
                                  .stream = gpu->stream,
-                                 .attrs = &cluster,
-                                 .numAttrs = grid.cluster > 0};
+                                 .attrs = attributes,
+                                 .numAttrs = COUNT_OF(attributes)};
     void *arguments[] = {(void *)parameters};
     return gpu_check(cudaLaunchKernelExC(&config, kernel->function, arguments), "launch a kernel",
                      error);

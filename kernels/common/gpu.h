@@ -36,7 +36,8 @@ struct kernel_set {
 
 struct grid {
     int64_t blocks;
-    int cluster; /* blocks in each; 0 on cards without clusters */
+    int cluster;   /* blocks in each; 0 for no clusters */
+    bool overlaps; /* on Hopper it may start early, so it calls wait_for_last_kernel() */
 };
 
 bool gpu_launch(const struct gpu *gpu, const struct kernel *kernel, struct grid grid,

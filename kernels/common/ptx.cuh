@@ -6,15 +6,21 @@
 #define DEVICE __device__ __forceinline__
 
 constexpr int WARP = 32;
+constexpr int WARPGROUP = 4 * WARP;
 constexpr unsigned ALL_LANES = 0xFFFFFFFF;
 
 DEVICE int lane_id() {
     return static_cast<int>(threadIdx.x % WARP);
 }
 
-// Through a shuffle, so that the compiler knows the value is the same across the warp.
+// For a value that is the same across the warp, when the compiler cannot know that. It may then
+// use uniform registers and branches, as wgmma's descriptors need.
+DEVICE int uniform(int value) {
+    return __shfl_sync(ALL_LANES, value, 0);
+}
+
 DEVICE int warp_id() {
-    return __shfl_sync(ALL_LANES, static_cast<int>(threadIdx.x / WARP), 0);
+    return uniform(static_cast<int>(threadIdx.x / WARP));
 }
 
 DEVICE uint32_t shared_address(const void *pointer) {
@@ -31,6 +37,25 @@ DEVICE Layout &shared_memory() {
 // Where a row's 16-byte chunk lies in a tile of 128-byte rows, under the 128-byte swizzle.
 DEVICE uint32_t swizzled(int row, int chunk) {
     return row * 128 + (chunk ^ (row & 7)) * 16;
+}
+
+DEVICE float exp2_fast(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+// ---- Kernels that start before the one before them has ended (grid::overlaps) ----
+
+DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+DEVICE void wait_for_last_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
 }
 
 // ---- 16-bit floats, as raw bits ----
@@ -51,6 +76,23 @@ DEVICE float widen(uint16_t half) {
     if constexpr (Type == BSK_F16)
         asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
     return value;
+}
+
+template <bsk_dtype Type>
+DEVICE float2 widen_pair(uint32_t pair) {
+    return {widen<Type>(static_cast<uint16_t>(pair)),
+            widen<Type>(static_cast<uint16_t>(pair >> 16))};
+}
+
+template <bsk_dtype Type>
+DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b) {
+    constexpr uint32_t minus_zeros = 0x80008000;
+    uint32_t product;
+    if constexpr (Type == BSK_F16)
+        asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(product) : "r"(a), "r"(b), "r"(minus_zeros));
+    else
+        asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(product) : "r"(a), "r"(b), "r"(minus_zeros));
+    return product;
 }
 
 template <bsk_dtype Type>
@@ -86,6 +128,10 @@ DEVICE void with_float_type(bsk_dtype dtype, Body body) {
 }
 
 // ---- Asynchronous copies ----
+
+DEVICE void prefetch_line(const void *at) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
+}
 
 // Reads the first `bytes` of 16, and writes zeros for the rest.
 DEVICE void copy_async(uint32_t to, const void *from, int bytes = 16) {

@@ -1,23 +1,23 @@
-/* Element conversions on the host, without CUDA's headers. All round to nearest, ties to even. */
+/* Element conversions in plain C, without CUDA's headers. All round to nearest, ties to even. */
 #pragma once
 
 #include "base/tensor.h"
 
 #include <math.h>
 
-static inline uint32_t float_bits(float value) {
+HOST_DEVICE uint32_t float_bits(float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-static inline float bits_float(uint32_t bits) {
+HOST_DEVICE float bits_float(uint32_t bits) {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
 
-static inline float f16_to_float(uint16_t half) {
+HOST_DEVICE float f16_to_float(uint16_t half) {
     uint32_t sign = (uint32_t)(half & 0x8000) << 16;
     uint32_t magnitude = (uint32_t)(half & 0x7FFF) << 13;
     if ((half & 0x7C00) == 0x7C00)
@@ -27,7 +27,7 @@ static inline float f16_to_float(uint16_t half) {
     return bits_float(sign | (magnitude + ((127 - 15) << 23)));
 }
 
-static inline uint16_t float_to_f16(float value) {
+HOST_DEVICE uint16_t float_to_f16(float value) {
     uint32_t sign = float_bits(value) >> 16 & 0x8000;
     float magnitude = fabsf(value);
     if (isnan(value))
@@ -40,29 +40,61 @@ static inline uint16_t float_to_f16(float value) {
     return (uint16_t)(sign | (bits + 0xFFF + (bits >> 13 & 1)) >> 13);
 }
 
-static inline float bf16_to_float(uint16_t half) {
+HOST_DEVICE float bf16_to_float(uint16_t half) {
     return bits_float((uint32_t)half << 16);
 }
 
-static inline uint16_t float_to_bf16(float value) {
+HOST_DEVICE uint16_t float_to_bf16(float value) {
     uint32_t bits = float_bits(value);
     return (uint16_t)(isnan(value) ? bits >> 16 | 0x40 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
-static inline float half_to_float(uint16_t half, bsk_dtype dtype) {
+HOST_DEVICE float half_to_float(uint16_t half, bsk_dtype dtype) {
     return dtype == BSK_F16 ? f16_to_float(half) : bf16_to_float(half);
 }
 
-static inline uint16_t float_to_half(float value, bsk_dtype dtype) {
+HOST_DEVICE uint16_t float_to_half(float value, bsk_dtype dtype) {
     return dtype == BSK_F16 ? float_to_f16(value) : float_to_bf16(value);
 }
 
+/* The code of the nearest minifloat to `magnitude`, which must be in range, without its sign. */
+HOST_DEVICE uint32_t minifloat_code(float magnitude, int fraction_bits, int bias) {
+    int exponent = (int)max64((int)(float_bits(magnitude) >> 23) - 127, 1 - bias);
+    float steps = rintf(magnitude * bits_float((uint32_t)(127 + fraction_bits - exponent) << 23));
+    return (uint32_t)((exponent + bias - 1) << fraction_bits) + (uint32_t)steps;
+}
+
+HOST_DEVICE float minifloat_value(uint32_t code, int fraction_bits, int bias) {
+    return bits_float(code << (23 - fraction_bits)) * bits_float((uint32_t)(254 - bias) << 23);
+}
+
+/* These two saturate. E2M1 has no NaN, and gives 6 for one. */
+HOST_DEVICE uint8_t float_to_e4m3(float value) {
+    return (uint8_t)(isnan(value) ? 0x7F
+                                  : (float_bits(value) >> 24 & 0x80) |
+                                        minifloat_code(fminf(fabsf(value), 448), 3, 7));
+}
+
+HOST_DEVICE uint8_t float_to_e2m1(float value) {
+    return (uint8_t)((float_bits(value) >> 28 & 8) | minifloat_code(fminf(fabsf(value), 6), 1, 1));
+}
+
+HOST_DEVICE float e4m3_to_float(uint8_t code) {
+    float magnitude = (code & 0x7F) == 0x7F ? NAN : minifloat_value(code & 0x7FU, 3, 7);
+    return code & 0x80 ? -magnitude : magnitude;
+}
+
+HOST_DEVICE float e2m1_to_float(uint8_t code) {
+    float magnitude = minifloat_value(code & 7U, 1, 1);
+    return code & 8 ? -magnitude : magnitude;
+}
+
 /* For F16, BF16 and F32. */
-static inline float scalar_load(const void *from, bsk_dtype dtype) {
+HOST_DEVICE float scalar_load(const void *from, bsk_dtype dtype) {
     return dtype == BSK_F32 ? *(const float *)from : half_to_float(*(const uint16_t *)from, dtype);
 }
 
-static inline void scalar_store(void *to, bsk_dtype dtype, float value) {
+HOST_DEVICE void scalar_store(void *to, bsk_dtype dtype, float value) {
     if (dtype == BSK_F32)
         *(float *)to = value;
     else

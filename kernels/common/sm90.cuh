@@ -1,11 +1,10 @@
-// Hopper's clusters, barriers and bulk copies (TMA), behind names.
+// Hopper's clusters and bulk copies (TMA), behind names.
 #pragma once
 
-#include "kernels/common/ptx.cuh"
+#include "kernels/common/barrier.cuh"
 
 #include <cuda.h>
 
-constexpr int WARPGROUP = 4 * WARP;
 constexpr int SM90_SHARED_BYTES = 227 * 1024;
 
 // ---- Roles ----
@@ -20,15 +19,11 @@ DEVICE void registers_grow() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
 }
 
-// Meets `threads` threads at hardware barrier `id`. Id 0 is __syncthreads()'s.
-DEVICE void threads_sync(int id, int threads) {
-    asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
-}
-
 // ---- Clusters ----
 
+// Meets the whole cluster, but waits for none of this thread's stores.
 DEVICE void cluster_sync() {
-    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
 // The same variable in another block of the cluster.
@@ -40,42 +35,15 @@ DEVICE uint32_t peer_address(const void *variable, int rank) {
     return address;
 }
 
-// ---- Barriers in shared memory ----
+DEVICE void arrive_at(Barrier &barrier, int rank) {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(peer_address(&barrier, rank))
+                 : "memory");
+}
 
-// A phase ends when all arrivals, and all bytes that they announced, have come.
-struct Barrier {
-    uint64_t state;
-
-    DEVICE void init(int arrivals) {
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)),
-                     "r"(arrivals));
-    }
-
-    DEVICE void arrive_at(int rank) {
-        asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(peer_address(this, rank))
-                     : "memory");
-    }
-
-    DEVICE void arrive_expecting(int bytes) {
-        asm volatile(
-            "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
-            "r"(bytes)
-            : "memory");
-    }
-
-    // Returns once the phase of this parity has ended. A new barrier counts phase 1 as ended.
-    DEVICE void wait(uint32_t parity) {
-        asm volatile("{ .reg .pred ended;\n"
-                     "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
-                     "@!ended bra AGAIN; }" ::"r"(shared_address(this)),
-                     "r"(parity)
-                     : "memory");
-    }
-};
-
-// After init(): makes the barriers visible to the whole cluster and to its copy engines.
+// After Barrier::init(): makes the barriers visible to the whole cluster and to its copy engines.
 DEVICE void publish_barriers() {
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    __syncthreads();
     cluster_sync();
 }
 
@@ -91,13 +59,18 @@ DEVICE void send_to(int rank, void *variable, Barrier &barrier, int4 value) {
 
 // ---- Bulk copies ----
 
+// Arrives, and makes the phase wait for copies of this many bytes too.
+DEVICE void arrive_expecting(Barrier &barrier, int bytes) {
+    asm volatile(
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(&barrier)),
+        "r"(bytes)
+        : "memory");
+}
+
 // Orders this thread's ordinary writes to shared memory before reads by TMA or wgmma.
 DEVICE void fence_async_reads() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
-
-// An L2 policy: the lines that a copy touches are the first to go.
-constexpr uint64_t EVICT_FIRST = 0x12F0000000000000;
 
 // Copies to the same place, and signals the same barrier, in each block that `ranks` has a bit for.
 DEVICE void bulk_multicast(void *to, const void *from, int bytes, Barrier &barrier,
@@ -116,8 +89,18 @@ DEVICE void box_load(void *to, const CUtensorMap &map, int3 at, Barrier &barrier
                  : "memory");
 }
 
+DEVICE void box_multicast(void *to, const CUtensorMap &map, int3 at, Barrier &barrier,
+                          uint16_t ranks) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".multicast::cluster [%0], [%1, {%2,%3,%4}], [%5], %6;" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&barrier)),
+                 "h"(ranks)
+                 : "memory");
+}
+
 // Stores one box, less what lies outside the tensor, as a group of its own.
 DEVICE void box_store(const CUtensorMap &map, int3 at, const void *from) {
+    constexpr uint64_t EVICT_FIRST = 0x12F0000000000000; // L2 has better things to keep
     asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint "
                  "[%0, {%1,%2,%3}], [%4], %5;\n"
                  "cp.async.bulk.commit_group;" ::"l"(&map),

@@ -26,10 +26,13 @@ bool tensor_map_init(struct tensor_map *map, const struct matrix *matrix, int64_
                                   map->repeats ? line_bytes : 2 * (cuuint64_t)matrix->batch_stride};
     const cuuint32_t box[] = {64, (cuuint32_t)box_lines, 1};
     const cuuint32_t every_element[] = {1, 1, 1};
+    /* Wider fetches pay only if they never straddle two lines. */
+    CUtensorMapL2promotion promotion =
+        line_bytes % 256 ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
     CUresult result =
         encode(&map->map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, matrix->data, lengths, strides, box,
-               every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-               CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+               every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, promotion,
+               CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return result == CUDA_SUCCESS ||
            fail(error, BSK_SYSTEM, "the driver refused a tensor map (error %d)", (int)result);
 }

@@ -12,21 +12,33 @@ enum class Major { k, mn };
 // An operand in shared memory, in swizzled tiles of 128-byte rows.
 template <Major Axis>
 struct Operand {
-    uint64_t descriptor;
+    uint32_t low, high; // of its descriptor. Only `low` varies, so no 64-bit arithmetic is needed
 
     // Major::mn only: `panel_bytes` is the distance from one 64 values of m or n to the next.
     DEVICE explicit Operand(const void *tile, uint32_t panel_bytes = 16) {
-        constexpr uint64_t eight_rows = uint64_t{1024 / 16} << 32;
-        constexpr uint64_t swizzle_128 = uint64_t{1} << 62;
-        descriptor = (shared_address(tile) & 0x3FFFF) / 16 | panel_bytes / 16 << 16 | eight_rows |
-                     swizzle_128;
+        constexpr uint32_t eight_rows = 1024 / 16;
+        constexpr uint32_t swizzle_128 = 1 << 30;
+        low = (shared_address(tile) & 0x3FFFF) / 16 | panel_bytes / 16 << 16;
+        high = eight_rows | swizzle_128;
+    }
+
+    // One step of k, stored as [rows / 8][2 halves of k][8 rows] chunks of 16 bytes.
+    static DEVICE Operand unswizzled(const void *chunks) {
+        Operand plain(chunks, 128);
+        plain.high = 256 / 16;
+        return plain;
+    }
+
+    DEVICE uint64_t descriptor() const {
+        uint64_t both;
+        asm volatile("mov.b64 %0, {%1, %2};" : "=l"(both) : "r"(low), "r"(high));
+        return both;
     }
 
     // The operand that starts `bytes` further on.
     DEVICE Operand operator+(uint32_t bytes) const {
         Operand moved = *this;
-        moved.descriptor =
-            (descriptor >> 32 << 32) | (static_cast<uint32_t>(descriptor) + bytes / 16);
+        moved.low += bytes / 16;
         return moved;
     }
 
@@ -52,15 +64,22 @@ DEVICE void wgmma_wait() {
 
 // Keeps the compiler from moving uses of `d` across this point: it cannot see that wgmma is
 // asynchronous.
-template <int Count>
-DEVICE void pin(float (&d)[Count]) {
+DEVICE void pin(float &value) {
+    asm volatile("" : "+f"(value)::"memory");
+}
+
+template <class Element, int Count>
+DEVICE void pin(Element (&d)[Count]) {
 #pragma unroll
-    for (float &value : d)
-        asm volatile("" : "+f"(value)::"memory");
+    for (Element &element : d)
+        pin(element);
 }
 
 // clang-format off
 #define WGMMA_TEN(t) ",%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9"
+#define WGMMA_NAMES_8 "%0,%1,%2,%3,%4,%5,%6,%7"
+#define WGMMA_NAMES_16 WGMMA_NAMES_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define WGMMA_NAMES_32 WGMMA_NAMES_8 ",%8,%9" WGMMA_TEN(1) WGMMA_TEN(2) ",%30,%31"
 #define WGMMA_NAMES_128 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9" WGMMA_TEN(1) WGMMA_TEN(2) WGMMA_TEN(3)     \
     WGMMA_TEN(4) WGMMA_TEN(5) WGMMA_TEN(6) WGMMA_TEN(7) WGMMA_TEN(8) WGMMA_TEN(9) WGMMA_TEN(10)    \
     WGMMA_TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
@@ -78,7 +97,7 @@ DEVICE void pin(float (&d)[Count]) {
                  "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type                   \
                  " {" WGMMA_NAMES_##count "}, %" #i1 ", %" #i2 ", add, 1, 1, %" #i3 ", %" #i4 "; }"\
                  : WGMMA_SUMS_##count(0)                                                           \
-                 : "r"(static_cast<int>(add)), "l"(a.descriptor), "l"(b.descriptor),               \
+                 : "r"(static_cast<int>(add)), "l"(a.descriptor()), "l"(b.descriptor()),               \
                    "n"(static_cast<int>(A)), "n"(static_cast<int>(B)))
 
 // Without `add`, d = a * b.
@@ -91,5 +110,25 @@ DEVICE void pin(float (&d)[Count]) {
             WGMMA_SHARED("bf16", n, count, __VA_ARGS__);                                           \
     }
 
+WGMMA_DEFINE(16, 8, 8, 9, 10, 11, 12)
+WGMMA_DEFINE(32, 16, 16, 17, 18, 19, 20)
+WGMMA_DEFINE(64, 32, 32, 33, 34, 35, 36)
 WGMMA_DEFINE(256, 128, 128, 129, 130, 131, 132)
+
+#define WGMMA_REGISTERS(type)                                                                      \
+    asm volatile("{ .reg .pred add; setp.ne.b32 add, %32, 0;\n"                                    \
+                 "wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type                       \
+                 " {" WGMMA_NAMES_32 "}, {%33,%34,%35,%36}, %37, add, 1, 1, 0; }"                  \
+                 : WGMMA_SUMS_32(0)                                                                \
+                 : "r"(static_cast<int>(add)), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),         \
+                   "l"(b.descriptor()))
+
+// With `a` in registers, as load_matrices() leaves it.
+template <bsk_dtype Type>
+DEVICE void wgmma(float (&d)[32], const uint32_t (&a)[4], Operand<Major::k> b, bool add) {
+    if constexpr (Type == BSK_F16)
+        WGMMA_REGISTERS("f16");
+    else
+        WGMMA_REGISTERS("bf16");
+}
 // clang-format on

@@ -1,6 +1,7 @@
 /* Device memory as programs really have it: small, interior, huge, and freed behind our back. */
 #include "tests/support/daemon.h"
 #include "verify/cuda.h"
+#include "verify/mla_problem.h"
 
 static struct venue venue;
 
@@ -75,6 +76,27 @@ TEST(operands_over_4_gib) {
     gemm_problem_destroy(&problem);
 }
 
+TEST(a_cache_over_4_gib) {
+    const struct mla_case huge = {2, 1, 64, 2100, BSK_BF16, .page_size = 64, .cache_gap = 1 << 20};
+    struct mla_problem problem;
+    assert_works(mla_problem_create(venue, &huge, 1, &problem, &error));
+    assert_true(problem.plain.latent.bytes > UINT32_MAX);
+    assert_ok(bsk_run(venue.client, &problem.job.job));
+    assert_works(mla_problem_check(&problem, 1 << 17, NULL, &error));
+
+    /* The same as two jobs of 32 heads, which take another kernel. */
+    for (int64_t first = 0; first < 64; first += 32) {
+        bsk_mla_decode job = problem.job;
+        job.q.shape[2] = job.out.shape[2] = job.lse.shape[1] = 32;
+        job.q.data = (uint16_t *)job.q.data + first * CHANNELS;
+        job.out.data = (uint16_t *)job.out.data + first * LATENT;
+        job.lse.data = (float *)job.lse.data + first;
+        assert_ok(bsk_run(venue.client, &job.job));
+    }
+    assert_works(mla_problem_check(&problem, 1 << 17, NULL, &error));
+    mla_problem_destroy(&problem);
+}
+
 int main(int argc, char **argv) {
     choose_backend(argc, argv);
     const struct CMUnitTest tests[] = {
@@ -83,10 +105,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(the_allocator_gives_device_memory),
         cmocka_unit_test(managed_memory_is_refused_by_name),
         cmocka_unit_test(operands_over_4_gib),
+        cmocka_unit_test(a_cache_over_4_gib),
     };
-    struct daemon *daemon = daemon_start("", "");
-    venue = daemon->venue;
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    daemon_stop(daemon);
-    return failures != 0;
+    return run_with_daemon(tests, COUNT_OF(tests), "", &venue);
 }

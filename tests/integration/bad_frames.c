@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-static struct daemon *daemon_under_test;
+static struct venue venue;
 
 static void write_frame(struct raw *raw, uint8_t fd_count, const void *message, uint32_t size) {
     const uint8_t header[] = {'b',
@@ -117,7 +117,7 @@ TEST(bad_device_memory) {
                            .source_case = WIRE__ADD_BUFFER__SOURCE_CUDA_IPC, .cuda_ipc = &ipc};
     Wire__Request request = REQUEST(ADD_BUFFER, add_buffer, &add);
     bsk_info info = {.size = sizeof info};
-    assert_ok(bsk_get_info(daemon_under_test->venue.client, &info));
+    assert_ok(bsk_get_info(venue.client, &info));
     struct raw raw;
     raw_open(&raw);
     assert_error(raw_call(&raw, request, -1), BSK_PROTOCOL, "has 64 bytes");
@@ -218,7 +218,7 @@ TEST(a_name_with_a_nul_in_it) {
 
 static int others_go_on(void **state) {
     (void)state;
-    assert_serves(daemon_under_test->venue);
+    assert_serves(venue);
     return 0;
 }
 
@@ -239,8 +239,5 @@ int main(int argc, char **argv) {
         cmocka_unit_test_teardown(unknown_fields_and_values, others_go_on),
         cmocka_unit_test_teardown(a_name_with_a_nul_in_it, others_go_on),
     };
-    daemon_under_test = daemon_start("[daemon]\nhello_timeout_ms = 1500\n", "");
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    daemon_stop(daemon_under_test);
-    return failures != 0;
+    return run_with_daemon(tests, COUNT_OF(tests), "[daemon]\nhello_timeout_ms = 1500\n", &venue);
 }

@@ -8,6 +8,9 @@ static_assert(offsetof(bsk_info, max_jobs) == 196);
 static_assert(offsetof(bsk_weight_spec, columns) == 208);
 static_assert(offsetof(bsk_weight_info, flags) == 52);
 static_assert(offsetof(bsk_gemm, flags) == 348);
+static_assert(offsetof(bsk_mla_append, cache_rope) == 328);
+static_assert(offsetof(bsk_mla_decode, flags) == 652);
+static_assert(offsetof(bsk_mla_step, y) == 120);
 static_assert(offsetof(bsk_submit_options, job_seconds) == 8);
 
 int main() {

@@ -223,9 +223,5 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         tests[5 + i] =
             (struct CMUnitTest){cases[i].name, table_case, .initial_state = (void *)&cases[i]};
-    struct daemon *daemon = daemon_start("", "");
-    venue = daemon->venue;
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    daemon_stop(daemon);
-    return failures != 0;
+    return run_with_daemon(tests, COUNT_OF(tests), "", &venue);
 }

@@ -98,6 +98,15 @@ int daemon_teardown(void **state) {
     return 0;
 }
 
+int run_with_daemon(const struct CMUnitTest *tests, size_t count, const char *config,
+                    struct venue *venue) {
+    struct daemon *daemon = daemon_start(config, "");
+    *venue = daemon->venue;
+    int failures = _cmocka_run_group_tests(backend, tests, count, NULL, NULL);
+    daemon_stop(daemon);
+    return failures != 0;
+}
+
 void assert_serves(struct venue venue) {
     const struct gemm_case small = {WEIGHT_BSR,    9, 40, 72, 8, 8, 0.5, .in = BSK_F16,
                                     .out = BSK_F32};

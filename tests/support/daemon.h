@@ -38,6 +38,10 @@ void daemon_forget(struct daemon *daemon);
 int daemon_setup(void **state);
 int daemon_teardown(void **state);
 
+/* Runs tests that share one daemon, and through `venue` one client. Returns an exit status. */
+int run_with_daemon(const struct CMUnitTest *tests, size_t count, const char *config,
+                    struct venue *venue);
+
 struct venue connect_venue(void);
 
 /* Asserts that a small product through `venue` comes out right. */

@@ -37,8 +37,26 @@ TEST(every_half_and_every_tie) {
     }
 }
 
+TEST(every_e4m3_and_e2m1_and_every_tie) {
+    assert_true(e4m3_to_float(0x7E) == 448 && e4m3_to_float(0x81) == -0x1p-9 &&
+                isnan(e4m3_to_float(0xFF)));
+    assert_true(e2m1_to_float(1) == 0.5 && e2m1_to_float(5) == 3 && e2m1_to_float(15) == -6);
+    assert_true(float_to_e4m3(1e9F) == 0x7E && float_to_e2m1(-1e9F) == 15);
+    for (uint8_t code = 0; code < 0x7E; code++) {
+        float tie = (e4m3_to_float(code) + e4m3_to_float(code + 1)) / 2;
+        assert_int_equal(float_to_e4m3(nextafterf(tie, 0)), code);
+        assert_int_equal(float_to_e4m3(-tie), 0x80 + code + code % 2);
+        tie = (e2m1_to_float(code % 7) + e2m1_to_float(code % 7 + 1)) / 2;
+        assert_int_equal(float_to_e2m1(nextafterf(tie, 9)), code % 7 + 1);
+        assert_int_equal(float_to_e2m1(tie), code % 7 + code % 7 % 2);
+    }
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(known_values),
-                                       cmocka_unit_test(every_half_and_every_tie)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(known_values),
+        cmocka_unit_test(every_half_and_every_tie),
+        cmocka_unit_test(every_e4m3_and_e2m1_and_every_tie),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

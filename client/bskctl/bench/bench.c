@@ -5,7 +5,7 @@
 
 enum { USUAL_REPEATS = 21, LONGEST_AXIS = 1 << 24 };
 
-static const struct suite *const suites[] = {&bsr_suite, &dense_suite, &handoff_suite};
+static const struct suite *const suites[] = {&bsr_suite, &dense_suite, &mla_suite, &handoff_suite};
 
 static bool is_chosen(const struct options *options, const struct suite *suite) {
     for (int word = 1; word < options->word_count; word++)

@@ -32,4 +32,4 @@ struct suite {
     bool (*run)(struct bench *bench, json_t *rows, struct error *error);
 };
 
-extern const struct suite bsr_suite, dense_suite, handoff_suite;
+extern const struct suite bsr_suite, dense_suite, mla_suite, handoff_suite;

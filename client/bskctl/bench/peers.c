@@ -83,6 +83,37 @@ static bool time_dense(const struct bench *bench, const struct gemm_problem *pro
     return ok;
 }
 
+enum { COPY_PIECES = 8 };
+
+/* The first half of the memory to the second. */
+struct copy {
+    char *memory;
+    size_t half;
+};
+
+static bool launch_copy(const void *context, struct error *error) {
+    const struct copy *copy = context;
+    return check_cuda(cudaMemcpyAsync(copy->memory + copy->half, copy->memory, copy->half,
+                                      cudaMemcpyDeviceToDevice, NULL),
+                      error);
+}
+
+static bool measure_copy(const struct bench *bench, double *gbps, struct error *error) {
+    const struct mirror *random = &bench->ballast[0];
+    struct copy copy = {.half = COPY_PIECES * random->bytes};
+    struct timing timing;
+    bool ok = check_cuda(cudaMalloc((void **)&copy.memory, 2 * copy.half), error);
+    for (size_t at = 0; ok && at < copy.half; at += random->bytes)
+        ok = check_cuda(
+            cudaMemcpy(copy.memory + at, random->shared_base, random->bytes, cudaMemcpyDefault),
+            error);
+    ok = ok && time_in_process(bench, (struct action){launch_copy, &copy}, &timing, error);
+    cudaFree(copy.memory);
+    if (ok)
+        *gbps = 2 * (double)copy.half / timing.us / 1e3;
+    return ok;
+}
+
 static bool select_device(const char *uuid, struct error *error) {
     int count;
     if (!check_cuda(cudaGetDeviceCount(&count), error))
@@ -101,7 +132,7 @@ static bool select_device(const char *uuid, struct error *error) {
 
 bool peers_start(const char *uuid, const struct peers **peers, struct error *error) {
     static const struct peers table = {time_dense, cusparse_time_bsr, cusparse_time_blocked_ell,
-                                       launch_and_wait};
+                                       measure_copy, launch_and_wait};
     if (!select_device(uuid, error))
         return false;
     /* Partial sums stay in FP32, as bsk's do and as the check demands. */

@@ -15,6 +15,9 @@ struct peers {
     bool (*blocked_ell)(const struct bench *bench, const struct gemm_problem *problem,
                         struct timing *timing, struct error *error);
 
+    /* Bytes read and written by a large copy on the device. */
+    bool (*copy_gbps)(const struct bench *bench, double *gbps, struct error *error);
+
     /* An action on a dense bsk_gemm: cuBLAS launches it, and the host waits for it. */
     bool (*launch_and_wait)(const void *gemm, struct error *error);
 };

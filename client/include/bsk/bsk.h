@@ -98,7 +98,8 @@ typedef enum bsk_dtype {
     BSK_BF16 = 2,
     BSK_F32 = 3,
     BSK_I32 = 4,
-    BSK_I64 = 5
+    BSK_I64 = 5,
+    BSK_U8 = 6
 } bsk_dtype;
 
 #define BSK_MAX_RANK 4
@@ -213,7 +214,12 @@ bsk_status bsk_weight_unload(bsk_client *client, const char *name);
 
 /* ---- Jobs -------------------------------------------------------------------------------- */
 
-typedef enum bsk_op { BSK_OP_GEMM = 1 } bsk_op;
+typedef enum bsk_op {
+    BSK_OP_GEMM = 1,
+    BSK_OP_MLA_APPEND = 2,
+    BSK_OP_MLA_DECODE = 3,
+    BSK_OP_MLA_STEP = 4
+} bsk_op;
 
 /* The first member of every job. */
 typedef struct bsk_job {
@@ -254,6 +260,94 @@ static inline bsk_gemm bsk_gemm_job(bsk_weight weight, bsk_tensor x, bsk_tensor 
     gemm.y = y;
     gemm.alpha = 1;
     return gemm;
+}
+
+/*
+ * Multi-head latent attention. A vector of 576 channels is 512 latent ones, then 64 for RoPE: give
+ * it whole, or give the 512 and put the 64 in the tensor named `..._rope`.
+ *
+ * A cache is [pages, page size, channels]: 576 in the queries' type, or in U8 a whole token of FP8
+ * (656 bytes) or NVFP4 (352). Its page size is 1 or a multiple of 16.
+ */
+
+/* Writes new tokens into the cache, quantising them if it is quantised. */
+typedef struct bsk_mla_append {
+    bsk_job job;
+    bsk_tensor kv, kv_rope; /* [batch,] tokens, channels. F16 or BF16 */
+    bsk_tensor slots; /* [batch,] tokens. I32 or I64: page * page size + place, or -1 to skip */
+    bsk_tensor cache, cache_rope;
+} bsk_mla_append;
+
+#define BSK_MLA_CAUSAL                                                                             \
+    1U /* the query tokens are the last of each sequence, and see no later one                     \
+        */
+
+typedef struct bsk_mla_decode {
+    bsk_job job;
+    bsk_tensor q, q_rope; /* batch, 1 to 8 tokens, 1 to 128 heads, channels. F16 or BF16 */
+    bsk_tensor cache, cache_rope;
+    bsk_tensor page_table; /* batch, pages. I32 */
+    bsk_tensor lengths;    /* batch. I32, counting the query tokens */
+    bsk_tensor out;        /* batch, tokens, heads, 512, in q's type */
+    bsk_tensor lse;        /* batch, heads, tokens, or none. F32, a natural logarithm */
+    float scale;           /* of the logits: the model's own, which is seldom 576^-0.5 */
+    uint32_t flags;
+} bsk_mla_decode;
+
+static inline bsk_mla_append bsk_mla_append_job(bsk_tensor kv, bsk_tensor slots, bsk_tensor cache) {
+    bsk_mla_append append;
+    memset(&append, 0, sizeof append);
+    append.job.size = sizeof append;
+    append.job.op = BSK_OP_MLA_APPEND;
+    append.kv = kv;
+    append.slots = slots;
+    append.cache = cache;
+    return append;
+}
+
+static inline bsk_mla_decode bsk_mla_decode_job(bsk_tensor q, bsk_tensor cache,
+                                                bsk_tensor page_table, bsk_tensor lengths,
+                                                float scale, bsk_tensor out) {
+    bsk_mla_decode decode;
+    memset(&decode, 0, sizeof decode);
+    decode.job.size = sizeof decode;
+    decode.job.op = BSK_OP_MLA_DECODE;
+    decode.q = q;
+    decode.cache = cache;
+    decode.page_table = page_table;
+    decode.lengths = lengths;
+    decode.out = out;
+    decode.scale = scale;
+    decode.flags = BSK_MLA_CAUSAL;
+    return decode;
+}
+
+/*
+ * A layer's whole step: the append, each head's query times W_UK, the decode, and each head's
+ * result times W_UV. It counts as four of a submission's jobs.
+ */
+typedef struct bsk_mla_step {
+    bsk_job job;
+    const bsk_mla_append *append; /* or NULL */
+    const bsk_mla_decode *decode; /* with q_rope. Its q and out are room for the step to work in */
+    bsk_weight w_uk, w_uv;        /* heads, 512, q's width; and heads, y's width, 512 */
+    bsk_tensor q, y;              /* batch, tokens, heads, width: before W_UK, and after W_UV */
+} bsk_mla_step;
+
+static inline bsk_mla_step bsk_mla_step_job(const bsk_mla_append *append, bsk_tensor q,
+                                            bsk_weight w_uk, const bsk_mla_decode *decode,
+                                            bsk_weight w_uv, bsk_tensor y) {
+    bsk_mla_step step;
+    memset(&step, 0, sizeof step);
+    step.job.size = sizeof step;
+    step.job.op = BSK_OP_MLA_STEP;
+    step.append = append;
+    step.decode = decode;
+    step.w_uk = w_uk;
+    step.w_uv = w_uv;
+    step.q = q;
+    step.y = y;
+    return step;
 }
 
 /* ---- Submissions: jobs that run in order, with one completion ----------------------------- */

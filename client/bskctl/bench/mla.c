@@ -1,0 +1,119 @@
+/* The mla suite. Its yardsticks are a copy's bandwidth and cuBLAS's rate, in the same run. */
+#include "client/bskctl/bench/peers.h"
+#include "verify/mla_problem.h"
+
+enum { CHECK_EFFORT = 1 << 17, SMALL = 64 };
+
+#define CASE(b, t, h, context, ...) {b, t, h, context, BSK_BF16, .page_size = 64, __VA_ARGS__}
+
+static const struct mla_case cases[] = {
+    CASE(128, 1, 16, 4096),
+    CASE(128, 1, 16, 16384),
+    CASE(128, 1, 64, 4096),
+    CASE(128, 1, 128, 4096),
+    CASE(128, 2, 128, 4096),
+    CASE(128, 2, 128, 16384),
+    CASE(1, 1, 16, 32768),
+    CASE(8, 1, 16, 1024),
+    CASE(128, 1, 16, 4096, .uneven = true),
+    CASE(128, 1, 128, 4096, .uneven = true),
+    CASE(128, 1, 16, 4096, .cache = CACHE_FP8),
+    CASE(128, 1, 16, 4096, .cache = CACHE_NVFP4),
+};
+
+/* Both are 0 on a cpu daemon. */
+struct yardsticks {
+    double copy_gbps, cublas_tflops;
+};
+
+static bool measure_yardsticks(const struct bench *bench, struct yardsticks *yardsticks,
+                               struct error *error) {
+    enum { SIDE = 8192 };
+    const struct gemm_case square = {WEIGHT_IN_BUFFER, SIDE,           SIDE, SIDE,
+                                     .in = BSK_BF16,   .out = BSK_BF16};
+    struct gemm_problem problem;
+    struct timing product;
+    bool ok = gemm_problem_create(bench->venue, &square, 1, &problem, error) &&
+              bench->peers->dense(bench, &problem, &product, error) &&
+              gemm_problem_check(&problem, 256, error) &&
+              bench->peers->copy_gbps(bench, &yardsticks->copy_gbps, error);
+    if (ok)
+        yardsticks->cublas_tflops = gemm_problem_flops(&problem) / product.us / 1e6;
+    gemm_problem_destroy(&problem);
+    return ok;
+}
+
+static bool measure(const struct bench *bench, const struct mla_problem *problem,
+                    struct yardsticks yardsticks, json_t *rows, struct error *error) {
+    static const char *const caches[] = {"16-bit", "16-bit", "fp8", "nvfp4"};
+    const struct mla_case *shape = &problem->shape;
+    struct timing kernel;
+    struct timing client;
+    struct mla_errors errors;
+    if (!time_as_client(bench, &problem->job.job, (size_t)bench->settings.repeats, 0, &client,
+                        error) ||
+        !time_in_daemon(bench, &problem->job.job, &kernel, error) ||
+        !mla_problem_check(problem, CHECK_EFFORT, &errors, error))
+        return false;
+    int64_t queries = shape->tokens * shape->heads;
+    int64_t row_bytes =
+        2 * (int64_t)(CHANNELS + LATENT); /* of q and out; and as many FLOPs a token */
+    double gbps = (double)(problem->cached_tokens * cache_token_bytes(shape->cache) +
+                           shape->batch * queries * row_bytes) /
+                  kernel.us / 1e3;
+    double tflops = (double)(problem->cached_tokens * queries * row_bytes) / kernel.us / 1e6;
+    json_t *row =
+        json_pack("{sI sI sI sI sb ss ss sf sf sf sf sf sf}", "batch", (json_int_t)shape->batch,
+                  "heads", (json_int_t)shape->heads, "tokens", (json_int_t)shape->tokens, "context",
+                  (json_int_t)(problem->cached_tokens / shape->batch), "uneven", shape->uneven,
+                  "dtype", dtype_name(shape->dtype), "cache", caches[shape->cache], "kernel_us",
+                  kernel.us, "spread", kernel.spread, "client_us", client.us, "gbps", gbps,
+                  "tflops", tflops, "error", errors.arithmetic);
+    if (problem->quantised.host.rank)
+        json_object_set_new(row, "storage_error", json_real(errors.storage));
+    if (bench->peers)
+        json_object_update_new(row,
+                               json_pack("{sf sf sf sf}", "copy_gbps", yardsticks.copy_gbps,
+                                         "bandwidth_over_copy", gbps / yardsticks.copy_gbps,
+                                         "cublas_tflops", yardsticks.cublas_tflops,
+                                         "rate_over_cublas", tflops / yardsticks.cublas_tflops));
+    json_array_append_new(rows, row);
+    return true;
+}
+
+static bool run(struct bench *bench, json_t *rows, struct error *error) {
+    struct yardsticks yardsticks = {0};
+    bool ok = !bench->peers || measure_yardsticks(bench, &yardsticks, error);
+    for (size_t i = 0; ok && i < COUNT_OF(cases); i++) {
+        struct mla_case shape = cases[i];
+        struct mla_problem problem;
+        shape.dtype = bench->settings.dtype ? bench->settings.dtype : shape.dtype;
+        shape.batch = ceil_div(shape.batch, bench->small ? SMALL : 1);
+        shape.length /= bench->small ? SMALL : 1;
+        ok = mla_problem_create(bench->venue, &shape, i + 1, &problem, error) &&
+             measure(bench, &problem, yardsticks, rows, error);
+        mla_problem_destroy(&problem);
+    }
+    return ok;
+}
+
+static const struct column columns[] = {
+    {"BATCH", "batch", CELL_COUNT},
+    {"HEADS", "heads", CELL_COUNT},
+    {"TOKENS", "tokens", CELL_COUNT},
+    {"CONTEXT", "context", CELL_COUNT},
+    {"UNEVEN", "uneven", CELL_TEXT},
+    {"CACHE", "cache", CELL_TEXT},
+    {"KERNEL us", "kernel_us", CELL_TENTHS},
+    {"SPREAD", "spread", CELL_PERCENT},
+    {"CLIENT us", "client_us", CELL_TENTHS},
+    {"GB/s", "gbps", CELL_TENTHS},
+    {"OF COPY", "bandwidth_over_copy", CELL_HUNDREDTHS},
+    {"TFLOP/s", "tflops", CELL_HUNDREDTHS},
+    {"OF cuBLAS", "rate_over_cublas", CELL_HUNDREDTHS},
+    {"ERROR", "error", CELL_PERCENT},
+    {"STORAGE LOSS", "storage_error", CELL_PERCENT},
+    {0},
+};
+
+const struct suite mla_suite = {"mla", OPTION(DTYPE), columns, run};

@@ -1,0 +1,52 @@
+// Hand-overs across a cluster: stages of operands, and pieces of work.
+#pragma once
+
+#include "kernels/common/sm90.cuh"
+
+// Called by a whole warpgroup; counts as one consumer in each of the cluster's `blocks`. When
+// copies are multicast, a stage is free only once the consumers of every block have released it.
+template <int Stages>
+DEVICE void release_in_cluster(Pipeline<Stages> &pipeline, int stage, int blocks) {
+    int thread = static_cast<int>(threadIdx.x % WARPGROUP);
+    if (thread < blocks)
+        arrive_at(pipeline.empty[stage], thread);
+}
+
+// Carries one 16-byte letter at a time from a warp of block 0 to reading warps across the cluster.
+// Each side counts the letters that it has handled, and passes that count as `turn`.
+template <class Letter>
+struct Mailbox {
+    static_assert(sizeof(Letter) == sizeof(int4));
+    int4 slot;
+    Barrier full, empty;
+
+    DEVICE void init(int reading_warps) {
+        full.init(1);
+        empty.init(reading_warps);
+    }
+
+    DEVICE void wait_empty(uint32_t turn) {
+        empty.wait(~turn & 1);
+    }
+
+    DEVICE void post(const Letter &letter, int blocks) {
+        int4 bits;
+        memcpy(&bits, &letter, sizeof bits);
+        if (lane_id() < blocks)
+            send_to(lane_id(), &slot, full, bits);
+    }
+
+    DEVICE Letter read(uint32_t turn) {
+        full.wait(turn & 1);
+        // These also end every lane's read before ask_for_next().
+        int4 bits = {uniform(slot.x), uniform(slot.y), uniform(slot.z), uniform(slot.w)};
+        Letter letter;
+        memcpy(&letter, &bits, sizeof letter);
+        return letter;
+    }
+
+    DEVICE void ask_for_next() {
+        if (lane_id() == 0)
+            arrive_at(empty, 0);
+    }
+};

@@ -1,0 +1,54 @@
+// E4M3 and E2M1 to 16-bit floats, exactly, in a few instructions that every card has.
+//
+// A narrow code's bits, moved to the low end of a wider exponent, are already the same number
+// times a power of two, subnormals included. All results here are the value / NARROW_GAIN.
+#pragma once
+
+#include "kernels/common/ptx.cuh"
+
+constexpr float NARROW_GAIN = 256;
+
+// Each nibble of `pick` chooses a byte of {b, a}. With its top bit set, that byte's sign fills it.
+DEVICE uint32_t permute(uint32_t a, uint32_t b, uint32_t pick) {
+    asm("prmt.b32 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(pick));
+    return a;
+}
+
+// Bytes `low` and `high` of `codes`. A NaN reads as 480: see e4m3_nans().
+template <bsk_dtype Type>
+DEVICE uint32_t e4m3_pair(uint32_t codes, int low, int high) {
+    uint32_t extended = permute(codes, 0, 0x8080 | low * 0x11 | high * 0x1100);
+    if constexpr (Type == BSK_F16)
+        return extended << 7 & 0xBF80BF80;
+    else
+        return multiply_pairs<Type>(extended << 4 & 0x87F087F0, 0x77807780); // 2^112
+}
+
+// Not zero if one of the four codes is a NaN.
+DEVICE uint32_t e4m3_nans(uint32_t codes) {
+    return ((codes & 0x7F7F7F7F) + 0x01010101) & 0x80808080;
+}
+
+// The factor that e2m1_times() takes for the E4M3 scale in this byte of `codes`.
+template <bsk_dtype Type>
+DEVICE uint32_t e2m1_factor(uint32_t codes, int byte) {
+    constexpr uint32_t exponent_gap = Type == BSK_F16 ? 0x74007400 : 0x7E807E80; // 2^14, 2^126
+    return multiply_pairs<Type>(e4m3_pair<Type>(codes, byte, byte), exponent_gap);
+}
+
+// Eight codes, the first in the lowest nibble, times their scale.
+template <bsk_dtype Type>
+DEVICE uint4 e2m1_times(uint32_t codes, uint32_t factor) {
+    constexpr int shift = Type == BSK_F16 ? 9 : 6;
+    constexpr uint32_t kept = (0x8000 | 7 << shift) * 0x10001U;
+    uint32_t even = codes & 0x0F0F0F0F;
+    uint32_t odd = codes >> 4 & 0x0F0F0F0F;
+    auto pair = [&](uint32_t byte) {
+        uint32_t two = permute(even, odd, 0x8480 + byte * 0x0101);
+        // One copy of each code gives its sign, and another its magnitude.
+        uint32_t copies = Type == BSK_F16 ? (two & 0x70007) << shift | (two & 0x80008) << 12
+                                          : two * (1 << 12 | 1 << shift);
+        return multiply_pairs<Type>(copies & kept, factor);
+    };
+    return {pair(0), pair(1), pair(2), pair(3)};
+}

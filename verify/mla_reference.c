@@ -1,0 +1,151 @@
+/* What a decode should give, a row at a time in FP64, with a softmax of two passes. */
+#include "verify/mla_problem.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+struct row {
+    int64_t sequence, token, head;
+};
+
+struct attention {
+    double out[LATENT], lse;
+};
+
+static void read_token(const struct mla_problem *problem, bool stored, int64_t sequence,
+                       int64_t token, double *values) {
+    int64_t page =
+        (int64_t)mirror_get(&problem->page_table, 0, 0, sequence, token / problem->shape.page_size);
+    int64_t place = token % problem->shape.page_size;
+    if (stored && problem->quantised.host.rank)
+        token_decode(problem->shape.cache, mirror_at(&problem->quantised, 0, page, place, 0),
+                     values);
+    else
+        channels_read(&problem->plain, 0, page, place, values);
+}
+
+/* `stored` chooses the cache that the job reads, over the one that it was quantised from. */
+static bool attend(const struct mla_problem *problem, bool stored, struct row row,
+                   struct attention *result, struct error *error) {
+    int64_t later = problem->shape.sees_all ? 0 : problem->shape.tokens - 1 - row.token;
+    int64_t seen = max64((int64_t)mirror_get(&problem->lengths, 0, 0, 0, row.sequence) - later, 0);
+    double *logits = calloc((size_t)seen + 1, sizeof *logits);
+    if (!logits)
+        return fail_no_memory(error);
+    double q[CHANNELS];
+    double values[CHANNELS];
+    double top = -INFINITY;
+    double total = 0;
+    channels_read(&problem->q, row.sequence, row.token, row.head, q);
+    for (int64_t t = 0; t < seen; t++) {
+        double sums[4] = {0};
+        read_token(problem, stored, row.sequence, t, values);
+        for (int c = 0; c < CHANNELS; c += 4)
+            for (int i = 0; i < 4; i++)
+                sums[i] += q[c + i] * values[c + i];
+        logits[t] = (sums[0] + sums[1] + sums[2] + sums[3]) * problem->job.scale;
+        top = fmax(top, logits[t]);
+    }
+    for (int64_t t = 0; t < seen; t++)
+        total += exp(logits[t] - top);
+    *result = (struct attention){.lse = top + log(total)};
+    for (int64_t t = 0; t < seen; t++) {
+        double weight = exp(logits[t] - result->lse);
+        read_token(problem, stored, row.sequence, t, values);
+        for (int c = 0; c < LATENT; c++)
+            result->out[c] += weight * values[c];
+    }
+    free(logits);
+    return true;
+}
+
+struct distance {
+    double difference, reference; /* sums of squares */
+};
+
+static void widen(struct distance *distance, double got, double want) {
+    distance->difference += (got - want) * (got - want);
+    distance->reference += want * want;
+}
+
+static double relative(struct distance distance) {
+    return distance.difference == 0 ? 0 : sqrt(distance.difference / distance.reference);
+}
+
+struct comparison {
+    const struct mla_problem *problem;
+    struct mirror out, lse;
+    bool measures_storage;
+    struct distance arithmetic, storage;
+};
+
+/* The output as a whole must be this near. One row may meet two full roundings, so twice as far. */
+static double tolerance(const struct mla_problem *problem) {
+    return problem->shape.dtype == BSK_BF16 ? 5e-3 : 1e-3;
+}
+
+static bool check_row(struct comparison *comparison, struct row row, struct error *error) {
+    const struct mla_problem *problem = comparison->problem;
+    struct attention want;
+    struct attention unquantised;
+    struct distance distance = {0};
+    if (!attend(problem, true, row, &want, error) ||
+        (comparison->measures_storage && !attend(problem, false, row, &unquantised, error)))
+        return false;
+    for (int c = 0; c < LATENT; c++) {
+        double got = mirror_get(&comparison->out, row.sequence, row.token, row.head, c);
+        widen(&distance, got, want.out[c]);
+        widen(&comparison->arithmetic, got, want.out[c]);
+        if (comparison->measures_storage)
+            widen(&comparison->storage, want.out[c], unquantised.out[c]);
+    }
+    double lse = problem->shape.no_lse
+                     ? want.lse
+                     : mirror_get(&comparison->lse, 0, row.sequence, row.head, row.token);
+    bool lse_is_near =
+        isinf(want.lse) ? lse == want.lse : fabs(lse - want.lse) <= 1e-3 + 1e-5 * fabs(want.lse);
+    return (lse_is_near && relative(distance) <= 2 * tolerance(problem)) ||
+           fail(error, BSK_SYSTEM,
+                "sequence %" PRId64 ", token %" PRId64 ", head %" PRId64
+                " is off by %.3g; its lse is %.8g and should be %.8g",
+                row.sequence, row.token, row.head, relative(distance), lse, want.lse);
+}
+
+/* One row at random from each run of `grain`. */
+static bool check_rows(struct comparison *comparison, int64_t effort, struct error *error) {
+    const struct mla_case *shape = &comparison->problem->shape;
+    int64_t sequence_rows = shape->tokens * shape->heads;
+    int64_t rows = shape->batch * sequence_rows;
+    int64_t grain = 1 + sequence_rows * comparison->problem->cached_tokens / effort;
+    struct random random = {0};
+    for (int64_t first = 0; first < rows; first += grain) {
+        int64_t i = first + random_below(&random, min64(grain, rows - first));
+        if (!check_row(
+                comparison,
+                (struct row){i / sequence_rows, i / shape->heads % shape->tokens, i % shape->heads},
+                error))
+            return false;
+    }
+    return relative(comparison->arithmetic) < tolerance(comparison->problem) ||
+           fail(error, BSK_SYSTEM, "the output is off by %.3g", relative(comparison->arithmetic));
+}
+
+bool mla_problem_check(const struct mla_problem *problem, int64_t effort, struct mla_errors *errors,
+                       struct error *error) {
+    struct comparison comparison = {problem,
+                                    .measures_storage = errors && problem->quantised.host.rank};
+    bool ok =
+        mirror_download(&problem->out, "out", &comparison.out, error) &&
+        (problem->shape.no_lse || mirror_download(&problem->lse, "lse", &comparison.lse, error)) &&
+        (mirror_is_written(&comparison.out) ||
+         fail(error, BSK_SYSTEM, "some of out is not a number")) &&
+        check_rows(&comparison, effort, error) && mirror_upload(&problem->out, error) &&
+        mirror_upload(&problem->lse, error);
+    if (ok && errors)
+        *errors =
+            (struct mla_errors){relative(comparison.arithmetic), relative(comparison.storage)};
+    mirror_destroy(&comparison.out);
+    mirror_destroy(&comparison.lse);
+    return ok;
+}
