@@ -18,9 +18,10 @@ static const char usage[] =
     "  bench [SUITE...]          time checked jobs beside their peers: bsr, dense, mla, handoff\n"
     "      --device D            a UUID, or a place in the list that status prints\n"
     "      --repeats N           launches to take the median of (21)\n"
-    "      --shape TxFxD         tokens, features and depth\n"
+    "      --shape TxFxD         for bsr and dense: tokens, features and depth\n"
     "      --dtype f16|bf16\n"
     "      --block RxC  --density SHARE  --power-law    for bsr\n"
+    "      --batch N  --heads N  --tokens N  --context N  --cache 16-bit|fp8|nvfp4    for mla\n"
     "\n"
     "The socket is --socket, else $BSK_SOCKET, else /run/bsk/bsk.sock.\n";
 

@@ -15,6 +15,11 @@ static const struct option known[OPTION_COUNT + 1] = {
     [OPTION_BLOCK] = {"block", required_argument},
     [OPTION_DTYPE] = {"dtype", required_argument},
     [OPTION_POWER_LAW] = {"power-law", no_argument},
+    [OPTION_BATCH] = {"batch", required_argument},
+    [OPTION_HEADS] = {"heads", required_argument},
+    [OPTION_TOKENS] = {"tokens", required_argument},
+    [OPTION_CONTEXT] = {"context", required_argument},
+    [OPTION_CACHE] = {"cache", required_argument},
     [OPTION_REPEATS] = {"repeats", required_argument},
     [OPTION_HELP] = {"help", no_argument},
     [OPTION_VERSION] = {"version", no_argument},
@@ -36,11 +41,17 @@ bool options_parse(int argc, char **argv, struct options *options, struct error 
     return true;
 }
 
-bool options_allow(const struct options *options, unsigned allowed, struct error *error) {
+unsigned options_given(const struct options *options) {
+    unsigned given = 0;
     for (int id = 0; id < OPTION_COUNT; id++)
-        if (options->value[id] && !(allowed >> id & 1))
-            return fail(error, WRONG_USAGE, "--%s does not apply here", known[id].name);
-    return true;
+        given |= options->value[id] ? 1U << id : 0;
+    return given;
+}
+
+bool options_allow(const struct options *options, unsigned allowed, struct error *error) {
+    unsigned refused = options_given(options) & ~allowed;
+    return !refused ||
+           fail(error, WRONG_USAGE, "--%s does not apply here", known[__builtin_ctz(refused)].name);
 }
 
 bool option_sizes(const struct options *options, enum option_id id, int count, int64_t most,

@@ -12,6 +12,11 @@ enum option_id {
     OPTION_BLOCK,
     OPTION_DTYPE,
     OPTION_POWER_LAW,
+    OPTION_BATCH,
+    OPTION_HEADS,
+    OPTION_TOKENS,
+    OPTION_CONTEXT,
+    OPTION_CACHE,
     OPTION_REPEATS,
     OPTION_HELP,
     OPTION_VERSION,
@@ -30,6 +35,9 @@ struct options {
 #define WRONG_USAGE ((bsk_status) - 1)
 
 bool options_parse(int argc, char **argv, struct options *options, struct error *error);
+
+/* The set of those that were given. */
+unsigned options_given(const struct options *options);
 
 /* Refuses any option that is not in the `allowed` set. */
 bool options_allow(const struct options *options, unsigned allowed, struct error *error);

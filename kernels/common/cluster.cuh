@@ -32,8 +32,12 @@ struct Mailbox {
     DEVICE void post(const Letter &letter, int blocks) {
         int4 bits;
         memcpy(&bits, &letter, sizeof bits);
-        if (lane_id() < blocks)
+        if (blocks == 1) { // which may not use a cluster's stores
+            slot = bits;
+            full.arrive_as_warp();
+        } else if (lane_id() < blocks) {
             send_to(lane_id(), &slot, full, bits);
+        }
     }
 
     DEVICE Letter read(uint32_t turn) {

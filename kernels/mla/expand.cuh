@@ -57,7 +57,7 @@ struct Token;
 
 template <bsk_dtype Type>
 struct Token<Type, MLA_16BIT> {
-    static constexpr int BYTES = 2 * MLA_LATENT;
+
     uint4 latent[16], rope[2];
 
     DEVICE Token(const char *latent_channels, const char *rope_channels) {
@@ -75,7 +75,7 @@ struct Token<Type, MLA_16BIT> {
 // Its latent channels are F16 whatever the type: see NarrowAttention::LATENT.
 template <bsk_dtype Type>
 struct Token<Type, MLA_FP8> {
-    static constexpr int BYTES = MLA_FP8_BYTES;
+
     uint4 codes[8], rope[2];
     float scale;
 
@@ -112,7 +112,7 @@ struct Token<Type, MLA_FP8> {
 // The whole tile is the value / NARROW_GAIN.
 template <bsk_dtype Type>
 struct Token<Type, MLA_NVFP4> {
-    static constexpr int BYTES = MLA_NVFP4_BYTES;
+
     uint4 codes[4], rope, scales;
 
     DEVICE Token(const char *token, const char *) {

@@ -1,8 +1,11 @@
 #include "tests/support/daemon.h"
 
+#include "client/lib/client.h"
+
 #include <jansson.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -52,6 +55,10 @@ void daemon_restart(struct daemon *daemon, const char *flags) {
         clock_sleep(2 * MILLISECOND);
     }
     daemon->venue = connect_venue();
+    struct ucred peer;
+    assert_false(getsockopt(probe->channel.socket.fd, SOL_SOCKET, SO_PEERCRED, &peer,
+                            &(socklen_t){sizeof peer}));
+    daemon->pid = peer.pid;
     bsk_disconnect(probe);
 }
 
@@ -80,7 +87,7 @@ void daemon_forget(struct daemon *daemon) {
 }
 
 void daemon_stop(struct daemon *daemon) {
-    kill(daemon->process.pid, SIGTERM);
+    kill(daemon->pid, SIGTERM);
     const struct outcome *outcome = process_wait(daemon->process);
     fputs(outcome->out, stdout); /* a wrapper's verdict */
     if (outcome->status)

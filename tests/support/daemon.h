@@ -15,6 +15,7 @@ bool backend_is_gpu(void);
 
 struct daemon {
     struct process process;
+    pid_t pid; /* bskd's own, even under a wrapper */
     char folder[32], socket[64];
     struct venue venue; /* a first client */
 };

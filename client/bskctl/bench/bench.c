@@ -23,12 +23,16 @@ static bool read_settings(const struct options *options, struct settings *settin
         .repeats = USUAL_REPEATS,
         .density = -1,
         .power_law = given[OPTION_POWER_LAW] != NULL,
-        .custom = given[OPTION_SHAPE] || given[OPTION_BLOCK] || given[OPTION_DENSITY] ||
-                  given[OPTION_DTYPE] || given[OPTION_POWER_LAW],
+        .cache = -1,
     };
     if (!option_sizes(options, OPTION_REPEATS, 1, MOST_REPEATS, &settings->repeats, error) ||
         !option_sizes(options, OPTION_SHAPE, 3, LONGEST_AXIS, settings->shape, error) ||
         !option_sizes(options, OPTION_BLOCK, 2, LONGEST_AXIS, settings->block, error) ||
+        !option_sizes(options, OPTION_BATCH, 1, LONGEST_AXIS, &settings->batch, error) ||
+        !option_sizes(options, OPTION_HEADS, 1, LONGEST_AXIS, &settings->heads, error) ||
+        !option_sizes(options, OPTION_TOKENS, 1, LONGEST_AXIS, &settings->tokens, error) ||
+        !option_sizes(options, OPTION_CONTEXT, 1, LONGEST_AXIS, &settings->context, error) ||
+        !option_choice(options, OPTION_CACHE, cache_names, &settings->cache, error) ||
         !option_share(options, OPTION_DENSITY, &settings->density, error) ||
         !option_choice(options, OPTION_DTYPE, dtypes, &dtype, error))
         return false;

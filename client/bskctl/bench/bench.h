@@ -12,7 +12,8 @@ struct settings {
     double density; /* negative if not given */
     bsk_dtype dtype;
     bool power_law;
-    bool custom; /* some of the above was given: one case replaces the usual ones */
+    int64_t batch, heads, tokens, context;
+    int cache; /* a place in cache_names; negative if not given */
 };
 
 struct bench {
@@ -31,5 +32,16 @@ struct suite {
     const struct column *columns;
     bool (*run)(struct bench *bench, json_t *rows, struct error *error);
 };
+
+extern const char *const cache_names[];
+
+static inline int64_t given_or(int64_t given, int64_t usual) {
+    return given ? given : usual;
+}
+
+/* Any of a suite's own options makes one case replace its usual ones. */
+static inline bool is_custom(const struct bench *bench, const struct suite *suite) {
+    return (options_given(bench->options) & suite->options) != 0;
+}
 
 extern const struct suite bsr_suite, dense_suite, mla_suite, handoff_suite;

@@ -123,10 +123,6 @@ struct variant {
     enum row_pattern rows;
 };
 
-static int64_t given_or(int64_t given, int64_t usual) {
-    return given ? given : usual;
-}
-
 static struct gemm_case case_of(const struct bench *bench, enum weight_kind weight,
                                 struct variant variant) {
     const struct settings *settings = &bench->settings;
@@ -153,8 +149,9 @@ static struct gemm_case case_of(const struct bench *bench, enum weight_kind weig
 static bool run_variants(struct bench *bench, enum weight_kind weight,
                          const struct variant *variants, size_t count, json_t *rows,
                          struct error *error) {
+    bool custom = is_custom(bench, weight == WEIGHT_BSR ? &bsr_suite : &dense_suite);
     bool ok = true;
-    for (size_t i = 0; ok && i < (bench->settings.custom ? 2 : count); i++) {
+    for (size_t i = 0; ok && i < (custom ? 2 : count); i++) {
         struct gemm_case shape = case_of(bench, weight, variants[i]);
         struct gemm_problem problem;
         ok = gemm_problem_create(bench->venue, &shape, i + 1, &problem, error) &&

@@ -6,6 +6,12 @@ enum { CHECK_EFFORT = 1 << 17, SMALL = 64 };
 
 #define CASE(b, t, h, context, ...) {b, t, h, context, BSK_BF16, .page_size = 64, __VA_ARGS__}
 
+const char *const cache_names[] = {[CACHE_JOINED] = "16-bit",
+                                   [CACHE_APART] = "16-bit-apart",
+                                   [CACHE_FP8] = "fp8",
+                                   [CACHE_NVFP4] = "nvfp4",
+                                   NULL};
+
 static const struct mla_case cases[] = {
     CASE(128, 1, 16, 4096),
     CASE(128, 1, 16, 16384),
@@ -45,7 +51,7 @@ static bool measure_yardsticks(const struct bench *bench, struct yardsticks *yar
 
 static bool measure(const struct bench *bench, const struct mla_problem *problem,
                     struct yardsticks yardsticks, json_t *rows, struct error *error) {
-    static const char *const caches[] = {"16-bit", "16-bit", "fp8", "nvfp4"};
+
     const struct mla_case *shape = &problem->shape;
     struct timing kernel;
     struct timing client;
@@ -66,9 +72,9 @@ static bool measure(const struct bench *bench, const struct mla_problem *problem
         json_pack("{sI sI sI sI sb ss ss sf sf sf sf sf sf}", "batch", (json_int_t)shape->batch,
                   "heads", (json_int_t)shape->heads, "tokens", (json_int_t)shape->tokens, "context",
                   (json_int_t)(problem->cached_tokens / shape->batch), "uneven", shape->uneven,
-                  "dtype", dtype_name(shape->dtype), "cache", caches[shape->cache], "kernel_us",
-                  kernel.us, "spread", kernel.spread, "client_us", client.us, "gbps", gbps,
-                  "tflops", tflops, "error", errors.arithmetic);
+                  "dtype", dtype_name(shape->dtype), "cache", cache_names[shape->cache],
+                  "kernel_us", kernel.us, "spread", kernel.spread, "client_us", client.us, "gbps",
+                  gbps, "tflops", tflops, "error", errors.arithmetic);
     if (problem->quantised.host.rank)
         json_object_set_new(row, "storage_error", json_real(errors.storage));
     if (bench->peers)
@@ -81,15 +87,24 @@ static bool measure(const struct bench *bench, const struct mla_problem *problem
     return true;
 }
 
+static struct mla_case case_of(const struct bench *bench, struct mla_case shape) {
+    const struct settings *settings = &bench->settings;
+    int64_t shrink = bench->small ? SMALL : 1;
+    shape.batch = given_or(settings->batch, ceil_div(shape.batch, shrink));
+    shape.heads = given_or(settings->heads, shape.heads);
+    shape.tokens = given_or(settings->tokens, shape.tokens);
+    shape.length = given_or(settings->context, shape.length / shrink);
+    shape.dtype = settings->dtype ? settings->dtype : shape.dtype;
+    shape.cache = settings->cache < 0 ? shape.cache : (enum cache_kind)settings->cache;
+    return shape;
+}
+
 static bool run(struct bench *bench, json_t *rows, struct error *error) {
     struct yardsticks yardsticks = {0};
     bool ok = !bench->peers || measure_yardsticks(bench, &yardsticks, error);
-    for (size_t i = 0; ok && i < COUNT_OF(cases); i++) {
-        struct mla_case shape = cases[i];
+    for (size_t i = 0; ok && i < (is_custom(bench, &mla_suite) ? 1 : COUNT_OF(cases)); i++) {
+        struct mla_case shape = case_of(bench, cases[i]);
         struct mla_problem problem;
-        shape.dtype = bench->settings.dtype ? bench->settings.dtype : shape.dtype;
-        shape.batch = ceil_div(shape.batch, bench->small ? SMALL : 1);
-        shape.length /= bench->small ? SMALL : 1;
         ok = mla_problem_create(bench->venue, &shape, i + 1, &problem, error) &&
              measure(bench, &problem, yardsticks, rows, error);
         mla_problem_destroy(&problem);
@@ -116,4 +131,7 @@ static const struct column columns[] = {
     {0},
 };
 
-const struct suite mla_suite = {"mla", OPTION(DTYPE), columns, run};
+const struct suite mla_suite = {"mla",
+                                OPTION(DTYPE) | OPTION(BATCH) | OPTION(HEADS) | OPTION(TOKENS) |
+                                    OPTION(CONTEXT) | OPTION(CACHE),
+                                columns, run};
