@@ -1,7 +1,8 @@
 # bskctl links these objects itself, for the requests that libbsk does not export.
 add_library(bsk_client OBJECT
-    lib/api.c lib/channel.c lib/client.c lib/driver.c lib/encode.c lib/memfd.c lib/memory.c
-    lib/socket.c lib/submit.c lib/weight.c)
+    lib/api.c lib/channel.c lib/client.c lib/doorbell.c lib/encode.c lib/memory.c lib/plan.c
+    lib/region.c lib/ring.c lib/socket.c lib/submit.c lib/thread.c lib/weight.c
+    lib/cuda/allocation.c lib/cuda/driver.c lib/cuda/stream.c)
 target_link_libraries(bsk_client PUBLIC bsk_proto Threads::Threads ${CMAKE_DL_LIBS})
 
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/lib/libbsk.map)
@@ -14,14 +15,15 @@ set_target_properties(bsk PROPERTIES VERSION 1.0.0 SOVERSION 1 LINK_DEPENDS ${ex
 add_executable(bskctl
     bskctl/admin.c bskctl/daemon.c bskctl/main.c bskctl/options.c bskctl/print.c
     bskctl/bench/bench.c bskctl/bench/gemm.c bskctl/bench/handoff.c bskctl/bench/mla.c
-    bskctl/bench/timing.c)
+    bskctl/bench/neighbour.c bskctl/bench/tenants.c bskctl/bench/timing.c)
 target_link_libraries(bskctl PRIVATE bsk_client bsk_verify PkgConfig::jansson)
 
 add_executable(example_sparse_gemm examples/sparse_gemm.c)
 target_link_libraries(example_sparse_gemm PRIVATE bsk)
 
 if(BSK_CUDA)
-    target_sources(bskctl PRIVATE bskctl/bench/peers.c bskctl/bench/peers_cusparse.c)
+    target_sources(bskctl PRIVATE
+        bskctl/bench/peers.c bskctl/bench/peers_cusparse.c bskctl/bench/peers_stream.c)
     target_link_libraries(bskctl PRIVATE CUDA::cublas CUDA::cusparse)
 
     add_executable(example_device_memory examples/device_memory.c)

@@ -6,39 +6,55 @@
 #include <errno.h>
 #include <ini.h>
 #include <inttypes.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
 
-static const struct {
+enum form { NUMBER, OCTAL, PRIORITY, YES_OR_NO };
+
+struct key {
     const char *name;
     uint64_t fallback;
-} quotas[QUOTA_COUNT] = {
+    enum form form;
+    uint64_t least, most; /* a most of 0 stands for INT64_MAX */
+};
+
+static const struct key rights[RIGHT_COUNT] = {
     [QUOTA_CONNECTIONS] = {"connections", 1024},
-    [QUOTA_BUFFERS] = {"buffers", 16384},
+    [QUOTA_BUFFERS] = {"buffers", 1 << 17},
+    [QUOTA_HOST_BUFFERS] = {"host_buffers", 8192},
     [QUOTA_HOST_MEMORY] = {"host_memory", 0}, /* half of the host's */
+    [QUOTA_DEVICE_ADDRESSES] = {"device_addresses", UINT64_C(16) << 40},
     [QUOTA_WEIGHTS] = {"weights", 1 << 17},
     [QUOTA_WEIGHT_HANDLES] = {"weight_handles", 1 << 20},
     [QUOTA_WEIGHT_MEMORY] = {"weight_memory", UINT64_C(4) << 40},
+    [QUOTA_PLANS] = {"plans", 1 << 17},
+    [QUOTA_PLANNED_JOBS] = {"planned_jobs", 1 << 20},
+    [QUOTA_DOORBELLS] = {"doorbells", 1 << 17},
     [QUOTA_QUEUED_JOBS] = {"queued_jobs", 65536},
     [QUOTA_PENDING_LOADS] = {"pending_loads", 1024},
+    [RIGHT_PRIORITY] = {"max_priority", BSK_PRIORITY_HIGH, PRIORITY},
+    [RIGHT_SHARE] = {"max_share", 100, NUMBER, 1, 10000},
+    [RIGHT_ADMINISTRATOR] = {"administrator", false, YES_OR_NO},
 };
 
 static const struct setting {
-    const char *name;
+    struct key key;
     size_t offset;
-    int base;
-    uint64_t fallback, most;
 } settings[] = {
-    {"socket_mode", offsetof(struct config, socket_mode), 8, 0660, 0777},
-    {"max_connections", offsetof(struct config, max_connections), 10, 4096, 1 << 20},
-    {"hello_timeout_ms", offsetof(struct config, hello_timeout_ms), 10, 10000, 3600000},
-    {"spin_us", offsetof(struct config, spin_us), 10, 1000, 1000000},
+    {{"socket_mode", 0660, OCTAL, 0, 0777}, offsetof(struct config, socket_mode)},
+    {{"max_connections", 4096, NUMBER, 1, 1 << 20}, offsetof(struct config, max_connections)},
+    {{"hello_timeout_ms", 10000, NUMBER, 1, 3600000}, offsetof(struct config, hello_timeout_ms)},
+    {{"spin_us", 1000, NUMBER, 0, 1000000}, offsetof(struct config, spin_us)},
+    {{"doorbell_spin_us", 100000, NUMBER, 1000, 3600000000},
+     offsetof(struct config, doorbell_spin_us)},
+    {{"slice_us", 250, NUMBER, 1, 1000000}, offsetof(struct config, slice_us)},
 };
 
 const char *quota_name(enum quota quota) {
-    return quotas[quota].name;
+    return rights[quota].name;
 }
 
 static uint64_t *field(struct config *config, const struct setting *setting) {
@@ -46,9 +62,11 @@ static uint64_t *field(struct config *config, const struct setting *setting) {
 }
 
 /* A whole number, perhaps followed by K, M, G or T for a power of 1024. */
-static bool parse_number(const char *text, int base, uint64_t most, uint64_t *number,
+static bool parse_number(const struct key *key, const char *text, uint64_t *number,
                          struct error *error) {
     static const char suffixes[] = "KMGT";
+    int base = key->form == OCTAL ? 8 : 10;
+    uint64_t most = key->most ? key->most : INT64_MAX;
     char *end;
     errno = 0;
     uint64_t value = strtoull(text, &end, base);
@@ -62,23 +80,77 @@ static bool parse_number(const char *text, int base, uint64_t most, uint64_t *nu
                     base == 8 ? "%s is over the limit of %#" PRIo64
                               : "%s is over the limit of %" PRIu64,
                     text, most);
+    if (value << shift < key->least)
+        return fail(error, BSK_INVALID, "%s must be at least %" PRIu64, key->name, key->least);
     *number = value << shift;
+    return true;
+}
+
+static bool parse_value(const struct key *key, const char *text, uint64_t *value,
+                        struct error *error) {
+    static const struct {
+        const char *word;
+        enum form form;
+        uint64_t value;
+    } words[] = {{"low", PRIORITY, BSK_PRIORITY_LOW},
+                 {"normal", PRIORITY, BSK_PRIORITY_NORMAL},
+                 {"high", PRIORITY, BSK_PRIORITY_HIGH},
+                 {"no", YES_OR_NO, false},
+                 {"yes", YES_OR_NO, true}};
+    if (key->form == NUMBER || key->form == OCTAL)
+        return parse_number(key, text, value, error);
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (words[i].form == key->form && !strcasecmp(text, words[i].word)) {
+            *value = words[i].value;
+            return true;
+        }
+    }
+    return fail(error, BSK_INVALID, "%s is %s, not \"%s\"", key->name,
+                key->form == PRIORITY ? "low, normal or high" : "yes or no", text);
+}
+
+/* `name` is a user's name or number. */
+static bool find_user(struct config *config, const char *name, struct config_user **user,
+                      struct error *error) {
+    static const struct key number = {"a user", .most = UINT32_MAX - 1};
+    const struct passwd *entry = getpwnam(name);
+    uint64_t uid = entry ? entry->pw_uid : 0;
+    if (!entry && !parse_number(&number, name, &uid, error))
+        return fail(error, BSK_INVALID, "there is no user \"%s\"", name);
+    for (*user = config->users; *user < config->users + config->user_count; ++*user)
+        if ((*user)->uid == uid)
+            return true;
+    if (config->user_count == CONFIG_MAX_USERS)
+        return fail(error, BSK_LIMIT, "at most %d users can have a section", CONFIG_MAX_USERS);
+    config->users[config->user_count++] = (struct config_user){.uid = (uid_t)uid};
     return true;
 }
 
 static bool apply(struct config *config, const char *section, const char *key, const char *value,
                   struct error *error) {
+    struct config_user *user = NULL;
+    char name[64];
+    char extra;
     if (!strcasecmp(section, "daemon")) {
         for (const struct setting *s = settings; s < settings + COUNT_OF(settings); s++)
-            if (!strcasecmp(key, s->name))
-                return parse_number(value, s->base, s->most, field(config, s), error);
+            if (!strcasecmp(key, s->key.name))
+                return parse_value(&s->key, value, field(config, s), error);
     } else if (!strcasecmp(section, "quota")) {
-        for (int quota = 0; quota < QUOTA_COUNT; quota++)
-            if (!strcasecmp(key, quotas[quota].name))
-                return parse_number(value, 10, INT64_MAX, &config->quota[quota], error);
+        for (int right = 0; right < RIGHT_ADMINISTRATOR; right++)
+            if (!strcasecmp(key, rights[right].name))
+                return parse_value(&rights[right], value, &config->rights[right], error);
+    } else if (!strncasecmp(section, "user ", 5) &&
+               sscanf(section + 5, "%63s %c", name, &extra) == 1) {
+        if (!find_user(config, name, &user, error))
+            return false;
+        for (int right = 0; right < RIGHT_COUNT; right++)
+            if (!strcasecmp(key, rights[right].name))
+                return (user->given[right] =
+                            parse_value(&rights[right], value, &user->rights[right], error));
     } else {
-        return fail(error, BSK_INVALID, "\"%s\" is in section [%s], not in [daemon] or [quota]",
-                    key, section);
+        return fail(error, BSK_INVALID,
+                    "\"%s\" is in section [%s], not in [daemon], [quota] or [user NAME]", key,
+                    section);
     }
     return fail(error, BSK_INVALID, "[%s] has no setting \"%s\"", section, key);
 }
@@ -95,10 +167,11 @@ static int on_line(void *context, const char *section, const char *key, const ch
 
 bool config_load(const char *path, struct config *config, struct error *error) {
     for (size_t i = 0; i < COUNT_OF(settings); i++)
-        *field(config, &settings[i]) = settings[i].fallback;
-    for (int quota = 0; quota < QUOTA_COUNT; quota++)
-        config->quota[quota] = quotas[quota].fallback;
-    config->quota[QUOTA_HOST_MEMORY] = (uint64_t)(sysconf(_SC_PHYS_PAGES) * getpagesize() / 2);
+        *field(config, &settings[i]) = settings[i].key.fallback;
+    for (int right = 0; right < RIGHT_COUNT; right++)
+        config->rights[right] = rights[right].fallback;
+    config->user_count = 0;
+    config->rights[QUOTA_HOST_MEMORY] = (uint64_t)(sysconf(_SC_PHYS_PAGES) * getpagesize() / 2);
     if (!path)
         return true;
 
@@ -110,4 +183,14 @@ bool config_load(const char *path, struct config *config, struct error *error) {
         return fail_errno(error, "cannot read %s", path);
     return !line || fail(error, BSK_INVALID, "%s, line %d: %s", path, line,
                          parse.error.code ? parse.error.text : "expected [section] or key = value");
+}
+
+void config_rights(const struct config *config, uid_t uid, uint64_t theirs[RIGHT_COUNT]) {
+    memcpy(theirs, config->rights, sizeof config->rights);
+    theirs[RIGHT_ADMINISTRATOR] = uid == 0 || uid == geteuid();
+    for (const struct config_user *user = config->users; user < config->users + config->user_count;
+         user++)
+        for (int right = 0; right < RIGHT_COUNT; right++)
+            if (user->uid == uid && user->given[right])
+                theirs[right] = user->rights[right];
 }

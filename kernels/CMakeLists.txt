@@ -2,7 +2,7 @@ add_library(bsk_kernels STATIC
     common/cpu_block.c common/fault.c common/pack.c
     bsr/cpu.c bsr/pack.c bsr/pattern.c bsr/plan.c
     dense/cpu.c dense/pack.c dense/plan.c
-    mla/cpu.c)
+    mla/cpu.c mla/plan.c)
 target_link_libraries(bsk_kernels PUBLIC bsk_base m)
 
 if(BSK_CUDA)

@@ -101,6 +101,20 @@ struct range {
 int64_t bsr_parts(const struct gemm *gemm);
 int64_t dense_parts(const struct gemm *gemm);
 
+/* What a whole problem takes, at the least. */
+struct cost {
+    double flops, bytes;
+    int64_t wave; /* the parts that fill a large card */
+};
+
+struct cost bsr_cost(const struct gemm *gemm);
+struct cost dense_cost(const struct gemm *gemm);
+
+/* Of x and y. */
+static inline double gemm_token_bytes(const struct gemm *gemm) {
+    return 2.0 * gemm->batch * gemm->out.tokens * ((double)gemm->depth + gemm->out.features);
+}
+
 /* Vectors that are contiguous, found by up to three indices. Strides count bytes. */
 struct lines {
     char *data;
@@ -169,12 +183,24 @@ struct __attribute__((aligned(16))) fault {
 /* Fails if there is a fault. */
 bool fault_check(const struct fault *fault, struct error *error);
 
+/*
+ * What a launch tells the host. It starts as zeros. Only the device knows how long a decode's
+ * sequences are, so it is there that a long decode stops early, at a place that the lengths decide.
+ */
+struct findings {
+    struct fault fault;
+    int32_t sequences_left;
+};
+
+/* The same without its first sequences. */
+struct mla_decode mla_decode_from(const struct mla_decode *decode, int64_t first);
+
 /* ---- The CPU ----------------------------------------------------------------------------- */
 
 void bsr_run_cpu(const struct gemm *gemm, struct range parts);
 void dense_run_cpu(const struct gemm *gemm, struct range parts);
 void mla_append_cpu(const struct mla_append *append, struct fault *fault);
-void mla_decode_cpu(const struct mla_decode *decode, struct fault *fault);
+void mla_decode_cpu(const struct mla_decode *decode, struct findings *findings);
 
 /* ---- CUDA -------------------------------------------------------------------------------- */
 
@@ -197,10 +223,10 @@ bool bsr_launch(struct gpu *gpu, const struct gemm *gemm, struct range parts, st
 bool dense_launch(struct gpu *gpu, const struct gemm *gemm, struct range parts,
                   struct error *error);
 
-/* `fault` is memory that the device can write. */
+/* `fault` and `findings` are memory that the device can write. */
 bool mla_append_launch(struct gpu *gpu, const struct mla_append *append, struct fault *fault,
                        struct error *error);
-bool mla_decode_launch(struct gpu *gpu, const struct mla_decode *decode, struct fault *fault,
+bool mla_decode_launch(struct gpu *gpu, const struct mla_decode *decode, struct findings *findings,
                        struct error *error);
 
 #ifdef __cplusplus

@@ -12,6 +12,9 @@ SAME(BSK_F32, WIRE__DTYPE__F32);
 SAME(BSK_I32, WIRE__DTYPE__I32);
 SAME(BSK_I64, WIRE__DTYPE__I64);
 SAME(BSK_U8, WIRE__DTYPE__U8);
+SAME(BSK_PRIORITY_LOW, WIRE__PRIORITY__LOW);
+SAME(BSK_PRIORITY_NORMAL, WIRE__PRIORITY__NORMAL);
+SAME(BSK_PRIORITY_HIGH, WIRE__PRIORITY__HIGH);
 SAME(BSK_DENSE, WIRE__STRUCTURE__DENSE);
 SAME(BSK_BSR, WIRE__STRUCTURE__BSR);
 SAME(BSK_IDENTITY, WIRE__ACTIVATION__IDENTITY);
@@ -30,6 +33,10 @@ bool protocol_address(const char *path, struct sockaddr_un *address, struct erro
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     memcpy(address->sun_path, path, strlen(path) + 1);
     return true;
+}
+
+const char *protocol_priority_name(bsk_priority priority) {
+    return priority == BSK_PRIORITY_LOW ? "low" : priority == BSK_PRIORITY_HIGH ? "high" : "normal";
 }
 
 void protocol_uuid_text(const void *uuid, char text[PROTOCOL_UUID_BYTES]) {

@@ -29,6 +29,8 @@ enum {
 /* `path`, else $BSK_SOCKET, else the system's socket. */
 bool protocol_address(const char *path, struct sockaddr_un *address, struct error *error);
 
+const char *protocol_priority_name(bsk_priority priority);
+
 /* Writes a GPU's 16-byte UUID as nvidia-smi does. */
 void protocol_uuid_text(const void *uuid, char text[PROTOCOL_UUID_BYTES]);
 

@@ -46,6 +46,10 @@ static bool device_copy(void *to, const void *from, size_t bytes, struct error *
 }
 #endif
 
+static bool is_registered(struct venue venue) {
+    return venue.memory == BSK_MEMORY_DEVICE && venue.cuda_malloc;
+}
+
 static bool copy(const struct mirror *mirror, void *to, const void *from, struct error *error) {
     if (mirror->venue.memory == BSK_MEMORY_DEVICE)
         return device_copy(to, from, mirror->bytes, error);
@@ -104,18 +108,17 @@ bool mirror_create(struct venue venue, bsk_dtype dtype, int rank, const int64_t 
     mirror->host.data = mirror->host_base + start;
     if (!venue.client)
         return true;
-    if (venue.memory == BSK_MEMORY_DEVICE
-            ? !device_allocate(mirror, error)
-            : !succeeded(bsk_alloc(venue.client, venue.memory, mirror->bytes,
-                                   (void **)&mirror->shared_base),
-                         error))
+    if (is_registered(venue) ? !device_allocate(mirror, error)
+                             : !succeeded(bsk_alloc(venue.client, venue.memory, mirror->bytes,
+                                                    (void **)&mirror->shared_base),
+                                          error))
         return false;
     mirror->shared.data = mirror->shared_base + start;
     return true;
 }
 
 void mirror_destroy(struct mirror *mirror) {
-    if (mirror->shared_base && mirror->venue.memory == BSK_MEMORY_DEVICE)
+    if (mirror->shared_base && is_registered(mirror->venue))
         device_free(mirror);
     else if (mirror->shared_base)
         bsk_free(mirror->venue.client, mirror->shared_base);

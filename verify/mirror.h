@@ -19,10 +19,12 @@ struct placement {
     int64_t offset;  /* elements before the first, which misaligns it */
 };
 
-/* Where operands go: device memory is cudaMalloc()'s, and host memory bsk_alloc()'s. */
+/* Where operands go. */
 struct venue {
     bsk_client *client;
     bsk_memory memory;
+    bool
+        cuda_malloc; /* device memory is cudaMalloc()'s and registered, rather than bsk_alloc()'s */
 };
 
 struct mirror {

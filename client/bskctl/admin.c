@@ -24,6 +24,7 @@ bool command_status(bsk_client *client, const struct options *options, struct er
         {"DEVICE", "uuid", CELL_TEXT},
         {"NAME", "name", CELL_TEXT},
         {"KERNELS", "kernels", CELL_TEXT},
+        {"MPS", "mps", CELL_TEXT},
         {"MEMORY", "memory_bytes", CELL_BYTES},
         {"CLIENTS", "clients", CELL_COUNT},
         {"WEIGHTS", "weight_bytes", CELL_BYTES},
@@ -71,17 +72,13 @@ bool command_weights(bsk_client *client, const struct options *options, struct e
 
 bool command_clients(bsk_client *client, const struct options *options, struct error *error) {
     static const struct column columns[] = {
-        {"PID", "pid", CELL_COUNT},
-        {"USER", "uid", CELL_COUNT},
-        {"NAME", "name", CELL_TEXT},
-        {"BUFFERS", "buffers", CELL_COUNT},
-        {"SIZE", "buffer_bytes", CELL_BYTES},
-        {"WEIGHTS", "weights", CELL_COUNT},
-        {"QUEUED", "queued_jobs", CELL_COUNT},
-        {"JOBS", "jobs", CELL_COUNT},
-        {"SECONDS", "device_seconds", CELL_HUNDREDTHS},
-        {"DEVICE", "device", CELL_TEXT},
-        {0},
+        {"PID", "pid", CELL_COUNT},           {"USER", "uid", CELL_COUNT},
+        {"NAME", "name", CELL_TEXT},          {"PRIORITY", "priority", CELL_TEXT},
+        {"SHARE", "share", CELL_COUNT},       {"BUFFERS", "buffers", CELL_COUNT},
+        {"SIZE", "buffer_bytes", CELL_BYTES}, {"WEIGHTS", "weights", CELL_COUNT},
+        {"PLANS", "plans", CELL_COUNT},       {"QUEUED", "queued_jobs", CELL_COUNT},
+        {"JOBS", "jobs", CELL_COUNT},         {"SECONDS", "device_seconds", CELL_HUNDREDTHS},
+        {"DEVICE", "device", CELL_TEXT},      {0},
     };
     json_t *clients;
     if (!daemon_clients(client, &clients, error))

@@ -11,3 +11,6 @@ bool command_bench(bsk_client *client, const struct options *options, struct err
 
 /* Checks bench's arguments, so that wrong usage is reported with or without a daemon. */
 bool command_bench_check(const struct options *options, struct error *error);
+
+/* Not for users: the tenants suite starts it. */
+bool command_neighbour(bsk_client *client, const struct options *options, struct error *error);

@@ -40,13 +40,13 @@ bool daemon_connect(const struct options *options, const char *device, bsk_clien
 }
 
 static json_t *device_json(const Wire__Device *device) {
-    return json_pack("{ss ss ss ss sI sI sI sI sI sI sI}", "uuid", device->uuid, "name",
-                     device->name, "backend", device->backend, "kernels", device->kernels,
-                     "memory_bytes", (json_int_t)device->memory_bytes, "weights",
-                     (json_int_t)device->weights, "weight_bytes", (json_int_t)device->weight_bytes,
-                     "buffers", (json_int_t)device->buffers, "buffer_bytes",
-                     (json_int_t)device->buffer_bytes, "clients", (json_int_t)device->clients,
-                     "jobs", (json_int_t)device->jobs);
+    return json_pack(
+        "{ss ss ss ss sI sI sI sI sI sI sI sI sb}", "uuid", device->uuid, "name", device->name,
+        "backend", device->backend, "kernels", device->kernels, "memory_bytes",
+        (json_int_t)device->memory_bytes, "weights", (json_int_t)device->weights, "weight_bytes",
+        (json_int_t)device->weight_bytes, "buffers", (json_int_t)device->buffers, "buffer_bytes",
+        (json_int_t)device->buffer_bytes, "clients", (json_int_t)device->clients, "jobs",
+        (json_int_t)device->jobs, "plans", (json_int_t)device->plans, "mps", device->mps);
 }
 
 bool daemon_status(bsk_client *client, json_t **status, struct error *error) {
@@ -101,12 +101,15 @@ static json_t *weight_json(const Wire__Weight *weight) {
 }
 
 static json_t *client_json(const Wire__Client *client) {
-    return json_pack(
-        "{sI ss? ss sI sI sI sI sI sI sI sf}", "id", (json_int_t)client->id, "name", client->name,
-        "device", client->device, "uid", (json_int_t)client->uid, "pid", (json_int_t)client->pid,
-        "buffers", (json_int_t)client->buffers, "buffer_bytes", (json_int_t)client->buffer_bytes,
-        "weights", (json_int_t)client->weights, "queued_jobs", (json_int_t)client->queued_jobs,
-        "jobs", (json_int_t)client->jobs, "device_seconds", (double)client->device_ns / SECOND);
+    return json_pack("{sI ss? ss sI sI sI sI sI sI sI sf ss sI sI}", "id", (json_int_t)client->id,
+                     "name", client->name, "device", client->device, "uid", (json_int_t)client->uid,
+                     "pid", (json_int_t)client->pid, "buffers", (json_int_t)client->buffers,
+                     "buffer_bytes", (json_int_t)client->buffer_bytes, "weights",
+                     (json_int_t)client->weights, "queued_jobs", (json_int_t)client->queued_jobs,
+                     "jobs", (json_int_t)client->jobs, "device_seconds",
+                     (double)client->device_ns / SECOND, "priority",
+                     protocol_priority_name((bsk_priority)client->priority), "share",
+                     (json_int_t)client->share, "plans", (json_int_t)client->plans);
 }
 
 /* Appends a page's entries to `list`, and moves `after` past them. */

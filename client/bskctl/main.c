@@ -15,7 +15,7 @@ static const char usage[] =
     "  weights                   the weights that you may use\n"
     "  clients                   your clients; for an administrator, everyone's\n"
     "  unload NAME [--device D]  remove a weight's name, from every device unless D is given\n"
-    "  bench [SUITE...]          time checked jobs beside their peers: bsr, dense, mla, handoff\n"
+    "  bench [SUITE...]          time checked jobs: bsr, dense, mla, handoff, tenants\n"
     "      --device D            a UUID, or a place in the list that status prints\n"
     "      --repeats N           launches to take the median of (21)\n"
     "      --shape TxFxD         for bsr and dense: tokens, features and depth\n"
@@ -37,6 +37,7 @@ static const struct command {
     {"clients", 0, 0, 0, command_clients, NULL},
     {"unload", 1, 1, OPTION(DEVICE), command_unload, NULL},
     {"bench", 0, INT_MAX, UINT_MAX, command_bench, command_bench_check},
+    {"neighbour", 1, 1, OPTION(DEVICE), command_neighbour, NULL},
 };
 
 static bool find_command(const struct options *options, const struct command **found,

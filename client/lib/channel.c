@@ -1,9 +1,10 @@
 #include "client/lib/channel.h"
 
 #include "base/clock.h"
+#include "client/lib/thread.h"
 
 #include <inttypes.h>
-#include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
@@ -19,6 +20,7 @@ struct call {
 
 void answer_free(struct answer *answer) {
     arena_free(&answer->arena);
+    frame_fds_close(&answer->fds);
 }
 
 bool channel_open(struct channel *channel, const struct sockaddr_un *address, struct error *error) {
@@ -98,7 +100,7 @@ static bool read_reply(struct channel *channel, int64_t deadline) {
     pthread_mutex_unlock(&channel->lock);
     enum frame_result result = socket_receive(&channel->socket, deadline, &frame, &error);
     if (result == FRAME_DONE) {
-        frame_fds_close(&frame.fds);
+        answer.fds = frame.fds;
         answer.reply = protocol_decode(&wire__reply__descriptor, frame.message, frame.size,
                                        &answer.arena, &error);
     }
@@ -158,7 +160,8 @@ static bool add_call(struct channel *channel, struct call *call, struct error *e
     if (call->is_ticket && channel->tickets == PROTOCOL_MAX_TICKETS)
         return fail(error, BSK_LIMIT, "%d submissions await bsk_wait(), which is the limit",
                     PROTOCOL_MAX_TICKETS);
-    call->id = ++channel->last_id;
+    static _Atomic uint64_t last_id; /* the process's, so that a ticket means nothing elsewhere */
+    call->id = ++last_id;
     if (!table_insert(&channel->calls, call->id, call, error))
         return false;
     channel->tickets += call->is_ticket;
@@ -202,6 +205,20 @@ static bool retire(struct channel *channel, struct call *call, struct error *err
 
 /* ---- Without it ---- */
 
+static enum frame_result send_request(struct channel *channel, const Wire__Request *request, int fd,
+                                      struct error *error) {
+    pthread_mutex_lock(&channel->send_lock);
+    enum frame_result result = socket_send(&channel->socket, &request->base, fd, error);
+    pthread_mutex_unlock(&channel->send_lock);
+    return result;
+}
+
+void channel_tell(struct channel *channel, Wire__Request *request) {
+    struct error ignored;
+    request->id = UINT64_MAX;
+    send_request(channel, request, -1, &ignored);
+}
+
 /* If the daemon has gone, this still succeeds: whoever waits then reads why. */
 static bool send_call(struct channel *channel, struct call start, Wire__Request *request, int fd,
                       struct error *error) {
@@ -219,10 +236,7 @@ static bool send_call(struct channel *channel, struct call start, Wire__Request 
         return false;
     }
 
-    pthread_mutex_lock(&channel->send_lock);
-    enum frame_result result = socket_send(&channel->socket, &request->base, fd, error);
-    pthread_mutex_unlock(&channel->send_lock);
-    if (result != FRAME_FAILED)
+    if (send_request(channel, request, fd, error) != FRAME_FAILED)
         return true;
     pthread_mutex_lock(&channel->lock);
     call = table_find(&channel->calls, request->id);
@@ -287,11 +301,16 @@ bool channel_wait_any(struct channel *channel, int64_t deadline, uint64_t *ticke
     return ok;
 }
 
-static void *pump(void *argument) {
-    struct channel *channel = argument;
+void channel_await_failure(struct channel *channel, struct error *error) {
     pthread_mutex_lock(&channel->lock);
     await(channel, never, 0, NEVER);
+    *error = channel->failure;
     pthread_mutex_unlock(&channel->lock);
+}
+
+static void *pump(void *channel) {
+    struct error ignored;
+    channel_await_failure(channel, &ignored);
     return NULL;
 }
 
@@ -299,16 +318,9 @@ static bool start_pump(struct channel *channel, struct error *error) {
     int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (fd < 0)
         return fail_errno(error, "cannot create a descriptor");
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all,
-                    &previous); /* the program's signals are not for our thread */
-    int failed = pthread_create(&channel->pump, NULL, pump, channel);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    if (failed) {
+    if (!thread_start(&channel->pump, pump, channel, error)) {
         close(fd);
-        return fail(error, BSK_SYSTEM, "cannot start a thread");
+        return false;
     }
     channel->completion_fd = fd;
     update_completion_fd(channel);

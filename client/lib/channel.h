@@ -16,6 +16,7 @@
 struct answer {
     struct arena arena;
     const Wire__Reply *reply;
+    struct frame_fds fds;
 };
 
 /* Where a ticket's timings go. */
@@ -32,7 +33,7 @@ struct channel {
     pthread_cond_t changed;
     bool reading;         /* some thread is receiving from the socket */
     struct error failure; /* once set, every call fails with it */
-    uint64_t last_id;
+
     struct table calls;
     size_t tickets, unanswered;
     struct list completed; /* tickets that are answered but not retired */
@@ -58,6 +59,12 @@ bool channel_call(struct channel *channel, Wire__Request *request, int fd,
                   Wire__Reply__BodyCase expected, int64_t deadline, struct answer *answer,
                   struct error *error);
 void answer_free(struct answer *answer);
+
+/* For a request that is never answered. */
+void channel_tell(struct channel *channel, Wire__Request *request);
+
+/* Reads until the connection ends, and gives the reason. */
+void channel_await_failure(struct channel *channel, struct error *error);
 
 /* A ticket is a request whose reply is collected later. */
 bool channel_start(struct channel *channel, Wire__Request *request, struct timing timing,

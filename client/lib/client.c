@@ -1,8 +1,9 @@
 #include "client/lib/client.h"
 
 #include "base/clock.h"
-#include "client/lib/driver.h"
-#include "client/lib/memory.h"
+
+#include "client/lib/plan.h"
+#include "client/lib/region.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -40,7 +41,11 @@ static bool say_hello(bsk_client *client, const bsk_connect_options *options, st
                          .has_preferred_device = current[0] != '\0',
                          .preferred_device = protocol_bytes(current),
                          .has_name = options->name != NULL,
-                         .name = protocol_bytes(options->name)};
+                         .name = protocol_bytes(options->name),
+                         .has_priority = options->priority != BSK_PRIORITY_DEFAULT,
+                         .priority = (Wire__Priority)options->priority,
+                         .has_share = options->share != 0,
+                         .share = options->share};
     struct answer answer;
     if (!channel_call(&client->channel, &REQUEST(HELLO, hello, &hello), -1,
                       WIRE__REPLY__BODY_WELCOME, clock_now() + HELLO_NS, &answer, error))
@@ -53,8 +58,10 @@ static bool say_hello(bsk_client *client, const bsk_connect_options *options, st
     snprintf(info->version, sizeof info->version, "%s", welcome->version);
     snprintf(info->device, sizeof info->device, "%s", welcome->device->uuid);
     snprintf(info->device_name, sizeof info->device_name, "%s", welcome->device->name);
+    bool ok = doorbells_open(&client->channel, answer.fds.count ? answer.fds.fd[0] : -1,
+                             &client->doorbells, error);
     answer_free(&answer);
-    return true;
+    return ok;
 }
 
 static bool connect_client(const bsk_connect_options *given, bsk_client **client,
@@ -62,7 +69,7 @@ static bool connect_client(const bsk_connect_options *given, bsk_client **client
     bsk_connect_options options = {0};
     struct sockaddr_un address;
     if (!REQUIRE(client, error) ||
-        (given && !api_struct_read(GROWABLE(bsk_connect_options, name), given, given->size,
+        (given && !api_struct_read(GROWABLE(bsk_connect_options, share), given, given->size,
                                    &options, error)) ||
         !protocol_address(options.socket, &address, error))
         return false;
@@ -90,8 +97,13 @@ bsk_status bsk_connect(const bsk_connect_options *options, bsk_client **client) 
 void bsk_disconnect(bsk_client *client) {
     struct error ignored;
     if (!client_check(client, &ignored))
-        return; /* a forked child cannot safely take its parent's state apart */
-    memory_release_all(client);
+        return;              /* a forked child cannot safely take its parent's state apart */
+    if (client->doorbells) { /* it has been welcomed */
+        plan_destroy_all(client);
+        channel_drain(&client->channel);
+        region_release_all(client);
+        doorbells_close(client->doorbells);
+    }
     channel_close(&client->channel);
     free(client);
 }

@@ -2,15 +2,18 @@
 #pragma once
 
 #include "client/lib/api.h"
-#include "client/lib/channel.h"
+#include "client/lib/doorbell.h"
 
 struct bsk_client {
     struct channel channel;
     bsk_info info;
 
-    pthread_mutex_t register_lock; /* held through a bsk_register(), so none is made twice */
+    pthread_mutex_t register_lock; /* held while registrations change, so none is made twice */
     pthread_mutex_t regions_lock;
     struct table regions; /* by address */
+
+    struct doorbells *doorbells;
+    struct table plans;
 };
 
 /* Fails unless `client` is one that this process may use. */

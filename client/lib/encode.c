@@ -1,7 +1,7 @@
 #include "client/lib/encode.h"
 
 #include "base/tensor.h"
-#include "client/lib/memory.h"
+#include "client/lib/region.h"
 
 enum { MOST_MESSAGES_A_JOB = 4 };
 
@@ -50,8 +50,8 @@ static bool operand(const struct encoder *encoder, const char *name, const bsk_t
     uint64_t bytes;
     return encode_tensor(encoder->arena, name, tensor, message, &bytes, encoder->error) &&
            (!bytes ||
-            memory_locate(encoder->client, tensor->data, &(*message)->buffer, &(*message)->offset,
-                          encoder->error) ||
+            region_locate(encoder->client, tensor->data, bytes, &(*message)->buffer,
+                          &(*message)->offset, encoder->error) ||
             fail_within(encoder->error, "%s", name));
 }
 

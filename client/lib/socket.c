@@ -9,9 +9,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* A short job's reply comes sooner than a sleeping thread would wake. */
-#define SPIN_NS MILLISECOND
-
 enum { CONNECT_SECONDS = 10 };
 
 static pthread_mutex_t all_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -108,7 +105,7 @@ enum frame_result socket_send(struct client_socket *socket, const ProtobufCMessa
 
 enum frame_result socket_receive(struct client_socket *socket, int64_t deadline,
                                  struct frame *frame, struct error *error) {
-    int64_t sleep_at = clock_now() + SPIN_NS;
+    int64_t sleep_at = clock_now() + CLIENT_SPIN_NS;
     for (;;) {
         enum frame_result result = frame_read(&socket->reader, socket->fd, frame, error);
         int64_t now = clock_now();

@@ -1,10 +1,14 @@
 /* A connected socket that a forked child does not keep, and blocking reads and writes on it. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/list.h"
 #include "proto/frame.h"
 
 #include <sys/un.h>
+
+/* How long a waiting thread polls. A short job ends sooner than a sleeping thread would wake. */
+#define CLIENT_SPIN_NS MILLISECOND
 
 struct client_socket {
     struct list link; /* among the process's sockets */

@@ -1,8 +1,8 @@
 /* Weights. A new one travels as a memfd with a copy of each of its tensors. */
 #include "base/clock.h"
-#include "client/lib/driver.h"
+#include "base/memfd.h"
+#include "client/lib/cuda/allocation.h"
 #include "client/lib/encode.h"
-#include "client/lib/memfd.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -33,8 +33,8 @@ static bool copy_from_anywhere(char *to, const void *from, size_t bytes, struct 
     struct allocation allocation;
     if (!bytes)
         return true;
-    if (driver_find(from, &allocation))
-        return driver_download(&allocation, to, from, bytes, error);
+    if (allocation_find(from, &allocation))
+        return allocation_download(&allocation, to, from, bytes, error);
     memcpy(to, from, bytes);
     return true;
 }

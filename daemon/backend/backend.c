@@ -2,6 +2,13 @@
 
 #include <stdlib.h>
 
+enum launch_state backend_land(const struct launch *launch, struct findings findings,
+                               struct landing *landing) {
+    landing->parts_left = findings.sequences_left;
+    findings.fault.where += (int32_t)launch->parts.begin;
+    return fault_check(&findings.fault, &landing->error) ? LAUNCH_SUCCEEDED : LAUNCH_FAILED;
+}
+
 static bool open_one(const char *name, bool portable, struct device_list *list,
                      struct error *error) {
     if (list->count == BACKEND_MAX_DEVICES)

@@ -12,6 +12,8 @@ struct job {
     int64_t parts;  /* 0: there is nothing to do */
     size_t number;  /* as its client counts them */
     bool may_fault; /* it reads indices from the client's memory, so it can fail as it runs */
+    bool on_host;   /* some operand lies in host memory */
+    struct cost cost;
     union {
         struct gemm gemm;
         struct mla_append append;
@@ -19,7 +21,14 @@ struct job {
     };
 };
 
-enum memory_kind { MEMORY_NONE, MEMORY_OWNED, MEMORY_HOST, MEMORY_CUDA_IPC };
+enum memory_kind {
+    MEMORY_NONE,
+    MEMORY_OWNED,
+    MEMORY_HOST,
+    MEMORY_CUDA_IPC,
+    MEMORY_RESERVED,
+    MEMORY_VMM
+};
 
 struct memory {
     enum memory_kind kind;
@@ -39,12 +48,28 @@ struct launch {
 
 enum launch_state { LAUNCH_RUNNING, LAUNCH_SUCCEEDED, LAUNCH_FAILED };
 
+/* How a launch ended. */
+struct landing {
+    int64_t ns;         /* if it was timed */
+    int64_t parts_left; /* at the end of its range: a decode may stop early */
+    struct error error;
+};
+
+/* A device at its very best. */
+struct speed {
+    double flops_per_ns, bytes_per_ns;
+    double host_slowdown; /* with an operand in host memory */
+    bool waves;           /* it needs a whole wave of parts to be busy */
+};
+
 struct backend_device {
     const struct backend *backend;
     char uuid[PROTOCOL_UUID_BYTES];
     char name[96];
     const char *kernels; /* "hopper", "portable" or "cpu" */
     uint64_t memory_bytes;
+    struct speed speed;
+    bool mps;
 };
 
 struct backend {
@@ -63,6 +88,11 @@ struct backend {
                         struct memory *memory, struct error *error);
     bool (*import_ipc)(struct backend_device *device, const void *handle, struct memory *memory,
                        struct error *error);
+    bool (*reserve)(struct backend_device *device, uint64_t bytes, struct memory *memory,
+                    struct error *error);
+    /* `at` is a free place in reserved memory. */
+    bool (*import_vmm)(struct backend_device *device, int fd, char *at, uint64_t bytes,
+                       struct memory *memory, struct error *error);
 
     /* Only the launch thread calls the rest. release() would wait for running launches. */
     void (*release)(struct backend_device *device, const struct memory *memory);
@@ -70,10 +100,13 @@ struct backend {
     /* Launches run in order. Even one that fails takes its slot: part of it may be running. */
     bool (*launch)(struct backend_device *device, const struct launch *launch, struct error *error);
 
-    /* Sets `ns` when a timed launch ends. */
     enum launch_state (*poll)(struct backend_device *device, const struct launch *launch,
-                              int64_t *ns, struct error *error);
+                              struct landing *landing);
 };
+
+/* For poll(), once a launch has ended. */
+enum launch_state backend_land(const struct launch *launch, struct findings findings,
+                               struct landing *landing);
 
 struct device_list {
     struct backend_device *devices[BACKEND_MAX_DEVICES];

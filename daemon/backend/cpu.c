@@ -11,7 +11,7 @@
 struct cpu_device {
     struct backend_device base;
     int64_t launch_ns[BACKEND_SLOTS];
-    struct fault faults[BACKEND_SLOTS];
+    struct findings findings[BACKEND_SLOTS];
 };
 
 static struct cpu_device *cpu_of(struct backend_device *device) {
@@ -43,7 +43,7 @@ static bool cpu_upload(struct backend_device *device, char *to, const void *from
 static bool cpu_import_host(struct backend_device *device, int memfd, uint64_t bytes,
                             struct memory *memory, struct error *error) {
     (void)device;
-    return memfd_map(memfd, bytes, PROT_READ | PROT_WRITE, memory, error);
+    return memfd_map(memfd, NULL, bytes, PROT_READ | PROT_WRITE, memory, error);
 }
 
 static bool cpu_import_ipc(struct backend_device *device, const void *handle, struct memory *memory,
@@ -53,37 +53,69 @@ static bool cpu_import_ipc(struct backend_device *device, const void *handle, st
     return fail(error, BSK_UNSUPPORTED, "%s takes host memory only", device->uuid);
 }
 
+static void *map_nothing(char *at, uint64_t bytes) {
+    return mmap(at, bytes, PROT_NONE,
+                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at ? MAP_FIXED : 0), -1, 0);
+}
+
+static bool cpu_reserve(struct backend_device *device, uint64_t bytes, struct memory *memory,
+                        struct error *error) {
+    (void)device;
+    void *data = map_nothing(NULL, bytes);
+    if (data == MAP_FAILED)
+        return fail_errno(error, "cannot reserve %" PRIu64 " bytes of addresses", bytes);
+    *memory = (struct memory){MEMORY_RESERVED, data, bytes, data};
+    return true;
+}
+
+static bool cpu_import_vmm(struct backend_device *device, int fd, char *at, uint64_t bytes,
+                           struct memory *memory, struct error *error) {
+    (void)device;
+    if (!memfd_map(fd, at, bytes, PROT_READ | PROT_WRITE, memory, error))
+        return false;
+    memory->kind = MEMORY_VMM;
+    return true;
+}
+
 static void cpu_release(struct backend_device *device, const struct memory *memory) {
     (void)device;
-    if (memory->kind == MEMORY_HOST)
-        memfd_unmap(memory);
-    else
+    if (memory->kind == MEMORY_OWNED)
         free(memory->data);
+    else if (memory->kind == MEMORY_VMM)
+        map_nothing(memory->data, memory->bytes);
+    else
+        memfd_unmap(memory);
+}
+
+static void run_job(const struct job *job, struct range parts, struct findings *findings) {
+    struct mla_decode rest;
+    switch (job->kind) {
+    case JOB_BSR: bsr_run_cpu(&job->gemm, parts); break;
+    case JOB_DENSE: dense_run_cpu(&job->gemm, parts); break;
+    case JOB_MLA_APPEND: mla_append_cpu(&job->append, &findings->fault); break;
+    case JOB_MLA_DECODE:
+        rest = mla_decode_from(&job->decode, parts.begin);
+        mla_decode_cpu(&rest, findings);
+        break;
+    }
 }
 
 static bool cpu_launch(struct backend_device *device, const struct launch *launch,
                        struct error *error) {
     (void)error;
-    const struct job *job = launch->job;
-    struct fault *fault = &cpu_of(device)->faults[launch->slot];
-    *fault = (struct fault){0};
+    struct cpu_device *cpu = cpu_of(device);
     int64_t start = clock_now();
-    switch (job->kind) {
-    case JOB_BSR: bsr_run_cpu(&job->gemm, launch->parts); break;
-    case JOB_DENSE: dense_run_cpu(&job->gemm, launch->parts); break;
-    case JOB_MLA_APPEND: mla_append_cpu(&job->append, fault); break;
-    case JOB_MLA_DECODE: mla_decode_cpu(&job->decode, fault); break;
-    }
-    cpu_of(device)->launch_ns[launch->slot] = clock_now() - start;
+    cpu->findings[launch->slot] = (struct findings){0};
+    if (launch->job->parts)
+        run_job(launch->job, launch->parts, &cpu->findings[launch->slot]);
+    cpu->launch_ns[launch->slot] = clock_now() - start;
     return true;
 }
 
 static enum launch_state cpu_poll(struct backend_device *device, const struct launch *launch,
-                                  int64_t *ns, struct error *error) {
-    if (launch->timed)
-        *ns = cpu_of(device)->launch_ns[launch->slot];
-    return fault_check(&cpu_of(device)->faults[launch->slot], error) ? LAUNCH_SUCCEEDED
-                                                                     : LAUNCH_FAILED;
+                                  struct landing *landing) {
+    landing->ns = cpu_of(device)->launch_ns[launch->slot];
+    return backend_land(launch, cpu_of(device)->findings[launch->slot], landing);
 }
 
 static const struct backend cpu_backend = {
@@ -93,6 +125,8 @@ static const struct backend cpu_backend = {
     .upload = cpu_upload,
     .import_host = cpu_import_host,
     .import_ipc = cpu_import_ipc,
+    .reserve = cpu_reserve,
+    .import_vmm = cpu_import_vmm,
     .release = cpu_release,
     .launch = cpu_launch,
     .poll = cpu_poll,
@@ -107,6 +141,7 @@ bool cpu_open(struct device_list *list, struct error *error) {
         .uuid = "cpu",
         .name = "cpu",
         .kernels = "cpu",
+        .speed = {.flops_per_ns = 16, .bytes_per_ns = 16, .host_slowdown = 1},
         .memory_bytes = (uint64_t)(sysconf(_SC_PHYS_PAGES) * getpagesize()),
     };
     int others = 0;

@@ -8,12 +8,15 @@
 static bool start_job(const struct cuda_device *cuda, const struct launch *launch,
                       struct error *error) {
     const struct job *job = launch->job;
-    struct fault *fault = &cuda->faults[launch->slot];
+    struct findings *findings = &cuda->findings[launch->slot];
+    struct mla_decode rest;
     switch (job->kind) {
     case JOB_BSR: return bsr_launch(cuda->gpu, &job->gemm, launch->parts, error);
     case JOB_DENSE: return dense_launch(cuda->gpu, &job->gemm, launch->parts, error);
-    case JOB_MLA_APPEND: return mla_append_launch(cuda->gpu, &job->append, fault, error);
-    case JOB_MLA_DECODE: return mla_decode_launch(cuda->gpu, &job->decode, fault, error);
+    case JOB_MLA_APPEND: return mla_append_launch(cuda->gpu, &job->append, &findings->fault, error);
+    case JOB_MLA_DECODE:
+        rest = mla_decode_from(&job->decode, launch->parts.begin);
+        return mla_decode_launch(cuda->gpu, &rest, findings, error);
     }
     abort();
 }
@@ -30,7 +33,7 @@ static bool record(const struct cuda_device *cuda, cudaEvent_t event, struct err
 static bool cuda_launch(struct backend_device *device, const struct launch *launch,
                         struct error *error) {
     const struct cuda_device *cuda = cuda_of(device);
-    cuda->faults[launch->slot].kind = FAULT_NONE;
+    cuda->findings[launch->slot] = (struct findings){0};
     bool started = cuda_enter(device, error) &&
                    (!launch->timed || record(cuda, cuda->slots[launch->slot].timed_start, error)) &&
                    (!launch->job->parts || start_job(cuda, launch, error));
@@ -38,7 +41,7 @@ static bool cuda_launch(struct backend_device *device, const struct launch *laun
 }
 
 static enum launch_state cuda_poll(struct backend_device *device, const struct launch *launch,
-                                   int64_t *ns, struct error *error) {
+                                   struct landing *landing) {
     const struct cuda_device *cuda = cuda_of(device);
     cudaError_t status = cudaEventQuery(end_event(cuda, launch));
     if (status == cudaErrorNotReady)
@@ -47,10 +50,10 @@ static enum launch_state cuda_poll(struct backend_device *device, const struct l
         float ms = 0;
         status = cudaEventElapsedTime(&ms, cuda->slots[launch->slot].timed_start,
                                       end_event(cuda, launch));
-        *ns = (int64_t)(ms * 1e6);
+        landing->ns = (int64_t)(ms * 1e6);
     }
-    return gpu_check(status, "run a job", error) && fault_check(&cuda->faults[launch->slot], error)
-               ? LAUNCH_SUCCEEDED
+    return gpu_check(status, "run a job", &landing->error)
+               ? backend_land(launch, cuda->findings[launch->slot], landing)
                : LAUNCH_FAILED;
 }
 
@@ -69,6 +72,8 @@ static const struct backend cuda_backend = {
     .upload = cuda_upload,
     .import_host = cuda_import_host,
     .import_ipc = cuda_import_ipc,
+    .reserve = cuda_reserve,
+    .import_vmm = cuda_import_vmm,
     .release = cuda_release,
     .launch = cuda_launch,
     .poll = cuda_poll,
@@ -86,7 +91,7 @@ static bool create_event(cudaEvent_t *event, unsigned flags, struct error *error
 static bool start_device(struct cuda_device *cuda, bool portable, struct error *error) {
     if (!cuda_enter(&cuda->base, error) || !create_stream(&cuda->launches, error) ||
         !create_stream(&cuda->uploads, error) ||
-        !gpu_check(cudaMallocHost((void **)&cuda->faults, BACKEND_SLOTS * sizeof *cuda->faults),
+        !gpu_check(cudaMallocHost((void **)&cuda->findings, BACKEND_SLOTS * sizeof *cuda->findings),
                    "allocate pinned memory", error))
         return false;
     for (struct cuda_slot *slot = cuda->slots; slot < cuda->slots + BACKEND_SLOTS; slot++)
@@ -113,12 +118,32 @@ static bool add_device(const struct cuda_device *found, bool portable, struct de
     return start_device(cuda, portable, error) || fail_within(error, "%s", cuda->base.uuid);
 }
 
+/* 0 if the driver does not know it. */
+static int attribute(int ordinal, enum cudaDeviceAttr which) {
+    int value = 0;
+    if (cudaDeviceGetAttribute(&value, which, ordinal) != cudaSuccess)
+        cudaGetLastError();
+    return value;
+}
+
+static struct speed speed_of(int ordinal, const struct cudaDeviceProp *properties) {
+    double flops_a_clock =
+        properties->multiProcessorCount * (properties->major == 9 ? 4096.0 : 2048.0);
+    double bytes_a_clock = 2.0 * properties->memoryBusWidth / 8;
+    return (struct speed){flops_a_clock * attribute(ordinal, cudaDevAttrClockRate) / 1e6,
+                          bytes_a_clock * attribute(ordinal, cudaDevAttrMemoryClockRate) / 1e6,
+                          .host_slowdown = 64, .waves = true};
+}
+
 static bool describe(int ordinal, struct cuda_device *cuda, struct error *error) {
     struct cudaDeviceProp properties;
     if (!gpu_check(cudaGetDeviceProperties(&properties, ordinal), "query a device", error))
         return false;
     *cuda = (struct cuda_device){
-        .base = {.backend = &cuda_backend, .memory_bytes = properties.totalGlobalMem},
+        .base = {.backend = &cuda_backend,
+                 .memory_bytes = properties.totalGlobalMem,
+                 .speed = speed_of(ordinal, &properties),
+                 .mps = attribute(ordinal, cudaDevAttrMpsEnabled)},
         .ordinal = ordinal,
     };
     protocol_uuid_text(properties.uuid.bytes, cuda->base.uuid);

@@ -16,7 +16,7 @@ struct cuda_device {
     cudaStream_t launches, uploads;
     struct gpu *gpu;
     struct cuda_slot slots[BACKEND_SLOTS];
-    struct fault *faults; /* one for each slot, in host memory that kernels can write */
+    struct findings *findings; /* one for each slot, in host memory that kernels can write */
 };
 
 static inline struct cuda_device *cuda_of(struct backend_device *device) {
@@ -37,3 +37,9 @@ bool cuda_import_host(struct backend_device *device, int memfd, uint64_t bytes,
 bool cuda_import_ipc(struct backend_device *device, const void *handle, struct memory *memory,
                      struct error *error);
 void cuda_release(struct backend_device *device, const struct memory *memory);
+
+bool cuda_reserve(struct backend_device *device, uint64_t bytes, struct memory *memory,
+                  struct error *error);
+bool cuda_import_vmm(struct backend_device *device, int fd, char *at, uint64_t bytes,
+                     struct memory *memory, struct error *error);
+bool cuda_release_vmm(const struct memory *memory, struct error *error); /* either of those */

@@ -34,7 +34,7 @@ bool cuda_import_host(struct backend_device *device, int memfd, uint64_t bytes,
                       struct memory *memory, struct error *error) {
     struct memory host;
     if (!cuda_enter(device, error) ||
-        !memfd_map(memfd, bytes, PROT_READ | PROT_WRITE, &host, error))
+        !memfd_map(memfd, NULL, bytes, PROT_READ | PROT_WRITE, &host, error))
         return false;
     if (!gpu_check(cudaHostRegister(host.mapping, bytes, cudaHostRegisterMapped), "pin host memory",
                    error)) {
@@ -82,17 +82,19 @@ bool cuda_import_ipc(struct backend_device *device, const void *handle, struct m
     return measure_import(device, memory, error);
 }
 
-static cudaError_t release(const struct memory *memory) {
+static bool release(const struct memory *memory, struct error *error) {
     switch (memory->kind) {
-    case MEMORY_HOST: return cudaHostUnregister(memory->mapping);
-    case MEMORY_CUDA_IPC: return cudaIpcCloseMemHandle(memory->data);
-    default: return cudaFree(memory->data);
+    case MEMORY_HOST: return gpu_check(cudaHostUnregister(memory->mapping), "unpin memory", error);
+    case MEMORY_CUDA_IPC:
+        return gpu_check(cudaIpcCloseMemHandle(memory->data), "close a handle", error);
+    case MEMORY_OWNED: return gpu_check(cudaFree(memory->data), "free memory", error);
+    default: return cuda_release_vmm(memory, error);
     }
 }
 
 void cuda_release(struct backend_device *device, const struct memory *memory) {
     struct error error;
-    if (!cuda_enter(device, &error) || !gpu_check(release(memory), "release memory", &error))
+    if (!cuda_enter(device, &error) || !release(memory, &error))
         log_warning("%s: %s", device->uuid, error.text);
     if (memory->kind == MEMORY_HOST)
         memfd_unmap(memory);

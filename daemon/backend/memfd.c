@@ -7,7 +7,8 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-bool memfd_map(int fd, uint64_t bytes, int protection, struct memory *memory, struct error *error) {
+bool memfd_map(int fd, char *at, uint64_t bytes, int protection, struct memory *memory,
+               struct error *error) {
     int seals = fcntl(fd, F_GET_SEALS);
     if (seals < 0 || !(seals & F_SEAL_SHRINK))
         return fail(error, BSK_INVALID, "host memory must be a memfd sealed with F_SEAL_SHRINK");
@@ -20,7 +21,7 @@ bool memfd_map(int fd, uint64_t bytes, int protection, struct memory *memory, st
     if (bytes > (uint64_t)file.st_size)
         return fail(error, BSK_INVALID, "the memfd holds %jd bytes, not the %" PRIu64 " claimed",
                     (intmax_t)file.st_size, bytes);
-    void *mapping = mmap(NULL, bytes, protection, MAP_SHARED, fd, 0);
+    void *mapping = mmap(at, bytes, protection, MAP_SHARED | (at ? MAP_FIXED : 0), fd, 0);
     if (mapping == MAP_FAILED)
         return fail_errno(error, "cannot map %" PRIu64 " bytes of the memfd", bytes);
     *memory = (struct memory){MEMORY_HOST, mapping, bytes, mapping};

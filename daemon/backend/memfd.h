@@ -3,6 +3,7 @@
 
 #include "daemon/backend/backend.h"
 
-/* `protection` is as mmap() takes it. */
-bool memfd_map(int fd, uint64_t bytes, int protection, struct memory *memory, struct error *error);
+/* `protection` is as mmap() takes it. `at` is NULL, or a place to map it over. */
+bool memfd_map(int fd, char *at, uint64_t bytes, int protection, struct memory *memory,
+               struct error *error);
 void memfd_unmap(const struct memory *memory);

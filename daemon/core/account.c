@@ -4,7 +4,7 @@
 
 bool account_charge(struct account *account, enum quota quota, uint64_t amount,
                     struct error *error) {
-    uint64_t limit = account->limits[quota];
+    uint64_t limit = account->rights[quota];
     uint64_t used = account->used[quota];
     do {
         if (amount > limit - used)

@@ -8,10 +8,13 @@
 
 struct account {
     uid_t uid;
-    bool administrator;
-    const uint64_t *limits;
+    uint64_t rights[RIGHT_COUNT];
     _Atomic uint64_t used[QUOTA_COUNT];
 };
+
+static inline bool account_is_administrator(const struct account *account) {
+    return account->rights[RIGHT_ADMINISTRATOR];
+}
 
 bool account_charge(struct account *account, enum quota quota, uint64_t amount,
                     struct error *error);

@@ -1,6 +1,7 @@
 #include "daemon/core/buffer.h"
 
 #include "daemon/core/chore.h"
+#include "daemon/core/reservation.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -19,6 +20,8 @@ static void buffer_released(struct task *task) {
     buffer->device->buffers--;
     buffer->device->buffer_bytes -= buffer->release.memory.bytes;
     bill_refund(&buffer->bill);
+    if (buffer->reservation)
+        reservation_leave(buffer);
     if (buffer->removal.session)
         request_succeed(buffer->removal);
     free(buffer);
@@ -35,13 +38,20 @@ static bool import_memory(struct chore *chore, struct error *error) {
     struct buffer *buffer = import->buffer;
     struct backend_device *hardware = buffer->device->hardware;
     struct memory *memory = &buffer->release.memory;
-    if (!bill_add(&buffer->bill, QUOTA_BUFFERS, 1, error))
+    struct bill *bill = &buffer->bill;
+    int fd = chore->fds.fd[0];
+    char *at;
+    if (!bill_add(bill, QUOTA_BUFFERS, 1, error))
         return false;
     if (import->source == WIRE__ADD_BUFFER__SOURCE_MEMFD)
-        return bill_add(&buffer->bill, QUOTA_HOST_MEMORY, buffer->bytes, error) &&
-               hardware->backend->import_host(hardware, chore->fds.fd[0], buffer->bytes, memory,
-                                              error);
+        return bill_add(bill, QUOTA_HOST_BUFFERS, 1, error) &&
+               bill_add(bill, QUOTA_HOST_MEMORY, buffer->bytes, error) &&
+               hardware->backend->import_host(hardware, fd, buffer->bytes, memory, error);
+    if (import->source == WIRE__ADD_BUFFER__SOURCE_VMM)
+        return reservation_address(buffer, &at, error) &&
+               hardware->backend->import_vmm(hardware, fd, at, buffer->bytes, memory, error);
     return hardware->backend->import_ipc(hardware, import->ipc_handle, memory, error) &&
+           bill_add(bill, QUOTA_DEVICE_ADDRESSES, memory->bytes, error) &&
            (buffer->bytes <= memory->bytes ||
             fail(error, BSK_INVALID,
                  "the allocation holds %" PRIu64 " bytes, not the %" PRIu64 " claimed",
@@ -56,6 +66,7 @@ static void finish_import(struct chore *chore, struct error *error) {
     buffer->device->buffers++;
     buffer->device->buffer_bytes += buffer->release.memory.bytes;
     if (!error->code && table_insert(&session->buffers, id, buffer, error)) {
+        buffer->listed = true;
         session->buffer_bytes += buffer->bytes;
         request_created(chore->request, id);
     } else {
@@ -91,6 +102,10 @@ static bool check_source(const struct device *device, const Wire__AddBuffer *mes
             return fail(error, BSK_PROTOCOL, "a CUDA IPC buffer has %d bytes and no descriptor",
                         PROTOCOL_IPC_HANDLE_BYTES);
         return check_device(device, message->cuda_ipc->device, error);
+    case WIRE__ADD_BUFFER__SOURCE_VMM:
+        if (fd_count != 1)
+            return fail(error, BSK_PROTOCOL, "a VMM buffer needs 1 descriptor, not %zu", fd_count);
+        return check_device(device, message->vmm->device, error);
     default: return fail(error, BSK_PROTOCOL, "the buffer has no source");
     }
 }
@@ -118,6 +133,12 @@ bool buffer_add(struct request request, const Wire__AddBuffer *message, struct f
     };
     if (import->source == WIRE__ADD_BUFFER__SOURCE_CUDA_IPC)
         memcpy(import->ipc_handle, message->cuda_ipc->handle.data, sizeof import->ipc_handle);
+    if (import->source == WIRE__ADD_BUFFER__SOURCE_VMM &&
+        !reservation_enter(session, message->vmm, buffer, error)) {
+        free(import);
+        free(buffer);
+        return false;
+    }
     chore_start(&import->chore, &session->core->imports, fds);
     return true;
 }
@@ -132,7 +153,12 @@ bool buffer_remove(struct request request, uint64_t id, struct error *error) {
     struct buffer *buffer;
     if (!buffer_find(request.session, id, &buffer, error))
         return false;
+    if (buffer->plans)
+        return fail(error, BSK_IN_USE,
+                    "the memory is used by %d plan%s; bsk_plan_destroy() comes first",
+                    buffer->plans, buffer->plans > 1 ? "s" : "");
     table_remove(&request.session->buffers, id);
+    buffer->listed = false;
     request.session->buffer_bytes -= buffer->bytes;
     buffer->removal = request;
     buffer_unref(buffer);

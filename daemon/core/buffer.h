@@ -1,4 +1,4 @@
-/* Client memory that the daemon has mapped. Its session and each submission on it hold it. */
+/* Client memory that the daemon has mapped. Its session and each program on it hold it. */
 #pragma once
 
 #include "daemon/core/session.h"
@@ -7,6 +7,10 @@ struct buffer {
     struct release release; /* has the memory */
     uint64_t bytes;         /* that jobs may touch */
     int references;
+    int plans;                       /* that use it and still have an id */
+    bool listed;                     /* its session has it */
+    struct reservation *reservation; /* a VMM buffer lies in one, at this offset */
+    uint64_t offset;
     struct device *device;
     struct bill bill;
     struct request removal; /* to answer once the memory is unmapped, if it has a session */

@@ -109,10 +109,14 @@ bool check_gemm(struct holds *holds, const Wire__Gemm *message, struct job *job,
     };
     if (o.weight && o.weight->structure == BSK_BSR) {
         gemm.bsr = o.weight;
-        *job = (struct job){.kind = JOB_BSR, .parts = bsr_parts(&gemm), .gemm = gemm};
+        *job = (struct job){
+            .kind = JOB_BSR, .parts = bsr_parts(&gemm), .cost = bsr_cost(&gemm), .gemm = gemm};
     } else {
         gemm.w = o.weight ? dense_matrix(o.weight) : as_matrix(&o.w);
-        *job = (struct job){.kind = JOB_DENSE, .parts = dense_parts(&gemm), .gemm = gemm};
+        *job = (struct job){.kind = JOB_DENSE,
+                            .parts = dense_parts(&gemm),
+                            .cost = dense_cost(&gemm),
+                            .gemm = gemm};
     }
     return job->parts <= GEMM_MAX_PARTS ||
            fail(error, BSK_LIMIT, "y is %s, which is more than %d tiles",

@@ -134,8 +134,11 @@ bool check_mla_append(struct holds *holds, const Wire__MlaAppend *message, struc
     append.tokens = count ? (int32_t)tokens->shape[axes - 1] : 1;
     append.batch = (int32_t)(count / append.tokens);
     append.slots = as_lines(&slots, 2 - axes, axes);
-    *job = (struct job){
-        .kind = JOB_MLA_APPEND, .parts = count > 0, .may_fault = true, .append = append};
+    *job = (struct job){.kind = JOB_MLA_APPEND,
+                        .parts = count > 0,
+                        .may_fault = true,
+                        .cost.bytes = 2.0 * MLA_CHANNELS * (double)count,
+                        .append = append};
     return true;
 }
 
@@ -209,7 +212,10 @@ bool check_mla_decode(struct holds *holds, const Wire__MlaDecode *message, struc
     decode.page_reciprocal = mla_page_reciprocal(decode.cache.page_size);
     decode.longest = (int32_t)min64(
         min64(width(&o.page_table), MLA_MAX_LENGTH) * decode.cache.page_size, MLA_MAX_LENGTH);
-    *job = (struct job){
-        .kind = JOB_MLA_DECODE, .parts = decode.batch > 0, .may_fault = true, .decode = decode};
+    *job = (struct job){.kind = JOB_MLA_DECODE,
+                        .parts = decode.batch,
+                        .may_fault = true,
+                        .cost.bytes = 2.0 * MLA_CHANNELS * decode.batch * decode.longest,
+                        .decode = decode};
     return true;
 }

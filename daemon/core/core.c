@@ -5,7 +5,6 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/random.h>
-#include <unistd.h>
 
 static void collect_tasks(struct core *core) {
     core->has_finished_tasks = false;
@@ -69,7 +68,9 @@ bool core_start(struct core *core, uv_loop_t *loop, const struct config *config,
     core->instance >>= 12;
     core->last_id = core->instance;
 
-    struct launcher_options options = {(int64_t)config->spin_us * MICROSECOND, wake_loop, core};
+    struct launcher_options options = {(int64_t)config->spin_us * MICROSECOND,
+                                       (int64_t)config->doorbell_spin_us * MICROSECOND,
+                                       (int64_t)config->slice_us * MICROSECOND, wake_loop, core};
     for (size_t i = 0; i < devices->count; i++)
         if (!launcher_start(devices->devices[i], options, &core->devices[i].launcher, error))
             return false;
@@ -103,9 +104,8 @@ bool core_account(struct core *core, uid_t uid, struct account **account, struct
         found = malloc(sizeof *found);
         if (!found)
             return fail_no_memory(error);
-        *found = (struct account){.uid = uid,
-                                  .administrator = uid == 0 || uid == geteuid(),
-                                  .limits = core->config->quota};
+        *found = (struct account){.uid = uid};
+        config_rights(core->config, uid, found->rights);
         if (!table_insert(&core->accounts, uid, found, error)) {
             free(found);
             return false;

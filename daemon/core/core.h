@@ -1,12 +1,12 @@
 /*
  * The daemon's state, apart from its sockets. All of core/ runs on the event loop, except
- * launcher.c's threads and the `work` half of a chore.
+ * the launch threads (launch/) and the `work` half of a chore.
  */
 #pragma once
 
 #include "base/table.h"
 #include "daemon/core/account.h"
-#include "daemon/core/launcher.h"
+#include "daemon/core/launch/launcher.h"
 
 #include <uv.h>
 
@@ -15,7 +15,7 @@ struct device {
     struct backend_device *hardware;
     struct launcher *launcher;
     void *names; /* a tsearch() tree of its named weights */
-    uint32_t clients, buffers, weights;
+    uint32_t clients, buffers, weights, plans;
     uint64_t buffer_bytes, weight_bytes;
 };
 

@@ -1,6 +1,8 @@
 #include "daemon/core/dispatch.h"
 
 #include "daemon/core/buffer.h"
+#include "daemon/core/doorbell.h"
+#include "daemon/core/hello.h"
 #include "daemon/core/packing.h"
 #include "daemon/core/report.h"
 #include "daemon/core/submission.h"
@@ -24,7 +26,7 @@ static bool admit(const struct session *session, const Wire__Request *message, s
 static bool handle(struct request request, const Wire__Request *m, struct frame_fds *fds,
                    struct error *error) {
     switch (m->body_case) {
-    case WIRE__REQUEST__BODY_HELLO: return session_hello(request, m->hello, error);
+    case WIRE__REQUEST__BODY_HELLO: return hello_accept(request, m->hello, error);
     case WIRE__REQUEST__BODY_ADD_BUFFER: return buffer_add(request, m->add_buffer, fds, error);
     case WIRE__REQUEST__BODY_REMOVE_BUFFER:
         return buffer_remove(request, m->remove_buffer->id, error);
@@ -37,6 +39,11 @@ static bool handle(struct request request, const Wire__Request *m, struct frame_
     case WIRE__REQUEST__BODY_UNLOAD_WEIGHT:
         return weight_unload(request, m->unload_weight->name, error);
     case WIRE__REQUEST__BODY_SUBMIT: return submission_start(request, m->submit, error);
+    case WIRE__REQUEST__BODY_CREATE_PLAN: return plan_create(request, m->create_plan, error);
+    case WIRE__REQUEST__BODY_DESTROY_PLAN:
+        return doorbell_destroy_plan(request, m->destroy_plan, error);
+    case WIRE__REQUEST__BODY_BIND_DOORBELL: return doorbell_bind(request, m->bind_doorbell, error);
+    case WIRE__REQUEST__BODY_TAKE_ERROR: return doorbell_take_error(request, m->take_error, error);
     case WIRE__REQUEST__BODY_GET_STATUS: report_status(request); return true;
     case WIRE__REQUEST__BODY_LIST_WEIGHTS:
         report_weights(request, m->list_weights->id);
@@ -53,7 +60,10 @@ bool dispatch_frame(struct session *session, struct frame *frame, struct error *
     const Wire__Request *message =
         protocol_decode(&wire__request__descriptor, frame->message, frame->size, &arena, error);
     bool answerable = message && (message->id || fail(error, BSK_PROTOCOL, "a request has id 0"));
-    if (answerable) {
+    if (answerable && message->body_case == WIRE__REQUEST__BODY_WAKE) {
+        if (session->doorbells)
+            launcher_wake(session->device->launcher);
+    } else if (answerable) {
         struct request request = request_begin(session, message->id);
         struct error refusal;
         if (!admit(session, message, frame->fds.count, &refusal) ||

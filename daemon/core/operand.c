@@ -1,5 +1,7 @@
 #include "daemon/core/operand.h"
 
+#include "daemon/core/reservation.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -48,13 +50,20 @@ bool holds_operand(struct holds *holds, const char *name, const Wire__Tensor *me
         return true;
     if (!buffer_find(holds->session, message->buffer, &buffer, error))
         return fail_within(error, "%s", name);
-    if (end > buffer->bytes)
-        return fail(error, BSK_INVALID,
-                    "%s runs from byte %" PRIu64 " to %" PRIu64
-                    ", past the end of its buffer of %" PRIu64 " bytes",
-                    name, message->offset, end, buffer->bytes);
+    uint64_t covered = 0;
+    for (struct buffer *next = buffer; covered < end; next = reservation_next(next)) {
+        if (!next)
+            return fail(error, BSK_INVALID,
+                        "%s runs from byte %" PRIu64 " to %" PRIu64
+                        ", past the end of its buffer of %" PRIu64 " bytes",
+                        name, message->offset, end, covered);
+        if (!hold(&holds->buffers, next, &next->references, error))
+            return false;
+        covered += next->bytes;
+    }
     operand->tensor.data = buffer->release.memory.data + message->offset;
-    return hold(&holds->buffers, buffer, &buffer->references, error);
+    holds->met_host_memory |= buffer->release.memory.kind == MEMORY_HOST;
+    return true;
 }
 
 bool holds_weight(struct holds *holds, uint64_t handle, const struct packed_weight **weight,

@@ -18,6 +18,7 @@ bool operand_read(const char *name, const Wire__Tensor *message, struct operand 
 struct holds {
     const struct session *session;
     struct table buffers, weights;
+    bool met_host_memory; /* holds_operand() only ever sets it */
 };
 
 /* `message` may be NULL, for an absent operand. */

@@ -152,9 +152,10 @@ static bool pack(struct chore *chore, struct error *error) {
     struct packing *packing = CONTAINER_OF(chore, struct packing, chore);
     struct bill mapped = {.account = packing->weight->bill.account};
     struct memory file;
-    bool ok = bill_add(&packing->weight->bill, QUOTA_WEIGHTS, 1, error) &&
-              bill_add(&mapped, QUOTA_HOST_MEMORY, host_charge(&packing->description), error) &&
-              memfd_map(chore->fds.fd[0], packing->description.file_bytes, PROT_READ, &file, error);
+    bool ok =
+        bill_add(&packing->weight->bill, QUOTA_WEIGHTS, 1, error) &&
+        bill_add(&mapped, QUOTA_HOST_MEMORY, host_charge(&packing->description), error) &&
+        memfd_map(chore->fds.fd[0], NULL, packing->description.file_bytes, PROT_READ, &file, error);
     if (ok) {
         ok = pack_mapped(packing, file.data, error);
         memfd_unmap(&file);

@@ -7,8 +7,9 @@
 
 enum { PAGE = 256 };
 
-static const char *const capabilities[] = {"gemm", "weight.dense", "weight.bsr",
-                                           "mla",  "mla.fp8",      "mla.nvfp4"};
+static const char *const capabilities[] = {"gemm",  "weight.dense", "weight.bsr",
+                                           "mla",   "mla.fp8",      "mla.nvfp4",
+                                           "plans", "vmm",          "priorities"};
 
 struct limits {
     Wire__Limit limits[QUOTA_COUNT];
@@ -19,7 +20,7 @@ static Wire__Limit **list_limits(const struct account *account, struct limits *s
     for (int quota = 0; quota < QUOTA_COUNT; quota++) {
         storage->limits[quota] =
             (Wire__Limit){MESSAGE(limit), .name = (char *)quota_name((enum quota)quota),
-                          .value = account->limits[quota]};
+                          .value = account->rights[quota]};
         storage->list[quota] = &storage->limits[quota];
     }
     return storage->list;
@@ -38,7 +39,9 @@ static Wire__Device describe_device(const struct device *device) {
                           .weights = device->weights,
                           .buffers = device->buffers,
                           .clients = device->clients,
-                          .jobs = launcher_jobs(device->launcher)};
+                          .jobs = launcher_jobs(device->launcher),
+                          .plans = device->plans,
+                          .mps = hardware->mps};
 }
 
 static Wire__Weight describe_weight(const struct weight *weight) {
@@ -73,10 +76,13 @@ static Wire__Client describe_client(const struct session *session) {
                           .weights = (uint32_t)session->handles.count,
                           .queued_jobs = session->queued_jobs,
                           .jobs = session->customer.jobs,
-                          .device_ns = session->customer.device_ns};
+                          .device_ns = session->customer.device_ns,
+                          .priority = (Wire__Priority)session->customer.tenant.priority,
+                          .share = (uint32_t)session->customer.tenant.claim.weight,
+                          .plans = (uint32_t)session->plans.count};
 }
 
-void report_welcome(struct request request) {
+void report_welcome(struct request request, int doorbell_page) {
     struct limits limits;
     Wire__Device device = describe_device(request.session->device);
     Wire__Welcome welcome = {MESSAGE(welcome),
@@ -88,7 +94,7 @@ void report_welcome(struct request request) {
                              .capabilities = (char **)capabilities,
                              .n_limits = QUOTA_COUNT,
                              .limits = list_limits(request.session->account, &limits)};
-    request_answer(request, &REPLY(WELCOME, welcome, &welcome));
+    request_answer_with(request, &REPLY(WELCOME, welcome, &welcome), doorbell_page);
 }
 
 void report_status(struct request request) {
@@ -143,7 +149,8 @@ void report_clients(struct request request, uint64_t after) {
     Wire__Clients page = {MESSAGE(clients), .clients = list};
     for (size_t i = table_after(all, after); i < all->count && page.n_clients < PAGE; i++) {
         const struct session *session = all->entries[i].value;
-        if (session != request.session && (session->account == viewer || viewer->administrator)) {
+        if (session != request.session &&
+            (session->account == viewer || account_is_administrator(viewer))) {
             list[page.n_clients] = &clients[page.n_clients];
             clients[page.n_clients++] = describe_client(session);
         }

@@ -3,7 +3,7 @@
 
 #include "daemon/core/session.h"
 
-void report_welcome(struct request request);
+void report_welcome(struct request request, int doorbell_page);
 void report_status(struct request request);
 bool report_weight(struct request request, uint64_t handle, struct error *error);
 

@@ -10,14 +10,15 @@ struct session {
     pid_t pid;
     int references;
 
-    void (*send)(void *connection, const Wire__Reply *reply);
+    void (*send)(void *connection, const Wire__Reply *reply, int fd);
     void *connection; /* NULL once it has closed */
 
-    uint64_t id; /* these three come with hello */
+    uint64_t id; /* this group comes with hello */
     struct device *device;
     char *name;
+    struct doorbells *doorbells; /* NULL again once they are closed */
 
-    struct table buffers, handles;
+    struct table buffers, reservations, handles, plans;
     uint64_t buffer_bytes;
     uint32_t queued_jobs;
     struct customer customer;
@@ -28,6 +29,8 @@ bool session_open(struct core *core, uid_t uid, pid_t pid, struct session **sess
 
 /* Drops its waiting jobs and releases all that it owns. Nothing more is sent. */
 void session_close(struct session *session);
+
+void session_unref(struct session *session);
 
 /*
  * A request gets exactly one answer. A handler that returns true has answered or will; for one that
@@ -40,8 +43,7 @@ struct request {
 
 struct request request_begin(struct session *session, uint64_t id);
 void request_answer(struct request request, Wire__Reply *reply);
+void request_answer_with(struct request request, Wire__Reply *reply, int fd); /* which stays open */
 void request_succeed(struct request request);
 void request_created(struct request request, uint64_t id);
 void request_fail(struct request request, const struct error *error);
-
-bool session_hello(struct request request, const Wire__Hello *hello, struct error *error);

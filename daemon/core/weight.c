@@ -73,7 +73,7 @@ static bool give_name(struct weight *weight, char *name, struct error *error) {
 }
 
 static bool may_change(const struct weight *weight, const struct account *account) {
-    return weight->bill.account == account || account->administrator;
+    return weight->bill.account == account || account_is_administrator(account);
 }
 
 bool weight_is_visible(const struct weight *weight, const struct account *account) {

@@ -47,6 +47,8 @@ static void close_connection(struct connection *connection) {
     struct session *session = connection->session;
     connection->session = NULL;
     list_remove(&connection->link);
+    shutdown(connection->socket,
+             SHUT_RDWR); /* a process that exits with a GPU closes its sockets late */
     uv_close((uv_handle_t *)&connection->traffic, on_handle_closed);
     uv_close((uv_handle_t *)&connection->deadline, on_handle_closed);
     if (connection->process >= 0)
@@ -105,10 +107,15 @@ static void flush(struct connection *connection) {
     connection->watched = wanted;
 }
 
-static void send_reply(void *context, const Wire__Reply *reply) {
+static void send_reply(void *context, const Wire__Reply *reply, int fd) {
     struct connection *connection = context;
+    struct frame_fds fds = {.fd = {fd}, .count = fd >= 0};
     struct error error;
-    if (!frame_append(&connection->writer, &reply->base, 0, &error))
+    /* Only a welcome has a descriptor. It goes out at once, unless the client has not been reading.
+     */
+    if (!frame_append(&connection->writer, &reply->base, fds.count, &error) ||
+        (fds.count &&
+         frame_flush(&connection->writer, connection->socket, &fds, &error) != FRAME_DONE))
         close_soon(connection);
     else if (!(connection->watched & UV_WRITABLE) ||
              frame_backlog(&connection->writer) >= BACKLOG_BYTES)

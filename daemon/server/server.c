@@ -1,5 +1,6 @@
 #include "daemon/server/server.h"
 
+#include "daemon/core/doorbell.h"
 #include "daemon/core/weight.h"
 #include "daemon/log.h"
 #include "daemon/server/connection.h"
@@ -82,7 +83,10 @@ static void on_signal(uv_signal_t *signal, int number) {
     uv_timer_stop(&server->timer);
     uv_close((uv_handle_t *)&server->arrivals, NULL);
     listener_close(server->listener);
-    advance_drain(server);
+    core_begin_work(&server->core);
+    for (size_t i = 0; i < server->core.sessions.count; i++) /* a stream may never ring */
+        doorbells_close(server->core.sessions.entries[i].value);
+    core_end_work(&server->core);
 }
 
 /* The context is beyond repair, and cleaning up in it could hang. A new process gets a new one. */

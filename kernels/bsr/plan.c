@@ -7,6 +7,13 @@ int64_t bsr_parts(const struct gemm *gemm) {
            ceil_div(gemm->out.tokens, BSR_PART_TOKENS);
 }
 
+struct cost bsr_cost(const struct gemm *gemm) {
+    double uses = gemm->bsr->batch == 1 ? gemm->batch : 1;
+    return (struct cost){2.0 * BSR_TILE_ELEMENTS * (double)gemm->bsr->tiles * uses *
+                             gemm->out.tokens,
+                         (double)gemm->bsr->bytes + gemm_token_bytes(gemm), WAVE_PARTS};
+}
+
 /*
  * The more rows share a block of tokens, the less often x is read. But a group's fullest rows start
  * their last parts as the group ends, so uneven rows need a lighter group after them.

@@ -5,6 +5,13 @@ int64_t dense_parts(const struct gemm *gemm) {
            ceil_div(gemm->out.features, DENSE_PANEL);
 }
 
+struct cost dense_cost(const struct gemm *gemm) {
+    double weights = (double)gemm->out.features * gemm->depth;
+    return (struct cost){
+        2 * weights * gemm->batch * gemm->out.tokens,
+        2 * weights * (gemm->w.batch_stride ? gemm->batch : 1) + gemm_token_bytes(gemm), 1};
+}
+
 struct dense_box dense_next_box(const struct gemm *gemm, struct range *parts) {
     int64_t across = ceil_div(gemm->out.features, DENSE_PANEL);
     int64_t down = ceil_div(gemm->out.tokens, DENSE_PANEL);

@@ -1,6 +1,9 @@
 #include "kernels/mla/cache.h"
 
-enum { HEADS_AT_ONCE = 16 }; /* they share the work of reading each token */
+enum {
+    HEADS_AT_ONCE = 16, /* they share the work of reading each token */
+    LOGITS_A_LAUNCH = 4096,
+};
 
 void mla_append_cpu(const struct mla_append *append, struct fault *fault) {
     for (int32_t index = 0; index < append->batch * append->tokens; index++) {
@@ -94,11 +97,15 @@ static void decode_heads(const struct mla_decode *decode, struct query at, struc
     }
 }
 
-void mla_decode_cpu(const struct mla_decode *decode, struct fault *fault) {
-    for (int32_t sequence = 0; sequence < decode->batch; sequence++) {
-        int32_t length = mla_read_length(decode, sequence, fault);
+void mla_decode_cpu(const struct mla_decode *decode, struct findings *findings) {
+    int32_t sequence = 0;
+    for (int64_t logits = 0; sequence < decode->batch && logits < LOGITS_A_LAUNCH; sequence++) {
+        int32_t length = mla_read_length(decode, sequence, &findings->fault);
         for (int32_t token = 0; token < decode->tokens; token++)
             for (int32_t head = 0; head < decode->heads; head += HEADS_AT_ONCE)
-                decode_heads(decode, (struct query){sequence, length, token, head}, fault);
+                decode_heads(decode, (struct query){sequence, length, token, head},
+                             &findings->fault);
+        logits += (int64_t)(length + 1) * decode->tokens * decode->heads;
     }
+    findings->sequences_left = decode->batch - sequence;
 }

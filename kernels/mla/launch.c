@@ -52,7 +52,7 @@ static bool map_queries(struct mla_mapped_work *p, struct error *error) {
                      p->work.rows, MLA_ROPE, MLA_WIDE_ROWS, error);
 }
 
-bool mla_decode_launch(struct gpu *gpu, const struct mla_decode *decode, struct fault *fault,
+bool mla_decode_launch(struct gpu *gpu, const struct mla_decode *decode, struct findings *findings,
                        struct error *error) {
     int32_t rows = decode->tokens * decode->heads;
     bool tma = gpu->hopper && cache_maps(&decode->cache);
@@ -69,7 +69,8 @@ bool mla_decode_launch(struct gpu *gpu, const struct mla_decode *decode, struct 
                  .schedule = (struct mla_schedule *)gpu->scratch,
                  .partial_lse = (float *)(gpu->scratch + LSE_AT),
                  .partial_out = (float *)(gpu->scratch + OUT_AT),
-                 .fault = fault},
+                 .fault = &findings->fault,
+                 .sequences_left = &findings->sequences_left},
         .cluster = wide ? 2 - groups % 2 : 0,
     };
     enum mla_format format = decode->cache.format;

@@ -20,6 +20,7 @@ struct mla_work {
     float *partial_lse; /* by partial index and row, in base 2 */
     float *partial_out; /* by partial index, row and channel */
     struct fault *fault;
+    int32_t *sequences_left;
 };
 
 /* For the kernels that load with TMA. */

@@ -13,8 +13,9 @@
 enum {
     MLA_TILE = 64,
     MLA_MAX_WORKERS = 256,
-    MLA_START_COST = 1, /* in tiles: of starting and finishing a piece */
-    MLA_MERGE_COST = 4, /* of writing partial results and merging them */
+    MLA_START_COST = 1,     /* in tiles: of starting and finishing a piece */
+    MLA_MERGE_COST = 4,     /* of writing partial results and merging them */
+    MLA_MOST_STRETCH = 512, /* in one launch, unless a single sequence needs more */
 };
 
 /* An empty sequence has one too, so that somebody writes its zeros. */

@@ -62,6 +62,29 @@ DEVICE int copy_lengths(const mla_work &work, Scheduling &shared) {
     return first;
 }
 
+// Keeps the first sequence, and those after it that fit in `room` tiles. Returns how many that is.
+DEVICE int cut_batch(const mla_work &work, Scheduling &shared, int room) {
+    __syncthreads();
+    shared.tiles = shared.most_tiles = 0;
+    int kept = 0;
+    for (int base = 0, carried = 0; carried <= room; base += THREADS) {
+        int index = base + static_cast<int>(threadIdx.x);
+        int tiles =
+            index < work.decode.batch ? mla_tiles(work.schedule->sequences[index].length) : 0;
+        bool fits = (prefix_sum(shared, tiles, carried) + tiles <= room && tiles) || index == 0;
+        if (fits) {
+            atomicAdd(&shared.tiles, tiles);
+            atomicMax(&shared.most_tiles, tiles);
+        }
+        kept += __syncthreads_count(fits);
+    }
+    if (threadIdx.x == 0 && kept < work.decode.batch) {
+        work.schedule->sequences[kept].start = INT32_MAX / 2; // beyond every worker's stretch
+        *work.sequences_left = work.decode.batch - kept;
+    }
+    return kept;
+}
+
 // The start of it, which is all of it for the small batches where one more trip to memory shows.
 DEVICE void prefetch_page_table(const mla_decode &decode) {
     int pages = decode.longest / decode.cache.page_size;
@@ -84,7 +107,8 @@ __launch_bounds__(THREADS) void mla_schedule_kernel(const __grid_constant__ mla_
 
     mla_schedule &schedule = *work.schedule;
     int me = static_cast<int>(threadIdx.x);
-    int batch = work.decode.batch;
+    int room = MLA_MOST_STRETCH * work.workers;
+    int batch = shared.tiles > room ? cut_batch(work, shared, room) : work.decode.batch;
     mla_line line = mla_line_for(batch, shared.tiles, shared.most_tiles, work.workers);
     mla_piece piece = {-1};
     for (int base = 0, carried = 0; base < batch; base += THREADS) {

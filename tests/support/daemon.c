@@ -13,6 +13,7 @@
 enum { EXIT_SKIPPED = 77 };
 
 static const char *backend = "cpu";
+const char *daemon_program = "bskd";
 
 bool backend_is_gpu(void) {
     return strcmp(backend, "cpu") != 0;
@@ -29,11 +30,16 @@ void choose_backend(int argc, char **argv) {
 }
 
 struct venue connect_venue(void) {
+    return connect_as(BSK_PRIORITY_DEFAULT, 0);
+}
+
+struct venue connect_as(bsk_priority priority, uint32_t share) {
     bsk_client *client;
     bsk_info info = {.size = sizeof info};
-    assert_ok(bsk_connect(NULL, &client));
+    bsk_connect_options options = {.size = sizeof options, .priority = priority, .share = share};
+    assert_ok(bsk_connect(&options, &client));
     assert_ok(bsk_get_info(client, &info));
-    return (struct venue){client, info.memory};
+    return (struct venue){client, info.memory, .cuda_malloc = true};
 }
 
 static bool has_exited(pid_t pid) {
@@ -44,10 +50,10 @@ static bool has_exited(pid_t pid) {
 void daemon_restart(struct daemon *daemon, const char *flags) {
     const char *wrapper = getenv("BSK_TEST_WRAPPER");
     bsk_disconnect(daemon->venue.client);
-    daemon->process =
-        process_start("%s bskd --config %s/config --device %s --kernels %s %s",
-                      wrapper ? wrapper : "", daemon->folder, backend_is_gpu() ? "0" : "cpu",
-                      strcmp(backend, "portable") ? "best" : "portable", flags);
+    daemon->process = process_start("%s %s --config %s/config --device %s --kernels %s %s",
+                                    wrapper ? wrapper : "", daemon_program, daemon->folder,
+                                    backend_is_gpu() ? "0" : "cpu",
+                                    strcmp(backend, "portable") ? "best" : "portable", flags);
     bsk_client *probe;
     while (bsk_connect(NULL, &probe) != BSK_OK) {
         if (has_exited(daemon->process.pid))
@@ -115,13 +121,28 @@ int run_with_daemon(const struct CMUnitTest *tests, size_t count, const char *co
 }
 
 void assert_serves(struct venue venue) {
+    struct gemm_problem problem;
+    small_problem(venue, &problem);
+    assert_ok(bsk_run(venue.client, &problem.job.job));
+    assert_right(&problem);
+    gemm_problem_destroy(&problem);
+}
+
+void small_problem(struct venue venue, struct gemm_problem *problem) {
     const struct gemm_case small = {WEIGHT_BSR,    9, 40, 72, 8, 8, 0.5, .in = BSK_F16,
                                     .out = BSK_F32};
-    struct gemm_problem problem;
-    assert_works(gemm_problem_create(venue, &small, (uint64_t)clock_now(), &problem, &error));
-    assert_ok(bsk_run(venue.client, &problem.job.job));
-    assert_works(gemm_problem_check(&problem, 1, &error));
-    gemm_problem_destroy(&problem);
+    assert_works(gemm_problem_create(venue, &small, (uint64_t)clock_now(), problem, &error));
+}
+
+bsk_plan plan_of(const struct gemm_problem *problem) {
+    bsk_plan plan;
+    assert_ok(
+        bsk_plan_create(problem->x.venue.client, (const bsk_job *[]){&problem->job.job}, 1, &plan));
+    return plan;
+}
+
+void assert_right(const struct gemm_problem *problem) {
+    assert_works(gemm_problem_check(problem, 1 + problem->shape.tokens / 64, &error));
 }
 
 void slow_problem(struct venue venue, struct gemm_problem *problem) {

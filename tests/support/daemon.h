@@ -13,6 +13,10 @@
 void choose_backend(int argc, char **argv);
 bool backend_is_gpu(void);
 
+/* "bskd", unless a test wants "faulty_bskd". That loses its device on a GEMM with this alpha. */
+extern const char *daemon_program;
+#define FATAL_ALPHA 666
+
 struct daemon {
     struct process process;
     pid_t pid; /* bskd's own, even under a wrapper */
@@ -44,9 +48,16 @@ int run_with_daemon(const struct CMUnitTest *tests, size_t count, const char *co
                     struct venue *venue);
 
 struct venue connect_venue(void);
+struct venue connect_as(bsk_priority priority, uint32_t share);
 
 /* Asserts that a small product through `venue` comes out right. */
 void assert_serves(struct venue venue);
+
+void small_problem(struct venue venue, struct gemm_problem *problem);
+bsk_plan plan_of(const struct gemm_problem *problem);
+
+/* Asserts that y is right, and poisons it again. */
+void assert_right(const struct gemm_problem *problem);
 
 /* A job that takes some tens of milliseconds on this backend. */
 void slow_problem(struct venue venue, struct gemm_problem *problem);

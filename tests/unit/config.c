@@ -28,8 +28,8 @@ TEST(untidy_files_mean_the_same) {
     for (size_t i = 0; i < sizeof files / sizeof *files; i++) {
         assert_works(load(files[i], &error));
         assert_int_equal(config.socket_mode, 0600);
-        assert_int_equal(config.quota[QUOTA_BUFFERS], 7);
-        assert_int_equal(config.quota[QUOTA_HOST_MEMORY], 2UL << 30);
+        assert_int_equal(config.rights[QUOTA_BUFFERS], 7);
+        assert_int_equal(config.rights[QUOTA_HOST_MEMORY], 2UL << 30);
         assert_int_equal(config.spin_us, 1000);
     }
 }

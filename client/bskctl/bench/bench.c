@@ -5,7 +5,8 @@
 
 enum { USUAL_REPEATS = 21, LONGEST_AXIS = 1 << 24 };
 
-static const struct suite *const suites[] = {&bsr_suite, &dense_suite, &mla_suite, &handoff_suite};
+static const struct suite *const suites[] = {&bsr_suite, &dense_suite, &mla_suite, &handoff_suite,
+                                             &tenants_suite};
 
 static bool is_chosen(const struct options *options, const struct suite *suite) {
     for (int word = 1; word < options->word_count; word++)
@@ -73,18 +74,31 @@ static bool prepare_flush(struct bench *bench, struct error *error) {
     return succeeded(bsk_run(bench->venue.client, &bench->flush.job), error);
 }
 
-static bool prepare(struct bench *bench, struct error *error) {
-    bsk_info info = {.size = sizeof info};
-    if (!read_settings(bench->options, &bench->settings, error) ||
-        !succeeded(bsk_get_info(bench->venue.client, &info), error))
+bool bench_meet_device(struct bench *bench, struct error *error) {
+    bench->info.size = sizeof bench->info;
+    if (!succeeded(bsk_get_info(bench->venue.client, &bench->info), error))
         return false;
-    bench->venue.memory = info.memory;
-    bench->small = info.memory == BSK_MEMORY_HOST;
+    bench->venue.memory = bench->info.memory;
+    bench->small = bench->info.memory == BSK_MEMORY_HOST;
 #ifdef BSK_CUDA
-    if (!bench->small && !peers_start(info.device, &bench->peers, error))
+    if (!bench->small && !peers_start(bench->info.device, &bench->peers, error))
         return false;
 #endif
-    return bench->small || prepare_flush(bench, error);
+    return true;
+}
+
+bool bench_connect(const struct bench *bench, bsk_priority priority, uint32_t share,
+                   struct venue *venue, struct error *error) {
+    bsk_connect_options options = {sizeof options,     bench->options->value[OPTION_SOCKET],
+                                   bench->info.device, "bskctl",
+                                   priority,           share};
+    *venue = bench->venue;
+    return succeeded(bsk_connect(&options, &venue->client), error);
+}
+
+static bool prepare(struct bench *bench, struct error *error) {
+    return read_settings(bench->options, &bench->settings, error) &&
+           bench_meet_device(bench, error) && (bench->small || prepare_flush(bench, error));
 }
 
 static bool run_suites(struct bench *bench, json_t *results, struct error *error) {
@@ -112,16 +126,18 @@ bool command_bench(bsk_client *client, const struct options *options, struct err
     bool ok = daemon_device(client, &device, error) && prepare(&bench, error);
     const char *name = json_string_value(json_object_get(device, "name"));
     const char *kernels = json_string_value(json_object_get(device, "kernels"));
+    bool mps = json_is_true(json_object_get(device, "mps"));
     const char *note = bench.small
                            ? "the cpu backend: small sizes, no peers, and no guide to a GPU's speed"
                            : NULL;
     if (ok && !options->value[OPTION_JSON])
-        printf("%s, with the %s kernels. Every result is checked against FP64.\n%s%s%s", name,
-               kernels, note ? "This is " : "", note ? note : "", note ? ".\n" : "");
+        printf("%s, with the %s kernels, %s MPS. Every result is checked against FP64.\n%s%s%s",
+               name, kernels, mps ? "under" : "without", note ? "This is " : "", note ? note : "",
+               note ? ".\n" : "");
     ok = ok && run_suites(&bench, results, error);
     if (ok && options->value[OPTION_JSON]) {
-        json_t *report = json_pack("{ss ss ss ss* sO}", "version", BSK_VERSION, "device", name,
-                                   "kernels", kernels, "note", note, "suites", results);
+        json_t *report = json_pack("{ss ss ss sb ss* sO}", "version", BSK_VERSION, "device", name,
+                                   "kernels", kernels, "mps", mps, "note", note, "suites", results);
         print_json(report);
         json_decref(report);
     }

@@ -20,6 +20,7 @@ struct bench {
     const struct options *options;
     struct settings settings;
     struct venue venue;
+    bsk_info info;
     bool small;                /* a cpu daemon */
     const struct peers *peers; /* NULL on a cpu daemon */
     struct mirror ballast[3];  /* w, x and y of `flush` */
@@ -33,6 +34,14 @@ struct suite {
     bool (*run)(struct bench *bench, json_t *rows, struct error *error);
 };
 
+/* With `options` and the venue's client set, fills in the rest of the venue, `info`, `small` and
+ * `peers`. */
+bool bench_meet_device(struct bench *bench, struct error *error);
+
+/* Another connection to the same device. */
+bool bench_connect(const struct bench *bench, bsk_priority priority, uint32_t share,
+                   struct venue *venue, struct error *error);
+
 extern const char *const cache_names[];
 
 static inline int64_t given_or(int64_t given, int64_t usual) {
@@ -44,4 +53,4 @@ static inline bool is_custom(const struct bench *bench, const struct suite *suit
     return (options_given(bench->options) & suite->options) != 0;
 }
 
-extern const struct suite bsr_suite, dense_suite, mla_suite, handoff_suite;
+extern const struct suite bsr_suite, dense_suite, mla_suite, handoff_suite, tenants_suite;

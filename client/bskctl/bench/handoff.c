@@ -3,28 +3,60 @@
 
 static const struct way {
     const char *name;
+    enum { BY_SOCKET, BY_CPU, BY_STREAM } means;
     size_t rounds;
     int64_t pause_ns;
+    int in_a_graph;
 } ways[] = {
-    {"socket", 2000, 0},
-    {"socket, after 2 ms idle", 200, 2 * MILLISECOND},
+    {"socket", BY_SOCKET, 2000},
+    {"socket, after 2 ms idle", BY_SOCKET, 200, 2 * MILLISECOND},
+    {"doorbell, by the CPU", BY_CPU, 2000},
+    {"doorbell, by a stream", BY_STREAM},
+    {"doorbell, by a graph of 1", BY_STREAM, .in_a_graph = 1},
+    {"doorbell, by a graph of 32", BY_STREAM, .in_a_graph = 32},
 };
 
-static bool measure(const struct bench *bench, const struct gemm_problem *problem,
-                    const struct way *way, json_t *rows, struct error *error) {
+struct trial {
+    const struct bench *bench;
+    struct gemm_problem job, own; /* the second stands for the client's own kernels */
+    bsk_plan plan;
+};
+
+static bool time_way(const struct trial *trial, const struct way *way, bool in_process,
+                     struct timing *timing, struct error *error) {
+    const struct bench *bench = trial->bench;
+    const bsk_gemm *job = &trial->job.job;
+    struct rounds rounds = {&trial->own.job, job, in_process ? NULL : bench->venue.client,
+                            trial->plan, way->in_a_graph};
+    bool ok;
+    if (way->means == BY_STREAM)
+        ok = bench->peers->stream_rounds(&rounds, timing, error);
+    else if (in_process)
+        ok = time_on_host((struct action){bench->peers->launch_and_wait, job}, way->rounds,
+                          way->pause_ns, timing, error);
+    else if (way->means == BY_CPU)
+        ok = time_plan(bench, trial->plan, way->rounds, way->pause_ns, timing, error);
+    else
+        ok = time_as_client(bench, &job->job, way->rounds, way->pause_ns, timing, error);
+    return ok && gemm_problem_check(&trial->job, 1, error);
+}
+
+static bool measure(const struct trial *trial, const struct way *way, json_t *rows,
+                    struct error *error) {
     struct timing ours;
     struct timing local;
-    if (!time_as_client(bench, &problem->job.job, way->rounds, way->pause_ns, &ours, error) ||
-        !gemm_problem_check(problem, 1, error))
-        return false;
-    json_t *row = json_pack("{ss sf sf sf}", "way", way->name, "round_us", ours.us, "p99_us",
-                            ours.p99_us, "spread", ours.spread);
-    json_array_append_new(rows, row);
-    if (!bench->peers)
+    if (way->means == BY_STREAM && !trial->bench->peers)
         return true;
-    struct action in_process = {bench->peers->launch_and_wait, &problem->job};
-    if (!time_on_host(in_process, way->rounds, way->pause_ns, &local, error) ||
-        !gemm_problem_check(problem, 1, error))
+    if (!time_way(trial, way, false, &ours, error))
+        return false;
+    json_t *row =
+        json_pack("{ss sf sf}", "way", way->name, "round_us", ours.us, "spread", ours.spread);
+    json_array_append_new(rows, row);
+    if (way->means != BY_STREAM)
+        json_object_set_new(row, "p99_us", json_real(ours.p99_us));
+    if (!trial->bench->peers)
+        return true;
+    if (!time_way(trial, way, true, &local, error))
         return false;
     json_object_update_new(
         row, json_pack("{sf sf}", "in_process_us", local.us, "added_us", ours.us - local.us));
@@ -33,11 +65,18 @@ static bool measure(const struct bench *bench, const struct gemm_problem *proble
 
 static bool run(struct bench *bench, json_t *rows, struct error *error) {
     const struct gemm_case tiny = {WEIGHT_IN_BUFFER, 16, 64, 64, .in = BSK_F16, .out = BSK_F16};
-    struct gemm_problem problem;
-    bool ok = gemm_problem_create(bench->venue, &tiny, 1, &problem, error);
+    bsk_client *client = bench->venue.client;
+    struct trial trial = {bench};
+    bool ok =
+        gemm_problem_create(bench->venue, &tiny, 1, &trial.job, error) &&
+        gemm_problem_create(bench->venue, &tiny, 2, &trial.own, error) &&
+        succeeded(bsk_plan_create(client, (const bsk_job *[]){&trial.job.job.job}, 1, &trial.plan),
+                  error);
     for (size_t i = 0; ok && i < COUNT_OF(ways); i++)
-        ok = measure(bench, &problem, &ways[i], rows, error);
-    gemm_problem_destroy(&problem);
+        ok = measure(&trial, &ways[i], rows, error);
+    bsk_plan_destroy(client, trial.plan);
+    gemm_problem_destroy(&trial.job);
+    gemm_problem_destroy(&trial.own);
     return ok;
 }
 

@@ -2,17 +2,21 @@
 #include "proto/protocol.h"
 #include "verify/cuda.h"
 
-#include <cublas_v2.h>
-
 static cublasHandle_t cublas;
 
+/* Partial sums stay in FP32, as bsk's do and as the check demands. */
+bool cublas_open(cublasHandle_t *handle, struct error *error) {
+    return (!cublasCreate(handle) &&
+            !cublasSetMathMode(*handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)) ||
+           fail(error, BSK_SYSTEM, "cannot start cuBLAS");
+}
+
 /* cuBLAS is column-major, so its first operand is the one along y's contiguous axis. */
-static bool launch_gemm(const void *context, struct error *error) {
-    const bsk_gemm *gemm = context;
+bool cublas_gemm(cublasHandle_t handle, const bsk_gemm *gemm, struct error *error) {
     const bsk_tensor *a = is_row_major(&gemm->y) ? &gemm->w : &gemm->x;
     const bsk_tensor *b = is_row_major(&gemm->y) ? &gemm->x : &gemm->w;
     cublasStatus_t status =
-        cublasGemmEx(cublas, is_row_major(a) ? CUBLAS_OP_T : CUBLAS_OP_N,
+        cublasGemmEx(handle, is_row_major(a) ? CUBLAS_OP_T : CUBLAS_OP_N,
                      is_row_major(b) ? CUBLAS_OP_N : CUBLAS_OP_T, (int)a->shape[0],
                      (int)b->shape[0], (int)a->shape[1], &gemm->alpha, a->data, cuda_type(a->dtype),
                      (int)leading_dimension(a), b->data, cuda_type(b->dtype),
@@ -20,6 +24,10 @@ static bool launch_gemm(const void *context, struct error *error) {
                      (int)leading_dimension(&gemm->y), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
     return status == CUBLAS_STATUS_SUCCESS ||
            fail(error, BSK_SYSTEM, "cuBLAS: %s", cublasGetStatusString(status));
+}
+
+static bool launch_gemm(const void *gemm, struct error *error) {
+    return cublas_gemm(cublas, gemm, error);
 }
 
 static bool launch_and_wait(const void *gemm, struct error *error) {
@@ -131,14 +139,10 @@ static bool select_device(const char *uuid, struct error *error) {
 }
 
 bool peers_start(const char *uuid, const struct peers **peers, struct error *error) {
-    static const struct peers table = {time_dense, cusparse_time_bsr, cusparse_time_blocked_ell,
-                                       measure_copy, launch_and_wait};
-    if (!select_device(uuid, error))
+    static const struct peers table = {time_dense,   cusparse_time_bsr, cusparse_time_blocked_ell,
+                                       measure_copy, launch_and_wait,   time_stream_rounds};
+    if (!select_device(uuid, error) || !cublas_open(&cublas, error))
         return false;
-    /* Partial sums stay in FP32, as bsk's do and as the check demands. */
-    if (cublasCreate(&cublas) ||
-        cublasSetMathMode(cublas, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION))
-        return fail(error, BSK_SYSTEM, "cannot start cuBLAS");
     *peers = &table;
     return true;
 }

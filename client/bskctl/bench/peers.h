@@ -3,6 +3,14 @@
 
 #include "client/bskctl/bench/timing.h"
 
+/* A round is a kernel of the client's own, then a job, on one stream. */
+struct rounds {
+    const bsk_gemm *own, *job;
+    bsk_client *client; /* runs the job as `plan`. With NULL, cuBLAS runs it */
+    bsk_plan plan;
+    int in_a_graph; /* how many are captured together; 0 for no graph */
+};
+
 /* Each that takes a problem leaves its product in y. */
 struct peers {
     /* cuBLAS. A sparse weight is filled out with zeros. */
@@ -20,6 +28,9 @@ struct peers {
 
     /* An action on a dense bsk_gemm: cuBLAS launches it, and the host waits for it. */
     bool (*launch_and_wait)(const void *gemm, struct error *error);
+
+    /* The time of one round, among many that the host does not wait between. */
+    bool (*stream_rounds)(const struct rounds *rounds, struct timing *timing, struct error *error);
 };
 
 /* Makes the GPU with this UUID current. Only in a build with CUDA. */

@@ -1,8 +1,9 @@
-/* What the files that drive NVIDIA's libraries share. All of them use the default stream. */
+/* What the files that drive NVIDIA's libraries share.  */
 #pragma once
 
 #include "client/bskctl/bench/peers.h"
 
+#include <cublas_v2.h>
 #include <cuda_runtime_api.h>
 #include <library_types.h>
 
@@ -18,9 +19,14 @@ static inline int64_t leading_dimension(const bsk_tensor *matrix) {
     return matrix->stride[is_row_major(matrix) ? 0 : 1];
 }
 
-/* Kernel time, as timing.h defines it, of an action that launches and does not wait. */
+/* Kernel time, as timing.h defines it, of an action that launches on the default stream. */
 bool time_in_process(const struct bench *bench, struct action launch, struct timing *timing,
                      struct error *error);
+
+bool cublas_open(cublasHandle_t *handle, struct error *error);
+bool cublas_gemm(cublasHandle_t handle, const bsk_gemm *gemm, struct error *error);
+
+bool time_stream_rounds(const struct rounds *rounds, struct timing *timing, struct error *error);
 
 bool cusparse_time_bsr(const struct bench *bench, const struct gemm_problem *problem,
                        struct timing *timing, struct error *error);

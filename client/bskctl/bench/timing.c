@@ -11,7 +11,7 @@ struct timing timing_of(double *seconds, size_t count) {
     double median = seconds[count / 2];
     double range = seconds[count - 1 - count / 10] - seconds[count / 10];
     return (struct timing){median * 1e6, median > 0 ? range / median : 0,
-                           seconds[count - 1 - count / 100] * 1e6};
+                           seconds[count - 1 - count / 100] * 1e6, seconds[count - 1] * 1e6};
 }
 
 bool time_in_daemon(const struct bench *bench, const bsk_job *job, struct timing *timing,
@@ -41,11 +41,12 @@ bool time_in_daemon(const struct bench *bench, const bsk_job *job, struct timing
 
 bool time_on_host(struct action action, size_t rounds, int64_t pause_ns, struct timing *timing,
                   struct error *error) {
+    struct random random = {0}; /* or the rounds could fall into step with another client */
     double *seconds = calloc(rounds, sizeof *seconds);
     bool ok = seconds ? action.run(action.context, error) : fail_no_memory(error); /* to warm up */
     for (size_t i = 0; ok && i < rounds; i++) {
         if (pause_ns)
-            clock_sleep(pause_ns);
+            clock_sleep(pause_ns / 2 + random_below(&random, pause_ns));
         int64_t start = clock_now();
         ok = action.run(action.context, error);
         seconds[i] = (double)(clock_now() - start) / SECOND;
@@ -58,12 +59,21 @@ bool time_on_host(struct action action, size_t rounds, int64_t pause_ns, struct 
 
 struct round_trip {
     bsk_client *client;
-    const bsk_job *job;
+    const bsk_job *job; /* or NULL, for... */
+    bsk_plan plan;
 };
 
 static bool run_round_trip(const void *context, struct error *error) {
     const struct round_trip *trip = context;
-    return succeeded(bsk_run(trip->client, trip->job), error);
+    return succeeded(trip->job ? bsk_run(trip->client, trip->job)
+                               : bsk_plan_run(trip->client, trip->plan),
+                     error);
+}
+
+bool time_plan(const struct bench *bench, bsk_plan plan, size_t rounds, int64_t pause_ns,
+               struct timing *timing, struct error *error) {
+    struct round_trip trip = {bench->venue.client, NULL, plan};
+    return time_on_host((struct action){run_round_trip, &trip}, rounds, pause_ns, timing, error);
 }
 
 bool time_as_client(const struct bench *bench, const bsk_job *job, size_t rounds, int64_t pause_ns,

@@ -13,7 +13,7 @@ enum { MOST_REPEATS = 32 };
 struct timing {
     double us;     /* the median */
     double spread; /* from the 10th to the 90th percentile, over the median */
-    double p99_us;
+    double p99_us, max_us;
 };
 
 /* Sorts `seconds`. */
@@ -29,9 +29,13 @@ struct action {
     const void *context;
 };
 
-/* By the host's clock, with a pause before each round. */
+/* By the host's clock, with a pause of about `pause_ns` before each round. */
 bool time_on_host(struct action action, size_t rounds, int64_t pause_ns, struct timing *timing,
                   struct error *error);
+
+/* From bsk_plan_run()'s call to its return. */
+bool time_plan(const struct bench *bench, bsk_plan plan, size_t rounds, int64_t pause_ns,
+               struct timing *timing, struct error *error);
 
 /* From bsk_run()'s call to its return. */
 bool time_as_client(const struct bench *bench, const bsk_job *job, size_t rounds, int64_t pause_ns,

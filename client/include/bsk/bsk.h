@@ -34,7 +34,8 @@ extern "C" {
     X(BSK_UNAVAILABLE, 9, "daemon unavailable")                                                    \
     X(BSK_DEVICE_LOST, 10, "device lost")                                                          \
     X(BSK_PROTOCOL, 11, "protocol error")                                                          \
-    X(BSK_SYSTEM, 12, "system error")
+    X(BSK_SYSTEM, 12, "system error")                                                              \
+    X(BSK_IN_USE, 13, "in use")
 
 #define BSK_STATUS_ENUMERATOR(name, value, text) name = (value),
 typedef enum bsk_status { BSK_STATUS_LIST(BSK_STATUS_ENUMERATOR) } bsk_status;
@@ -49,11 +50,20 @@ const char *bsk_last_error(void);
 
 typedef struct bsk_client bsk_client;
 
+typedef enum bsk_priority {
+    BSK_PRIORITY_DEFAULT = 0, /* normal, or low for a user who may have no more */
+    BSK_PRIORITY_LOW = 1,
+    BSK_PRIORITY_NORMAL = 2,
+    BSK_PRIORITY_HIGH = 3
+} bsk_priority;
+
 typedef struct bsk_connect_options {
     size_t size;
     const char *socket; /* NULL: $BSK_SOCKET, else /run/bsk/bsk.sock */
     const char *device; /* a UUID. NULL: this thread's CUDA device, else the daemon's first */
     const char *name;   /* shown by `bskctl clients`. NULL: none */
+    bsk_priority priority;
+    uint32_t share; /* of the device's time, against the other clients of its priority. 0: 1 */
 } bsk_connect_options;
 
 typedef enum bsk_memory {
@@ -74,7 +84,7 @@ typedef struct bsk_info {
 /* `options` may be NULL. A connection does not survive fork(): the child makes its own. */
 bsk_status bsk_connect(const bsk_connect_options *options, bsk_client **client);
 
-/* Waits for the client's submissions, then releases all it holds, bsk_alloc()'s memory too. */
+/* Waits for the client's jobs, then releases all it holds, bsk_alloc()'s memory too. */
 void bsk_disconnect(bsk_client *client);
 
 bsk_status bsk_get_info(bsk_client *client, bsk_info *info);
@@ -83,12 +93,17 @@ bsk_status bsk_get_info(bsk_client *client, bsk_info *info);
 
 bsk_status bsk_alloc(bsk_client *client, bsk_memory kind, size_t bytes, void **pointer);
 
-/* Waits for the submissions that use the memory, as does the last bsk_unregister(). */
+/* Waits for the jobs that use the memory, as does the last bsk_unregister(). BSK_IN_USE if a plan
+ * does. */
 bsk_status bsk_free(bsk_client *client, void *pointer);
 
 /* Shares the whole CUDA allocation that `pointer` points into. Calls on one allocation nest. */
 bsk_status bsk_register(bsk_client *client, const void *pointer);
 bsk_status bsk_unregister(bsk_client *client, const void *pointer);
+
+/* The same for each allocation under these bytes. Memory from cuMemMap() may be made of many. */
+bsk_status bsk_register_range(bsk_client *client, const void *pointer, size_t bytes);
+bsk_status bsk_unregister_range(bsk_client *client, const void *pointer, size_t bytes);
 
 /* ---- Tensors ----------------------------------------------------------------------------- */
 
@@ -278,9 +293,8 @@ typedef struct bsk_mla_append {
     bsk_tensor cache, cache_rope;
 } bsk_mla_append;
 
-#define BSK_MLA_CAUSAL                                                                             \
-    1U /* the query tokens are the last of each sequence, and see no later one                     \
-        */
+/* The query tokens are the last of each sequence, and see no later one. */
+#define BSK_MLA_CAUSAL 1U
 
 typedef struct bsk_mla_decode {
     bsk_job job;
@@ -384,6 +398,40 @@ bsk_status bsk_completion_fd(bsk_client *client, int *fd);
 
 /* Submits one job and waits for it. */
 bsk_status bsk_run(bsk_client *client, const bsk_job *job);
+
+/* ---- Plans and streams -------------------------------------------------------------------- */
+
+/* Jobs that are checked once and run many times, on whatever their operands hold by then. */
+typedef struct bsk_plan {
+    uint64_t id;
+} bsk_plan;
+
+bsk_status bsk_plan_create(bsk_client *client, const bsk_job *const *jobs, size_t count,
+                           bsk_plan *plan);
+
+/* Returns at once. Runs that are on a stream still happen; a graph's later replays fail. */
+bsk_status bsk_plan_destroy(bsk_client *client, bsk_plan plan);
+
+/* Runs it and waits, as bsk_run() would but sooner. */
+bsk_status bsk_plan_run(bsk_client *client, bsk_plan plan);
+
+/* A cudaStream_t or CUstream. NULL is the legacy default stream. */
+typedef struct CUstream_st *bsk_stream;
+
+/*
+ * These run jobs after the stream's earlier work and before its later work, and do not wait for the
+ * stream. Only a plan can be captured in a graph. If a job fails, the stream goes on.
+ */
+bsk_status bsk_plan_enqueue(bsk_client *client, bsk_plan plan, bsk_stream stream);
+bsk_status bsk_enqueue(bsk_client *client, const bsk_job *const *jobs, size_t count,
+                       bsk_stream stream);
+
+/*
+ * Reports the first job on a stream to have failed since the last call, or that the daemon has
+ * gone. Call it after waiting for a step, before trusting its results. Success costs no system
+ * call.
+ */
+bsk_status bsk_check(bsk_client *client);
 
 #ifdef __cplusplus
 }

@@ -1,4 +1,4 @@
-#include "client/lib/memfd.h"
+#include "base/memfd.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

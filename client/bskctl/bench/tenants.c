@@ -1,0 +1,117 @@
+/* The tenants suite: how clients in several processes share one device. */
+#include "client/bskctl/bench/neighbour.h"
+#include "client/bskctl/bench/timing.h"
+
+#define URGENT_PAUSE_NS (500 * MICROSECOND)
+
+/* A client of high priority with one small job. */
+struct urgent {
+    struct bench bench;
+    struct gemm_problem problem;
+    bsk_plan plan;
+    double alone_p99_us;
+};
+
+static bool time_urgent(struct urgent *urgent, const char *name, json_t *rows,
+                        struct error *error) {
+    struct timing timing;
+    if (!time_plan(&urgent->bench, urgent->plan, urgent->bench.small ? 200 : 3000, URGENT_PAUSE_NS,
+                   &timing, error) ||
+        !gemm_problem_check(&urgent->problem, 8, error))
+        return false;
+    json_t *row = json_pack("{ss sf sf sf}", "case", name, "p50_us", timing.us, "p99_us",
+                            timing.p99_us, "max_us", timing.max_us);
+    if (urgent->alone_p99_us > 0)
+        json_object_set_new(row, "added_p99_us", json_real(timing.p99_us - urgent->alone_p99_us));
+    else
+        urgent->alone_p99_us = timing.p99_us;
+    json_array_append_new(rows, row);
+    return true;
+}
+
+/* The same, and how fast the neighbour got on meanwhile. */
+static bool time_beside(struct urgent *urgent, const char *name, const struct neighbour *neighbour,
+                        const char *rate, json_t *rows, struct error *error) {
+    double before;
+    double after;
+    if (!neighbour_ask(neighbour, &before, error))
+        return false;
+    int64_t start = clock_now();
+    if (!time_urgent(urgent, name, rows, error) || !neighbour_ask(neighbour, &after, error))
+        return false;
+    json_object_set_new(json_array_get(rows, json_array_size(rows) - 1), rate,
+                        json_real((after - before) * SECOND / (double)(clock_now() - start)));
+    return true;
+}
+
+static bool stop_both(struct neighbour neighbours[2], bool ok, struct error *error) {
+    struct error ignored;
+    for (int i = 0; i < 2; i++)
+        ok = neighbour_stop(&neighbours[i], ok ? error : &ignored) && ok;
+    return ok;
+}
+
+static bool measure_urgency(const struct bench *bench, json_t *rows, struct error *error) {
+    int64_t side = bench->small ? 64 : 8192;
+    const struct gemm_case shape = {WEIGHT_DENSE, 16, side, side, .in = BSK_BF16, .out = BSK_BF16};
+    struct urgent urgent = {*bench};
+    struct neighbour neighbours[2] = {0};
+    struct venue *venue = &urgent.bench.venue;
+    if (!bench_connect(bench, BSK_PRIORITY_HIGH, 1, venue, error))
+        return false;
+    bool ok = gemm_problem_create(*venue, &shape, 1, &urgent.problem, error) &&
+              succeeded(bsk_plan_create(venue->client, (const bsk_job *[]){&urgent.problem.job.job},
+                                        1, &urgent.plan),
+                        error) &&
+              time_urgent(&urgent, "urgent, alone", rows, error) &&
+              neighbour_start(bench, ROLE_FLOOD, &neighbours[0], error) &&
+              time_beside(&urgent, "urgent, beside a flood", &neighbours[0], "flood_device_share",
+                          rows, error) &&
+              neighbour_start(bench, ROLE_CHURN, &neighbours[1], error) &&
+              time_beside(&urgent, "urgent, beside a flood and churn", &neighbours[1],
+                          "buffers_a_second", rows, error);
+    bsk_plan_destroy(venue->client, urgent.plan);
+    gemm_problem_destroy(&urgent.problem);
+    bsk_disconnect(venue->client);
+    return stop_both(neighbours, ok, error);
+}
+
+static bool ask_both(const struct neighbour neighbours[2], double seconds[2], struct error *error) {
+    return neighbour_ask(&neighbours[0], &seconds[0], error) &&
+           neighbour_ask(&neighbours[1], &seconds[1], error);
+}
+
+static bool measure_shares(const struct bench *bench, json_t *rows, struct error *error) {
+    struct neighbour neighbours[2] = {0};
+    double before[2];
+    double after[2];
+    bool ok = neighbour_start(bench, ROLE_THREE_SHARES, &neighbours[0], error) &&
+              neighbour_start(bench, ROLE_ONE_SHARE, &neighbours[1], error) &&
+              ask_both(neighbours, before, error);
+    if (ok)
+        clock_sleep(SECOND);
+    ok = ok && ask_both(neighbours, after, error);
+    if (ok)
+        json_array_append_new(rows, json_pack("{ss sf}", "case",
+                                              "two floods, with shares of 3 and 1", "time_ratio",
+                                              (after[0] - before[0]) / (after[1] - before[1])));
+    return stop_both(neighbours, ok, error);
+}
+
+static bool run(struct bench *bench, json_t *rows, struct error *error) {
+    return measure_urgency(bench, rows, error) && measure_shares(bench, rows, error);
+}
+
+static const struct column columns[] = {
+    {"CASE", "case", CELL_TEXT},
+    {"P50 us", "p50_us", CELL_TENTHS},
+    {"P99 us", "p99_us", CELL_TENTHS},
+    {"MAX us", "max_us", CELL_TENTHS},
+    {"ADDED P99 us", "added_p99_us", CELL_TENTHS},
+    {"FLOOD'S TIME", "flood_device_share", CELL_PERCENT},
+    {"BUFFERS/s", "buffers_a_second", CELL_TENTHS},
+    {"TIME RATIO", "time_ratio", CELL_HUNDREDTHS},
+    {0},
+};
+
+const struct suite tenants_suite = {"tenants", 0, columns, run};

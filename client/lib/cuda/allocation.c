@@ -1,0 +1,162 @@
+#include "client/lib/cuda/allocation.h"
+
+#include "base/macros.h"
+#include "client/lib/cuda/driver.h"
+
+enum {
+    CU_POINTER_CONTEXT = 1,
+    CU_POINTER_MEMORY_TYPE = 2,
+    CU_POINTER_BUFFER_ID = 7,
+    CU_POINTER_DEVICE_ORDINAL = 9,
+    CU_POINTER_RANGE_START = 11,
+    CU_POINTER_RANGE_SIZE = 12,
+    CU_POINTER_IS_MAPPED = 13,
+    CU_POINTER_BLOCK_ID = 20,
+};
+enum {
+    CU_MEMORY_DEVICE = 2,
+    CU_PINNED = 1,
+    CU_ON_DEVICE = 1,
+    CU_BY_DESCRIPTOR = 1,
+    CU_READ_WRITE = 3
+};
+
+/* For memory from cuMemMap(), `base` and `bytes` are its whole reservation's. */
+static bool query(const void *pointer, struct allocation *found) {
+    static const int which[] = {CU_POINTER_MEMORY_TYPE, CU_POINTER_IS_MAPPED,
+                                CU_POINTER_RANGE_START, CU_POINTER_RANGE_SIZE,
+                                CU_POINTER_BUFFER_ID,   CU_POINTER_BLOCK_ID,
+                                CU_POINTER_CONTEXT,     CU_POINTER_DEVICE_ORDINAL};
+    unsigned type = 0;
+    unsigned mapped = 0;
+    *found = (struct allocation){0};
+    void *values[] = {&type,      &mapped,          (void *)&found->base,    &found->bytes,
+                      &found->id, &found->block_id, (void *)&found->context, &found->ordinal};
+    return driver_is_loaded() &&
+           !cu.cuPointerGetAttributes(COUNT_OF(which), which, values, pointer) &&
+           type == CU_MEMORY_DEVICE && mapped;
+}
+
+bool allocation_find(const void *pointer, struct allocation *allocation) {
+    struct visit visit;
+    struct error ignored;
+    uint64_t handle;
+    if (!query(pointer, allocation) ||
+        !driver_enter(allocation->context, allocation->ordinal, &visit, &ignored))
+        return false;
+    if (!cu.cuMemRetainAllocationHandle(&handle, (void *)pointer)) {
+        cu.cuMemRelease(handle);
+        allocation->reservation = allocation->base;
+        allocation->reservation_bytes = allocation->bytes;
+        cu.cuMemGetAddressRange_v2(&allocation->base, &allocation->bytes, pointer);
+    }
+    driver_leave(&visit);
+    return true;
+}
+
+bool allocation_is_live(const struct allocation *allocation) {
+    struct allocation now;
+    return query(allocation->base, &now) && now.id == allocation->id &&
+           now.block_id == allocation->block_id;
+}
+
+static int export_descriptor(char *base, int *fd) {
+    uint64_t handle;
+    int result = cu.cuMemRetainAllocationHandle(&handle, base);
+    if (result)
+        return result;
+    result = cu.cuMemExportToShareableHandle(fd, handle, CU_BY_DESCRIPTOR, 0);
+    cu.cuMemRelease(handle);
+    return result;
+}
+
+bool allocation_export(const struct allocation *allocation, struct export *export,
+                       struct error *error) {
+    struct visit visit;
+    export->fd = -1;
+    if (!driver_device_uuid(allocation->ordinal, export->device, error) ||
+        !driver_enter(allocation->context, allocation->ordinal, &visit, error))
+        return false;
+    int result = allocation->reservation ? export_descriptor(allocation->base, &export->fd)
+                                         : cu.cuIpcGetMemHandle(export->handle, allocation->base);
+    driver_leave(&visit);
+    if (driver_check(
+            result,
+            allocation->reservation
+                ? "share this memory (cuMemCreate must request a POSIX file descriptor handle)"
+                : "share this memory (cudaMalloc's can be shared; managed and pool memory cannot)",
+            error))
+        return true;
+    error->code = BSK_UNSUPPORTED;
+    return false;
+}
+
+bool allocation_download(const struct allocation *allocation, void *to, const void *from,
+                         size_t bytes, struct error *error) {
+    struct visit visit;
+    if (!driver_enter(allocation->context, allocation->ordinal, &visit, error))
+        return false;
+    int result = cu.cuMemcpyDtoH_v2(to, from, bytes);
+    driver_leave(&visit);
+    return driver_check(result, "copy from the device", error);
+}
+
+static int map(char *base, size_t bytes, const struct cu_allocation_properties *properties) {
+    uint64_t handle;
+    int result = cu.cuMemCreate(&handle, bytes, properties, 0);
+    if (result)
+        return result;
+    result = cu.cuMemMap(base, bytes, 0, handle, 0);
+    cu.cuMemRelease(handle); /* the mapping holds it now */
+    if (result)
+        return result;
+    result =
+        cu.cuMemSetAccess(base, bytes, &(struct cu_access){properties->location, CU_READ_WRITE}, 1);
+    if (result)
+        cu.cuMemUnmap(base, bytes);
+    return result;
+}
+
+static int reserve_and_map(int ordinal, size_t bytes, char **base) {
+    const struct cu_allocation_properties properties = {
+        CU_PINNED, CU_BY_DESCRIPTOR, {CU_ON_DEVICE, ordinal}};
+    size_t page;
+    int result = cu.cuMemGetAllocationGranularity(&page, &properties, 0);
+    if (result)
+        return result;
+    bytes = (size_t)round_up((int64_t)bytes, (int64_t)page);
+    result = cu.cuMemAddressReserve(base, bytes, 0, NULL, 0);
+    if (result)
+        return result;
+    result = map(*base, bytes, &properties);
+    if (result)
+        cu.cuMemAddressFree(*base, bytes);
+    return result;
+}
+
+bool allocation_create(const char *uuid, size_t bytes, struct allocation *allocation,
+                       struct error *error) {
+    struct visit visit;
+    int ordinal;
+    char *base = NULL;
+    if (bytes >> 47)
+        return fail(error, BSK_NO_MEMORY, "cannot allocate %zu bytes of device memory", bytes);
+    if (!driver_find_device(uuid, &ordinal, error) || !driver_enter(NULL, ordinal, &visit, error))
+        return false;
+    int result = reserve_and_map(ordinal, bytes, &base);
+    driver_leave(&visit);
+    return driver_check(result, "allocate device memory", error) &&
+           (allocation_find(base, allocation) ||
+            fail(error, BSK_SYSTEM, "CUDA lost an allocation"));
+}
+
+void allocation_free(const struct allocation *allocation) {
+    struct visit visit;
+    struct error ignored;
+    if (!driver_enter(allocation->context, allocation->ordinal, &visit, &ignored))
+        return;
+    cu.cuCtxSynchronize();
+    cu.cuMemUnmap(allocation->base, allocation->bytes);
+    cu.cuMemAddressFree(allocation->base, allocation->bytes);
+    driver_leave(&visit);
+}

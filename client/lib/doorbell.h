@@ -1,0 +1,53 @@
+/* A connection's doorbells (proto/doorbell.h): who has which, and what happens if the daemon dies.
+ */
+#pragma once
+
+#include "client/lib/channel.h"
+#include "client/lib/cuda/stream.h"
+
+enum ringer { RUNG_BY_CPU, RUNG_BY_STREAM, RUNG_BY_GRAPH };
+
+struct bell {
+    struct list link; /* among its plan's, or the loose ones */
+    uint32_t index;
+    enum ringer ringer;
+    uint32_t rings;   /* since it was bound, if a stream rings it */
+    uint64_t stream;  /* the last to ring it */
+    atomic_bool held; /* by a call, or by a graph */
+};
+
+struct doorbells {
+    struct list link; /* among the process's orphans */
+    struct channel *channel;
+    struct doorbell_page *page;
+    atomic_bool dead;
+
+    pthread_mutex_t lock; /* guards the rest, the bells, and the client's plans */
+    struct table all;     /* by index */
+    struct list loose;    /* of no plan; each can be had again once it is idle */
+    struct pinned_page pinned;
+    pthread_t watcher; /* from the first bell on */
+};
+
+bool doorbells_open(struct channel *channel, int memfd, struct doorbells **doorbells,
+                    struct error *error);
+
+/* Shuts the connection down. The page stays for as long as some graph could ring in it. */
+void doorbells_close(struct doorbells *doorbells);
+
+/* ---- With the lock held ---- */
+
+/* True if nobody holds it and no stream has yet to pass it. */
+bool bell_is_idle(const struct doorbells *doorbells, const struct bell *bell);
+
+/* One that is held, in no list, and ready to be bound. */
+bool doorbells_take(struct doorbells *doorbells, enum ringer ringer, struct bell **bell,
+                    struct error *error);
+
+/* ---- Without it ---- */
+
+/* Makes sure that the daemon is listening hard. */
+void doorbells_alert(struct doorbells *doorbells);
+
+/* Rings and waits. Returns the outcome, or 0 if the daemon has gone. */
+uint32_t doorbells_ring(struct doorbells *doorbells, const struct bell *bell);

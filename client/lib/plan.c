@@ -1,0 +1,111 @@
+#include "client/lib/plan.h"
+
+#include "client/lib/encode.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static bool create(bsk_client *client, const bsk_job *const *jobs, size_t count, uint64_t *id,
+                   struct error *error) {
+    struct arena arena = {.cap = PROTOCOL_DECODED_BYTES};
+    Wire__Submit message = {MESSAGE(submit)};
+    bool ok = encode_jobs(client, &arena, jobs, count, &message, error) &&
+              client_create(client, &REQUEST(CREATE_PLAN, create_plan, &message), -1, id, error);
+    arena_free(&arena);
+    return ok;
+}
+
+/* It fails only if the daemon has let go of the plan anyway. */
+static void send_destroy(bsk_client *client, uint64_t id, Wire__LastRun **last_runs, size_t count) {
+    Wire__DestroyPlan message = {MESSAGE(destroy_plan), id, count, last_runs};
+    struct error ignored;
+    client_call(client, &REQUEST(DESTROY_PLAN, destroy_plan, &message), &ignored);
+}
+
+static bool remember(bsk_client *client, uint64_t id, struct error *error) {
+    struct plan *plan = malloc(sizeof *plan);
+    if (!plan)
+        return fail_no_memory(error);
+    list_init(&plan->bells);
+    pthread_mutex_lock(&client->doorbells->lock);
+    bool ok = table_insert(&client->plans, id, plan, error);
+    pthread_mutex_unlock(&client->doorbells->lock);
+    if (!ok)
+        free(plan);
+    return ok;
+}
+
+bsk_status bsk_plan_create(bsk_client *client, const bsk_job *const *jobs, size_t count,
+                           bsk_plan *plan) {
+    struct error *error = api_error();
+    uint64_t id;
+    if (!client_check(client, error) || !REQUIRE(plan, error) ||
+        !create(client, jobs, count, &id, error))
+        return error->code;
+    if (!remember(client, id, error)) {
+        send_destroy(client, id, NULL, 0);
+        return error->code;
+    }
+    plan->id = id;
+    return BSK_OK;
+}
+
+bool plan_find(const bsk_client *client, uint64_t id, struct plan **plan, struct error *error) {
+    *plan = table_find(&client->plans, id);
+    return *plan || fail(error, BSK_NOT_FOUND, "this connection has no plan %" PRIu64, id);
+}
+
+/* With the lock held. Lists how many runs the streams' doorbells are owed. */
+static bool list_last_runs(const struct plan *plan, struct arena *arena, Wire__DestroyPlan *message,
+                           struct error *error) {
+    size_t count = 0;
+    list_for_each (link, &plan->bells)
+        count++;
+    Wire__LastRun *runs = arena_alloc(arena, (count + 1) * sizeof *runs);
+    message->last_runs =
+        (Wire__LastRun **)arena_alloc(arena, (count + 1) * sizeof(Wire__LastRun *));
+    if (!runs || !message->last_runs)
+        return fail_no_memory(error);
+    list_for_each (link, &plan->bells) {
+        const struct bell *bell = CONTAINER_OF(link, struct bell, link);
+        *runs = (Wire__LastRun){MESSAGE(last_run), bell->index, bell->rings};
+        if (bell->ringer == RUNG_BY_STREAM)
+            message->last_runs[message->n_last_runs++] = runs++;
+    }
+    return true;
+}
+
+static bool destroy(bsk_client *client, uint64_t id, struct error *error) {
+    struct doorbells *doorbells = client->doorbells;
+    struct arena arena = {.cap = PROTOCOL_DECODED_BYTES};
+    Wire__DestroyPlan message = {0};
+    struct plan *plan;
+    pthread_mutex_lock(&doorbells->lock);
+    bool ok = plan_find(client, id, &plan, error) && list_last_runs(plan, &arena, &message, error);
+    if (ok)
+        table_remove(&client->plans, id);
+    pthread_mutex_unlock(&doorbells->lock);
+    if (ok) {
+        send_destroy(client, id, message.last_runs, message.n_last_runs);
+        pthread_mutex_lock(&doorbells->lock);
+        list_move_all(&doorbells->loose, &plan->bells);
+        pthread_mutex_unlock(&doorbells->lock);
+        free(plan);
+    }
+    arena_free(&arena);
+    return ok;
+}
+
+bsk_status bsk_plan_destroy(bsk_client *client, bsk_plan plan) {
+    struct error *error = api_error();
+    return api_status(client_check(client, error) && destroy(client, plan.id, error));
+}
+
+void plan_destroy_all(bsk_client *client) {
+    struct error ignored;
+    pinned_wait_for_streams(&client->doorbells->pinned);
+    while (client->plans.count &&
+           destroy(client, client->plans.entries[client->plans.count - 1].key, &ignored))
+        continue;
+    table_free(&client->plans);
+}

@@ -1,0 +1,35 @@
+/* The regions of this process's memory that the daemon knows as buffers. Each is one allocation. */
+#pragma once
+
+#include "client/lib/client.h"
+#include "client/lib/cuda/allocation.h"
+
+enum origin { ALLOCATED_ON_HOST, ALLOCATED_ON_DEVICE, REGISTERED };
+
+struct region {
+    struct allocation memory; /* on the host: only its base and bytes */
+    enum origin origin;
+    uint64_t buffer;
+    size_t registrations;
+};
+
+/* With the regions locked. */
+struct region *region_find(const bsk_client *client, const void *pointer);
+
+/* True if the program freed it without telling us. The address may be another allocation's now. */
+static inline bool region_is_stale(const struct region *region) {
+    return region->origin == REGISTERED && !allocation_is_live(&region->memory);
+}
+
+/* `memfd` is for host memory only. If this fails, memory that libbsk allocated is freed. */
+bool region_add(bsk_client *client, struct region start, int memfd, struct error *error);
+
+/* It must be out of the table, and goes back in if a plan uses it. This waits for its jobs. */
+bool region_release(bsk_client *client, struct region *region, struct error *error);
+
+/* Once the client has no plan and no job. */
+void region_release_all(bsk_client *client);
+
+/* Finds the buffer that these bytes start in, and where. */
+bool region_locate(bsk_client *client, const void *pointer, uint64_t bytes, uint64_t *buffer,
+                   uint64_t *offset, struct error *error);

@@ -1,0 +1,6 @@
+/* A connection's first request. It settles the device, and the client's claim on its time. */
+#pragma once
+
+#include "daemon/core/session.h"
+
+bool hello_accept(struct request request, const Wire__Hello *hello, struct error *error);

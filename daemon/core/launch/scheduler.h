@@ -1,0 +1,48 @@
+/*
+ * Decides whose work a device runs next. No threads and no clock here.
+ *
+ * The same rule chooses a priority class, then a tenant in it: whoever has had the least of the
+ * device's time for its weight. Each class weighs 16 times the one below, so an urgent job goes
+ * next and the lowest class never starves.
+ */
+#pragma once
+
+#include "base/list.h"
+
+#include <bsk/bsk.h>
+
+/* A claim on a device's time: a tenant's, whose members are work, or a class's, of tenants. */
+struct claim {
+    struct list link; /* among its rivals, while it has members */
+    struct list members;
+    double weight;
+    double service; /* nanoseconds over the weight */
+    double clock;   /* the service of the member last chosen */
+};
+
+struct tenant {
+    struct claim claim;
+    bsk_priority priority;
+};
+
+struct scheduler {
+    struct claim device;
+    struct claim classes[BSK_PRIORITY_HIGH + 1];
+};
+
+void tenant_init(struct tenant *tenant, bsk_priority priority, uint32_t share);
+void scheduler_init(struct scheduler *scheduler);
+
+void scheduler_add(struct scheduler *scheduler, struct tenant *tenant, struct list *work);
+/* Harmless if it is not queued. */
+void scheduler_remove(struct scheduler *scheduler, struct tenant *tenant, struct list *work);
+
+static inline bool scheduler_is_empty(const struct scheduler *scheduler) {
+    return list_empty(&scheduler->device.members);
+}
+
+/* The work to run next, or NULL. It stays queued until it is removed. */
+struct list *scheduler_next(struct scheduler *scheduler);
+
+/* `ns` may be negative, to correct an estimate. */
+void scheduler_charge(struct scheduler *scheduler, struct tenant *tenant, int64_t ns);

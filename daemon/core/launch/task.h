@@ -1,0 +1,45 @@
+/*
+ * What the event loop hands to a launch thread and, when it is done, gets back. In between, the
+ * thread alone touches it.
+ */
+#pragma once
+
+#include "daemon/backend/backend.h"
+#include "daemon/core/launch/scheduler.h"
+
+#include <stdatomic.h>
+
+struct task {
+    struct list link;
+    enum { TASK_RUN, TASK_RELEASE, TASK_BELFRY, TASK_BELL } kind;
+    void (*done)(struct task *task); /* called on the event loop */
+};
+
+/* A client, as the launch thread knows it. It must outlive its runs. */
+struct customer {
+    struct tenant tenant;
+    atomic_bool gone; /* what has not been launched for it is dropped */
+    _Atomic uint64_t jobs, device_ns;
+};
+
+/* Jobs to run in order. A failed job skips the rest. */
+struct run {
+    struct task task;
+    struct customer *customer;
+    const struct job *jobs;
+    size_t count;
+    uint64_t *job_ns;   /* NULL, or zeros that get each job's time on the device */
+    struct error error; /* the outcome */
+
+    /* The queue's own. */
+    size_t next_job;
+    int64_t next_part;
+    double part_ns; /* of the next job, once a slice of it has shown that */
+    int launches;
+};
+
+/* Memory that no job uses any more, to be freed in a gap between launches. */
+struct release {
+    struct task task;
+    struct memory memory;
+};

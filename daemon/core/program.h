@@ -1,0 +1,16 @@
+/* Some checked jobs, and what they hold: the body of a submission or a plan. */
+#pragma once
+
+#include "daemon/core/operand.h"
+
+struct program {
+    struct holds holds;
+    struct bill bill;
+    struct job *jobs;
+    size_t count;
+};
+
+/* Each job is charged to `quota`. */
+bool program_check(const struct session *session, const Wire__Submit *message, enum quota quota,
+                   struct program *program, struct error *error);
+void program_free(struct program *program);
