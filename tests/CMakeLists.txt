@@ -1,8 +1,12 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
-add_library(test_support STATIC support/daemon.c support/process.c support/raw.c)
+add_library(test_support STATIC support/daemon.c support/jobs.c support/process.c support/raw.c)
 target_link_libraries(test_support PUBLIC
     bsk_verify bsk_client PkgConfig::cmocka PkgConfig::jansson)
+
+add_executable(faulty_bskd support/faulty.c ../daemon/main.c)
+target_link_libraries(faulty_bskd PRIVATE bsk_daemon)
+target_link_options(faulty_bskd PRIVATE -Wl,--wrap=backend_open)
 
 function(unit_test name)
     add_executable(test_${name} unit/${name}.c)
@@ -27,6 +31,7 @@ unit_test(base bsk_verify)
 unit_test(config bsk_daemon)
 unit_test(mla_schedule bsk_verify)
 unit_test(parts bsk_kernels bsk_verify)
+unit_test(queue bsk_daemon)
 unit_test(scalar bsk_verify)
 
 daemon_test(integration/gemm.c cpu cuda portable)
@@ -36,10 +41,26 @@ daemon_test(integration/bad_calls.c cpu cuda)
 daemon_test(integration/bad_frames.c cpu cuda)
 daemon_test(integration/bskctl.c cpu cuda)
 daemon_test(integration/client.c cpu cuda)
+daemon_test(integration/crowd.c cpu cuda)
+daemon_test(integration/faults.c cpu cuda)
 daemon_test(integration/lifecycle.c cpu cuda)
+daemon_test(integration/plans.c cpu cuda)
+daemon_test(integration/tenants.c cpu cuda)
+daemon_test(integration/unruly.c cpu cuda)
 daemon_test(integration/weights.c cpu cuda)
 if(BSK_CUDA)
     daemon_test(gpu/device_memory.c cuda portable)
+    daemon_test(gpu/streams.c cuda)
+    daemon_test(gpu/vmm.c cuda)
+    set_tests_properties(cuda.crowd cuda.faults PROPERTIES RUN_SERIAL ON) # they watch the whole GPU
+endif()
+
+add_library(fuzz_objects OBJECT fuzz/mutate.c fuzz/requests.c fuzz/samples.c)
+target_link_libraries(fuzz_objects PUBLIC bsk_daemon bsk_verify)
+if(BSK_SANITIZE MATCHES fuzzer)
+    add_executable(fuzz_requests)
+    target_link_libraries(fuzz_requests PRIVATE fuzz_objects)
+    target_link_options(fuzz_requests PRIVATE -fsanitize=fuzzer)
 endif()
 
 enable_language(CXX)

@@ -2,27 +2,11 @@
  * Hands bskd operands that are already on the GPU, with no copy, and checks the product.
  * The weight exchanges the two halves of each token, so y should be x with its halves exchanged.
  */
-#include <bsk/bsk.h>
 #include <cuda_runtime_api.h>
-#include <stdio.h>
-#include <stdlib.h>
+
+#include "example.h"
 
 enum { TOKENS = 1024, BLOCK = 128, WIDTH = 2 * BLOCK, COUNT = TOKENS * WIDTH, F16_ONE = 0x3C00 };
-
-static void require(int failed, const char *cause) {
-    if (failed) {
-        fprintf(stderr, "%s\n", cause);
-        exit(EXIT_FAILURE);
-    }
-}
-
-static void check(bsk_status status) {
-    require(status != BSK_OK, bsk_last_error());
-}
-
-static void check_cuda(cudaError_t status) {
-    require(status != cudaSuccess, cudaGetErrorString(status));
-}
 
 int main(void) {
     static uint16_t x[COUNT], y[COUNT], identities[2][BLOCK][BLOCK];

@@ -2,18 +2,9 @@
  * Multiplies by a block-sparse weight through bskd, and checks the product. It needs no CUDA:
  * its operands are in shared host memory. device_memory.c does the same from cudaMalloc().
  */
-#include <bsk/bsk.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include "example.h"
 
 enum { TOKENS = 64, FEATURES = 256, DEPTH = 512, BLOCK = 128, BLOCKS = 3 };
-
-static void check(bsk_status status) {
-    if (status != BSK_OK) {
-        fprintf(stderr, "%s: %s\n", bsk_status_text(status), bsk_last_error());
-        exit(EXIT_FAILURE);
-    }
-}
 
 /* Small whole numbers are exact in BF16, which is the top half of a float. */
 static uint16_t bf16(int value) {

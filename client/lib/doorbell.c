@@ -128,6 +128,16 @@ bool doorbells_take(struct doorbells *doorbells, enum ringer ringer, struct bell
     return true;
 }
 
+void doorbells_give_back(struct doorbells *doorbells, struct bell *bell) {
+    if (bell->index && bell->index + 1 == doorbells->all.count) { /* it may be past the quota */
+        free(table_pop(&doorbells->all));
+        return;
+    }
+    bell->ringer = RUNG_BY_CPU; /* which owes no runs */
+    bell->held = false;
+    list_append(&doorbells->loose, &bell->link);
+}
+
 void doorbells_alert(struct doorbells *doorbells) {
     if (!doorbells->page->listening)
         channel_tell(doorbells->channel, &REQUEST(WAKE, wake, &(Wire__Empty){MESSAGE(empty)}));

@@ -1,5 +1,4 @@
-/* A connection's doorbells (proto/doorbell.h): who has which, and what happens if the daemon dies.
- */
+/* A connection's doorbells (proto/doorbell.h): who has which, and what the daemon's end does. */
 #pragma once
 
 #include "client/lib/channel.h"
@@ -43,6 +42,9 @@ bool bell_is_idle(const struct doorbells *doorbells, const struct bell *bell);
 /* One that is held, in no list, and ready to be bound. */
 bool doorbells_take(struct doorbells *doorbells, enum ringer ringer, struct bell **bell,
                     struct error *error);
+
+/* For one that could not be bound. */
+void doorbells_give_back(struct doorbells *doorbells, struct bell *bell);
 
 /* ---- Without it ---- */
 

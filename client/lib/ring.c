@@ -56,10 +56,11 @@ static bool hold_bell(bsk_client *client, struct target target, const struct str
 
     ok = bind_bell(client, bell, target, error);
     pthread_mutex_lock(&doorbells->lock);
-    plan = ok ? table_find(&client->plans, target.plan) : NULL;
-    list_append(plan ? &plan->bells : &doorbells->loose, &bell->link);
-    bell->ringer = ok ? ringer : RUNG_BY_CPU; /* which owes no runs */
-    bell->held = ok;
+    plan = table_find(&client->plans, target.plan);
+    if (ok)
+        list_append(plan ? &plan->bells : &doorbells->loose, &bell->link);
+    else
+        doorbells_give_back(doorbells, bell);
     pthread_mutex_unlock(&doorbells->lock);
     *held = bell;
     return ok;

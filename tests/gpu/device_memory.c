@@ -1,14 +1,11 @@
 /* Device memory as programs really have it: small, interior, huge, and freed behind our back. */
-#include "tests/support/daemon.h"
-#include "verify/cuda.h"
+#include "tests/support/cuda.h"
 #include "verify/mla_problem.h"
 
 static struct venue venue;
 
 static const struct gemm_case small = {WEIGHT_BSR,    8, 32, 32, 16, 16, 1, .in = BSK_F16,
                                        .out = BSK_F16};
-
-#define assert_cuda(call) assert_works(check_cuda(call, &error))
 
 TEST(registrations_nest) {
     struct gemm_problem problem;

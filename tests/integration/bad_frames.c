@@ -7,6 +7,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#define PAGE (UINT64_C(2) << 20)
+
 static struct venue venue;
 
 static void write_frame(struct raw *raw, uint8_t fd_count, const void *message, uint32_t size) {
@@ -132,31 +134,9 @@ TEST(bad_device_memory) {
     raw_close(&raw);
 }
 
-/* An 8x8 product in a buffer of 384 bytes: x, w, then y. */
-struct product {
-    struct raw raw;
-    int64_t shape[3][2], stride[3][2];
-    Wire__Tensor x, w, y;
-    Wire__Gemm gemm;
-};
-
 static void product_open(struct product *p) {
     raw_open(&p->raw);
-    uint64_t buffer = raw_buffer(&p->raw, 384);
-    Wire__Tensor *tensors[] = {&p->x, &p->w, &p->y};
-    for (size_t i = 0; i < COUNT_OF(tensors); i++) {
-        p->shape[i][0] = p->shape[i][1] = p->stride[i][0] = 8;
-        p->stride[i][1] = 1;
-        *tensors[i] = (Wire__Tensor){MESSAGE(tensor), buffer, 128 * i,     WIRE__DTYPE__F16, 2,
-                                     p->shape[i],     2,      p->stride[i]};
-    }
-    p->gemm = (Wire__Gemm){MESSAGE(gemm), .x = &p->x, .w = &p->w, .y = &p->y};
-}
-
-static const Wire__Reply *product_run(struct product *p) {
-    Wire__Job job = {MESSAGE(job), .op_case = WIRE__JOB__OP_GEMM, .gemm = &p->gemm};
-    Wire__Submit submit = {MESSAGE(submit), .n_jobs = 1, .jobs = &(Wire__Job *){&job}};
-    return raw_call(&p->raw, REQUEST(SUBMIT, submit, &submit), -1);
+    product_place(p, raw_buffer(&p->raw, PRODUCT_BYTES), 0);
 }
 
 TEST(extents_are_exact_and_cannot_wrap) {
@@ -192,6 +172,37 @@ TEST(another_clients_buffer) {
     assert_int_equal(product_run(&theirs)->body_case, WIRE__REPLY__BODY__NOT_SET);
     raw_close(&mine.raw);
     raw_close(&theirs.raw);
+}
+
+/* A page of a reservation of four. */
+static const Wire__Reply *add_page(struct raw *raw, uint64_t offset, size_t true_bytes) {
+    bsk_info info = {.size = sizeof info};
+    assert_ok(bsk_get_info(venue.client, &info));
+    Wire__Vmm vmm = {MESSAGE(vmm), protocol_bytes(info.device), 7, 4 * PAGE, offset};
+    Wire__AddBuffer add = {MESSAGE(add_buffer), PAGE, WIRE__ADD_BUFFER__SOURCE_VMM, .vmm = &vmm};
+    int fd = raw_memfd(true_bytes, F_SEAL_SHRINK);
+    const Wire__Reply *reply = raw_call(raw, REQUEST(ADD_BUFFER, add_buffer, &add), fd);
+    close(fd);
+    return reply;
+}
+
+TEST(a_tensor_runs_on_only_into_mapped_parts_of_a_reservation) {
+    struct product p;
+    raw_open(&p.raw);
+    assert_error(add_page(&p.raw, 4 * PAGE, PAGE), BSK_INVALID, "not whole pages");
+    assert_error(add_page(&p.raw, 8, PAGE), BSK_INVALID, "not whole pages");
+    assert_error(add_page(&p.raw, 3 * PAGE, 8), BSK_INVALID,
+                 backend_is_gpu() ? "not an exported CUDA allocation" : "holds 8 bytes");
+    if (!backend_is_gpu()) { /* gpu/vmm.c has the rest */
+        product_place(&p, add_page(&p.raw, PAGE, PAGE)->created->id, PAGE - 64);
+        assert_error(add_page(&p.raw, PAGE, PAGE), BSK_IN_USE, "still mapped");
+        assert_error(product_run(&p), BSK_INVALID, "past the end");
+        Wire__Id *second = add_page(&p.raw, 2 * PAGE, PAGE)->created;
+        assert_int_equal(product_run(&p)->body_case, WIRE__REPLY__BODY__NOT_SET);
+        raw_call(&p.raw, REQUEST(REMOVE_BUFFER, remove_buffer, second), -1);
+        assert_error(product_run(&p), BSK_INVALID, "past the end");
+    }
+    raw_close(&p.raw);
 }
 
 TEST(unknown_fields_and_values) {
@@ -236,6 +247,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test_teardown(bad_device_memory, others_go_on),
         cmocka_unit_test_teardown(extents_are_exact_and_cannot_wrap, others_go_on),
         cmocka_unit_test_teardown(another_clients_buffer, others_go_on),
+        cmocka_unit_test_teardown(a_tensor_runs_on_only_into_mapped_parts_of_a_reservation,
+                                  others_go_on),
         cmocka_unit_test_teardown(unknown_fields_and_values, others_go_on),
         cmocka_unit_test_teardown(a_name_with_a_nul_in_it, others_go_on),
     };

@@ -143,22 +143,23 @@ TEST(wrong_usage) {
 TEST(examples) {
     assert_contains(process_run("example_sparse_gemm")->out, ": 0 of 16384 outputs wrong");
     assert_int_equal(process_run("test_cplusplus")->status, 0);
-    if (backend_is_gpu())
+    if (backend_is_gpu()) {
         assert_contains(process_run("example_device_memory")->out, ": 0 of 262144 outputs wrong");
+        assert_contains(process_run("example_graph")->out, ": 0 of 25600 outputs wrong");
+    }
 }
 
 int main(int argc, char **argv) {
     choose_backend(argc, argv);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(status, daemon_setup, daemon_teardown),
-        cmocka_unit_test_setup_teardown(weights_and_unload, daemon_setup, daemon_teardown),
-        cmocka_unit_test_setup_teardown(a_long_list_comes_whole, daemon_setup, daemon_teardown),
-        cmocka_unit_test_setup_teardown(clients, daemon_setup, daemon_teardown),
-        cmocka_unit_test_setup_teardown(bench_counts_stored_blocks_only, daemon_setup,
-                                        daemon_teardown),
-        cmocka_unit_test_setup_teardown(bench_runs_every_suite, daemon_setup, daemon_teardown),
-        cmocka_unit_test_setup_teardown(wrong_usage, daemon_setup, daemon_teardown),
-        cmocka_unit_test_setup_teardown(examples, daemon_setup, daemon_teardown),
+        WITH_DAEMON(status),
+        WITH_DAEMON(weights_and_unload),
+        WITH_DAEMON(a_long_list_comes_whole),
+        WITH_DAEMON(clients),
+        WITH_DAEMON(bench_counts_stored_blocks_only),
+        WITH_DAEMON(bench_runs_every_suite),
+        WITH_DAEMON(wrong_usage),
+        WITH_DAEMON(examples),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

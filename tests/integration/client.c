@@ -14,13 +14,6 @@ static const struct gemm_case small = {WEIGHT_BSR,    8, 32, 32, 16, 16, 1, .in 
 static struct daemon *daemon_under_test;
 static struct venue venue;
 
-static bsk_ticket submit(const struct gemm_problem *problem) {
-    bsk_ticket ticket;
-    assert_ok(bsk_submit(problem->x.venue.client, (const bsk_job *[]){&problem->job.job}, 1, NULL,
-                         &ticket));
-    return ticket;
-}
-
 static void pause_daemon(void) {
     kill(daemon_under_test->process.pid, SIGSTOP);
     waitpid(daemon_under_test->process.pid, NULL, WUNTRACED);
@@ -38,7 +31,7 @@ TEST(a_timeout_does_not_cancel) {
     struct gemm_problem problem;
     assert_works(gemm_problem_create(venue, &small, 1, &problem, &error));
     pause_daemon();
-    bsk_ticket ticket = submit(&problem);
+    bsk_ticket ticket = submit(venue.client, &problem.job.job);
     bsk_status polled = bsk_wait(venue.client, ticket, 0);
     bsk_status waited = bsk_wait(venue.client, ticket, 20);
     resume_daemon();
@@ -61,7 +54,8 @@ TEST(the_descriptor_is_readable_while_a_completion_waits) {
     assert_false(is_readable(fd, 0));
     assert_int_equal(bsk_wait_any(own.client, 0, &done), BSK_TIMEOUT);
 
-    uint64_t sum = submit(&problem).id + submit(&problem).id;
+    uint64_t sum =
+        submit(own.client, &problem.job.job).id + submit(own.client, &problem.job.job).id;
     for (int i = 0; i < 2; i++) {
         assert_true(is_readable(fd, 30000));
         assert_ok(bsk_wait_any(own.client, 0, &done));
@@ -101,7 +95,7 @@ TEST(tickets_have_a_limit_and_none_is_lost) {
     bsk_ticket extra;
     assert_works(gemm_problem_create(venue, &small, 1, &problem, &error));
     for (size_t i = 0; i < COUNT_OF(tickets); i++)
-        tickets[i] = submit(&problem);
+        tickets[i] = submit(venue.client, &problem.job.job);
     assert_refused(bsk_submit(venue.client, (const bsk_job *[]){&problem.job.job}, 1, NULL, &extra),
                    BSK_LIMIT, "await bsk_wait()");
     for (size_t i = COUNT_OF(tickets); i--;)
@@ -112,7 +106,7 @@ TEST(tickets_have_a_limit_and_none_is_lost) {
 TEST(releasing_waits_for_the_job) {
     struct gemm_problem problem;
     slow_problem(venue, &problem);
-    bsk_ticket ticket = submit(&problem);
+    bsk_ticket ticket = submit(venue.client, &problem.job.job);
     assert_ok(bsk_weight_close(venue.client, problem.job.weight));
     assert_ok(bsk_free(venue.client, problem.x.shared_base));
     assert_ok(bsk_wait(venue.client, ticket, 0));

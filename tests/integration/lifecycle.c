@@ -34,13 +34,12 @@ TEST(a_killed_daemon_fails_its_clients_and_is_replaced) {
     bsk_client *client = daemon->venue.client;
     struct gemm_problem problem;
     bsk_info before = {.size = sizeof before};
-    bsk_ticket ticket;
     int fd;
     slow_problem(daemon->venue, &problem);
     assert_ok(bsk_get_info(client, &before));
     assert_ok(bsk_completion_fd(client, &fd));
     kill(daemon->process.pid, SIGSTOP);
-    assert_ok(bsk_submit(client, (const bsk_job *[]){&problem.job.job}, 1, NULL, &ticket));
+    bsk_ticket ticket = submit(client, &problem.job.job);
     kill(daemon->process.pid, SIGKILL);
     process_wait(daemon->process);
 
@@ -74,7 +73,7 @@ TEST(sigterm_finishes_accepted_work) {
     bsk_weight weight;
     slow_problem(daemon->venue, &problem);
     for (size_t i = 0; i < COUNT_OF(tickets); i++)
-        assert_ok(bsk_submit(client, (const bsk_job *[]){&problem.job.job}, 1, NULL, &tickets[i]));
+        tickets[i] = submit(client, &problem.job.job);
     assert_int_equal(bsk_weight_open(client, "w", &weight), BSK_NOT_FOUND); /* so all were read */
 
     kill(daemon->process.pid, SIGTERM);
@@ -92,11 +91,9 @@ TEST(sigterm_finishes_accepted_work) {
 static void flood_and_die(void *hold_open) {
     struct venue venue = connect_venue();
     struct gemm_problem problem;
-    bsk_ticket ticket;
     slow_problem(venue, &problem);
     for (int i = 0; i < 4000; i++)
-        assert_ok(
-            bsk_submit(venue.client, (const bsk_job *[]){&problem.job.job}, 1, NULL, &ticket));
+        submit(venue.client, &problem.job.job);
     if (syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) == 0) {
         const int *pipe_ends = hold_open;
         char byte;
@@ -156,17 +153,14 @@ TEST(wrong_usage) {
 int main(int argc, char **argv) {
     choose_backend(argc, argv);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(a_second_daemon_is_refused, daemon_setup, daemon_teardown),
-        cmocka_unit_test_setup_teardown(a_file_in_the_sockets_place_is_kept, daemon_setup,
-                                        daemon_teardown),
-        cmocka_unit_test_setup_teardown(a_killed_daemon_fails_its_clients_and_is_replaced,
-                                        daemon_setup, daemon_teardown),
+        WITH_DAEMON(a_second_daemon_is_refused),
+        WITH_DAEMON(a_file_in_the_sockets_place_is_kept),
+        WITH_DAEMON(a_killed_daemon_fails_its_clients_and_is_replaced),
         cmocka_unit_test(writing_to_a_dead_daemon_raises_no_signal),
         cmocka_unit_test(sigterm_finishes_accepted_work),
-        cmocka_unit_test_setup_teardown(a_killed_client_leaves_nothing_behind, daemon_setup,
-                                        daemon_teardown),
+        WITH_DAEMON(a_killed_client_leaves_nothing_behind),
         cmocka_unit_test(each_device_has_its_own_clients_and_names),
-        cmocka_unit_test_setup_teardown(wrong_usage, daemon_setup, daemon_teardown),
+        WITH_DAEMON(wrong_usage),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

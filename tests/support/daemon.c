@@ -42,6 +42,10 @@ struct venue connect_as(bsk_priority priority, uint32_t share) {
     return (struct venue){client, info.memory, .cuda_malloc = true};
 }
 
+struct venue connect_on_host(void) {
+    return (struct venue){connect_venue().client, BSK_MEMORY_HOST};
+}
+
 static bool has_exited(pid_t pid) {
     siginfo_t info = {0};
     return waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && info.si_pid;
@@ -118,39 +122,6 @@ int run_with_daemon(const struct CMUnitTest *tests, size_t count, const char *co
     int failures = _cmocka_run_group_tests(backend, tests, count, NULL, NULL);
     daemon_stop(daemon);
     return failures != 0;
-}
-
-void assert_serves(struct venue venue) {
-    struct gemm_problem problem;
-    small_problem(venue, &problem);
-    assert_ok(bsk_run(venue.client, &problem.job.job));
-    assert_right(&problem);
-    gemm_problem_destroy(&problem);
-}
-
-void small_problem(struct venue venue, struct gemm_problem *problem) {
-    const struct gemm_case small = {WEIGHT_BSR,    9, 40, 72, 8, 8, 0.5, .in = BSK_F16,
-                                    .out = BSK_F32};
-    assert_works(gemm_problem_create(venue, &small, (uint64_t)clock_now(), problem, &error));
-}
-
-bsk_plan plan_of(const struct gemm_problem *problem) {
-    bsk_plan plan;
-    assert_ok(
-        bsk_plan_create(problem->x.venue.client, (const bsk_job *[]){&problem->job.job}, 1, &plan));
-    return plan;
-}
-
-void assert_right(const struct gemm_problem *problem) {
-    assert_works(gemm_problem_check(problem, 1 + problem->shape.tokens / 64, &error));
-}
-
-void slow_problem(struct venue venue, struct gemm_problem *problem) {
-    int64_t side = backend_is_gpu() ? 4096 : 512;
-    struct gemm_case slow = {WEIGHT_BSR, side, side,          side,          128,
-                             128,        1,    .in = BSK_F16, .out = BSK_F16};
-    venue.memory = BSK_MEMORY_HOST; /* which a GPU reads slowly */
-    assert_works(gemm_problem_create(venue, &slow, 1, problem, &error));
 }
 
 int64_t device_status(const char *key) {

@@ -3,8 +3,8 @@
 
 #include "base/clock.h"
 #include "tests/support/check.h"
+#include "tests/support/jobs.h"
 #include "tests/support/process.h"
-#include "verify/gemm_problem.h"
 
 /*
  * Reads "cpu", "cuda" or "portable", then an optional pattern of tests to run. Exits with ctest's
@@ -13,9 +13,8 @@
 void choose_backend(int argc, char **argv);
 bool backend_is_gpu(void);
 
-/* "bskd", unless a test wants "faulty_bskd". That loses its device on a GEMM with this alpha. */
+/* "bskd", unless a test wants "faulty_bskd". */
 extern const char *daemon_program;
-#define FATAL_ALPHA 666
 
 struct daemon {
     struct process process;
@@ -42,6 +41,7 @@ void daemon_forget(struct daemon *daemon);
 /* As cmocka fixtures: `*state` is the daemon. */
 int daemon_setup(void **state);
 int daemon_teardown(void **state);
+#define WITH_DAEMON(test) cmocka_unit_test_setup_teardown(test, daemon_setup, daemon_teardown)
 
 /* Runs tests that share one daemon, and through `venue` one client. Returns an exit status. */
 int run_with_daemon(const struct CMUnitTest *tests, size_t count, const char *config,
@@ -50,17 +50,8 @@ int run_with_daemon(const struct CMUnitTest *tests, size_t count, const char *co
 struct venue connect_venue(void);
 struct venue connect_as(bsk_priority priority, uint32_t share);
 
-/* Asserts that a small product through `venue` comes out right. */
-void assert_serves(struct venue venue);
-
-void small_problem(struct venue venue, struct gemm_problem *problem);
-bsk_plan plan_of(const struct gemm_problem *problem);
-
-/* Asserts that y is right, and poisons it again. */
-void assert_right(const struct gemm_problem *problem);
-
-/* A job that takes some tens of milliseconds on this backend. */
-void slow_problem(struct venue venue, struct gemm_problem *problem);
+/* It starts no CUDA context, so this process's children still can. */
+struct venue connect_on_host(void);
 
 /* A number from `bskctl status --json`, for the first device. */
 int64_t device_status(const char *key);

@@ -73,3 +73,9 @@ pid_t child_start(uid_t uid, void (*body)(void *context), void *context) {
     body(context);
     _exit(0);
 }
+
+void *shared_with_children(size_t bytes) {
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    assert_ptr_not_equal(memory, MAP_FAILED);
+    return memory;
+}

@@ -24,3 +24,6 @@ const struct outcome *process_wait(struct process process);
 /* Runs `body` in a forked child, as user `uid`. Its exit status is 0 unless an assertion fails. */
 pid_t child_start(uid_t uid, void (*body)(void *context), void *context);
 int child_wait(pid_t pid);
+
+/* Zeros that stay shared with the children started after this. */
+void *shared_with_children(size_t bytes);

@@ -1,6 +1,7 @@
 #include "tests/support/raw.h"
 
 #include "base/clock.h"
+#include "base/macros.h"
 #include "tests/support/check.h"
 
 #include <fcntl.h>
@@ -79,6 +80,23 @@ uint64_t raw_buffer(struct raw *raw, size_t bytes) {
     const Wire__Reply *reply = raw_add_memfd(raw, raw_memfd(bytes, F_SEAL_SHRINK), bytes);
     assert_int_equal(reply->body_case, WIRE__REPLY__BODY_CREATED);
     return reply->created->id;
+}
+
+void product_place(struct product *p, uint64_t buffer, uint64_t offset) {
+    Wire__Tensor *tensors[] = {&p->x, &p->w, &p->y};
+    for (size_t i = 0; i < COUNT_OF(tensors); i++) {
+        p->shape[i][0] = p->shape[i][1] = p->stride[i][0] = 8;
+        p->stride[i][1] = 1;
+        *tensors[i] = (Wire__Tensor){MESSAGE(tensor), buffer, offset + 128 * i, WIRE__DTYPE__F16, 2,
+                                     p->shape[i],     2,      p->stride[i]};
+    }
+    p->gemm = (Wire__Gemm){MESSAGE(gemm), .x = &p->x, .w = &p->w, .y = &p->y};
+}
+
+const Wire__Reply *product_run(struct product *p) {
+    Wire__Job job = {MESSAGE(job), .op_case = WIRE__JOB__OP_GEMM, .gemm = &p->gemm};
+    Wire__Submit submit = {MESSAGE(submit), .n_jobs = 1, .jobs = &(Wire__Job *){&job}};
+    return raw_call(&p->raw, REQUEST(SUBMIT, submit, &submit), -1);
 }
 
 void assert_error(const Wire__Reply *reply, bsk_status status, const char *cause) {

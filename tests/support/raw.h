@@ -28,6 +28,19 @@ int raw_memfd(size_t bytes, int seals);
 const Wire__Reply *raw_add_memfd(struct raw *raw, int fd, uint64_t claimed_bytes);
 uint64_t raw_buffer(struct raw *raw, size_t bytes);
 
+/* An 8x8 product: x, w, then y. */
+struct product {
+    struct raw raw;
+    int64_t shape[3][2], stride[3][2];
+    Wire__Tensor x, w, y;
+    Wire__Gemm gemm;
+};
+
+enum { PRODUCT_BYTES = 384 };
+
+void product_place(struct product *p, uint64_t buffer, uint64_t offset);
+const Wire__Reply *product_run(struct product *p);
+
 void assert_error(const Wire__Reply *reply, bsk_status status, const char *cause);
 
 /* Asserts that the daemon gives this reason, then closes the connection; and closes `raw`. */

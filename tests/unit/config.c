@@ -49,8 +49,32 @@ TEST(a_wrong_line_is_named) {
     assert_fails(load("[daemon]\nspin\nspin_us = x\n", &error), BSK_INVALID, "line 2: expected");
 }
 
+TEST(a_users_section_overrides_the_quotas) {
+    uint64_t rights[RIGHT_COUNT];
+    assert_works(load("[user 4242]\nplans = 9\nadministrator = Yes\n"
+                      "[quota]\nplans = 5\nbuffers = 6\nmax_priority = normal\n"
+                      "[user root]\nmax_priority = high\n",
+                      &error));
+    config_rights(&config, 4242, rights);
+    assert_int_equal(rights[QUOTA_PLANS], 9);
+    assert_int_equal(rights[QUOTA_BUFFERS], 6);
+    assert_true(rights[RIGHT_ADMINISTRATOR]);
+    config_rights(&config, 4243, rights);
+    assert_int_equal(rights[QUOTA_PLANS], 5);
+    assert_int_equal(rights[RIGHT_PRIORITY], BSK_PRIORITY_NORMAL);
+    assert_false(rights[RIGHT_ADMINISTRATOR]);
+    config_rights(&config, 0, rights);
+    assert_int_equal(rights[RIGHT_PRIORITY], BSK_PRIORITY_HIGH);
+
+    assert_fails(load("[user nobody-at-all]\nplans = 1\n", &error), BSK_INVALID,
+                 "line 2: there is no user \"nobody-at-all\"");
+    assert_fails(load("[quota]\nadministrator = yes\n", &error), BSK_INVALID, "no setting");
+    assert_fails(load("[quota]\nmax_priority = 3\n", &error), BSK_INVALID, "low, normal or high");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(untidy_files_mean_the_same),
+                                       cmocka_unit_test(a_users_section_overrides_the_quotas),
                                        cmocka_unit_test(a_wrong_line_is_named)};
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

@@ -14,9 +14,7 @@ enum {
     POLLS_A_YIELD = 64,
 };
 
-#define URGENT_NS                                                                                  \
-    (100 * MILLISECOND) /* after a high-priority job, another is expected this long                \
-                         */
+#define URGENT_NS (100 * MILLISECOND) /* after a high-priority job, while another is expected */
 #define LONGEST_NAP_NS (5 * MILLISECOND)
 
 struct launcher {
@@ -169,8 +167,8 @@ static int64_t sleep_until(struct launcher *launcher, int64_t now) {
 static void *serve(void *argument) {
     struct launcher *launcher = argument;
     for (unsigned idle_polls = 0;;) {
-        bool busy = queue_land(&launcher->queue);
         int64_t now = clock_now();
+        bool busy = queue_land(&launcher->queue, now);
         busy |= listen_to_belfries(launcher, now);
         busy |= now >= next_release_at(launcher, now) ? release_oldest(launcher)
                                                       : queue_launch(&launcher->queue, now);

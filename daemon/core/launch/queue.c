@@ -109,10 +109,10 @@ bool queue_launch(struct queue *queue, int64_t now) {
     return true;
 }
 
-static void account_for(struct queue *queue, const struct flight *flight, int64_t timed_ns) {
+static void account_for(struct queue *queue, const struct flight *flight, int64_t timed_ns,
+                        int64_t now) {
     struct run *run = flight->run;
     const struct launch *launch = &flight->launch;
-    int64_t now = clock_now();
     int64_t held_ns = now - start_of_oldest(queue);
     queue->last_landing = now;
     scheduler_charge(&queue->scheduler, &run->customer->tenant, held_ns - flight->estimate_ns);
@@ -136,7 +136,7 @@ static void note_success(struct queue *queue, const struct flight *flight, int64
         scheduler_add(&queue->scheduler, &run->customer->tenant, &run->task.link);
 }
 
-bool queue_land(struct queue *queue) {
+bool queue_land(struct queue *queue, int64_t now) {
     if (!queue->flying)
         return false;
     const struct flight *flight = &queue->flights[queue->oldest];
@@ -146,7 +146,7 @@ bool queue_land(struct queue *queue) {
         queue->device->backend->poll(queue->device, &flight->launch, &landing);
     if (state == LAUNCH_RUNNING)
         return false;
-    account_for(queue, flight, landing.ns);
+    account_for(queue, flight, landing.ns, now);
     if (state == LAUNCH_FAILED)
         fail_job(queue, run, flight->launch.job, &landing.error);
     else if (!run->error.code)

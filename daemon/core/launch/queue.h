@@ -36,7 +36,7 @@ void queue_add(struct queue *queue, struct run *run, int64_t now);
 
 /* Each is true if it did something. */
 bool queue_launch(struct queue *queue, int64_t now);
-bool queue_land(struct queue *queue);
+bool queue_land(struct queue *queue, int64_t now);
 
 static inline bool queue_is_empty(const struct queue *queue) {
     return !queue->flying && scheduler_is_empty(&queue->scheduler);

@@ -1,0 +1,123 @@
+/* Memory from cuMemMap(), in pieces, as PyTorch's expandable segments are. */
+
+#include "tests/support/cuda.h"
+
+#include <cuda.h>
+#include <sched.h>
+#include <unistd.h>
+
+#define PIECE (UINT64_C(2) << 20)
+
+enum { PIECES = 4, ALICE = 12345 };
+
+static struct venue venue;
+
+static void *driver_function(const char *name) {
+    void *function;
+    assert_cuda(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, NULL));
+    return function;
+}
+
+#define assert_driver(name, ...)                                                                   \
+    assert_int_equal(((__typeof__(&(name)))driver_function(#name))(__VA_ARGS__), CUDA_SUCCESS)
+
+static char *reserve(void) {
+    char *base;
+    assert_cuda(cudaSetDevice(0));
+    assert_driver(cuMemAddressReserve, (CUdeviceptr *)&base, PIECES * PIECE, 0, 0, 0);
+    return base;
+}
+
+static void map_piece(char *at, CUmemAllocationHandleType sharing) {
+    CUmemAllocationProp properties = {
+        CU_MEM_ALLOCATION_TYPE_PINNED, sharing, {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+    CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemGenericAllocationHandle handle;
+    assert_driver(cuMemCreate, &handle, PIECE, &properties, 0);
+    assert_driver(cuMemMap, (CUdeviceptr)at, PIECE, 0, handle, 0);
+    assert_driver(cuMemSetAccess, (CUdeviceptr)at, PIECE, &access, 1);
+    assert_driver(cuMemRelease, handle);
+}
+
+static void use_in_other_namespaces(void *unused) {
+    (void)unused;
+    struct venue own = connect_venue();
+    own.cuda_malloc = false;
+    assert_serves(own);
+}
+
+static void enter_a_pid_namespace(void *unused) {
+    if (unshare(CLONE_NEWPID))
+        _exit(77);
+    _exit(child_wait(child_start(geteuid(), use_in_other_namespaces, unused)));
+}
+
+/* These two come first: a child cannot use CUDA once its parent has. */
+TEST(the_allocator_works_across_users) {
+    if (geteuid() != 0)
+        skip();
+    assert_int_equal(child_wait(child_start(ALICE, use_in_other_namespaces, NULL)), 0);
+}
+
+TEST(the_allocator_works_across_pid_namespaces) {
+    int status = child_wait(child_start(geteuid(), enter_a_pid_namespace, NULL));
+    if (status == 77)
+        skip();
+    assert_int_equal(status, 0);
+}
+
+static void assert_right_with_x_at(char *at, struct gemm_problem *problem, uint64_t seed) {
+    mirror_randomise(&problem->x, &(struct random){seed});
+    assert_cuda(cudaMemcpy(at, problem->x.host.data, 2 * PIECE, cudaMemcpyDefault));
+    assert_cuda(cudaDeviceSynchronize());
+    assert_ok(bsk_run(venue.client, &problem->job.job));
+    assert_right(problem);
+}
+
+TEST(a_tensor_spans_pieces_and_a_remapped_one_is_never_stale) {
+    const struct gemm_case shape = {WEIGHT_BSR, 2048, 128,           1024,          128,
+                                    128,        1,    .in = BSK_F16, .out = BSK_F16};
+    struct gemm_problem problem;
+    char *base = reserve();
+    char *x = base + PIECE + 4096;
+    for (size_t i = 1; i < PIECES; i++)
+        map_piece(base + i * PIECE, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    assert_works(gemm_problem_create(venue, &shape, 1, &problem, &error));
+    problem.job.x.data = x;
+    int64_t buffers = device_status("buffers");
+    assert_refused(bsk_register_range(venue.client, base, 2 * PIECE), BSK_INVALID,
+                   "not CUDA device");
+    assert_ok(bsk_register(venue.client, x));
+    assert_refused(bsk_run(venue.client, &problem.job.job), BSK_INVALID, "bsk_register_range()");
+    assert_ok(bsk_register_range(venue.client, x, 2 * PIECE));
+    assert_ok(bsk_unregister(venue.client, x));
+    assert_int_equal(device_status("buffers"), buffers + 3);
+    assert_right_with_x_at(x, &problem, 1);
+
+    assert_driver(cuMemUnmap, (CUdeviceptr)(base + 2 * PIECE), PIECE);
+    map_piece(base + 2 * PIECE, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    assert_refused(bsk_run(venue.client, &problem.job.job), BSK_INVALID, "freed after");
+    assert_ok(bsk_register(venue.client, base + 2 * PIECE));
+    assert_right_with_x_at(x, &problem, 2);
+
+    assert_ok(bsk_unregister_range(venue.client, x, 2 * PIECE));
+    assert_int_equal(device_status("buffers"), buffers);
+    gemm_problem_destroy(&problem);
+}
+
+TEST(memory_that_cannot_be_exported_is_refused_by_name) {
+    char *base = reserve();
+    map_piece(base, CU_MEM_HANDLE_TYPE_NONE);
+    assert_refused(bsk_register(venue.client, base), BSK_UNSUPPORTED, "POSIX file descriptor");
+}
+
+int main(int argc, char **argv) {
+    choose_backend(argc, argv);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_allocator_works_across_users),
+        cmocka_unit_test(the_allocator_works_across_pid_namespaces),
+        cmocka_unit_test(a_tensor_spans_pieces_and_a_remapped_one_is_never_stale),
+        cmocka_unit_test(memory_that_cannot_be_exported_is_refused_by_name),
+    };
+    return run_with_daemon(tests, COUNT_OF(tests), "[daemon]\nsocket_mode = 0666", &venue);
+}

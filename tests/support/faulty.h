@@ -1,0 +1,3 @@
+#pragma once
+
+enum { FATAL_ALPHA = 666 };

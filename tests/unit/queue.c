@@ -1,0 +1,178 @@
+/* Priorities, shares and slices, on a simulated device with a simulated clock. */
+#include "daemon/core/launch/queue.h"
+#include "base/clock.h"
+#include "tests/support/check.h"
+
+#define SLICE_NS (250 * MICROSECOND)
+#define PART_NS (10 * MICROSECOND)
+
+/* One job, which is queued again as it ends if the client floods. */
+struct client {
+    struct customer customer;
+    struct job job;
+    struct run run;
+    bool floods;
+    int64_t parts_run, finished_at;
+};
+
+static struct world {
+    struct queue queue;
+    int64_t now, free_at, ends[BACKEND_SLOTS];
+    int launches;
+} world;
+
+static bool launch(struct backend_device *device, const struct launch *launch,
+                   struct error *error) {
+    (void)device;
+    (void)error;
+    struct client *client = CONTAINER_OF(launch->job, struct client, job);
+    int64_t parts = launch->parts.end - launch->parts.begin;
+    assert_int_equal(launch->parts.begin, client->parts_run % client->job.parts);
+    client->parts_run += parts;
+    world.ends[launch->slot] = world.free_at = max64(world.free_at, world.now) + parts * PART_NS;
+    world.launches++;
+    return true;
+}
+
+static enum launch_state poll(struct backend_device *device, const struct launch *launch,
+                              struct landing *landing) {
+    (void)device;
+    (void)landing;
+    return world.now < world.ends[launch->slot] ? LAUNCH_RUNNING : LAUNCH_SUCCEEDED;
+}
+
+static void start(struct client *client) {
+    client->finished_at = NEVER;
+    queue_add(&world.queue, &client->run, world.now);
+}
+
+static void finished(struct queue *queue, struct run *run) {
+    (void)queue;
+    struct client *client = CONTAINER_OF(run, struct client, run);
+    client->finished_at = world.now;
+    if (client->floods)
+        start(client);
+}
+
+static int setup(void **state) {
+    (void)state;
+    static const struct backend backend = {.launch = launch, .poll = poll};
+    static struct backend_device device = {&backend, .speed = {1, 1, 1}};
+    world = (struct world){.queue = {&device, SLICE_NS, finished}};
+    scheduler_init(&world.queue.scheduler);
+    return 0;
+}
+
+/* Its stated cost is `flattery` times too low. */
+static void join(struct client *client, bsk_priority priority, uint32_t share, int64_t parts,
+                 double flattery) {
+    *client = (struct client){
+        .job = {.parts = parts, .cost = {(double)(parts * PART_NS) / flattery, 0, 1}},
+        .run = {.customer = &client->customer, .jobs = &client->job, .count = 1}};
+    tenant_init(&client->customer.tenant, priority, share);
+    world.queue.connected[priority]++;
+}
+
+static void flood(struct client *client) {
+    client->floods = true;
+    start(client);
+}
+
+static void pass(int64_t ns) {
+    for (int64_t end = world.now + ns; world.now < end; world.now += MICROSECOND)
+        while (queue_land(&world.queue, world.now) || queue_launch(&world.queue, world.now))
+            continue;
+}
+
+static void assert_ratio(const struct client *a, const struct client *b, int ratio) {
+    assert_in_range(100 * a->parts_run / b->parts_run, 95 * ratio, 105 * ratio);
+}
+
+TEST(shares_hold_whatever_the_jobs_sizes_and_stated_costs) {
+    struct client three[4]; /* one customer's, so that some are always waiting */
+    struct client one;
+    join(&one, BSK_PRIORITY_NORMAL, 1, 1000, 3);
+    flood(&one);
+    for (size_t i = 0; i < COUNT_OF(three); i++) {
+        join(&three[i], BSK_PRIORITY_NORMAL, 3, 7, 1);
+        three[i].run.customer = &three[0].customer;
+        flood(&three[i]);
+    }
+    pass(SECOND);
+    three[0].parts_run *= COUNT_OF(three);
+    assert_ratio(three, &one, 3);
+}
+
+TEST(the_lowest_class_never_starves) {
+    struct client clients[3];
+    for (int i = 0; i < 3; i++) {
+        join(&clients[i], (bsk_priority)(BSK_PRIORITY_LOW + i), 1, 100000, 1);
+        flood(&clients[i]);
+    }
+    pass(4 * SECOND);
+    assert_ratio(&clients[2], &clients[1], 16);
+    assert_ratio(&clients[1], &clients[0], 16);
+}
+
+TEST(an_urgent_job_gets_into_a_long_one) {
+    struct client long_one;
+    struct client urgent;
+    join(&long_one, BSK_PRIORITY_NORMAL, 100, 100000, 1);
+    join(&urgent, BSK_PRIORITY_HIGH, 1, 1, 1);
+    start(&long_one);
+    for (int i = 0; i < 200; i++) {
+        int64_t asked_at = world.now;
+        start(&urgent);
+        pass(1013 * MICROSECOND);
+        assert_in_range(urgent.finished_at - asked_at, PART_NS, SLICE_NS * 5 / 4);
+    }
+    assert_true(long_one.finished_at == NEVER);
+    assert_in_range((long_one.parts_run + urgent.parts_run) * PART_NS, world.now * 99 / 100,
+                    world.now + 2 * SLICE_NS);
+}
+
+TEST(idling_earns_no_credit) {
+    struct client early;
+    struct client late;
+    join(&early, BSK_PRIORITY_NORMAL, 1, 100000, 1);
+    join(&late, BSK_PRIORITY_NORMAL, 1, 100000, 1);
+    flood(&early);
+    pass(300 * MILLISECOND);
+    int64_t head_start = early.parts_run;
+    flood(&late);
+    pass(300 * MILLISECOND);
+    early.parts_run -= head_start;
+    assert_ratio(&early, &late, 1);
+}
+
+TEST(a_lone_client_gets_long_slices) {
+    struct client alone;
+    join(&alone, BSK_PRIORITY_NORMAL, 1, 1000, 1);
+    start(&alone);
+    pass(11 * MILLISECOND);
+    assert_int_equal(alone.finished_at, 1000 * PART_NS);
+    assert_int_equal(world.launches, 3);
+}
+
+TEST(a_client_that_has_gone_is_dropped_midway) {
+    struct client client;
+    join(&client, BSK_PRIORITY_NORMAL, 1, 100000, 1);
+    start(&client);
+    pass(MILLISECOND);
+    client.customer.gone = true;
+    pass(10 * MILLISECOND);
+    assert_int_equal(client.run.error.code, BSK_UNAVAILABLE);
+    assert_true(queue_is_empty(&world.queue));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup(shares_hold_whatever_the_jobs_sizes_and_stated_costs, setup),
+        cmocka_unit_test_setup(the_lowest_class_never_starves, setup),
+        cmocka_unit_test_setup(an_urgent_job_gets_into_a_long_one, setup),
+        cmocka_unit_test_setup(idling_earns_no_credit, setup),
+        cmocka_unit_test_setup(a_lone_client_gets_long_slices, setup),
+        cmocka_unit_test_setup(a_client_that_has_gone_is_dropped_midway, setup),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL) != 0;
+}
