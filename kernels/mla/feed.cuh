@@ -45,26 +45,29 @@ class TokenFinder {
     }
 };
 
+template <mla_format Format>
+DEVICE void prefetch_token(const char *token) {
+    constexpr int BYTES = Format == MLA_16BIT ? 2 * MLA_LATENT
+                          : Format == MLA_FP8 ? MLA_FP8_BYTES
+                                              : MLA_NVFP4_BYTES;
+#pragma unroll
+    for (int line = 0; line * 128 < BYTES + 112; line += 4)
+        prefetch_line(token + min((line + quarter()) * 128, BYTES - 1));
+}
+
 template <class Engine, bsk_dtype Type, mla_format Format, class Shared>
 DEVICE void feed_by_warps(const mla_work &work, Shared &shared, int warp) {
-    using Held = Token<Type, Format>;
     Cursor<Engine::STAGES> cursor;
     int row = warp * WARP_TOKENS + lane_id() % WARP_TOKENS;
-    TokenFinder finder(work, row);
-    Held next(finder.latent, finder.rope);
-    for (; finder.exists; cursor.advance()) {
-        Held token = next;
-        finder.advance();
-        // The fence waits for loads too, so they start early if there are registers for them.
-        if constexpr (Format != MLA_16BIT)
-            next = Held(finder.latent, finder.rope);
+    for (TokenFinder next(work, row); next.exists; cursor.advance()) {
+        Token<Type, Format> token(next.latent, next.rope);
+        next.advance();
+        prefetch_token<Format>(next.latent);
         __syncwarp();
         shared.pipeline.wait_empty(cursor);
         token.store(shared.tiles[cursor.stage], shared.scales[cursor.stage], row);
         Engine::fence();
         shared.pipeline.full[cursor.stage].arrive_as_warp();
-        if constexpr (Format == MLA_16BIT)
-            next = Held(finder.latent, finder.rope);
     }
 }
 

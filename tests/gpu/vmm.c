@@ -4,6 +4,7 @@
 
 #include <cuda.h>
 #include <sched.h>
+#include <sys/mount.h>
 #include <unistd.h>
 
 #define PIECE (UINT64_C(2) << 20)
@@ -39,29 +40,37 @@ static void map_piece(char *at, CUmemAllocationHandleType sharing) {
     assert_driver(cuMemRelease, handle);
 }
 
-static void use_in_other_namespaces(void *unused) {
+static void use_the_allocator(void *unused) {
     (void)unused;
     struct venue own = connect_venue();
     own.cuda_malloc = false;
     assert_serves(own);
 }
 
-static void enter_a_pid_namespace(void *unused) {
-    if (unshare(CLONE_NEWPID))
-        _exit(77);
-    _exit(child_wait(child_start(geteuid(), use_in_other_namespaces, unused)));
+/* CUDA needs the namespace's own /proc. */
+static void as_a_container(void *unused) {
+    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
+        mount("proc", "/proc", "proc", 0, NULL))
+        _exit(EXIT_SKIPPED);
+    use_the_allocator(unused);
+}
+
+static void start_a_container(void *unused) {
+    if (unshare(CLONE_NEWPID | CLONE_NEWNS))
+        _exit(EXIT_SKIPPED);
+    _exit(child_wait(child_start(geteuid(), as_a_container, unused)));
 }
 
 /* These two come first: a child cannot use CUDA once its parent has. */
 TEST(the_allocator_works_across_users) {
     if (geteuid() != 0)
         skip();
-    assert_int_equal(child_wait(child_start(ALICE, use_in_other_namespaces, NULL)), 0);
+    assert_int_equal(child_wait(child_start(ALICE, use_the_allocator, NULL)), 0);
 }
 
 TEST(the_allocator_works_across_pid_namespaces) {
-    int status = child_wait(child_start(geteuid(), enter_a_pid_namespace, NULL));
-    if (status == 77)
+    int status = child_wait(child_start(geteuid(), start_a_container, NULL));
+    if (status == EXIT_SKIPPED)
         skip();
     assert_int_equal(status, 0);
 }

@@ -10,8 +10,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { EXIT_SKIPPED = 77 };
-
 static const char *backend = "cpu";
 const char *daemon_program = "bskd";
 

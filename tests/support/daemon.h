@@ -6,6 +6,8 @@
 #include "tests/support/jobs.h"
 #include "tests/support/process.h"
 
+enum { EXIT_SKIPPED = 77 };
+
 /*
  * Reads "cpu", "cuda" or "portable", then an optional pattern of tests to run. Exits with ctest's
  * "skipped" if the backend needs a GPU and there is none.

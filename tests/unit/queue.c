@@ -99,7 +99,7 @@ TEST(shares_hold_whatever_the_jobs_sizes_and_stated_costs) {
         flood(&three[i]);
     }
     pass(SECOND);
-    three[0].parts_run *= COUNT_OF(three);
+    three[0].parts_run *= (int64_t)COUNT_OF(three);
     assert_ratio(three, &one, 3);
 }
 

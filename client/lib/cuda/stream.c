@@ -3,7 +3,7 @@
 #include "base/macros.h"
 
 enum { CU_HOST_PORTABLE = 1, CU_HOST_MAPPED = 2, CU_CAPTURE_ACTIVE = 1, CU_OBJECT_NO_SYNC = 1 };
-enum { CU_WRITE_32 = 2, CU_WAIT_64 = 4, CU_WAIT_AND = 2, CU_WRITE_WITHOUT_BARRIER = 1 };
+enum { CU_WRITE_32 = 2, CU_WAIT_64 = 4, CU_WAIT_AND = 2 };
 
 static bool describe(struct stream *stream, struct error *error) {
     int status;
@@ -56,11 +56,11 @@ bool stream_ring(const struct stream *stream, const struct pinned_page *pinned, 
         pinned->address + offsetof(struct doorbell_page, rung) + index * sizeof(uint32_t);
     uint64_t done =
         pinned->address + offsetof(struct doorbell_page, bells) + index * sizeof(struct doorbell);
-    /* The first write's barrier publishes the stream's results, and the last ring's clearing. */
+    /* Each write is a barrier, so the first publishes the stream's results. */
     struct cu_memory_operation steps[] = {
         {CU_WRITE_32, rung, 1},
-        {CU_WAIT_64, done, UINT64_MAX, CU_WAIT_AND},
-        {CU_WRITE_32, done, 0, CU_WRITE_WITHOUT_BARRIER},
+        {CU_WAIT_64, done, UINT64_C(1) << 32 | DOORBELL_SUCCEEDED | DOORBELL_FAILED, CU_WAIT_AND},
+        {CU_WRITE_32, done, 0},
     };
     return driver_check(cu.cuStreamBatchMemOp_v2(stream->handle, COUNT_OF(steps), steps, 0),
                         "put the doorbell on the stream", error);
