@@ -16,6 +16,7 @@ add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE> BSK_VERSION="${PROJ
 add_compile_options(
     "$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wshadow;-Wconversion;-Wstrict-prototypes;-Wvla>"
     "$<$<COMPILE_LANGUAGE:C>:-Wno-missing-field-initializers;-fstack-protector-strong>"
+    "$<$<COMPILE_LANG_AND_ID:C,Clang>:-Wno-enum-float-conversion>" # constants are enumerators here
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall;-Xptxas=-warn-spills,-warn-lmem-usage>")
 
 option(BSK_WERROR "Treat warnings as errors" OFF)

@@ -5,12 +5,11 @@
 #include <inttypes.h>
 #include <pthread.h>
 
+// clang-format off
 #define FUNCTIONS(X)                                                                               \
-    X(cuMemAddressReserve)                                                                         \
-    X(cuMemAddressFree)                                                                            \
-    X(cuMemImportFromShareableHandle)                                                              \
-    X(cuMemGetAllocationPropertiesFromHandle) X(cuMemMap) X(cuMemSetAccess) X(cuMemUnmap)          \
-        X(cuMemRelease)
+    X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemImportFromShareableHandle) X(cuMemRelease)   \
+    X(cuMemGetAllocationPropertiesFromHandle) X(cuMemMap) X(cuMemSetAccess) X(cuMemUnmap)
+// clang-format on
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): these are declarators.
 #define DECLARE(name) __typeof__(&name) name;

@@ -103,10 +103,9 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
     static struct backend watched;
     struct device_list devices;
     char *memory;
-    require(config_load(NULL, &config, &refusal) &&
-                backend_open("cpu", false, &devices, &refusal) &&
-                memfd_allocate(SAMPLE_MEMORY_BYTES, &memfd, &memory, &refusal),
-            &refusal);
+    require(config_load(NULL, &config, &refusal), &refusal);
+    require(backend_open("cpu", false, &devices, &refusal), &refusal);
+    require(memfd_allocate(SAMPLE_MEMORY_BYTES, &memfd, &memory, &refusal), &refusal);
     memcpy(memory, sample_indices, sizeof sample_indices);
     config.rights[QUOTA_WEIGHT_MEMORY] = config.rights[QUOTA_HOST_MEMORY] = 1 << 20;
     cpu = devices.devices[0]->backend;

@@ -95,7 +95,7 @@ void samples_of_use(void (*use)(const Wire__Request *request)) {
     Wire__AddBuffer vmm = {MESSAGE(add_buffer), 4096, WIRE__ADD_BUFFER__SOURCE_VMM, .vmm = &place};
     Wire__BindDoorbell bind = {MESSAGE(bind_doorbell), 3, .plan = PLAN,
                                .target_case = WIRE__BIND_DOORBELL__TARGET_PLAN};
-    Wire__LastRun *last = &(Wire__LastRun){MESSAGE(last_run), 3, 1};
+    Wire__LastRun *last = &(Wire__LastRun){MESSAGE(last_run), 3, 0};
     Wire__DestroyPlan destroy = {MESSAGE(destroy_plan), PLAN, 1, &last};
     Wire__Name name = {MESSAGE(name), protocol_bytes("w")};
     Wire__Request requests[] = {

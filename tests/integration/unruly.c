@@ -138,14 +138,22 @@ TEST(one_that_takes_its_memory_away) {
     raw_close(&product.raw);
 }
 
+/* Each test has a daemon of its own, so that this process has no threads yet when it forks. */
+static int setup(void **state) {
+    daemon_setup(state);
+    bystander = ((struct daemon *)*state)->venue;
+    return 0;
+}
+
 int main(int argc, char **argv) {
     choose_backend(argc, argv);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(one_that_stops_reading),
-        cmocka_unit_test(one_that_sends_a_byte_at_a_time),
-        cmocka_unit_test(one_that_is_stopped),
-        cmocka_unit_test(one_that_scribbles_on_its_doorbells),
-        cmocka_unit_test(one_that_takes_its_memory_away),
+        cmocka_unit_test_setup_teardown(one_that_stops_reading, setup, daemon_teardown),
+        cmocka_unit_test_setup_teardown(one_that_sends_a_byte_at_a_time, setup, daemon_teardown),
+        cmocka_unit_test_setup_teardown(one_that_is_stopped, setup, daemon_teardown),
+        cmocka_unit_test_setup_teardown(one_that_scribbles_on_its_doorbells, setup,
+                                        daemon_teardown),
+        cmocka_unit_test_setup_teardown(one_that_takes_its_memory_away, setup, daemon_teardown),
     };
-    return run_with_daemon(tests, COUNT_OF(tests), "", &bystander);
+    return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }
