@@ -12,11 +12,16 @@ target_include_directories(bsk PUBLIC include)
 target_link_options(bsk PRIVATE -Wl,--version-script=${exports})
 set_target_properties(bsk PROPERTIES VERSION 1.0.0 SOVERSION 1 LINK_DEPENDS ${exports})
 
+# The tests ask the daemon the same questions.
+add_library(bskctl_requests OBJECT bskctl/daemon.c bskctl/tune/choices.c)
+target_link_libraries(bskctl_requests PUBLIC bsk_client bsk_verify PkgConfig::jansson)
+
 add_executable(bskctl
-    bskctl/admin.c bskctl/daemon.c bskctl/main.c bskctl/options.c bskctl/print.c
+    bskctl/admin.c bskctl/main.c bskctl/options.c bskctl/print.c
     bskctl/bench/bench.c bskctl/bench/gemm.c bskctl/bench/handoff.c bskctl/bench/mla.c
-    bskctl/bench/neighbour.c bskctl/bench/tenants.c bskctl/bench/timing.c)
-target_link_libraries(bskctl PRIVATE bsk_client bsk_verify PkgConfig::jansson)
+    bskctl/bench/neighbour.c bskctl/bench/sweep.c bskctl/bench/tenants.c bskctl/bench/timing.c
+    bskctl/tune/cache.c bskctl/tune/trial.c bskctl/tune/tune.c)
+target_link_libraries(bskctl PRIVATE bskctl_requests bsk_client)
 
 add_executable(example_sparse_gemm examples/sparse_gemm.c)
 target_link_libraries(example_sparse_gemm PRIVATE bsk)

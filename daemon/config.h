@@ -50,4 +50,4 @@ struct config {
 /* `path` may be NULL, for the defaults alone. */
 bool config_load(const char *path, struct config *config, struct error *error);
 
-void config_rights(const struct config *config, uid_t uid, uint64_t rights[RIGHT_COUNT]);
+void config_rights(const struct config *config, uid_t uid, uint64_t theirs[RIGHT_COUNT]);

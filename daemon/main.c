@@ -75,7 +75,7 @@ static bool run(const struct options *options, struct error *error) {
     bool ok = backend_open(options->device, !strcmp(options->kernels, "portable"), &devices, error);
     for (size_t i = 0; i < devices.count; i++)
         log_info("serving %s (%s) with the %s kernels", devices.devices[i]->uuid,
-                 devices.devices[i]->name, devices.devices[i]->kernels);
+                 devices.devices[i]->name, backend_kernels(devices.devices[i]));
     ok = ok && server_run(&listener, &devices, &config, error);
     listener_close(&listener);
     return ok;

@@ -21,13 +21,32 @@ struct weight_source {
     bsk_structure structure;
     int64_t batch, rows, cols;
     bsk_tensor values, row_offsets, columns;
+    bool stays_sparse; /* even if the dense form is faster */
+};
+
+/* How a weight is packed (packed/layout.h). */
+struct form {
+    const char *name;
+    int32_t group_rows;
+    int32_t strip_rows;
+    bool dense;
+};
+
+/* How its groups of rows are cut into pieces, which fill a card even if there are few tokens. */
+struct cut {
+    int32_t pieces;
+    int32_t split_groups, split_pieces; /* the groups that have several, and the pieces of those */
 };
 
 struct packed_weight {
-    bsk_structure structure;
+    bsk_structure structure; /* as it was given */
     bsk_dtype dtype;
     int64_t batch, rows, cols;
-    int64_t tiles, longest_row; /* BSR: stored tiles in all, and in the fullest row of tiles */
+    struct form form;
+    struct cut cut;
+    int64_t steps, longest_group; /* steps in all, and in the fullest group */
+    bool twins;                   /* each even group has the same columns as the next */
+    int64_t given, stored;        /* elements, without and with the zeros that packing added */
     uint64_t bytes;
     char *data;
 };
@@ -84,21 +103,68 @@ struct epilogue {
     bsk_activation activation;
 };
 
+/* The same, with y and the bias starting at this place. */
+static inline struct epilogue epilogue_from(const struct epilogue *whole, int64_t batch,
+                                            int64_t token, int64_t feature) {
+    struct epilogue part = *whole;
+    part.y.data = matrix_at(&whole->y, batch, token, feature);
+    if (part.bias.data)
+        part.bias.data = matrix_at(&whole->bias, batch, 0, feature);
+    return part;
+}
+
 enum { GEMM_MAX_LENGTH = 1 << 24, GEMM_MAX_BATCH = 65535, GEMM_MAX_PARTS = 1 << 28 };
 
 struct gemm {
     int32_t batch, depth;
-    struct matrix x;                 /* tokens x depth */
-    const struct packed_weight *bsr; /* features x depth, or NULL for... */
-    struct matrix w;                 /* ...a dense one */
+    struct matrix x;                    /* tokens x depth */
+    struct matrix w;                    /* features x depth, if it is dense */
+    const struct packed_weight *weight; /* NULL if w is the client's own */
+    const struct variant *variant;      /* what runs a packed weight. NULL: cuBLASLt runs w */
     struct epilogue out;
 };
+
+/* Up to this many tokens, a packed weight alone decides the order of the sums. */
+enum { GEMM_FEW_TOKENS = 128 };
+
+/* A kernel, with its tile and its cluster. */
+struct variant {
+    const char *name;
+    enum {
+        VARIANT_CUBLAS,
+        VARIANT_SPLIT,     /* a block for each piece of a group */
+        VARIANT_STREAM,    /* a block for each tile of y */
+        VARIANT_PERSISTENT /* Hopper's clusters, which claim part after part */
+    } kind;
+    int32_t tokens; /* of a streaming tile, at most */
+    int32_t cluster_groups, cluster_tokens;
+};
+
+enum { VARIANT_MOST = 12, TUNING_CLASSES = 6 };
+
+/* Those that can run the weight. Returns their count. */
+size_t variant_list(const struct packed_weight *weight, bool hopper,
+                    const struct variant *list[VARIANT_MOST]);
+
+/* A variant for each class of jobs with more than a few tokens. NULL stands for the default. */
+struct tuning {
+    const struct variant *by_class[TUNING_CLASSES];
+};
+
+/* The most tokens of a class. The last has all larger jobs too. */
+static inline int32_t tuning_class_tokens(int index) {
+    return 2 * GEMM_FEW_TOKENS << index;
+}
+
+/* For `gemm->variant`. */
+const struct variant *variant_choose(const struct gemm *gemm, const struct tuning *tuning,
+                                     bool hopper);
 
 struct range {
     int64_t begin, end;
 };
 
-int64_t bsr_parts(const struct gemm *gemm);
+int64_t packed_parts(const struct gemm *gemm);
 int64_t dense_parts(const struct gemm *gemm);
 
 /* What a whole problem takes, at the least. */
@@ -107,7 +173,7 @@ struct cost {
     int64_t wave; /* the parts that fill a large card */
 };
 
-struct cost bsr_cost(const struct gemm *gemm);
+struct cost packed_cost(const struct gemm *gemm);
 struct cost dense_cost(const struct gemm *gemm);
 
 /* Of x and y. */
@@ -197,7 +263,7 @@ struct mla_decode mla_decode_from(const struct mla_decode *decode, int64_t first
 
 /* ---- The CPU ----------------------------------------------------------------------------- */
 
-void bsr_run_cpu(const struct gemm *gemm, struct range parts);
+void packed_run_cpu(const struct gemm *gemm, struct range parts);
 void dense_run_cpu(const struct gemm *gemm, struct range parts);
 void mla_append_cpu(const struct mla_append *append, struct fault *fault);
 void mla_decode_cpu(const struct mla_decode *decode, struct findings *findings);
@@ -219,7 +285,8 @@ bool gpu_check(unsigned status, const char *action, struct error *error);
 /* A function of the driver's API, or NULL. Nothing links against the driver. */
 void *gpu_driver_function(const char *name);
 
-bool bsr_launch(struct gpu *gpu, const struct gemm *gemm, struct range parts, struct error *error);
+bool packed_launch(struct gpu *gpu, const struct gemm *gemm, struct range parts,
+                   struct error *error);
 bool dense_launch(struct gpu *gpu, const struct gemm *gemm, struct range parts,
                   struct error *error);
 

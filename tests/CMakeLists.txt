@@ -1,8 +1,9 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
-add_library(test_support STATIC support/daemon.c support/jobs.c support/process.c support/raw.c)
+add_library(test_support STATIC
+    support/bskctl.c support/daemon.c support/jobs.c support/process.c support/raw.c)
 target_link_libraries(test_support PUBLIC
-    bsk_verify bsk_client PkgConfig::cmocka PkgConfig::jansson)
+    bskctl_requests bsk_client PkgConfig::cmocka)
 
 add_executable(faulty_bskd support/faulty.c ../daemon/main.c)
 target_link_libraries(faulty_bskd PRIVATE bsk_daemon)
@@ -35,6 +36,7 @@ unit_test(queue bsk_daemon)
 unit_test(scalar bsk_verify)
 
 daemon_test(integration/gemm.c cpu cuda portable)
+daemon_test(integration/forms.c cpu cuda portable)
 daemon_test(integration/mla.c cpu cuda portable)
 daemon_test(integration/mla_jobs.c cpu cuda portable)
 daemon_test(integration/bad_calls.c cpu cuda)
@@ -46,6 +48,7 @@ daemon_test(integration/faults.c cpu cuda)
 daemon_test(integration/lifecycle.c cpu cuda)
 daemon_test(integration/plans.c cpu cuda)
 daemon_test(integration/tenants.c cpu cuda)
+daemon_test(integration/tune.c cpu cuda)
 daemon_test(integration/unruly.c cpu cuda)
 daemon_test(integration/weights.c cpu cuda)
 if(BSK_CUDA)

@@ -1,5 +1,6 @@
 #include "verify/gemm_problem.h"
 
+#include "base/clock.h"
 #include "verify/number.h"
 
 #include <math.h>
@@ -87,13 +88,16 @@ static bool make_blocks(struct gemm_problem *problem, struct random *random, str
     bool ok = mirror_create(host, index, 1, &(int64_t){rows + 1}, indices, &problem->row_offsets,
                             error) &&
               mirror_create(host, index, 1, values, indices, &problem->columns, error) &&
-              mirror_create(host, shape->in, 3, values, shape->w, &problem->w, error);
-    if (ok) {
+              (problem->borrows ||
+               mirror_create(host, shape->in, 3, values, shape->w, &problem->w, error));
+    if (ok)
         choose_columns(problem, random, lengths, rows, cols);
+    if (problem->borrows)
+        problem->w.host = bsk_array(problem->w.host.data, shape->in, 3, values);
+    else if (ok)
         mirror_randomise(&problem->w, random);
-        if (shape->rows == ROWS_UNTIDY)
-            coarsen(&problem->w);
-    }
+    if (ok && shape->rows == ROWS_UNTIDY)
+        coarsen(&problem->w);
     free(lengths);
     return ok;
 }
@@ -131,6 +135,7 @@ static bool make_weight(struct venue venue, struct gemm_problem *problem, struct
         spec = bsk_bsr_spec(shape->features, shape->depth, problem->row_offsets.host,
                             problem->columns.host, problem->w.host);
         spec.batch = matrices(shape);
+        spec.flags = shape->stays_sparse ? BSK_WEIGHT_STAYS_SPARSE : 0;
     } else {
         struct operand w = {shape->in, shape->one_w ? 0 : shape->batch, shape->features,
                             shape->depth, shape->w};
@@ -138,10 +143,14 @@ static bool make_weight(struct venue venue, struct gemm_problem *problem, struct
             return false;
         spec = bsk_dense_spec(problem->w.shared);
     }
-    if (shape->weight != WEIGHT_IN_BUFFER)
-        return succeeded(bsk_weight_create(venue.client, &spec, &problem->job.weight), error);
-    problem->job.w = problem->w.shared;
-    return true;
+    if (shape->weight == WEIGHT_IN_BUFFER) {
+        problem->job.w = problem->w.shared;
+        return true;
+    }
+    int64_t start = clock_now();
+    bool ok = succeeded(bsk_weight_create(venue.client, &spec, &problem->job.weight), error);
+    problem->pack_seconds = (double)(clock_now() - start) / SECOND;
+    return ok;
 }
 
 bool gemm_problem_create(struct venue venue, const struct gemm_case *shape, uint64_t seed,
@@ -168,10 +177,32 @@ bool gemm_problem_create(struct venue venue, const struct gemm_case *shape, uint
 void gemm_problem_destroy(struct gemm_problem *problem) {
     if (problem->job.weight.id)
         bsk_weight_close(problem->x.venue.client, problem->job.weight);
-    struct mirror *all[] = {&problem->x, &problem->y,           &problem->bias,
-                            &problem->w, &problem->row_offsets, &problem->columns};
-    for (size_t i = 0; i < COUNT_OF(all); i++)
+    struct mirror *all[] = {&problem->row_offsets, &problem->columns, &problem->x,
+                            &problem->y,           &problem->bias,    &problem->w};
+    for (size_t i = 0; i < (problem->borrows ? 2 : COUNT_OF(all)); i++)
         mirror_destroy(all[i]);
+}
+
+bool gemm_problem_thin(const struct gemm_problem *dense, int64_t block, double density,
+                       uint64_t seed, struct gemm_problem *sparse, struct error *error) {
+    *sparse = *dense;
+    sparse->borrows = true;
+    sparse->shape.weight = WEIGHT_BSR;
+    sparse->shape.block_rows = sparse->shape.block_cols = block;
+    sparse->shape.density = density;
+    sparse->job = bsk_gemm_job((bsk_weight){0}, dense->x.shared, dense->y.shared);
+    return make_weight(dense->x.venue, sparse, &(struct random){seed}, error);
+}
+
+struct gemm_problem gemm_problem_tokens(const struct gemm_problem *problem, int64_t first,
+                                        int64_t count) {
+    struct gemm_problem view = *problem;
+    view.shape.tokens = count;
+    view.x = mirror_rows(&problem->x, first, count);
+    view.y = mirror_rows(&problem->y, first, count);
+    view.job.x = view.x.shared;
+    view.job.y = view.y.shared;
+    return view;
 }
 
 double gemm_problem_flops(const struct gemm_problem *problem) {

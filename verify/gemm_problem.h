@@ -20,6 +20,7 @@ struct gemm_case {
     enum row_pattern rows;
     bsk_dtype in, out, bias;
     bool wide_indices;
+    bool stays_sparse;
     int64_t batch;
     bool one_x, one_w, one_bias; /* these have no batch axis, and serve the whole batch */
     struct placement x, y, w, bias_placement;
@@ -33,12 +34,24 @@ struct gemm_problem {
     struct mirror w;                    /* dense, or BSR's values */
     struct mirror row_offsets, columns; /* BSR only */
     bsk_gemm job;
+    double pack_seconds;
+    bool borrows; /* x, y and the values in w */
 };
 
 /* Destroy it even on failure. */
 bool gemm_problem_create(struct venue venue, const struct gemm_case *shape, uint64_t seed,
                          struct gemm_problem *problem, struct error *error);
 void gemm_problem_destroy(struct gemm_problem *problem);
+
+/* These two take a plain problem: no batch, no bias, and row-major operands. */
+
+/* The same with a BSR weight, whose blocks divide it and take their values from the dense one. */
+bool gemm_problem_thin(const struct gemm_problem *dense, int64_t block, double density,
+                       uint64_t seed, struct gemm_problem *sparse, struct error *error);
+
+/* A view of some of its tokens, which is not destroyed. */
+struct gemm_problem gemm_problem_tokens(const struct gemm_problem *problem, int64_t first,
+                                        int64_t count);
 
 struct block_range {
     int64_t first, end;

@@ -126,6 +126,16 @@ void mirror_destroy(struct mirror *mirror) {
     *mirror = (struct mirror){0};
 }
 
+struct mirror mirror_rows(const struct mirror *mirror, int64_t first, int64_t count) {
+    struct mirror view = *mirror;
+    int64_t row_bytes = mirror->host.stride[0] * dtype_size(mirror->host.dtype);
+    view.host.shape[0] = view.shared.shape[0] = count;
+    view.host.data = view.host_base = (char *)mirror->host.data + first * row_bytes;
+    view.shared.data = view.shared_base = (char *)mirror->shared.data + first * row_bytes;
+    view.bytes = (size_t)(count * row_bytes);
+    return view;
+}
+
 void mirror_randomise(const struct mirror *mirror, struct random *random) {
     const bsk_tensor *tensor = &mirror->host;
     int axis = line_axis(tensor);

@@ -39,6 +39,9 @@ bool mirror_create(struct venue venue, bsk_dtype dtype, int rank, const int64_t 
                    struct placement placement, struct mirror *mirror, struct error *error);
 void mirror_destroy(struct mirror *mirror);
 
+/* A view of some rows of a row-major matrix. It has no guards, and is not destroyed. */
+struct mirror mirror_rows(const struct mirror *mirror, int64_t first, int64_t count);
+
 void mirror_randomise(const struct mirror *mirror, struct random *random);
 bool mirror_upload(const struct mirror *mirror, struct error *error);
 

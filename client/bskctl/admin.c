@@ -8,17 +8,6 @@ static const char *text_of(const json_t *object, const char *key) {
     return json_string_value(json_object_get(object, key));
 }
 
-/* Takes `rows`. */
-static void print_list(const struct options *options, const char *key, const struct column *columns,
-                       json_t *rows) {
-    json_t *answer = json_pack("{so}", key, rows);
-    if (options->value[OPTION_JSON])
-        print_json(answer);
-    else
-        print_table(columns, rows);
-    json_decref(answer);
-}
-
 bool command_status(bsk_client *client, const struct options *options, struct error *error) {
     static const struct column columns[] = {
         {"DEVICE", "uuid", CELL_TEXT},
@@ -49,24 +38,19 @@ bool command_status(bsk_client *client, const struct options *options, struct er
 
 bool command_weights(bsk_client *client, const struct options *options, struct error *error) {
     static const struct column columns[] = {
-        {"NAME", "name", CELL_TEXT},
-        {"STRUCTURE", "structure", CELL_TEXT},
-        {"TYPE", "dtype", CELL_TEXT},
-        {"BATCH", "batch", CELL_COUNT},
-        {"ROWS", "rows", CELL_COUNT},
-        {"COLS", "cols", CELL_COUNT},
-        {"BLOCKS", "blocks", CELL_COUNT},
-        {"SIZE", "bytes", CELL_BYTES},
-        {"OWNER", "owner", CELL_COUNT},
-        {"SHARED", "shared", CELL_TEXT},
-        {"HANDLES", "handles", CELL_COUNT},
-        {"DEVICE", "device", CELL_TEXT},
-        {0},
+        {"NAME", "name", CELL_TEXT},      {"STRUCTURE", "structure", CELL_TEXT},
+        {"TYPE", "dtype", CELL_TEXT},     {"BATCH", "batch", CELL_COUNT},
+        {"ROWS", "rows", CELL_COUNT},     {"COLS", "cols", CELL_COUNT},
+        {"BLOCKS", "blocks", CELL_COUNT}, {"FORM", "form", CELL_TEXT},
+        {"FILL", "fill", CELL_PERCENT},   {"SIZE", "bytes", CELL_BYTES},
+        {"TUNED", "tuned", CELL_TEXT},    {"OWNER", "owner", CELL_COUNT},
+        {"SHARED", "shared", CELL_TEXT},  {"HANDLES", "handles", CELL_COUNT},
+        {"DEVICE", "device", CELL_TEXT},  {0},
     };
     json_t *weights;
     if (!daemon_weights(client, &weights, error))
         return false;
-    print_list(options, "weights", columns, weights);
+    print_list(options->value[OPTION_JSON], "weights", columns, weights);
     return true;
 }
 
@@ -83,7 +67,7 @@ bool command_clients(bsk_client *client, const struct options *options, struct e
     json_t *clients;
     if (!daemon_clients(client, &clients, error))
         return false;
-    print_list(options, "clients", columns, clients);
+    print_list(options->value[OPTION_JSON], "clients", columns, clients);
     return true;
 }
 
@@ -122,6 +106,6 @@ bool command_unload(bsk_client *client, const struct options *options, struct er
         json_decref(unloaded);
         return false;
     }
-    print_list(options, "unloaded", columns, unloaded);
+    print_list(options->value[OPTION_JSON], "unloaded", columns, unloaded);
     return true;
 }

@@ -7,6 +7,7 @@ bool command_status(bsk_client *client, const struct options *options, struct er
 bool command_weights(bsk_client *client, const struct options *options, struct error *error);
 bool command_clients(bsk_client *client, const struct options *options, struct error *error);
 bool command_unload(bsk_client *client, const struct options *options, struct error *error);
+bool command_tune(bsk_client *client, const struct options *options, struct error *error);
 bool command_bench(bsk_client *client, const struct options *options, struct error *error);
 
 /* Checks bench's arguments, so that wrong usage is reported with or without a daemon. */

@@ -93,11 +93,28 @@ static json_t *weight_json(const Wire__Weight *weight) {
         (json_int_t)weight->rows, "cols", (json_int_t)weight->cols, "bytes",
         (json_int_t)weight->bytes, "owner", (json_int_t)weight->owner, "shared", weight->shared,
         "handles", (json_int_t)weight->handles);
+    json_object_update_new(
+        json, json_pack("{ss sI sf sb}", "form", weight->form, "stored_elements",
+                        (json_int_t)weight->stored, "fill",
+                        weight->stored ? (double)weight->given / (double)weight->stored : 1,
+                        "tuned", weight->tuned));
     if (weight->structure == WIRE__STRUCTURE__BSR)
         json_object_update_new(json, json_pack("{sI sI sI}", "blocks", (json_int_t)weight->blocks,
                                                "block_rows", (json_int_t)weight->block_rows,
                                                "block_cols", (json_int_t)weight->block_cols));
     return json;
+}
+
+bool daemon_weight(bsk_client *client, bsk_weight weight, json_t **description,
+                   struct error *error) {
+    struct answer answer;
+    Wire__Id id = {MESSAGE(id), weight.id};
+    if (!ask(client, &REQUEST(DESCRIBE_WEIGHT, describe_weight, &id), WIRE__REPLY__BODY_WEIGHT,
+             &answer, error))
+        return false;
+    *description = weight_json(answer.reply->weight);
+    answer_free(&answer);
+    return true;
 }
 
 static json_t *client_json(const Wire__Client *client) {

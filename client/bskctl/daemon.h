@@ -15,3 +15,7 @@ bool daemon_clients(bsk_client *client, json_t **clients, struct error *error);
 
 /* The client's own entry among the status's devices. */
 bool daemon_device(bsk_client *client, json_t **device, struct error *error);
+
+/* As daemon_weights() lists it. */
+bool daemon_weight(bsk_client *client, bsk_weight weight, json_t **description,
+                   struct error *error);

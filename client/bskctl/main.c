@@ -15,12 +15,17 @@ static const char usage[] =
     "  weights                   the weights that you may use\n"
     "  clients                   your clients; for an administrator, everyone's\n"
     "  unload NAME [--device D]  remove a weight's name, from every device unless D is given\n"
+    "  tune NAME... [--device D] find each weight's fastest kernels, for the handles opened later\n"
+    "      --cache FILE          where results are kept (~/.cache/bsk/tuning.json)\n"
+    "      --again               measure, even if the cache has results\n"
     "  bench [SUITE...]          time checked jobs: bsr, dense, mla, handoff, tenants\n"
     "      --device D            a UUID, or a place in the list that status prints\n"
     "      --repeats N           launches to take the median of (21)\n"
     "      --shape TxFxD         for bsr and dense: tokens, features and depth\n"
     "      --dtype f16|bf16\n"
+    "      --kernel NAME         for bsr and dense: one of the tuner's candidates\n"
     "      --block RxC  --density SHARE  --power-law    for bsr\n"
+    "      --sweep               for bsr: every density, block and batch size, against cuBLAS\n"
     "      --batch N  --heads N  --tokens N  --context N  --cache 16-bit|fp8|nvfp4    for mla\n"
     "\n"
     "The socket is --socket, else $BSK_SOCKET, else /run/bsk/bsk.sock.\n";
@@ -36,6 +41,7 @@ static const struct command {
     {"weights", 0, 0, 0, command_weights, NULL},
     {"clients", 0, 0, 0, command_clients, NULL},
     {"unload", 1, 1, OPTION(DEVICE), command_unload, NULL},
+    {"tune", 1, INT_MAX, OPTION(DEVICE) | OPTION(CACHE) | OPTION(AGAIN), command_tune, NULL},
     {"bench", 0, INT_MAX, UINT_MAX, command_bench, command_bench_check},
     {"neighbour", 1, 1, OPTION(DEVICE), command_neighbour, NULL},
 };

@@ -82,3 +82,12 @@ void print_json(const json_t *value) {
     json_dumpf(value, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(8));
     putchar('\n');
 }
+
+void print_list(bool json, const char *key, const struct column *columns, json_t *rows) {
+    json_t *answer = json_pack("{so}", key, rows);
+    if (json)
+        print_json(answer);
+    else
+        print_table(columns, rows);
+    json_decref(answer);
+}

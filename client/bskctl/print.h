@@ -15,3 +15,6 @@ struct column {
 /* `columns` ends with one that has no heading. A value that a row lacks is a dash. */
 void print_table(const struct column *columns, const json_t *rows);
 void print_json(const json_t *value);
+
+/* As a table, or as a JSON object with the rows under `key`. Takes `rows`. */
+void print_list(bool json, const char *key, const struct column *columns, json_t *rows);

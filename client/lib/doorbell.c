@@ -85,9 +85,8 @@ void doorbells_close(struct doorbells *doorbells) {
 }
 
 bool bell_is_idle(const struct doorbells *doorbells, const struct bell *bell) {
-    const struct doorbell *flags = &doorbells->page->bells[bell->index];
-    return !bell->held && (bell->ringer != RUNG_BY_STREAM || flags->runs == bell->rings) &&
-           !flags->done;
+    return !bell->held &&
+           (bell->ringer != RUNG_BY_STREAM || doorbells->page->runs[bell->index] == bell->rings);
 }
 
 static bool make_bell(struct doorbells *doorbells, struct bell **bell, struct error *error) {
@@ -143,24 +142,26 @@ void doorbells_alert(struct doorbells *doorbells) {
         channel_tell(doorbells->channel, &REQUEST(WAKE, wake, &(Wire__Empty){MESSAGE(empty)}));
 }
 
-/* The daemon sets `done` and then reads `sleeper`, so one side sees the other. */
-static void sleep_on(struct doorbell *flags) {
+/* The daemon sets the outcome and then reads `sleepers`, so one side sees the other. */
+static void sleep_on(struct doorbell_page *page, uint32_t index, uint32_t state) {
     struct timespec longest = clock_timespec(LONGEST_SLEEP_NS);
-    flags->sleeper = 1;
-    syscall(SYS_futex, &flags->done, FUTEX_WAIT, 0, &longest, NULL, 0);
-    flags->sleeper = 0;
+    page->sleepers[index] = 1;
+    syscall(SYS_futex, &page->bells[index].state, FUTEX_WAIT, state, &longest, NULL, 0);
+    page->sleepers[index] = 0;
 }
 
 uint32_t doorbells_ring(struct doorbells *doorbells, const struct bell *bell) {
     struct doorbell *flags = &doorbells->page->bells[bell->index];
-    doorbells->page->rung[bell->index] = 1;
+    flags->state = DOORBELL_RUNG;
     doorbells_alert(doorbells);
     int64_t sleep_at = clock_now() + CLIENT_SPIN_NS;
-    for (unsigned polls = 1; !flags->done && !flags->dead; polls++) {
+    for (unsigned polls = 1;; polls++) {
+        uint32_t state = flags->state;
+        if (state & DOORBELL_OUTCOMES || flags->dead)
+            return state & DOORBELL_OUTCOMES;
         if (clock_now() >= sleep_at)
-            sleep_on(flags);
+            sleep_on(doorbells->page, bell->index, state);
         else if (polls % POLLS_A_YIELD == 0)
             sched_yield();
     }
-    return atomic_exchange(&flags->done, 0);
 }

@@ -36,7 +36,8 @@ void doorbells_close(struct doorbells *doorbells);
 
 /* ---- With the lock held ---- */
 
-/* True if nobody holds it and no stream has yet to pass it. */
+/* True if nobody holds it and all of its rings have been run. A stream that has yet to see the
+ * last outcome is at worst held until the next. */
 bool bell_is_idle(const struct doorbells *doorbells, const struct bell *bell);
 
 /* One that is held, in no list, and ready to be bound. */

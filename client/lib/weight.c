@@ -60,7 +60,7 @@ static bool create(bsk_client *client, const bsk_weight_spec *given, bsk_weight 
                    struct error *error) {
     bsk_weight_spec spec;
     if (!api_struct_read(GROWABLE(bsk_weight_spec, columns), given, given->size, &spec, error) ||
-        !api_check_flags(spec.flags, BSK_WEIGHT_SHARED, error))
+        !api_check_flags(spec.flags, BSK_WEIGHT_SHARED | BSK_WEIGHT_STAYS_SPARSE, error))
         return false;
     bool has_blocks = spec.structure == BSK_BSR || spec.row_offsets.rank || spec.columns.rank;
     Wire__Blocks blocks = {MESSAGE(blocks), .batch = spec.batch, .rows = spec.rows,
@@ -70,6 +70,8 @@ static bool create(bsk_client *client, const bsk_weight_spec *given, bsk_weight 
                                   .blocks = has_blocks ? &blocks : NULL,
                                   .has_name = spec.name != NULL,
                                   .name = protocol_bytes(spec.name),
+                                  .has_stays_sparse = (spec.flags & BSK_WEIGHT_STAYS_SPARSE) != 0,
+                                  .stays_sparse = true,
                                   .has_shared = true,
                                   .shared = (spec.flags & BSK_WEIGHT_SHARED) != 0};
     struct parcel parcel = {.arena.cap = PROTOCOL_DECODED_BYTES};

@@ -4,7 +4,7 @@
 #include "kernels/kernels.h"
 #include "proto/protocol.h"
 
-enum job_kind { JOB_BSR, JOB_DENSE, JOB_MLA_APPEND, JOB_MLA_DECODE };
+enum job_kind { JOB_PACKED, JOB_DENSE, JOB_MLA_APPEND, JOB_MLA_DECODE };
 
 /* A checked operation, with every address resolved. */
 struct job {
@@ -66,7 +66,7 @@ struct backend_device {
     const struct backend *backend;
     char uuid[PROTOCOL_UUID_BYTES];
     char name[96];
-    const char *kernels; /* "hopper", "portable" or "cpu" */
+    bool hopper; /* it runs Hopper's own kernels */
     uint64_t memory_bytes;
     struct speed speed;
     bool mps;
@@ -103,6 +103,10 @@ struct backend {
     enum launch_state (*poll)(struct backend_device *device, const struct launch *launch,
                               struct landing *landing);
 };
+
+static inline const char *backend_kernels(const struct backend_device *device) {
+    return device->hopper ? "hopper" : strcmp(device->backend->name, "cpu") ? "portable" : "cpu";
+}
 
 /* For poll(), once a launch has ended. */
 enum launch_state backend_land(const struct launch *launch, struct findings findings,

@@ -90,7 +90,7 @@ static void cpu_release(struct backend_device *device, const struct memory *memo
 static void run_job(const struct job *job, struct range parts, struct findings *findings) {
     struct mla_decode rest;
     switch (job->kind) {
-    case JOB_BSR: bsr_run_cpu(&job->gemm, parts); break;
+    case JOB_PACKED: packed_run_cpu(&job->gemm, parts); break;
     case JOB_DENSE: dense_run_cpu(&job->gemm, parts); break;
     case JOB_MLA_APPEND: mla_append_cpu(&job->append, &findings->fault); break;
     case JOB_MLA_DECODE:
@@ -140,7 +140,7 @@ bool cpu_open(struct device_list *list, struct error *error) {
         .backend = &cpu_backend,
         .uuid = "cpu",
         .name = "cpu",
-        .kernels = "cpu",
+
         .speed = {.flops_per_ns = 16, .bytes_per_ns = 16, .host_slowdown = 1},
         .memory_bytes = (uint64_t)(sysconf(_SC_PHYS_PAGES) * getpagesize()),
     };

@@ -11,7 +11,7 @@ static bool start_job(const struct cuda_device *cuda, const struct launch *launc
     struct findings *findings = &cuda->findings[launch->slot];
     struct mla_decode rest;
     switch (job->kind) {
-    case JOB_BSR: return bsr_launch(cuda->gpu, &job->gemm, launch->parts, error);
+    case JOB_PACKED: return packed_launch(cuda->gpu, &job->gemm, launch->parts, error);
     case JOB_DENSE: return dense_launch(cuda->gpu, &job->gemm, launch->parts, error);
     case JOB_MLA_APPEND: return mla_append_launch(cuda->gpu, &job->append, &findings->fault, error);
     case JOB_MLA_DECODE:
@@ -101,7 +101,7 @@ static bool start_device(struct cuda_device *cuda, bool portable, struct error *
             return false;
     if (!gpu_create(cuda->launches, portable, &cuda->gpu, error))
         return false;
-    cuda->base.kernels = gpu_is_hopper(cuda->gpu) ? "hopper" : "portable";
+    cuda->base.hopper = gpu_is_hopper(cuda->gpu);
     return true;
 }
 

@@ -6,7 +6,7 @@
 struct operands {
     struct operand x, y, bias;
     struct operand w; /* for a weight handle: its type and shape only */
-    const struct packed_weight *weight;
+    struct handle *handle;
 };
 
 /* Counted from the last axis, 1 on. An axis that the tensor lacks has length 1. */
@@ -40,16 +40,17 @@ static bool resolve(struct holds *holds, const Wire__Gemm *message, struct opera
         !holds_operand(holds, "y", message->y, &o->y, error) ||
         !holds_operand(holds, "bias", message->bias, &o->bias, error) ||
         !holds_operand(holds, "w", message->w, &o->w, error) ||
-        (message->has_weight && !holds_weight(holds, message->weight, &o->weight, error)))
+        (message->has_weight && !holds_weight(holds, message->weight, &o->handle, error)))
         return false;
     const struct operand *inputs[] = {&o->x, &o->w, &o->bias};
     if (!operand_check_output(&o->y, inputs, COUNT_OF(inputs), error))
         return false;
-    if (o->weight) {
-        const int64_t shape[] = {o->weight->batch, o->weight->rows, o->weight->cols};
+    if (o->handle) {
+        const struct packed_weight *weight = &o->handle->weight->packed;
+        const int64_t shape[] = {weight->batch, weight->rows, weight->cols};
         int rank = shape[0] > 1 ? 3 : 2;
-        o->w = (struct operand){"the weight",
-                                bsk_array(NULL, o->weight->dtype, rank, shape + 3 - rank)};
+        o->w =
+            (struct operand){"the weight", bsk_array(NULL, weight->dtype, rank, shape + 3 - rank)};
     }
     return operand_expect(&o->w, DTYPES_HALF, 2, 3, error) &&
            operand_expect(&o->x, DTYPE(o->w.tensor.dtype), 2, 3, error) &&
@@ -85,6 +86,24 @@ static bool check_shapes(const struct operands *o, struct error *error) {
     return true;
 }
 
+/* A batch on one weight is just more tokens, if its strides agree. */
+static void flatten(struct gemm *gemm) {
+    struct matrix *both[] = {&gemm->x, &gemm->out.y};
+    int64_t tokens = gemm->out.tokens;
+    bool can = gemm->batch > 1 && gemm->weight->batch == 1 && !gemm->out.bias.batch_stride &&
+               gemm->batch * tokens <= GEMM_MAX_LENGTH;
+    for (size_t i = 0; i < COUNT_OF(both); i++)
+        can &= tokens == 1 || both[i]->batch_stride == tokens * both[i]->row_stride;
+    if (!can)
+        return;
+    for (size_t i = 0; i < COUNT_OF(both); i++) {
+        both[i]->row_stride = tokens == 1 ? both[i]->batch_stride : both[i]->row_stride;
+        both[i]->batch_stride = 0;
+    }
+    gemm->out.tokens *= gemm->batch;
+    gemm->batch = 1;
+}
+
 bool check_gemm(struct holds *holds, const Wire__Gemm *message, struct job *job,
                 struct error *error) {
     struct operands o = {0};
@@ -107,17 +126,17 @@ bool check_gemm(struct holds *holds, const Wire__Gemm *message, struct job *job,
                 .beta = message->beta,
                 .activation = (bsk_activation)message->activation},
     };
-    if (o.weight && o.weight->structure == BSK_BSR) {
-        gemm.bsr = o.weight;
-        *job = (struct job){
-            .kind = JOB_BSR, .parts = bsr_parts(&gemm), .cost = bsr_cost(&gemm), .gemm = gemm};
-    } else {
-        gemm.w = o.weight ? dense_matrix(o.weight) : as_matrix(&o.w);
-        *job = (struct job){.kind = JOB_DENSE,
-                            .parts = dense_parts(&gemm),
-                            .cost = dense_cost(&gemm),
-                            .gemm = gemm};
+    gemm.w = as_matrix(&o.w);
+    if (o.handle) {
+        gemm.weight = &o.handle->weight->packed;
+        gemm.w = dense_matrix(gemm.weight);
+        flatten(&gemm);
+        gemm.variant =
+            variant_choose(&gemm, &o.handle->tuning, holds->session->device->hardware->hopper);
     }
+    *job = gemm.variant ? (struct job){JOB_PACKED, packed_parts(&gemm), .cost = packed_cost(&gemm)}
+                        : (struct job){JOB_DENSE, dense_parts(&gemm), .cost = dense_cost(&gemm)};
+    job->gemm = gemm;
     return job->parts <= GEMM_MAX_PARTS ||
            fail(error, BSK_LIMIT, "y is %s, which is more than %d tiles",
                 tensor_shape(&o.y.tensor).text, GEMM_MAX_PARTS);

@@ -6,6 +6,7 @@
 #include "daemon/core/packing.h"
 #include "daemon/core/report.h"
 #include "daemon/core/submission.h"
+#include "daemon/core/tuning.h"
 #include "daemon/core/weight.h"
 
 static bool admit(const struct session *session, const Wire__Request *message, size_t fd_count,
@@ -38,6 +39,8 @@ static bool handle(struct request request, const Wire__Request *m, struct frame_
     case WIRE__REQUEST__BODY_CLOSE_WEIGHT: return weight_close(request, m->close_weight->id, error);
     case WIRE__REQUEST__BODY_UNLOAD_WEIGHT:
         return weight_unload(request, m->unload_weight->name, error);
+    case WIRE__REQUEST__BODY_GET_TUNING: return tuning_report(request, m->get_tuning->id, error);
+    case WIRE__REQUEST__BODY_SET_TUNING: return tuning_set(request, m->set_tuning, error);
     case WIRE__REQUEST__BODY_SUBMIT: return submission_start(request, m->submit, error);
     case WIRE__REQUEST__BODY_CREATE_PLAN: return plan_create(request, m->create_plan, error);
     case WIRE__REQUEST__BODY_DESTROY_PLAN:

@@ -66,13 +66,9 @@ bool holds_operand(struct holds *holds, const char *name, const Wire__Tensor *me
     return true;
 }
 
-bool holds_weight(struct holds *holds, uint64_t handle, const struct packed_weight **weight,
-                  struct error *error) {
-    struct weight *found;
-    if (!weight_find(holds->session, handle, &found, error))
-        return false;
-    *weight = &found->packed;
-    return hold(&holds->weights, found, &found->references, error);
+bool holds_weight(struct holds *holds, uint64_t id, struct handle **handle, struct error *error) {
+    return weight_find(holds->session, id, handle, error) &&
+           hold(&holds->weights, (*handle)->weight, &(*handle)->weight->references, error);
 }
 
 void holds_release(struct holds *holds) {

@@ -24,8 +24,7 @@ struct holds {
 /* `message` may be NULL, for an absent operand. */
 bool holds_operand(struct holds *holds, const char *name, const Wire__Tensor *message,
                    struct operand *operand, struct error *error);
-bool holds_weight(struct holds *holds, uint64_t handle, const struct packed_weight **weight,
-                  struct error *error);
+bool holds_weight(struct holds *holds, uint64_t id, struct handle **handle, struct error *error);
 void holds_release(struct holds *holds);
 
 #define DTYPE(dtype) (1U << (dtype))

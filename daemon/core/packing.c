@@ -67,15 +67,23 @@ static bool read_blocks(const Wire__Blocks *blocks, struct description *descript
 static bool describe(const Wire__CreateWeight *message, struct description *description,
                      struct error *error) {
     *description = (struct description){.source.structure = (bsk_structure)message->structure,
+                                        .source.stays_sparse = message->stays_sparse,
                                         .values_offset = message->values->offset,
                                         .file_bytes = 1};
     struct weight_source *source = &description->source;
     bool sparse = source->structure == BSK_BSR;
     if (sparse != (message->blocks != NULL))
         return fail(error, BSK_INVALID, "a BSR weight has block indices, and a dense one has none");
-    if (!read_tensor(description, "values", message->values, DTYPES_HALF, sparse ? 3 : 2, 3,
-                     &source->values, error) ||
-        (sparse && !read_blocks(message->blocks, description, error)))
+    bool csr = sparse && message->values->n_shape == 1;
+    if (!read_tensor(description, "values", message->values, DTYPES_HALF,
+                     csr      ? 1
+                     : sparse ? 3
+                              : 2,
+                     3, &source->values, error))
+        return false;
+    for (; csr && source->values.rank < 3; source->values.rank++)
+        source->values.shape[source->values.rank] = 1;
+    if (sparse && !read_blocks(message->blocks, description, error))
         return false;
     if (!sparse) {
         const bsk_tensor *values = &source->values;

@@ -1,15 +1,16 @@
 #include "daemon/core/report.h"
 
 #include "base/clock.h"
+#include "daemon/core/tuning.h"
 #include "daemon/core/weight.h"
 
 #include <unistd.h>
 
 enum { PAGE = 256 };
 
-static const char *const capabilities[] = {"gemm",  "weight.dense", "weight.bsr",
-                                           "mla",   "mla.fp8",      "mla.nvfp4",
-                                           "plans", "vmm",          "priorities"};
+static const char *const capabilities[] = {"gemm",       "weight.dense", "weight.bsr", "mla",
+                                           "mla.fp8",    "mla.nvfp4",    "plans",      "vmm",
+                                           "priorities", "tuning"};
 
 struct limits {
     Wire__Limit limits[QUOTA_COUNT];
@@ -32,7 +33,7 @@ static Wire__Device describe_device(const struct device *device) {
                           .uuid = hardware->uuid,
                           .name = hardware->name,
                           .backend = (char *)hardware->backend->name,
-                          .kernels = (char *)hardware->kernels,
+                          .kernels = (char *)backend_kernels(hardware),
                           .memory_bytes = hardware->memory_bytes,
                           .weight_bytes = device->weight_bytes,
                           .buffer_bytes = device->buffer_bytes,
@@ -61,7 +62,11 @@ static Wire__Weight describe_weight(const struct weight *weight) {
                           .handles = weight->handles,
                           .block_rows = weight->block_rows,
                           .block_cols = weight->block_cols,
-                          .blocks = weight->blocks};
+                          .blocks = weight->blocks,
+                          .form = (char *)packed->form.name,
+                          .given = packed->given,
+                          .stored = packed->stored,
+                          .tuned = tuning_is_set(&weight->tuning)};
 }
 
 static Wire__Client describe_client(const struct session *session) {
@@ -118,11 +123,11 @@ void report_status(struct request request) {
     request_answer(request, &REPLY(STATUS, status, &status));
 }
 
-bool report_weight(struct request request, uint64_t handle, struct error *error) {
-    struct weight *weight;
-    if (!weight_find(request.session, handle, &weight, error))
+bool report_weight(struct request request, uint64_t id, struct error *error) {
+    struct handle *handle;
+    if (!weight_find(request.session, id, &handle, error))
         return false;
-    Wire__Weight description = describe_weight(weight);
+    Wire__Weight description = describe_weight(handle->weight);
     request_answer(request, &REPLY(WEIGHT, weight, &description));
     return true;
 }

@@ -5,7 +5,7 @@
 
 void report_welcome(struct request request, int doorbell_page);
 void report_status(struct request request);
-bool report_weight(struct request request, uint64_t handle, struct error *error);
+bool report_weight(struct request request, uint64_t id, struct error *error);
 
 /* One page, of those with ids greater than `after`. */
 void report_weights(struct request request, uint64_t after);

@@ -72,41 +72,45 @@ static bool give_name(struct weight *weight, char *name, struct error *error) {
     return true;
 }
 
-static bool may_change(const struct weight *weight, const struct account *account) {
+bool weight_may_change(const struct weight *weight, const struct account *account) {
     return weight->bill.account == account || account_is_administrator(account);
 }
 
 bool weight_is_visible(const struct weight *weight, const struct account *account) {
-    return weight->shared || may_change(weight, account);
+    return weight->shared || weight_may_change(weight, account);
 }
 
 bool weight_may_name(const struct session *session, const char *name, struct error *error) {
     const struct weight *holder = find_name(session->device, name);
-    return !holder || may_change(holder, session->account) ||
+    return !holder || weight_may_change(holder, session->account) ||
            fail(error, BSK_DENIED,
                 "weight \"%s\" belongs to user %u; only its owner or an administrator may replace "
                 "or unload it",
                 name, holder->bill.account->uid);
 }
 
-static bool add_handle(struct session *session, struct weight *weight, uint64_t *handle,
+static bool add_handle(struct session *session, struct weight *weight, uint64_t *id,
                        struct error *error) {
-    *handle = core_new_id(session->core);
+    *id = core_new_id(session->core);
     if (!account_charge(session->account, QUOTA_WEIGHT_HANDLES, 1, error))
         return false;
-    if (!table_insert(&session->handles, *handle, weight, error)) {
+    struct handle *handle = malloc(sizeof *handle);
+    if (!(handle ? table_insert(&session->handles, *id, handle, error) : fail_no_memory(error))) {
         account_refund(session->account, QUOTA_WEIGHT_HANDLES, 1);
+        free(handle);
         return false;
     }
+    *handle = (struct handle){weight, weight->tuning};
     weight->handles++;
     weight->references++;
     return true;
 }
 
-static void drop_handle(struct session *session, struct weight *weight) {
+static void drop_handle(struct session *session, struct handle *handle) {
     account_refund(session->account, QUOTA_WEIGHT_HANDLES, 1);
-    weight->handles--;
-    weight_unref(weight);
+    handle->weight->handles--;
+    weight_unref(handle->weight);
+    free(handle);
 }
 
 bool weight_publish(struct request request, struct weight *weight, char *name,
@@ -173,24 +177,24 @@ void weight_unload_all(struct core *core) {
     }
 }
 
-bool weight_find(const struct session *session, uint64_t handle, struct weight **weight,
+bool weight_find(const struct session *session, uint64_t id, struct handle **handle,
                  struct error *error) {
-    *weight = table_find(&session->handles, handle);
-    return *weight ||
-           fail(error, BSK_NOT_FOUND, "this connection has no weight handle %" PRIu64, handle);
+    *handle = table_find(&session->handles, id);
+    return *handle ||
+           fail(error, BSK_NOT_FOUND, "this connection has no weight handle %" PRIu64, id);
 }
 
-bool weight_close(struct request request, uint64_t handle, struct error *error) {
-    struct weight *weight;
-    if (!weight_find(request.session, handle, &weight, error))
+bool weight_close(struct request request, uint64_t id, struct error *error) {
+    struct handle *handle;
+    if (!weight_find(request.session, id, &handle, error))
         return false;
-    drop_handle(request.session, table_remove(&request.session->handles, handle));
+    drop_handle(request.session, table_remove(&request.session->handles, id));
     request_succeed(request);
     return true;
 }
 
 void weight_close_all(struct session *session) {
-    for (struct weight *weight; (weight = table_pop(&session->handles));)
-        drop_handle(session, weight);
+    for (struct handle *handle; (handle = table_pop(&session->handles));)
+        drop_handle(session, handle);
     table_free(&session->handles);
 }

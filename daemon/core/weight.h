@@ -6,6 +6,7 @@
 struct weight {
     struct release release; /* has the memory */
     struct packed_weight packed;
+    struct tuning tuning;                   /* for later handles */
     int64_t block_rows, block_cols, blocks; /* as its creator gave them */
     uint64_t id;
     struct device *device;
@@ -14,6 +15,11 @@ struct weight {
     bool shared;
     uint32_t handles;
     int references;
+};
+
+struct handle {
+    struct weight *weight;
+    struct tuning tuning;
 };
 
 /* Starts with one reference, and no memory. */
@@ -27,11 +33,12 @@ bool weight_may_name(const struct session *session, const char *name, struct err
 bool weight_publish(struct request request, struct weight *weight, char *name, struct error *error);
 
 bool weight_open(struct request request, ProtobufCBinaryData name, struct error *error);
-bool weight_close(struct request request, uint64_t handle, struct error *error);
+bool weight_close(struct request request, uint64_t id, struct error *error);
 bool weight_unload(struct request request, ProtobufCBinaryData name, struct error *error);
 void weight_close_all(struct session *session);
 void weight_unload_all(struct core *core);
 
-bool weight_find(const struct session *session, uint64_t handle, struct weight **weight,
+bool weight_find(const struct session *session, uint64_t id, struct handle **handle,
                  struct error *error);
+bool weight_may_change(const struct weight *weight, const struct account *account);
 bool weight_is_visible(const struct weight *weight, const struct account *account);

@@ -1,193 +1,148 @@
-/* Regroups a BSR matrix's blocks into the tiles of layout.h, one row of tiles at a time. */
+/* Regroups a BSR matrix's blocks into the strips and steps of packed/layout.h, or fills it out. */
 #include "kernels/common/pack.h"
-#include "kernels/bsr/layout.h"
-#include "kernels/bsr/pattern.h"
-#include "kernels/common/scalar.h"
+#include "kernels/bsr/form.h"
+#include "kernels/packed/cut.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 struct packer {
-    const struct weight_source *source;
-    struct bsr_pattern pattern;
-    int64_t row_count; /* rows of tiles in one matrix */
+    const struct bsr_pattern *pattern;
+    struct weight_sink *sink;
+    struct packed_weight *packed;
+    int64_t matrix_groups, group_count;
+    struct step *steps;
+    struct group *groups; /* in order of index, until the strips are written */
+    struct piece *pieces;
 };
 
-/* Walks one row of tiles from left to right, with a cursor in each block row that crosses it. */
-struct walk {
-    const struct packer *packer;
-    int64_t top, first_block_row, block_rows;
-    int64_t column; /* of the current tile */
-    int32_t next[BSR_TILE_ROWS], end[BSR_TILE_ROWS];
-};
-
-static void walk_start(struct walk *walk, const struct packer *packer, int64_t row) {
-    const struct bsr_pattern *pattern = &packer->pattern;
-    walk->packer = packer;
-    walk->top = row % packer->row_count * BSR_TILE_ROWS;
-    walk->first_block_row = walk->top / pattern->block_height;
-    int64_t bottom = min64(walk->top + BSR_TILE_ROWS, packer->source->rows);
-    walk->block_rows = ceil_div(bottom, pattern->block_height) - walk->first_block_row;
-    walk->column = -1;
-    const int32_t *offsets =
-        pattern->offsets + row / packer->row_count * pattern->block_rows + walk->first_block_row;
-    for (int i = 0; i < walk->block_rows; i++) {
-        walk->next[i] = offsets[i];
-        walk->end[i] = offsets[i + 1];
-    }
-}
-
-static int64_t block_left(const struct bsr_pattern *pattern, int32_t block) {
-    return pattern->blocks[block].column * pattern->block_width;
-}
-
-/* Moves to the next tile that a block touches. */
-static bool walk_next(struct walk *walk) {
-    const struct bsr_pattern *pattern = &walk->packer->pattern;
-    int64_t from = (walk->column + 1) * BSR_TILE_COLS;
-    int64_t nearest = INT64_MAX;
-    for (int i = 0; i < walk->block_rows; i++) {
-        while (walk->next[i] < walk->end[i] &&
-               block_left(pattern, walk->next[i]) + pattern->block_width <= from)
-            walk->next[i]++;
-        if (walk->next[i] < walk->end[i])
-            nearest = min64(nearest, max64(block_left(pattern, walk->next[i]), from));
-    }
-    walk->column = nearest / BSR_TILE_COLS;
-    return nearest < walk->packer->source->cols;
-}
-
-/* One element of a block that is given `repeats` times. False if the sum overflows its type. */
-static bool add_up(const bsk_tensor *values, const struct bsr_block *block, int32_t repeats,
-                   int64_t element, uint16_t *sum) {
-    const uint16_t *data = (const uint16_t *)values->data + element;
-    if (repeats == 1) {
-        *sum = data[block->index * values->stride[0]];
-        return true;
-    }
-    double exact = 0;
-    for (int32_t i = 0; i < repeats; i++)
-        exact += half_to_float(data[block[i].index * values->stride[0]], values->dtype);
-    *sum = float_to_half((float)exact, values->dtype);
-    return !isfinite(exact) || isfinite(half_to_float(*sum, values->dtype));
-}
-
-/* Copies the part of a block that lies in the current tile. */
-static bool place(const struct walk *walk, int64_t block_row, int32_t block, int32_t repeats,
-                  uint16_t *tile, struct error *error) {
-    const struct weight_source *source = walk->packer->source;
-    const struct bsr_pattern *pattern = &walk->packer->pattern;
-    const int64_t *stride = source->values.stride;
-    int64_t top = block_row * pattern->block_height;
-    int64_t left = block_left(pattern, block);
-    int64_t tile_left = walk->column * BSR_TILE_COLS;
-    int64_t bottom =
-        min64(min64(top + pattern->block_height, walk->top + BSR_TILE_ROWS), source->rows);
-    int64_t right =
-        min64(min64(left + pattern->block_width, tile_left + BSR_TILE_COLS), source->cols);
-    for (int64_t row = max64(top, walk->top); row < bottom; row++)
-        for (int64_t col = max64(left, tile_left); col < right; col++)
-            if (!add_up(&source->values, &pattern->blocks[block], repeats,
-                        (row - top) * stride[1] + (col - left) * stride[2],
-                        &tile[bsr_tile_index((int)(row - walk->top), (int)(col - tile_left))]))
-                return fail(error, BSK_INVALID,
-                            "repeated blocks at row %" PRId64 ", column %" PRId64
-                            " add up to more than %s holds",
-                            row, col, dtype_name(source->values.dtype));
-    return true;
-}
-
-static bool fill_tile(const struct walk *walk, uint16_t *tile, struct error *error) {
-    const struct bsr_pattern *pattern = &walk->packer->pattern;
-    int64_t right = (walk->column + 1) * BSR_TILE_COLS;
-    memset(tile, 0, BSR_TILE_BYTES);
-    for (int i = 0; i < walk->block_rows; i++) {
-        int32_t block = walk->next[i];
-        while (block < walk->end[i] && block_left(pattern, block) < right) {
-            int32_t repeats = 1;
-            while (block + repeats < walk->end[i] &&
-                   pattern->blocks[block + repeats].column == pattern->blocks[block].column)
-                repeats++;
-            if (!place(walk, walk->first_block_row + i, block, repeats, tile, error))
-                return false;
-            block += repeats;
+static void list_steps(const struct packer *packer, struct band *band, struct shaping shaping) {
+    struct group *group = packer->groups;
+    int32_t count = 0;
+    uint32_t cell = 0;
+    while (band_next(band)) {
+        for (int top = 0; top < BAND_ROWS && band->top + top < packer->packed->rows;
+             top += shaping.form.group_rows, group++) {
+            struct stepper stepper = {band, shaping, top};
+            *group = (struct group){(int32_t)(band->top + top) / shaping.form.group_rows, count};
+            for (struct step step; stepper_next(&stepper, &step); group->count++) {
+                step.cell = cell;
+                cell += (uint32_t)step_cells(step.strips, shaping.form.strip_rows);
+                packer->steps[count++] = step;
+            }
+            packer->packed->longest_group = max64(packer->packed->longest_group, group->count);
         }
     }
-    return true;
 }
 
-static bool count_tiles(const struct packer *packer, struct bsr_row *rows,
-                        struct packed_weight *packed, struct error *error) {
-    for (int64_t row = 0; row < packed->batch * packer->row_count; row++) {
-        struct walk walk;
-        int32_t count = 0;
-        for (walk_start(&walk, packer, row); walk_next(&walk);)
-            count++;
-        rows[row] =
-            (struct bsr_row){(int32_t)(row % packer->row_count), (int32_t)packed->tiles, count};
-        packed->tiles += count;
-        packed->longest_row = max64(packed->longest_row, count);
-        if (packed->tiles > BSR_MAX_BLOCKS)
-            return fail(error, BSK_LIMIT, "the blocks touch more than %d tiles of %dx%d",
-                        BSR_MAX_BLOCKS, BSR_TILE_ROWS, BSR_TILE_COLS);
-    }
-    return true;
-}
-
-static bool write_tiles(const struct packer *packer, struct weight_sink *sink, int32_t *columns,
-                        struct error *error) {
-    uint16_t tile[BSR_TILE_ELEMENTS];
-    for (int64_t row = 0; row < packer->source->batch * packer->row_count; row++) {
-        struct walk walk;
-        for (walk_start(&walk, packer, row); walk_next(&walk);) {
-            *columns++ = (int32_t)walk.column;
-            if (!fill_tile(&walk, tile, error) || !sink->write(sink, tile, sizeof tile, error))
-                return false;
+/* `window` has the matrix, and the group's first row. */
+static bool write_step(const struct packer *packer, struct window window, struct step step,
+                       struct error *error) {
+    uint16_t values[COARSE_STRIP][STEP_COLS];
+    uint16_t strips[STEP_BYTES / 2];
+    uint16_t *strip = strips;
+    window.left = step.column;
+    for (uint64_t rest = step.strips; rest; rest >>= STEP_SLICES, window.top += window.rows) {
+        if (rest % (1 << STEP_SLICES) &&
+            !bsr_pattern_copy(packer->pattern, window, values[0], error))
+            return false;
+        for (int slice = 0; slice < STEP_SLICES; slice++) {
+            if (!(rest >> slice & 1))
+                continue;
+            for (int row = 0; row < window.rows; row++)
+                for (int col = 0; col < STRIP_COLS; col += 8)
+                    memcpy(strip + strip_index(row, col), &values[row][slice * STRIP_COLS + col],
+                           16);
+            strip += window.rows * STRIP_COLS;
         }
+    }
+    return packer->sink->write(packer->sink, strips, (size_t)(strip - strips) * sizeof *strip,
+                               error);
+}
+
+static bool write_strips(const struct packer *packer, struct error *error) {
+    const struct form *form = &packer->packed->form;
+    for (int64_t g = 0; g < packer->group_count; g++) {
+        struct group group = packer->groups[g];
+        struct window window = {g / packer->matrix_groups, (int64_t)group.index * form->group_rows,
+                                0, form->strip_rows, STEP_COLS};
+        for (int32_t i = group.first; i < group.first + group.count; i++)
+            if (!write_step(packer, window, packer->steps[i], error))
+                return false;
     }
     return true;
 }
 
 static int fullest_first(const void *left, const void *right) {
-    const struct bsr_row *a = left;
-    const struct bsr_row *b = right;
+    const struct group *a = left;
+    const struct group *b = right;
     return a->count != b->count ? b->count - a->count : a->index - b->index;
 }
 
-static bool write_weight(const struct packer *packer, struct bsr_row *rows,
-                         struct weight_sink *sink, struct packed_weight *packed,
-                         struct error *error) {
-    size_t row_bytes = (size_t)(packed->batch * packer->row_count) * sizeof *rows;
-    size_t column_bytes = (size_t)packed->tiles * sizeof(int32_t);
-    packed->bytes = (uint64_t)packed->tiles * BSR_TILE_BYTES + row_bytes + column_bytes;
-    if (!sink->reserve(sink, packed->bytes, error))
+static bool write_weight(const struct packer *packer, struct error *error) {
+    struct packed_weight *packed = packer->packed;
+    struct weight_sink *sink = packer->sink;
+    packed->cut = cut_groups(packed, packer->groups, NULL);
+    size_t step_bytes = (size_t)packed->steps * sizeof *packer->steps;
+    size_t piece_bytes = (size_t)packed->cut.pieces * sizeof *packer->pieces;
+    size_t group_bytes = (size_t)packer->group_count * sizeof *packer->groups;
+    packed->bytes = 2 * (uint64_t)packed->stored + step_bytes + piece_bytes + group_bytes;
+    if (!sink->reserve(sink, packed->bytes, error) || !write_strips(packer, error))
         return false;
-    int32_t *columns = malloc(column_bytes + 1);
-    if (!columns)
-        return fail_no_memory(error);
-    for (int64_t matrix = 0; matrix < packed->batch; matrix++)
-        qsort(rows + matrix * packer->row_count, (size_t)packer->row_count, sizeof *rows,
+    for (int64_t first = 0; first < packer->group_count; first += packer->matrix_groups)
+        qsort(packer->groups + first, (size_t)packer->matrix_groups, sizeof *packer->groups,
               fullest_first);
-    bool ok = write_tiles(packer, sink, columns, error) &&
-              sink->write(sink, rows, row_bytes, error) &&
-              sink->write(sink, columns, column_bytes, error);
-    free(columns);
+    cut_groups(packed, packer->groups, packer->pieces);
+    return sink->write(sink, packer->steps, step_bytes, error) &&
+           sink->write(sink, packer->pieces, piece_bytes, error) &&
+           sink->write(sink, packer->groups, group_bytes, error);
+}
+
+static bool pack_strips(struct band *band, const struct survey *survey, struct weight_sink *sink,
+                        struct packed_weight *packed, struct error *error) {
+    if (survey->best.steps > MOST_GROUPS)
+        return fail(error, BSK_LIMIT,
+                    "the blocks need %" PRId64 " steps of %d columns; the limit is %d",
+                    survey->best.steps, STEP_COLS, MOST_GROUPS);
+    packed->form = survey->best.shaping.form;
+    packed->steps = survey->best.steps;
+    packed->stored = survey->best.stored;
+    packed->twins = survey->twins;
+    struct packer packer = {band->pattern, sink, packed,
+                            ceil_div(packed->rows, packed->form.group_rows)};
+    packer.group_count = packed->batch * packer.matrix_groups;
+    packer.steps = calloc((size_t)packed->steps + 1, sizeof *packer.steps);
+    packer.groups = calloc((size_t)packer.group_count + 1, sizeof *packer.groups);
+    packer.pieces = calloc((size_t)packer.group_count + MOST_SPLIT_PIECES, sizeof *packer.pieces);
+    bool ok = (packer.steps && packer.groups && packer.pieces) || fail_no_memory(error);
+    if (ok)
+        list_steps(&packer, band, survey->best.shaping);
+    ok = ok && write_weight(&packer, error);
+    free(packer.steps);
+    free(packer.groups);
+    free(packer.pieces);
     return ok;
+}
+
+static bool copy_pattern(const void *pattern, struct window window, uint16_t *to,
+                         struct error *error) {
+    return bsr_pattern_copy(pattern, window, to, error);
 }
 
 bool bsr_pack(const struct weight_source *source, struct weight_sink *sink,
               struct packed_weight *packed, struct error *error) {
-    struct packer packer = {.source = source, .row_count = bsr_row_count(source->rows)};
-    if (source->batch * packer.row_count > BSR_MAX_BLOCKS)
-        return fail(error, BSK_LIMIT, "%" PRId64 " rows in all; the limit is %" PRId64,
-                    source->batch * source->rows, (int64_t)BSR_MAX_BLOCKS * BSR_TILE_ROWS);
-    if (!bsr_pattern_read(source, &packer.pattern, error))
+    struct bsr_pattern pattern;
+    struct band band;
+    if (!bsr_pattern_read(source, &pattern, error))
         return false;
-    struct bsr_row *rows = calloc((size_t)(source->batch * packer.row_count) + 1, sizeof *rows);
-    bool ok = rows ? count_tiles(&packer, rows, packed, error) &&
-                         write_weight(&packer, rows, sink, packed, error)
-                   : fail_no_memory(error);
-    free(rows);
-    bsr_pattern_free(&packer.pattern);
+    bool ok = band_create(&pattern, &band, error);
+    if (ok) {
+        struct survey survey = form_survey(&band);
+        packed->given = survey.given;
+        ok = survey.dense_is_better ? dense_write(copy_pattern, &pattern, sink, packed, error)
+                                    : pack_strips(&band, &survey, sink, packed, error);
+    }
+    band_free(&band);
+    bsr_pattern_free(&pattern);
     return ok;
 }

@@ -71,6 +71,7 @@ static bool read_columns(const struct weight_source *source, int64_t rows,
 bool bsr_pattern_read(const struct weight_source *source, struct bsr_pattern *pattern,
                       struct error *error) {
     struct bsr_pattern read = {
+        .source = source,
         .block_height = source->values.shape[1],
         .block_width = source->values.shape[2],
         .block_rows = ceil_div(source->rows, source->values.shape[1]),

@@ -1,7 +1,7 @@
-/* A private, checked copy of a BSR matrix's indices. */
+/* A private, checked copy of a BSR matrix's indices, through which its values are read. */
 #pragma once
 
-#include "kernels/kernels.h"
+#include "kernels/common/pack.h"
 
 enum { BSR_MAX_BLOCKS = 1 << 27 }; /* also the most block rows, over the whole batch */
 
@@ -11,6 +11,7 @@ struct bsr_block {
 };
 
 struct bsr_pattern {
+    const struct weight_source *source;
     int64_t block_height, block_width;
     int64_t block_rows;       /* of one matrix */
     int32_t *offsets;         /* for every block row of every matrix, and the end */
@@ -21,3 +22,17 @@ struct bsr_pattern {
 bool bsr_pattern_read(const struct weight_source *source, struct bsr_pattern *pattern,
                       struct error *error);
 void bsr_pattern_free(struct bsr_pattern *pattern);
+
+/* A block row's blocks. */
+static inline struct range bsr_pattern_row(const struct bsr_pattern *pattern, int64_t matrix,
+                                           int64_t row) {
+    const int32_t *offset = pattern->offsets + matrix * pattern->block_rows + row;
+    return (struct range){offset[0], offset[1]};
+}
+
+/* How many blocks from `first` on, and before `end`, have its column. */
+int64_t bsr_pattern_repeats(const struct bsr_pattern *pattern, int64_t first, int64_t end);
+
+/* A window_copy. Fails if repeated blocks add up to more than their type holds. */
+bool bsr_pattern_copy(const struct bsr_pattern *pattern, struct window window, uint16_t *to,
+                      struct error *error);

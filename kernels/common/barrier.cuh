@@ -78,8 +78,9 @@ struct Cursor {
         return stage ? stage - 1 : Stages - 1;
     }
 
-    DEVICE void advance() {
-        if (++stage == Stages) {
+    // A ring may use fewer stages than it has.
+    DEVICE void advance(int stages = Stages) {
+        if (++stage == stages) {
             stage = 0;
             lap ^= 1;
         }

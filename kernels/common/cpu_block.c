@@ -18,6 +18,13 @@ void cpu_block_start(struct cpu_block *block, const struct gemm *gemm, int64_t b
     memset(block->sums, 0, (size_t)block->tokens * sizeof block->sums[0]);
 }
 
+void cpu_block_load_dense(struct cpu_block *block, int64_t depth) {
+    int64_t steps = min64(CPU_BLOCK_DEPTH, block->gemm->depth - depth);
+    for (int f = 0; f < block->features; f++)
+        for (int k = 0; k < steps; k++)
+            block->w[k][f] = load(&block->gemm->w, block->batch, block->feature + f, depth + k);
+}
+
 void cpu_block_step(struct cpu_block *block, int64_t depth) {
     int64_t steps = min64(CPU_BLOCK_DEPTH, block->gemm->depth - depth);
     int features = block->features;

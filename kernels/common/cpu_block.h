@@ -16,6 +16,9 @@ struct cpu_block {
 void cpu_block_start(struct cpu_block *block, const struct gemm *gemm, int64_t batch, int64_t token,
                      int64_t feature);
 
+/* Fills `w` from the product's dense matrix. */
+void cpu_block_load_dense(struct cpu_block *block, int64_t depth);
+
 /* Adds x[tokens, depth...] * w to the sums. */
 void cpu_block_step(struct cpu_block *block, int64_t depth);
 void cpu_block_finish(const struct cpu_block *block);

@@ -4,30 +4,51 @@
 #include "kernels/common/activation.h"
 #include "kernels/common/ptx.cuh"
 
-// Where a warp's sums start in y. They span 16 features and Count * 2 tokens: with g = lane / 4
-// and q = lane % 4, sums[4j + 2h + e] is feature 8h + g of token 8j + 2q + e.
+// What a warp's sums have 16 of. With g = lane / 4 and q = lane % 4, sums[4j + 2h + e] is number
+// 8h + g of that, and number 8j + 2q + e of the other.
+enum class Rows { features, tokens };
+
+// Where a warp's sums start in y. With Rows::features, that may be before its first token.
 struct Corner {
     int batch, token, feature;
+
+    template <Rows Axis>
+    DEVICE Corner moved(int rows, int cols) const {
+        return Axis == Rows::features ? Corner{batch, token + cols, feature + rows}
+                                      : Corner{batch, token + rows, feature + cols};
+    }
 };
 
 // Calls visit(sum, address in y) for each of this thread's sums that lies inside y.
-template <bsk_dtype Type, int Count, class Visit>
+template <bsk_dtype Type, Rows Axis, int Count, class Visit>
 DEVICE void for_each_inside(float (&sums)[Count], const epilogue &out, Corner corner, Visit visit) {
-    int token = corner.token + lane_id() % 4 * 2;
-    int feature = corner.feature + lane_id() / 4;
-    int tokens_left = out.tokens - token;
-    int64_t token_step = out.y.row_stride * dtype_size(Type);
-    int64_t feature_step = out.y.col_stride * dtype_size(Type) * 8;
-    char *at = matrix_at(&out.y, corner.batch, token, feature);
+    constexpr bool FLIP = Axis == Rows::tokens;
+    int row = (FLIP ? corner.token : corner.feature) + lane_id() / 4;
+    int col = (FLIP ? corner.feature : corner.token) + lane_id() % 4 * 2;
+    int rows = FLIP ? out.tokens : out.features;
+    auto cols = static_cast<unsigned>(FLIP ? out.features : out.tokens);
+    int64_t row_step = (FLIP ? out.y.row_stride : out.y.col_stride) * dtype_size(Type) * 8;
+    int64_t col_step = (FLIP ? out.y.col_stride : out.y.row_stride) * dtype_size(Type);
+    char *at = matrix_at(&out.y, corner.batch, FLIP ? row : col, FLIP ? col : row);
+    constexpr int BATCH = Count < 32 ? Count : 32; // or the compiler runs out of registers
+#pragma unroll 1
+    for (int done = 0; done < Count; done += BATCH) {
+        float batch[BATCH];
 #pragma unroll
-    for (int j = 0; j < Count / 4; j++, at += 8 * token_step, tokens_left -= 8) {
-        // Or the compiler works out every address in advance, and runs out of registers.
-        asm volatile("" : "+l"(at), "+r"(tokens_left));
-        __builtin_assume(__isGlobal(at));
+        for (int i = 0; i < BATCH; i++)
+            batch[i] = sums[i];
 #pragma unroll
-        for (int i = 0; i < 4; i++)
-            if (i % 2 < tokens_left && feature + i / 2 * 8 < out.features)
-                visit(sums[4 * j + i], at + i % 2 * token_step + i / 2 * feature_step);
+        for (int j = 0; j < BATCH / 4; j++, at += 8 * col_step, col += 8) {
+            asm volatile("" : "+l"(at), "+r"(col)); // or it works out every address in advance
+            __builtin_assume(__isGlobal(at));
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                if (static_cast<unsigned>(col + i % 2) < cols && row + i / 2 * 8 < rows)
+                    visit(batch[4 * j + i], at + i % 2 * col_step + i / 2 * row_step);
+        }
+#pragma unroll
+        for (int i = 0; i < Count; i++) // registers take only constant indices, so they go round
+            sums[i] = i + BATCH < Count ? sums[(i + BATCH) % Count] : batch[i % BATCH];
     }
 }
 
@@ -40,21 +61,37 @@ DEVICE float bias_at(const epilogue &out, int batch, int feature) {
     return bias;
 }
 
-// Turns sums into y's values, in place. Each step costs nothing unless the job asks for it.
-template <int Count>
-DEVICE void epilogue_apply(float (&sums)[Count], const epilogue &out, Corner corner) {
-    if (out.alpha != 1 || out.bias.data) {
+template <Rows Axis, int Count>
+DEVICE void scale_and_bias(float (&sums)[Count], const epilogue &out, Corner corner) {
+    if constexpr (Axis == Rows::features) {
         int feature = corner.feature + lane_id() / 4;
         float bias[] = {bias_at(out, corner.batch, feature),
                         bias_at(out, corner.batch, feature + 8)};
 #pragma unroll
         for (int i = 0; i < Count; i++)
             sums[i] = fmaf(out.alpha, sums[i], bias[i / 2 % 2]);
+    } else {
+        float bias[Count / 16]; // each lane loads one of every 32
+#pragma unroll
+        for (int i = 0; i < Count / 16; i++)
+            bias[i] = bias_at(out, corner.batch, corner.feature + WARP * i + lane_id());
+#pragma unroll
+        for (int i = 0; i < Count; i++)
+            sums[i] = fmaf(
+                out.alpha, sums[i],
+                __shfl_sync(ALL_LANES, bias[i / 16], i / 4 % 4 * 8 + lane_id() % 4 * 2 + i % 2));
     }
+}
+
+// Turns sums into y's values, in place. Each step costs nothing unless the job asks for it.
+template <Rows Axis = Rows::features, int Count>
+DEVICE void epilogue_apply(float (&sums)[Count], const epilogue &out, Corner corner) {
+    if (out.alpha != 1 || out.bias.data)
+        scale_and_bias<Axis>(sums, out, corner);
     if (out.beta != 0)
         with_float_type(out.y.dtype, [&](auto tag) {
             constexpr bsk_dtype type = tag.type;
-            for_each_inside<type>(sums, out, corner, [&](float &sum, const char *y) {
+            for_each_inside<type, Axis>(sums, out, corner, [&](float &sum, const char *y) {
                 sum = fmaf(out.beta, load_as<type>(y), sum);
             });
         });
@@ -71,11 +108,11 @@ DEVICE void epilogue_apply(float (&sums)[Count], const epilogue &out, Corner cor
 }
 
 // Stores values one by one, which suits any type, strides and alignment.
-template <int Count>
+template <Rows Axis = Rows::features, int Count>
 DEVICE void epilogue_store(float (&values)[Count], const epilogue &out, Corner corner) {
     with_float_type(out.y.dtype, [&](auto tag) {
         constexpr bsk_dtype type = tag.type;
-        for_each_inside<type>(values, out, corner,
-                              [](float value, char *y) { store_as<type>(y, value); });
+        for_each_inside<type, Axis>(values, out, corner,
+                                    [](float value, char *y) { store_as<type>(y, value); });
     });
 }

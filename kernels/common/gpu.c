@@ -1,15 +1,16 @@
 #include "kernels/common/gpu.h"
 
-#include "kernels/bsr/launch.h"
 #include "kernels/dense/cublas.h"
 #include "kernels/dense/passes.h"
 #include "kernels/mla/launch.h"
+#include "kernels/packed/launch.h"
 
 #include <stdlib.h>
 
 static const struct kernel_set *const kernel_sets[] = {
-    &bsr_sm90_kernels,  &bsr_sm80_kernels, &dense_pass_kernels, &mla_append_kernels,
-    &mla_split_kernels, &mla_wide_kernels, &mla_sm90_kernels,   &mla_sm80_kernels,
+    &coarse_kernels,       &fine_kernels,       &stream_sm90_kernels, &stream_sm80_kernels,
+    &stream_merge_kernels, &dense_pass_kernels, &mla_append_kernels,  &mla_split_kernels,
+    &mla_wide_kernels,     &mla_sm90_kernels,   &mla_sm80_kernels,
 };
 
 /* The errors after which every later call in the context fails too. */
@@ -82,6 +83,20 @@ static bool read_device(struct gpu *gpu, bool portable, struct error *error) {
     return true;
 }
 
+static bool count_quads(struct gpu *gpu, struct error *error) {
+    const struct kernel *large = coarse_kernels.kernels;
+    cudaLaunchAttribute cluster = {.id = cudaLaunchAttributeClusterDimension,
+                                   .val.clusterDim = {4, 1, 1}};
+    cudaLaunchConfig_t config = {.gridDim = {4, 1, 1},
+                                 .blockDim = {(unsigned)large->threads, 1, 1},
+                                 .dynamicSmemBytes = (size_t)large->shared_bytes,
+                                 .attrs = &cluster,
+                                 .numAttrs = 1};
+    return !gpu->hopper ||
+           gpu_check(cudaOccupancyMaxActiveClusters(&gpu->quads, large->function, &config),
+                     "count the clusters that fit", error);
+}
+
 static bool allocate_scratch(struct gpu *gpu, struct error *error) {
     size_t bytes = GPU_SCRATCH_BYTES + sizeof *gpu->claimed;
     if (!gpu_check(cudaMalloc((void **)&gpu->scratch, bytes), "allocate scratch memory", error))
@@ -97,7 +112,7 @@ bool gpu_create(cudaStream_t stream, bool portable, struct gpu **gpu, struct err
         return fail_no_memory(error);
     made->stream = stream;
     if (!read_device(made, portable, error) || !allocate_scratch(made, error) ||
-        !load_kernels(made, error) || !cublas_start(made, error) ||
+        !load_kernels(made, error) || !count_quads(made, error) || !cublas_start(made, error) ||
         !gpu_check(cudaStreamSynchronize(stream), "warm the device", error)) {
         gpu_destroy(made);
         return false;
@@ -125,12 +140,13 @@ bool gpu_launch(const struct gpu *gpu, const struct kernel *kernel, struct grid 
                                             : cudaLaunchAttributeIgnore,
          .val.programmaticStreamSerializationAllowed = 1},
     };
-    cudaLaunchConfig_t config = {.gridDim = {(unsigned)grid.blocks, 1, 1},
-                                 .blockDim = {(unsigned)kernel->threads, 1, 1},
-                                 .dynamicSmemBytes = (size_t)kernel->shared_bytes,
-                                 .stream = gpu->stream,
-                                 .attrs = attributes,
-                                 .numAttrs = COUNT_OF(attributes)};
+    cudaLaunchConfig_t config = {
+        .gridDim = {(unsigned)grid.blocks, 1, 1},
+        .blockDim = {(unsigned)kernel->threads, 1, 1},
+        .dynamicSmemBytes = (size_t)(grid.shared_bytes ? grid.shared_bytes : kernel->shared_bytes),
+        .stream = gpu->stream,
+        .attrs = attributes,
+        .numAttrs = COUNT_OF(attributes)};
     void *arguments[] = {(void *)parameters};
     return gpu_check(cudaLaunchKernelExC(&config, kernel->function, arguments), "launch a kernel",
                      error);

@@ -14,6 +14,7 @@ enum { GPU_SCRATCH_BYTES = 128 << 20 };
 struct gpu {
     cudaStream_t stream;
     int multiprocessors;
+    int quads; /* clusters of four whole multiprocessors that fit at once */
     bool hopper;
     char *scratch;     /* any launch may overwrite it; none may rely on what it holds */
     unsigned *claimed; /* counts the parts that a persistent kernel has claimed; 0 between them */
@@ -36,8 +37,9 @@ struct kernel_set {
 
 struct grid {
     int64_t blocks;
-    int cluster;   /* blocks in each; 0 for no clusters */
-    bool overlaps; /* on Hopper it may start early, so it calls wait_for_last_kernel() */
+    int cluster;      /* blocks in each; 0 for no clusters */
+    bool overlaps;    /* on Hopper it may start early, so it calls wait_for_last_kernel() */
+    int shared_bytes; /* if it takes less than the kernel may */
 };
 
 bool gpu_launch(const struct gpu *gpu, const struct kernel *kernel, struct grid grid,

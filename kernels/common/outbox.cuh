@@ -15,9 +15,13 @@ struct OutStaging {
     alignas(1024) char box[2][OUT_BOX * OUT_BOX * 2];
 };
 
-template <int Tokens>
+// The tile is four boxes, in one or two panels with 64 of `Axis` each.
+template <Rows Axis, int Panels>
 class Outbox {
   public:
+    static constexpr int BOXES = 4;
+    using Values = float[Panels][BOXES / Panels * OUT_BOX / 2];
+
     DEVICE Outbox(const tensor_map &y, OutStaging &staging, int barrier_id)
         : y(y), staging(staging), barrier_id(barrier_id) {
     }
@@ -25,7 +29,7 @@ class Outbox {
     // The outbox must be empty. `at` is the corner of the whole warpgroup's tile. Call this even
     // for a tile that is not to be sent: it tells the compiler that the last one's registers are
     // free.
-    DEVICE void take(const float (&values)[Tokens / 2], bsk_dtype dtype, Corner at, bool send) {
+    DEVICE void take(const Values &values, bsk_dtype dtype, Corner at, bool send) {
         if (dtype == BSK_F16)
             pack<BSK_F16>(values);
         else
@@ -44,13 +48,11 @@ class Outbox {
         stage(shared_address(box));
         fence_async_reads();
         threads_sync(barrier_id, WARPGROUP);
+        Corner at = corner.moved<Axis>(sent / (BOXES / Panels) * OUT_BOX,
+                                       sent % (BOXES / Panels) * OUT_BOX);
         if (leads())
-            box_store(y.map, y.at(corner.batch, corner.token + sent * OUT_BOX, corner.feature),
-                      box);
+            box_store(y.map, y.at(at.batch, at.token, at.feature), box);
         sent++;
-#pragma unroll
-        for (int i = BOX_PAIRS; i < Tokens / 4; i++) // registers take only constant indices
-            pairs[i - BOX_PAIRS] = pairs[i];
     }
 
     DEVICE void send_all() {
@@ -67,15 +69,13 @@ class Outbox {
     }
 
   private:
-    static constexpr int BOXES = Tokens / OUT_BOX;
     static constexpr int BOX_PAIRS = OUT_BOX / 4;
-    static_assert(BOXES % 2 == 0, "the two staging boxes alternate across tiles too");
 
     const tensor_map &y;
     OutStaging &staging;
     int barrier_id;
 
-    uint32_t pairs[Tokens / 4] = {};
+    uint32_t pairs[BOXES * BOX_PAIRS] = {};
 
     Corner corner = {};
     int sent = BOXES;
@@ -85,27 +85,47 @@ class Outbox {
     }
 
     template <bsk_dtype Type>
-    DEVICE void pack(const float (&values)[Tokens / 2]) {
+    DEVICE void pack(const Values &values) {
+        constexpr int PANEL_PAIRS = BOXES / Panels * BOX_PAIRS;
 #pragma unroll
-        for (int i = 0; i < Tokens / 4; i++)
-            pairs[i] = pack_pair<Type>(values[2 * i], values[2 * i + 1]);
+        for (int i = 0; i < BOXES * BOX_PAIRS; i++)
+            pairs[i] = pack_pair<Type>(values[i / PANEL_PAIRS][i % PANEL_PAIRS * 2],
+                                       values[i / PANEL_PAIRS][i % PANEL_PAIRS * 2 + 1]);
     }
 
-    // Lays the first box out as y has it: a row of the box is a feature, or else a token.
+    // Four of the next box's pairs. Registers take only constant indices.
+    template <bool Transpose>
+    DEVICE void store_four(uint32_t address, int first) const {
+
+        uint32_t four[4];
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            const uint32_t *pair = &pairs[first + i];
+            four[i] = either(sent & 2, either(sent & 1, pair[3 * BOX_PAIRS], pair[2 * BOX_PAIRS]),
+                             either(sent & 1, pair[BOX_PAIRS], pair[0]));
+        }
+        store_matrices<Transpose>(address, four);
+    }
+
+    static DEVICE uint32_t either(bool first, uint32_t a, uint32_t b) {
+        return first ? a : b;
+    }
+
+    // Lays the next box out as y has it: a line of the box is a row of the sums, or else a column.
     DEVICE void stage(uint32_t box) const {
-        int row = lane_id() % 8;
-        int features = static_cast<int>(threadIdx.x / WARP % 4) * 2 + lane_id() / 8 % 2; // eights
-        int tokens = lane_id() / 16;
-        if (y.transposed) {
-            uint32_t first = box + swizzled(8 * features + row, tokens);
+        int line = lane_id() % 8;
+        int rows = static_cast<int>(threadIdx.x / WARP % 4) * 2 + lane_id() / 8 % 2; // eights
+        int cols = lane_id() / 16;
+        if (y.transposed == (Axis == Rows::features)) {
+            uint32_t first = box + swizzled(8 * rows + line, cols);
 #pragma unroll
             for (int i = 0; i < BOX_PAIRS / 4; i++)
-                store_matrices<false>(first ^ i * 32, &pairs[4 * i]);
+                store_four<false>(first ^ i * 32, 4 * i);
         } else {
-            uint32_t first = box + swizzled(8 * tokens + row, features);
+            uint32_t first = box + swizzled(8 * cols + line, rows);
 #pragma unroll
             for (int i = 0; i < BOX_PAIRS / 4; i++)
-                store_matrices<true>(first + i * 16 * 128, &pairs[4 * i]);
+                store_four<true>(first + i * 16 * 128, 4 * i);
         }
     }
 };

@@ -72,6 +72,13 @@ DEVICE void fence_async_reads() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+DEVICE void bulk_load(void *to, const void *from, int bytes, Barrier &barrier) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1], %2, [%3];" ::"r"(shared_address(to)),
+                 "l"(from), "r"(bytes), "r"(shared_address(&barrier))
+                 : "memory");
+}
+
 // Copies to the same place, and signals the same barrier, in each block that `ranks` has a bit for.
 DEVICE void bulk_multicast(void *to, const void *from, int bytes, Barrier &barrier,
                            uint16_t ranks) {

@@ -80,6 +80,8 @@ DEVICE void pin(Element (&d)[Count]) {
 #define WGMMA_NAMES_8 "%0,%1,%2,%3,%4,%5,%6,%7"
 #define WGMMA_NAMES_16 WGMMA_NAMES_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define WGMMA_NAMES_32 WGMMA_NAMES_8 ",%8,%9" WGMMA_TEN(1) WGMMA_TEN(2) ",%30,%31"
+#define WGMMA_NAMES_64 WGMMA_NAMES_8 ",%8,%9" WGMMA_TEN(1) WGMMA_TEN(2) WGMMA_TEN(3) WGMMA_TEN(4)      \
+    WGMMA_TEN(5) ",%60,%61,%62,%63"
 #define WGMMA_NAMES_128 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9" WGMMA_TEN(1) WGMMA_TEN(2) WGMMA_TEN(3)     \
     WGMMA_TEN(4) WGMMA_TEN(5) WGMMA_TEN(6) WGMMA_TEN(7) WGMMA_TEN(8) WGMMA_TEN(9) WGMMA_TEN(10)    \
     WGMMA_TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
@@ -113,6 +115,7 @@ DEVICE void pin(Element (&d)[Count]) {
 WGMMA_DEFINE(16, 8, 8, 9, 10, 11, 12)
 WGMMA_DEFINE(32, 16, 16, 17, 18, 19, 20)
 WGMMA_DEFINE(64, 32, 32, 33, 34, 35, 36)
+WGMMA_DEFINE(128, 64, 64, 65, 66, 67, 68)
 WGMMA_DEFINE(256, 128, 128, 129, 130, 131, 132)
 
 #define WGMMA_REGISTERS(type)                                                                      \

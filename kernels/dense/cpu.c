@@ -1,16 +1,12 @@
 #include "kernels/common/cpu_block.h"
-#include "kernels/common/scalar.h"
+
 #include "kernels/dense/plan.h"
 
 static void run_block(const struct gemm *gemm, int64_t batch, int64_t token, int64_t feature) {
     struct cpu_block block;
     cpu_block_start(&block, gemm, batch, token, feature);
     for (int64_t depth = 0; depth < gemm->depth; depth += CPU_BLOCK_DEPTH) {
-        int64_t steps = min64(CPU_BLOCK_DEPTH, gemm->depth - depth);
-        for (int f = 0; f < block.features; f++)
-            for (int k = 0; k < steps; k++)
-                block.w[k][f] =
-                    scalar_load(matrix_at(&gemm->w, batch, feature + f, depth + k), gemm->w.dtype);
+        cpu_block_load_dense(&block, depth);
         cpu_block_step(&block, depth);
     }
     cpu_block_finish(&block);

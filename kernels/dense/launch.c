@@ -18,13 +18,11 @@ static_assert(DENSE_PANEL * DENSE_PANEL * 4 <= AREA_BYTES, "a panel's sums fit")
 static struct gemm crop(const struct gemm *whole, struct dense_box box) {
     struct gemm part = *whole;
     part.batch = (int32_t)box.batches;
+    part.out = epilogue_from(&whole->out, box.batch, box.token, box.feature);
     part.out.tokens = (int32_t)box.tokens;
     part.out.features = (int32_t)box.features;
     part.x.data = matrix_at(&whole->x, box.batch, box.token, 0);
     part.w.data = matrix_at(&whole->w, box.batch, box.feature, 0);
-    part.out.y.data = matrix_at(&whole->out.y, box.batch, box.token, box.feature);
-    if (part.out.bias.data)
-        part.out.bias.data = matrix_at(&whole->out.bias, box.batch, 0, box.feature);
     return part;
 }
 

@@ -1,5 +1,6 @@
 /* A packed dense weight is row-major, with each row padded to 16 bytes. */
 #include "kernels/common/pack.h"
+#include "kernels/packed/cut.h"
 
 enum { ROW_ALIGNMENT = 8, CHUNK = 4096 }; /* in elements */
 
@@ -12,34 +13,47 @@ struct matrix dense_matrix(const struct packed_weight *weight) {
                            .col_stride = 1};
 }
 
-static bool write_row(const uint16_t *row, int64_t cols, int64_t stride, struct weight_sink *sink,
-                      struct error *error) {
+bool dense_write(window_copy *copy, const void *from, struct weight_sink *sink,
+                 struct packed_weight *packed, struct error *error) {
+    int64_t groups = ceil_div(packed->rows, COARSE_GROUP);
+    int64_t width = round_up(packed->cols, ROW_ALIGNMENT);
+    packed->form = (struct form){"dense", COARSE_GROUP, COARSE_STRIP, true};
+    packed->longest_group = ceil_div(packed->cols, STEP_COLS);
+    packed->steps = packed->batch * groups * packed->longest_group;
+    packed->twins = groups % 2 == 0;
+    packed->cut = cut_groups(packed, NULL, NULL);
+    packed->stored = packed->batch * packed->rows * width;
+    packed->bytes = (uint64_t)packed->stored * sizeof(uint16_t);
+    if (!sink->reserve(sink, packed->bytes, error))
+        return false;
     uint16_t chunk[CHUNK];
-    for (int64_t first = 0; first < cols; first += CHUNK) {
-        int64_t count = min64(CHUNK, cols - first);
-        int64_t padded = round_up(count, ROW_ALIGNMENT);
-        for (int64_t i = 0; i < padded; i++)
-            chunk[i] = i < count ? row[(first + i) * stride] : 0;
-        if (!sink->write(sink, chunk, (size_t)padded * sizeof *chunk, error))
-            return false;
+    for (int64_t row = 0; width && row < packed->batch * packed->rows; row++) {
+        for (int64_t left = 0; left < width; left += CHUNK) {
+            struct window window = {row / packed->rows, row % packed->rows, left, 1,
+                                    min64(CHUNK, width - left)};
+            if (!copy(from, window, chunk, error) ||
+                !sink->write(sink, chunk, (size_t)window.cols * sizeof *chunk, error))
+                return false;
+        }
     }
+    return true;
+}
+
+/* dense_write() asks for one row at a time. */
+static bool copy_row(const void *from, struct window window, uint16_t *to, struct error *error) {
+    (void)error;
+    const bsk_tensor *values = from;
+    const int64_t *stride = values->stride + values->rank - 2;
+    int64_t inside = min64(window.cols, values->shape[values->rank - 1] - window.left);
+    int64_t first = (values->rank == 3 ? window.matrix * values->stride[0] : 0) +
+                    window.top * stride[0] + window.left * stride[1];
+    copy_strided(to, (const uint16_t *)values->data + first, stride[1], inside);
+    memset(to + inside, 0, (size_t)(window.cols - inside) * sizeof *to);
     return true;
 }
 
 bool dense_pack(const struct weight_source *source, struct weight_sink *sink,
                 struct packed_weight *packed, struct error *error) {
-    const bsk_tensor *values = &source->values;
-    const int64_t *stride = values->stride + values->rank - 2;
-    int64_t batch_stride = values->rank == 3 ? values->stride[0] : 0;
-    int64_t elements = source->batch * source->rows * round_up(source->cols, ROW_ALIGNMENT);
-    packed->bytes = (uint64_t)elements * sizeof(uint16_t);
-    if (!sink->reserve(sink, packed->bytes, error))
-        return false;
-    for (int64_t matrix = 0; elements && matrix < source->batch; matrix++) {
-        const uint16_t *first = (const uint16_t *)values->data + matrix * batch_stride;
-        for (int64_t row = 0; row < source->rows; row++)
-            if (!write_row(first + row * stride[0], source->cols, stride[1], sink, error))
-                return false;
-    }
-    return true;
+    packed->given = source->batch * source->rows * source->cols;
+    return dense_write(copy_row, &source->values, sink, packed, error);
 }

@@ -23,6 +23,7 @@ static size_t width_of(ProtobufCType type) {
 }
 
 /* Every number in the message has the same chance. */
+// NOLINTNEXTLINE(misc-no-recursion): no message contains itself.
 static void choose_in(ProtobufCMessage *message, struct choice *choice) {
     for (unsigned f = 0; message && f < message->descriptor->n_fields; f++) {
         const ProtobufCFieldDescriptor *field = &message->descriptor->fields[f];

@@ -47,7 +47,9 @@ void samples_of_setup(void (*use)(const Wire__Request *request)) {
                               TENSOR(0, 64, F16, LIST(2, 8, 8), LIST(64, 8, 1)),
                               &blocks,
                               true,
-                              protocol_bytes("w")};
+                              protocol_bytes("w"),
+                              .has_stays_sparse = true,
+                              true};
     Wire__Job *job = BY_WEIGHT(BSR_WEIGHT);
     Wire__Request requests[] = {
         REQUEST(HELLO, hello, &hello),
@@ -97,6 +99,9 @@ void samples_of_use(void (*use)(const Wire__Request *request)) {
                                .target_case = WIRE__BIND_DOORBELL__TARGET_PLAN};
     Wire__LastRun *last = &(Wire__LastRun){MESSAGE(last_run), 3, 0};
     Wire__DestroyPlan destroy = {MESSAGE(destroy_plan), PLAN, 1, &last};
+    ProtobufCBinaryData choices[6] = {protocol_bytes("split")};
+    Wire__SetTuning tuning = {
+        MESSAGE(set_tuning), BSR_WEIGHT, COUNT_OF(choices), choices, true, true};
     Wire__Name name = {MESSAGE(name), protocol_bytes("w")};
     Wire__Request requests[] = {
         REQUEST(ADD_BUFFER, add_buffer, &vmm),
@@ -104,6 +109,8 @@ void samples_of_use(void (*use)(const Wire__Request *request)) {
         REQUEST(TAKE_ERROR, take_error, &(Wire__TakeError){MESSAGE(take_error)}),
         REQUEST(DESTROY_PLAN, destroy_plan, &destroy),
         REQUEST(OPEN_WEIGHT, open_weight, &name),
+        REQUEST(GET_TUNING, get_tuning, ID(BSR_WEIGHT)),
+        REQUEST(SET_TUNING, set_tuning, &tuning),
         REQUEST(UNLOAD_WEIGHT, unload_weight, &name),
         REQUEST(DESCRIBE_WEIGHT, describe_weight, ID(BSR_WEIGHT)),
         REQUEST(CLOSE_WEIGHT, close_weight, ID(BSR_WEIGHT)),

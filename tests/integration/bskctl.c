@@ -1,29 +1,10 @@
 /* bskctl and the examples, run as a user runs them. */
+#include "tests/support/bskctl.h"
 #include "tests/support/daemon.h"
 
-#include <jansson.h>
 #include <math.h>
 #include <stdio.h>
 #include <unistd.h>
-
-static json_t *answer;
-
-/* It lives until the next call. */
-static json_t *ask(const char *command) {
-    const struct outcome *outcome = process_run("bskctl %s --json", command);
-    json_decref(answer);
-    answer = json_loads(outcome->out, 0, NULL);
-    if (outcome->status || !answer)
-        fail_test("bskctl %s gave no JSON: %s", command, outcome->err);
-    return answer;
-}
-
-#define assert_unpacks(json, ...)                                                                  \
-    do {                                                                                           \
-        json_error_t mismatch;                                                                     \
-        if (json_unpack_ex(json, &mismatch, 0, __VA_ARGS__))                                       \
-            fail_test("%s", mismatch.text);                                                        \
-    } while (0)
 
 static void create_named(void **state, const char *name) {
     static const uint16_t values[3][2];
@@ -62,6 +43,7 @@ TEST(weights_and_unload) {
     assert_string_equal(dtype, "bf16");
     assert_true(cols == 4 && block_rows == 3);
     assert_contains(process_run("bskctl weights")->out, "naïve \"%n\"  bsr");
+    assert_contains(process_run("bskctl weights")->out, "FORM");
 
     assert_unpacks(ask("unload 'naïve \"%n\"'"), "{s[{ss}!]}", "unloaded", "name", &name);
     assert_unpacks(ask("weights"), "{s[{sn}!]}", "weights", "name"); /* our handle still holds it */
@@ -109,6 +91,16 @@ TEST(bench_counts_stored_blocks_only) {
     assert_true(fabs(tflops * kernel_us * 1e6 / (2.0 * 64 * 256 * 512) - 0.25) < 1e-6);
 }
 
+TEST(a_sweep_covers_every_block_and_density) {
+    json_t *rows;
+    double us;
+    assert_unpacks(ask("bench bsr --sweep --shape 16x128x256 --repeats 1"), "{s{so}}", "suites",
+                   "bsr", &rows);
+    assert_int_equal(json_array_size(rows), 4 * 8);
+    assert_unpacks(json_array_get(rows, 31), "{s{sF}}", "tokens_16", "kernel_us", &us);
+    assert_true(us > 0);
+}
+
 TEST(bench_runs_every_suite) {
     const struct outcome *outcome = process_run("bskctl bench --repeats 1");
     assert_int_equal(outcome->status, 0);
@@ -123,6 +115,8 @@ TEST(wrong_usage) {
                                  "nonsense",
                                  "status extra",
                                  "unload",
+                                 "tune",
+                                 "bench dense --sweep",
                                  "status --shape 1",
                                  "--nonsense",
                                  "bench nonsense",
@@ -157,6 +151,7 @@ int main(int argc, char **argv) {
         WITH_DAEMON(a_long_list_comes_whole),
         WITH_DAEMON(clients),
         WITH_DAEMON(bench_counts_stored_blocks_only),
+        WITH_DAEMON(a_sweep_covers_every_block_and_density),
         WITH_DAEMON(bench_runs_every_suite),
         WITH_DAEMON(wrong_usage),
         WITH_DAEMON(examples),

@@ -1,17 +1,20 @@
 /* One table of GEMM cases, for every backend and kernel, with every element checked. */
+#include "client/bskctl/daemon.h"
+#include "client/bskctl/tune/choices.h"
 #include "tests/support/daemon.h"
 
-#include <stdio.h>
+#include <math.h>
 
 #define F16 .in = BSK_F16, .out = BSK_F16
 #define BF16 .in = BSK_BF16, .out = BSK_BF16
 #define SIZE(t, f, d) .tokens = (t), .features = (f), .depth = (d)
 #define BLOCKS(r, c, share) .block_rows = (r), .block_cols = (c), .density = (share)
 #define USUAL SIZE(264, 256, 256), BLOCKS(128, 128, 0.5)
+#define FEW SIZE(24, 250, 2200), BLOCKS(64, 64, 0.6)
 #define ODD SIZE(77, 203, 141), BLOCKS(32, 16, 0.4)
 #define A_TIMES_B .x.transposed = true, .y.transposed = true
 
-/* Each runs with a BSR weight, a dense weight, and a dense matrix in the client's memory. */
+/* Each runs with every kind of weight below, and with every kernel that the tuner may choose. */
 static const struct named_case {
     const char *name;
     struct gemm_case shape;
@@ -28,6 +31,20 @@ static const struct named_case {
     {"x alone transposed", {USUAL, F16, .x.transposed = true}},
     {"y alone transposed", {USUAL, F16, .y.transposed = true}},
     {"column-major weight", {USUAL, F16, .w.transposed = true}},
+
+    {"few tokens", {FEW, F16}},
+    {"few tokens, A*B", {FEW, BF16, A_TIMES_B}},
+    {"few tokens at odd addresses", {FEW, F16, .x.offset = 1, .y.offset = 1}},
+    {"few tokens, the whole epilogue",
+     {FEW, BF16, .bias = BSK_F32, .alpha = 3, .beta = 0.5F, .activation = BSK_SILU}},
+    {"128 tokens", {SIZE(128, 130, 2100), BLOCKS(64, 64, 0.6), F16}},
+    {"129 tokens", {SIZE(129, 130, 2100), BLOCKS(64, 64, 0.6), BF16}},
+    {"few tokens from each of a batch",
+     {FEW, F16, .batch = 11, .one_w = true, .bias = BSK_F32, .beta = 1}},
+    {"one token from each of a batch",
+     {SIZE(1, 300, 2200), BLOCKS(32, 32, 0.6), BF16, .batch = 5, .one_w = true, .bias = BSK_F16}},
+    {"few tokens on a batch of weights", {FEW, BF16, .batch = 2}},
+    {"few tokens on many rows", {SIZE(2, 70000, 8), BLOCKS(16, 8, 1), F16}},
 
     {"odd sizes", {ODD, F16}},
     {"odd sizes, A*B", {ODD, BF16, A_TIMES_B}},
@@ -53,6 +70,10 @@ static const struct named_case {
     {"4x4 blocks", {SIZE(20, 152, 168), BLOCKS(4, 4, 0.1), BF16}},
     {"3x7 blocks", {SIZE(20, 150, 170), BLOCKS(3, 7, 0.2), F16}},
     {"512x112 blocks", {SIZE(24, 1024, 504), BLOCKS(512, 112, 0.6), F16}},
+    {"512x112 blocks, many tokens", {SIZE(136, 1024, 504), BLOCKS(512, 112, 0.6), F16}},
+    {"256x32 blocks, A*B", {SIZE(136, 512, 400), BLOCKS(256, 32, 0.3), BF16, A_TIMES_B}},
+    {"odd sizes, many tokens",
+     {SIZE(531, 300, 141), BLOCKS(64, 16, 0.3), F16, .x.padding = 3, .y.padding = 5}},
     {"a block larger than the matrix", {SIZE(24, 100, 96), BLOCKS(300, 200, 1), F16}},
     {"unsorted and repeated blocks", {ODD, .rows = ROWS_UNTIDY, F16, .wide_indices = true}},
 
@@ -90,19 +111,63 @@ enum { KINDS = 3, RANDOM_CASES = 150 };
 
 static struct venue venue;
 
+static const char *const forms[] = {"dense", "64x16", "32x32", "16x16"};
+static int form_uses[COUNT_OF(forms)][2]; /* with few tokens, and with many */
+
+static void count_form(const struct gemm_problem *problem) {
+    json_t *weight;
+    assert_works(daemon_weight(problem->x.venue.client, problem->job.weight, &weight, &error));
+    for (size_t i = 0; i < COUNT_OF(forms); i++)
+        form_uses[i][problem->shape.tokens > 128] +=
+            !strcmp(json_string_value(json_object_get(weight, "form")), forms[i]);
+    json_decref(weight);
+}
+
+static void run_and_check(const struct gemm_problem *problem, const char *kernel) {
+    assert_ok(bsk_run(problem->x.venue.client, &problem->job.job));
+    assert_works(gemm_problem_check(problem, 1, &error) ||
+                 fail_within(&error, "weight of kind %d in blocks of %d, kernel %s",
+                             problem->shape.weight, (int)problem->shape.block_rows, kernel));
+}
+
 static void run_case(struct venue where, const struct gemm_case *shape, uint64_t seed) {
     struct gemm_problem problem;
+    struct choices choices = {0};
     assert_works(gemm_problem_create(where, shape, seed, &problem, &error));
-    assert_ok(bsk_run(where.client, &problem.job.job));
-    assert_works(gemm_problem_check(&problem, 1, &error));
+    run_and_check(&problem, "default");
+    if (problem.job.weight.id)
+        count_form(&problem);
+    if (problem.job.weight.id && shape->tokens * max64(shape->batch, 1) > 128)
+        assert_works(choices_get(where.client, problem.job.weight, &choices, &error));
+    for (size_t i = 0; i < choices.candidate_count; i++) {
+        assert_works(
+            choices_force(where.client, problem.job.weight, choices.candidates[i], &error));
+        run_and_check(&problem, choices.candidates[i]);
+    }
     gemm_problem_destroy(&problem);
 }
 
+/* Dense, in a weight and in a buffer; its own blocks in any form and in a sparse one; fine blocks.
+ */
 TEST(table_case) {
     struct gemm_case shape = ((const struct named_case *)*state)->shape;
-    for (int kind = 0; kind < KINDS; kind++) {
+    for (int kind = KINDS - 1; kind >= 0; kind--) {
         shape.weight = (enum weight_kind)kind;
         run_case(venue, &shape, (uint64_t)kind);
+    }
+    shape.stays_sparse = true;
+    run_case(venue, &shape, 0);
+    shape.density = fmin(shape.density, 0.2);
+    for (shape.block_rows = 16; shape.block_rows <= 32; shape.block_rows *= 2) {
+        shape.block_cols = shape.block_rows;
+        run_case(venue, &shape, 1);
+    }
+}
+
+TEST(the_table_has_met_every_form) {
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        print_message("%s: %d and %d times\n", forms[i], form_uses[i][0], form_uses[i][1]);
+        assert_true(form_uses[i][0] >= 20 && form_uses[i][1] >= 20);
     }
 }
 
@@ -133,6 +198,7 @@ static struct gemm_case random_case(struct random *random) {
     shape.block_cols = 1 + random_below(random, 80);
     shape.density = (double)random_below(random, 11) / 10;
     shape.rows = (enum row_pattern)random_below(random, 3);
+    shape.stays_sparse = !chance(random, 4);
     shape.in = types[random_below(random, 2)];
     shape.out = types[random_below(random, 3)];
     shape.bias = chance(random, 2) ? BSK_NO_DTYPE : types[random_below(random, 3)];
@@ -178,7 +244,7 @@ TEST(a_repeated_row_of_x) {
 
 TEST(results_repeat_bit_for_bit) {
     const struct gemm_case shape = {SIZE(600, 1024, 512), BLOCKS(64, 64, 0.4),
-                                    .rows = ROWS_POWER_LAW, F16};
+                                    .rows = ROWS_POWER_LAW, F16, .stays_sparse = true};
     struct gemm_problem problem;
     struct mirror runs[2];
     assert_works(gemm_problem_create(venue, &shape, 1, &problem, &error));
@@ -213,7 +279,8 @@ TEST(the_check_notices_a_wrong_result) {
 
 int main(int argc, char **argv) {
     choose_backend(argc, argv);
-    struct CMUnitTest tests[5 + COUNT_OF(cases)] = {
+    struct CMUnitTest tests[COUNT_OF(cases) + 6] = {
+        [COUNT_OF(cases)] = cmocka_unit_test(the_table_has_met_every_form),
         cmocka_unit_test(the_check_notices_a_wrong_result),
         cmocka_unit_test(random_cases),
         cmocka_unit_test(host_memory),
@@ -221,7 +288,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(results_repeat_bit_for_bit),
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
-        tests[5 + i] =
+        tests[i] =
             (struct CMUnitTest){cases[i].name, table_case, .initial_state = (void *)&cases[i]};
     return run_with_daemon(tests, COUNT_OF(tests), "", &venue);
 }

@@ -238,7 +238,8 @@ static bsk_weight weight_of(const struct mirror *values) {
 
 /* Each stage is checked from the stored output of the one before. */
 TEST(the_whole_step) {
-    enum { KV, SLOTS, Q, Y, W_UK, W_UV, OPERANDS, HEADS = 3, LENGTH = 20 };
+    enum { KV, SLOTS, Q, Y, W_UK, W_UV, OPERANDS };
+    enum { HEADS = 3, LENGTH = 20 };
     const struct mla_case shape = {2, 2, HEADS, LENGTH, BSK_BF16, CACHE_APART, 16, .q_apart = true};
     struct mla_problem problem;
     struct mirror m[OPERANDS];

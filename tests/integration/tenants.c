@@ -78,7 +78,9 @@ TEST(a_job_overtakes_another_clients_queue) {
 TEST(slices_change_no_bit) {
     const int64_t depth = backend_is_gpu() ? 1024 : 16;
     const struct gemm_case cases[] = {
-        {WEIGHT_BSR, 4200, 2100, depth, 128, 16, 0.6, ROWS_POWER_LAW, BSK_F16, BSK_F16},
+        {WEIGHT_BSR, 4200, 2100, depth, 128, 16, 0.6, ROWS_POWER_LAW, BSK_F16, BSK_F16,
+         .stays_sparse = true},
+        {WEIGHT_DENSE, 8, 70000, depth, .in = BSK_F16, .out = BSK_F16},
         {WEIGHT_DENSE, 2100, 4200, depth, .in = BSK_BF16, .out = BSK_F32},
         {WEIGHT_DENSE, 2100, 2100, depth, .in = BSK_F16, .out = BSK_F16, .activation = BSK_RELU},
         {WEIGHT_IN_BUFFER, 70, 70, depth, .in = BSK_F16, .out = BSK_F32, .batch = 40},

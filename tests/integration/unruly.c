@@ -79,7 +79,7 @@ static void keep_counting(void *context) {
     assert_int_equal(counter_read(&counter), 2 * progress->rounds);
 }
 
-/* Random bytes all over its doorbell page, and now and then a hole punched in it. */
+/* Random bytes and rings all over its doorbell page, and now and then a hole punched in it. */
 static void keep_scribbling(void *context) {
     struct progress *progress = context;
     struct venue venue = connect_as(BSK_PRIORITY_HIGH, 100);
@@ -95,7 +95,7 @@ static void keep_scribbling(void *context) {
         counter_destroy(&counters[i]);
     for (; !progress->enough; progress->rounds++) {
         for (size_t i = 0; i < sizeof *page / sizeof(uint64_t); i++)
-            ((volatile uint64_t *)page)[i] = random_bits(&random);
+            ((volatile uint64_t *)page)[i] = random_bits(&random) >> (i % 2 ? 0 : 61);
         if (progress->rounds % 4 == 3)
             assert_false(madvise(page, sizeof *page, MADV_REMOVE));
     }

@@ -1,8 +1,8 @@
 #include "tests/support/daemon.h"
 
 #include "client/lib/client.h"
+#include "tests/support/bskctl.h"
 
-#include <jansson.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -123,11 +123,7 @@ int run_with_daemon(const struct CMUnitTest *tests, size_t count, const char *co
 }
 
 int64_t device_status(const char *key) {
-    json_t *status = json_loads(process_run("bskctl status --json")->out, 0, NULL);
-    const json_t *value =
-        json_object_get(json_array_get(json_object_get(status, "devices"), 0), key);
-    assert_true(json_is_integer(value));
-    int64_t number = json_integer_value(value);
-    json_decref(status);
+    json_int_t number;
+    assert_unpacks(ask("status"), "{s[{sI}]}", "devices", key, &number);
     return number;
 }

@@ -11,7 +11,7 @@ static bool launch_or_fault(struct backend_device *device, const struct launch *
                             struct error *error) {
     struct job job = *launch->job;
     struct launch changed = *launch;
-    if (job.kind != JOB_BSR || job.gemm.out.alpha != FATAL_ALPHA)
+    if (job.kind != JOB_PACKED || job.gemm.out.alpha != FATAL_ALPHA)
         return sound->launch(device, launch, error);
     if (!strcmp(sound->name, "cpu"))
         return fail(error, BSK_DEVICE_LOST, "device lost: an injected fault");

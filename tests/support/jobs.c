@@ -3,15 +3,15 @@
 #include "verify/number.h"
 
 void small_problem(struct venue venue, struct gemm_problem *problem) {
-    const struct gemm_case small = {WEIGHT_BSR,    9, 40, 72, 8, 8, 0.5, .in = BSK_F16,
-                                    .out = BSK_F32};
+    const struct gemm_case small = {
+        WEIGHT_BSR, 9, 40, 72, 8, 8, 0.5, .in = BSK_F16, .out = BSK_F32, .stays_sparse = true};
     assert_works(gemm_problem_create(venue, &small, (uint64_t)clock_now(), problem, &error));
 }
 
 void slow_problem(struct venue venue, struct gemm_problem *problem) {
     int64_t side = backend_is_gpu() ? 4096 : 512;
-    struct gemm_case slow = {WEIGHT_BSR, side, side,          side,          128,
-                             128,        1,    .in = BSK_F16, .out = BSK_F16};
+    struct gemm_case slow = {WEIGHT_BSR, side, side,          side,           128,
+                             128,        1,    .in = BSK_F16, .out = BSK_F16, .stays_sparse = true};
     venue.memory = BSK_MEMORY_HOST; /* which a GPU reads slowly */
     assert_works(gemm_problem_create(venue, &slow, 1, problem, &error));
 }

@@ -11,6 +11,8 @@ struct progress {
 
 static void follow_worker(const struct mla_sequence *sequences, int32_t batch, int32_t worker,
                           int32_t stretch, struct progress *done) {
+    if (stretch <= 0)
+        fail_test("a stretch of %d", stretch);
     int32_t index = 0;
     while (index < batch &&
            sequences[index].start + mla_tiles(sequences[index].length) <= worker * stretch)

@@ -57,10 +57,12 @@ bool command_bench_check(const struct options *options, struct error *error) {
 }
 
 /* One token against a weight of 256 MiB. Reading, unlike writing, leaves no dirty lines in L2. */
-static bool prepare_flush(struct bench *bench, struct error *error) {
+bool bench_prepare_flush(struct bench *bench, struct error *error) {
     static const int64_t shapes[][2] = {{16384, 8192}, {1, 8192}, {1, 16384}};
     struct mirror *ballast = bench->ballast;
     struct random random = {0};
+    if (bench->small || ballast->bytes)
+        return true;
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         if (!mirror_create(bench->venue, BSK_BF16, 2, shapes[i], (struct placement){0}, &ballast[i],
                            error))
@@ -74,16 +76,18 @@ static bool prepare_flush(struct bench *bench, struct error *error) {
     return succeeded(bsk_run(bench->venue.client, &bench->flush.job), error);
 }
 
+void bench_drop_flush(struct bench *bench) {
+    for (size_t i = 0; i < COUNT_OF(bench->ballast); i++)
+        mirror_destroy(&bench->ballast[i]);
+}
+
 bool bench_meet_device(struct bench *bench, struct error *error) {
     bench->info.size = sizeof bench->info;
     if (!succeeded(bsk_get_info(bench->venue.client, &bench->info), error))
         return false;
     bench->venue.memory = bench->info.memory;
     bench->small = bench->info.memory == BSK_MEMORY_HOST;
-#ifdef BSK_CUDA
-    if (!bench->small && !peers_start(bench->info.device, &bench->peers, error))
-        return false;
-#endif
+    bench->rest_ns = bench->small ? 0 : REST_NS;
     return true;
 }
 
@@ -97,13 +101,20 @@ bool bench_connect(const struct bench *bench, bsk_priority priority, uint32_t sh
 }
 
 static bool prepare(struct bench *bench, struct error *error) {
-    return read_settings(bench->options, &bench->settings, error) &&
-           bench_meet_device(bench, error) && (bench->small || prepare_flush(bench, error));
+    if (!read_settings(bench->options, &bench->settings, error) || !bench_meet_device(bench, error))
+        return false;
+#ifdef BSK_CUDA
+    if (!bench->small && !peers_start(bench->info.device, &bench->peers, error))
+        return false;
+#endif
+    return bench_prepare_flush(bench, error);
 }
 
 static bool run_suites(struct bench *bench, json_t *results, struct error *error) {
     for (size_t i = 0; i < COUNT_OF(suites); i++) {
-        const struct suite *suite = suites[i];
+        const struct suite *suite = suites[i] == &bsr_suite && bench->options->value[OPTION_SWEEP]
+                                        ? &sweep_suite
+                                        : suites[i];
         if (!is_chosen(bench->options, suite))
             continue;
         json_t *rows = json_array();
@@ -141,8 +152,7 @@ bool command_bench(bsk_client *client, const struct options *options, struct err
         print_json(report);
         json_decref(report);
     }
-    for (size_t i = 0; i < COUNT_OF(bench.ballast); i++)
-        mirror_destroy(&bench.ballast[i]);
+    bench_drop_flush(&bench);
     json_decref(results);
     json_decref(device);
     return ok;

@@ -22,6 +22,7 @@ struct bench {
     struct venue venue;
     bsk_info info;
     bool small;                /* a cpu daemon */
+    int64_t rest_ns;           /* before each timing */
     const struct peers *peers; /* NULL on a cpu daemon */
     struct mirror ballast[3];  /* w, x and y of `flush` */
     bsk_gemm flush;            /* reads several times the L2's size, to evict what it held */
@@ -34,9 +35,12 @@ struct suite {
     bool (*run)(struct bench *bench, json_t *rows, struct error *error);
 };
 
-/* With `options` and the venue's client set, fills in the rest of the venue, `info`, `small` and
- * `peers`. */
+/* With `options` and the venue's client set, fills in the rest down to `rest_ns`. */
 bool bench_meet_device(struct bench *bench, struct error *error);
+
+/* Does nothing a second time. */
+bool bench_prepare_flush(struct bench *bench, struct error *error);
+void bench_drop_flush(struct bench *bench);
 
 /* Another connection to the same device. */
 bool bench_connect(const struct bench *bench, bsk_priority priority, uint32_t share,
@@ -53,4 +57,5 @@ static inline bool is_custom(const struct bench *bench, const struct suite *suit
     return (options_given(bench->options) & suite->options) != 0;
 }
 
-extern const struct suite bsr_suite, dense_suite, mla_suite, handoff_suite, tenants_suite;
+extern const struct suite bsr_suite, sweep_suite, dense_suite, mla_suite, handoff_suite,
+    tenants_suite;

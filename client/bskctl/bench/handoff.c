@@ -7,6 +7,7 @@ static const struct way {
     size_t rounds;
     int64_t pause_ns;
     int in_a_graph;
+    bool packed; /* its weight is the daemon's, so the daemon runs a kernel of its own */
 } ways[] = {
     {"socket", BY_SOCKET, 2000},
     {"socket, after 2 ms idle", BY_SOCKET, 200, 2 * MILLISECOND},
@@ -14,12 +15,13 @@ static const struct way {
     {"doorbell, by a stream", BY_STREAM},
     {"doorbell, by a graph of 1", BY_STREAM, .in_a_graph = 1},
     {"doorbell, by a graph of 32", BY_STREAM, .in_a_graph = 32},
+    {"the same, on a packed weight", BY_STREAM, .in_a_graph = 32, .packed = true},
 };
 
 struct trial {
     const struct bench *bench;
     struct gemm_problem job, own; /* the second stands for the client's own kernels */
-    bsk_plan plan;
+    bsk_plan plans[2];            /* with the weight in a buffer, and packed */
 };
 
 static bool time_way(const struct trial *trial, const struct way *way, bool in_process,
@@ -27,7 +29,7 @@ static bool time_way(const struct trial *trial, const struct way *way, bool in_p
     const struct bench *bench = trial->bench;
     const bsk_gemm *job = &trial->job.job;
     struct rounds rounds = {&trial->own.job, job, in_process ? NULL : bench->venue.client,
-                            trial->plan, way->in_a_graph};
+                            trial->plans[way->packed], way->in_a_graph};
     bool ok;
     if (way->means == BY_STREAM)
         ok = bench->peers->stream_rounds(&rounds, timing, error);
@@ -35,7 +37,7 @@ static bool time_way(const struct trial *trial, const struct way *way, bool in_p
         ok = time_on_host((struct action){bench->peers->launch_and_wait, job}, way->rounds,
                           way->pause_ns, timing, error);
     else if (way->means == BY_CPU)
-        ok = time_plan(bench, trial->plan, way->rounds, way->pause_ns, timing, error);
+        ok = time_plan(bench, trial->plans[way->packed], way->rounds, way->pause_ns, timing, error);
     else
         ok = time_as_client(bench, &job->job, way->rounds, way->pause_ns, timing, error);
     return ok && gemm_problem_check(&trial->job, 1, error);
@@ -63,18 +65,31 @@ static bool measure(const struct trial *trial, const struct way *way, json_t *ro
     return true;
 }
 
+static bool make_plans(bsk_client *client, struct trial *trial, struct error *error) {
+    const bsk_gemm *given = &trial->job.job;
+    bsk_gemm packed = bsk_gemm_job((bsk_weight){0}, given->x, given->y);
+    bsk_weight_spec spec = bsk_dense_spec(given->w);
+    bool ok =
+        succeeded(bsk_weight_create(client, &spec, &packed.weight), error) &&
+        succeeded(bsk_plan_create(client, (const bsk_job *[]){&given->job}, 1, &trial->plans[0]),
+                  error) &&
+        succeeded(bsk_plan_create(client, (const bsk_job *[]){&packed.job}, 1, &trial->plans[1]),
+                  error);
+    bsk_weight_close(client, packed.weight);
+    return ok;
+}
+
 static bool run(struct bench *bench, json_t *rows, struct error *error) {
     const struct gemm_case tiny = {WEIGHT_IN_BUFFER, 16, 64, 64, .in = BSK_F16, .out = BSK_F16};
     bsk_client *client = bench->venue.client;
     struct trial trial = {bench};
-    bool ok =
-        gemm_problem_create(bench->venue, &tiny, 1, &trial.job, error) &&
-        gemm_problem_create(bench->venue, &tiny, 2, &trial.own, error) &&
-        succeeded(bsk_plan_create(client, (const bsk_job *[]){&trial.job.job.job}, 1, &trial.plan),
-                  error);
+    bool ok = gemm_problem_create(bench->venue, &tiny, 1, &trial.job, error) &&
+              gemm_problem_create(bench->venue, &tiny, 2, &trial.own, error) &&
+              make_plans(client, &trial, error);
     for (size_t i = 0; ok && i < COUNT_OF(ways); i++)
         ok = measure(&trial, &ways[i], rows, error);
-    bsk_plan_destroy(client, trial.plan);
+    for (size_t i = 0; i < COUNT_OF(trial.plans); i++)
+        bsk_plan_destroy(client, trial.plans[i]);
     gemm_problem_destroy(&trial.job);
     gemm_problem_destroy(&trial.own);
     return ok;

@@ -43,7 +43,7 @@ bool time_in_process(const struct bench *bench, struct action launch, struct tim
     for (size_t i = 0; ok && i < repeats; i++)
         ok = events[i][1] || (check_cuda(cudaEventCreate(&events[i][0]), error) &&
                               check_cuda(cudaEventCreate(&events[i][1]), error));
-    clock_sleep(REST_NS);
+    clock_sleep(bench->rest_ns);
     for (size_t i = 0; ok && i < repeats; i++)
         ok = launch_gemm(&bench->flush, error) &&
              check_cuda(cudaEventRecord(events[i][0], NULL), error) &&

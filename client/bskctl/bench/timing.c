@@ -28,7 +28,7 @@ bool time_in_daemon(const struct bench *bench, const bsk_job *job, struct timing
     bsk_client *client = bench->venue.client;
     bsk_submit_options options = {sizeof options, seconds};
     bsk_ticket ticket;
-    clock_sleep(bench->small ? 0 : REST_NS);
+    clock_sleep(bench->rest_ns);
     if (!succeeded(bsk_submit(client, jobs, count, &options, &ticket), error) ||
         !succeeded(bsk_wait(client, ticket, BSK_FOREVER), error))
         return false;
@@ -79,6 +79,6 @@ bool time_plan(const struct bench *bench, bsk_plan plan, size_t rounds, int64_t 
 bool time_as_client(const struct bench *bench, const bsk_job *job, size_t rounds, int64_t pause_ns,
                     struct timing *timing, struct error *error) {
     struct round_trip trip = {bench->venue.client, job};
-    clock_sleep(bench->small ? 0 : REST_NS);
+    clock_sleep(bench->rest_ns);
     return time_on_host((struct action){run_round_trip, &trip}, rounds, pause_ns, timing, error);
 }

@@ -172,7 +172,8 @@ typedef struct bsk_weight {
 
 typedef enum bsk_structure { BSK_DENSE = 1, BSK_BSR = 2 } bsk_structure;
 
-#define BSK_WEIGHT_SHARED 1U /* other users may open it by name */
+#define BSK_WEIGHT_SHARED 1U       /* other users may open it by name */
+#define BSK_WEIGHT_STAYS_SPARSE 2U /* even if a dense form is faster with many tokens */
 
 /* Its tensors may lie in any host or device memory, registered or not. */
 typedef struct bsk_weight_spec {
@@ -180,7 +181,7 @@ typedef struct bsk_weight_spec {
     const char *name; /* with a name, the weight outlives this client and replaces its namesake */
     uint32_t flags;
     bsk_structure structure;
-    bsk_tensor values;         /* dense: [batch,] rows, cols. BSR: blocks, block rows, block cols */
+    bsk_tensor values; /* dense: [batch,] rows, cols. BSR: blocks[, block rows, block cols] */
     int64_t batch, rows, cols; /* BSR only */
     bsk_tensor row_offsets;    /* BSR only: one for each block row of each matrix, and the end */
     bsk_tensor columns;        /* BSR only: each block's column. Any order; repeats add up */

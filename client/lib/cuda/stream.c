@@ -52,15 +52,11 @@ bool stream_pin(const struct stream *stream, struct doorbell_page *page, struct 
 
 bool stream_ring(const struct stream *stream, const struct pinned_page *pinned, uint32_t index,
                  struct error *error) {
-    uint64_t rung =
-        pinned->address + offsetof(struct doorbell_page, rung) + index * sizeof(uint32_t);
-    uint64_t done =
+    uint64_t bell =
         pinned->address + offsetof(struct doorbell_page, bells) + index * sizeof(struct doorbell);
-    /* Each write is a barrier, so the first publishes the stream's results. */
     struct cu_memory_operation steps[] = {
-        {CU_WRITE_32, rung, 1},
-        {CU_WAIT_64, done, UINT64_C(1) << 32 | DOORBELL_SUCCEEDED | DOORBELL_FAILED, CU_WAIT_AND},
-        {CU_WRITE_32, done, 0},
+        {CU_WRITE_32, bell, DOORBELL_RUNG}, /* whose barrier publishes the stream's results */
+        {CU_WAIT_64, bell, UINT64_C(1) << 32 | DOORBELL_OUTCOMES, CU_WAIT_AND},
     };
     return driver_check(cu.cuStreamBatchMemOp_v2(stream->handle, COUNT_OF(steps), steps, 0),
                         "put the doorbell on the stream", error);

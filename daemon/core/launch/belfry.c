@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { LINE = 16 }; /* flags in a cache line */
+enum { LINE = 8 }; /* doorbells in a cache line */
 
 bool belfry_create(struct belfry *belfry, int *memfd, struct error *error) {
     char *memory;
@@ -31,7 +31,7 @@ bool belfry_bind(struct belfry *belfry, struct bell *bell, struct error *error) 
     bell->belfry = belfry;
     pthread_mutex_lock(&belfry->lock);
     bool ok = table_insert(&belfry->bells, bell->index, bell, error);
-    belfry->page->bells[bell->index].runs = 0;
+    belfry->page->runs[bell->index] = 0;
     pthread_mutex_unlock(&belfry->lock);
     return ok;
 }
@@ -80,19 +80,19 @@ bool belfry_take_error(struct belfry *belfry, const uint32_t *index, struct erro
 /* With the lock held. `bell` is NULL if the doorbell is unbound. */
 static void answer(struct belfry *belfry, uint32_t index, struct bell *bell,
                    const struct error *outcome) {
-    struct doorbell *flags = &belfry->page->bells[index];
+    struct doorbell_page *page = belfry->page;
     if (outcome->code) {
         struct error *kept = bell && bell->own_errors ? &bell->error : &belfry->error;
         if (!kept->code)
             *kept = *outcome;
-        belfry->page->failed = belfry->error.code != BSK_OK;
+        page->failed = belfry->error.code != BSK_OK;
     }
-    /* A sleeper sets its flag and then reads `done`, so one side sees the other. */
-    flags->done = outcome->code ? DOORBELL_FAILED : DOORBELL_SUCCEEDED;
+    /* A sleeper sets its flag and then reads the state, so one side sees the other. */
+    page->bells[index].state = outcome->code ? DOORBELL_FAILED : DOORBELL_SUCCEEDED;
     if (bell)
-        flags->runs = bell->runs;
-    if (flags->sleeper)
-        syscall(SYS_futex, &flags->done, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+        page->runs[index] = bell->runs;
+    if (page->sleepers[index])
+        syscall(SYS_futex, &page->bells[index].state, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
 static struct run *take_ring(struct belfry *belfry, uint32_t index) {
@@ -100,8 +100,8 @@ static struct run *take_ring(struct belfry *belfry, uint32_t index) {
                                          "a plan was run after it had been destroyed"};
     pthread_mutex_lock(&belfry->lock);
     struct bell *bell = table_find(&belfry->bells, index);
-    /* A ring during a run waits for its end. The exchange pairs with the ringer's store. */
-    bool rung = !(bell && bell->running) && atomic_exchange(&belfry->page->rung[index], 0);
+    /* The exchange pairs with the ringer's store. */
+    bool rung = !(bell && bell->running) && atomic_exchange(&belfry->page->bells[index].state, 0);
     if (rung && bell) {
         bell->running = true;
         belfry->running++;
@@ -112,16 +112,15 @@ static struct run *take_ring(struct belfry *belfry, uint32_t index) {
     return rung && bell ? &bell->run : NULL;
 }
 
-/* Has a bit for each flag that is set. */
-static uint32_t read_line(_Atomic uint32_t *flags) {
-    uint32_t any = 0;
-#pragma GCC unroll 16
+/* Has a bit for each that is rung. */
+static uint32_t read_line(struct doorbell *bells) {
+    uint32_t rung = 0;
+#pragma GCC unroll 8
     for (int i = 0; i < LINE; i++)
-        any |= atomic_load_explicit(&flags[i], memory_order_relaxed);
-    uint32_t set = 0;
-    for (int i = 0; any && i < LINE; i++)
-        set |= atomic_load_explicit(&flags[i], memory_order_relaxed) ? 1U << i : 0;
-    return set;
+        rung |=
+            (uint32_t)(atomic_load_explicit(&bells[i].state, memory_order_relaxed) == DOORBELL_RUNG)
+            << i;
+    return rung;
 }
 
 struct run *belfry_listen(struct belfry *belfry) {
@@ -129,7 +128,7 @@ struct run *belfry_listen(struct belfry *belfry) {
     for (uint32_t seen = 0; seen < lines; seen++) {
         uint32_t line = belfry->next_line < lines ? belfry->next_line : 0;
         belfry->next_line = line + 1;
-        uint32_t set = read_line(&belfry->page->rung[(size_t)line * LINE]);
+        uint32_t set = read_line(&belfry->page->bells[(size_t)line * LINE]);
         if (set)
             return take_ring(belfry, line * LINE + (uint32_t)__builtin_ctz(set));
     }

@@ -1,0 +1,9 @@
+/* Which kernels a weight's handles use. The measuring is bskctl's. */
+#pragma once
+
+#include "daemon/core/session.h"
+
+bool tuning_is_set(const struct tuning *tuning);
+
+bool tuning_report(struct request request, uint64_t id, struct error *error);
+bool tuning_set(struct request request, const Wire__SetTuning *message, struct error *error);

@@ -1,0 +1,20 @@
+/* Chooses the form in which a pattern is multiplied fastest. */
+#pragma once
+
+#include "kernels/bsr/band.h"
+
+/* What a shaping makes of the whole pattern. */
+struct census {
+    struct shaping shaping;
+    int64_t steps, stored;
+    double ns; /* that one multiprocessor would take for 256 tokens */
+};
+
+struct survey {
+    struct census best; /* of the sparse ones */
+    bool dense_is_better;
+    bool twins;
+    int64_t given;
+};
+
+struct survey form_survey(struct band *band);

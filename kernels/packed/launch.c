@@ -1,0 +1,109 @@
+#include "kernels/packed/launch.h"
+
+#include <assert.h>
+
+static_assert(+SPLIT_SCRATCH_BYTES <= GPU_SCRATCH_BYTES, "partial sums fit");
+static_assert(MOST_SPLIT_PIECES * FINE_GROUP * GEMM_FEW_TOKENS * 4 <= SPLIT_SCRATCH_BYTES,
+              "those of few tokens always do");
+
+enum { BOX = 64, MERGE_WARPS = 8 };
+
+static bool persistent_launch(const struct gpu *gpu, const struct gemm *gemm, struct range parts,
+                              struct error *error) {
+    const struct epilogue *out = &gemm->out;
+    const struct variant *variant = gemm->variant;
+    const struct packed_weight *weight = gemm->weight;
+    struct persistent_work p = {
+        .plan = plan_for(gemm),
+        .out = *out,
+        .claimed = gpu->claimed,
+        .first_part = (uint32_t)parts.begin,
+        .parts = (uint32_t)(parts.end - parts.begin),
+        .cluster_tokens = variant->cluster_tokens,
+        .blocks = variant->cluster_groups * variant->cluster_tokens,
+        /* A TMA store clips at whole 16 bytes, so it would write past a line that ends in between.
+         */
+        .y_maps = matrix_is_aligned(&out->y) &&
+                  (matrix_is_transposed(&out->y) ? out->tokens : out->features) % 8 == 0,
+    };
+    int x_lines = matrix_is_transposed(&gemm->x)
+                      ? STEP_COLS
+                      : persistent_tokens(weight->form.group_rows) / variant->cluster_groups;
+    if (!tensor_map_init(&p.x, &gemm->x, gemm->batch, out->tokens, gemm->depth, x_lines, error) ||
+        (p.y_maps &&
+         !tensor_map_init(&p.y, &out->y, gemm->batch, out->tokens, out->features, BOX, error)) ||
+        (weight->form.dense &&
+         !tensor_map_init(&p.w, &gemm->w, gemm->batch, out->features, gemm->depth,
+                          COARSE_GROUP / variant->cluster_tokens, error)))
+        return false;
+    const struct kernel *kernels =
+        weight->form.group_rows == COARSE_GROUP
+            ? coarse_kernels.kernels
+            : fine_kernels.kernels + (weight->form.strip_rows == 32 ? 4 : 0);
+
+    int64_t clusters = min64(p.parts, p.blocks == 4 ? gpu->quads : gpu->multiprocessors / p.blocks);
+    return gpu_launch(gpu, &kernels[kernel_for_x(&gemm->x)],
+                      (struct grid){clusters * p.blocks, p.blocks}, &p, error);
+}
+
+static bool stream_launch_sm80(const struct gpu *gpu, const struct gemm *sources,
+                               const struct stream_work *work, int64_t blocks,
+                               struct error *error) {
+    struct stream_sm80_work p = {*work, .w = sources->w, sources->depth,
+                                 matrix_is_aligned(&sources->x)};
+    for (int i = 0; i < work->sources; i++)
+        p.x[i] = sources[i].x;
+    size_t index = kernel_for_x(p.x) + (work->plan.layout.group_rows == FINE_GROUP ? 4 : 0);
+    return gpu_launch(gpu, &stream_sm80_kernels.kernels[index], (struct grid){blocks}, &p, error);
+}
+
+static bool launch_merge(const struct gpu *gpu, const struct stream_work *work,
+                         struct error *error) {
+    const struct layout *layout = &work->plan.layout;
+    int64_t warps = (int64_t)layout->cut.split_groups * (layout->group_rows / CELL_ROWS) *
+                    ceil_div(work->tokens, 16);
+    return !warps || gpu_launch(gpu, stream_merge_kernels.kernels,
+                                (struct grid){warps / MERGE_WARPS, .overlaps = true}, work, error);
+}
+
+bool stream_launch(const struct gpu *gpu, const struct gemm *sources, int count, struct range range,
+                   struct error *error) {
+    bool split = sources->variant->kind == VARIANT_SPLIT;
+    struct stream_work work = {plan_for(sources), .sources = count, .first = (uint32_t)range.begin,
+                               .partials = split ? (float *)gpu->scratch : NULL};
+    for (int i = 0; i < count; i++) {
+        work.out[i] = sources[i].out;
+        work.tokens += sources[i].out.tokens;
+    }
+    bool fine = work.plan.layout.group_rows == FINE_GROUP;
+    bool hopper = gpu->hopper && sources->depth > 0 && matrix_is_aligned(&sources->x) &&
+                  !matrix_is_transposed(&sources->x);
+    int tile =
+        hopper && !fine ? sources->variant->tokens : stream_tokens(work.plan.layout.group_rows);
+    if (hopper && count == 1 && work.tokens <= GEMM_FEW_TOKENS &&
+        work.plan.layout.cut.pieces <= MULTIPROCESSORS)
+        tile = 64; /* two blocks a multiprocessor finish sooner than one */
+    while (hopper && !fine && tile > 16 && work.tokens <= tile / 2)
+        tile /= 2;
+    work.token_tiles =
+        (int)ceil_div(split ? work.tokens : min64(work.tokens, STREAM_PART_TOKENS), tile);
+    int64_t blocks = (range.end - range.begin) * work.token_tiles;
+    return (hopper ? stream_launch_sm90(gpu, sources, &work, tile, blocks, error)
+                   : stream_launch_sm80(gpu, sources, &work, blocks, error)) &&
+           (!split || range.begin || launch_merge(gpu, &work, error));
+}
+
+bool packed_launch(struct gpu *gpu, const struct gemm *gemm, struct range parts,
+                   struct error *error) {
+    if (gemm->variant->kind == VARIANT_PERSISTENT)
+        return persistent_launch(gpu, gemm, parts, error);
+    if (gemm->variant->kind == VARIANT_STREAM)
+        return stream_launch(gpu, gemm, 1, parts, error);
+    struct round round;
+    bool ok = true;
+    while (ok && parts.begin < parts.end) {
+        round_take(gemm, &parts, &round);
+        ok = stream_launch(gpu, round.sources, round.count, round.pieces, error);
+    }
+    return ok;
+}

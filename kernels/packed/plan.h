@@ -1,0 +1,75 @@
+/* The parts of a product with a packed weight, and their order. */
+#pragma once
+
+#include "kernels/packed/layout.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { STREAM_PART_TOKENS = 512, STREAM_SOURCES = 8, SPLIT_SCRATCH_BYTES = 64 << 20 };
+
+/* Of one block of a persistent kernel. */
+HOST_DEVICE int32_t persistent_tokens(int32_t group_rows) {
+    return 32768 / group_rows;
+}
+
+/* The most of one block of a streaming kernel. */
+HOST_DEVICE int32_t stream_tokens(int32_t group_rows) {
+    return persistent_tokens(group_rows) / 2;
+}
+
+/*
+ * Unless groups are split, a part is one or two groups against a block of tokens. Parts that run at
+ * the same time share their operands in L2, and the heaviest come first: they are numbered by
+ * matrix, then by band of groups, then by tokens, then by group.
+ */
+struct plan {
+    struct layout layout;
+    int32_t part_groups, part_tokens;
+    int32_t rows;         /* of parts, in one matrix */
+    int32_t band_rows;    /* the last band may have fewer */
+    int32_t token_blocks; /* of one matrix */
+    int32_t wave_blocks;  /* about how many of them run at the same time; a power of two */
+    bool shared;          /* one matrix serves the whole batch */
+};
+
+struct plan plan_for(const struct gemm *gemm);
+
+/* With two groups, the second follows the first: in y, and in the steps. */
+struct part {
+    int32_t first, count;
+    uint64_t group : 24, token_block : 24, batch : 16;
+};
+
+HOST_DEVICE struct part plan_part(const struct plan *plan, uint32_t index) {
+    uint32_t matrix_parts = (uint32_t)(plan->rows * plan->token_blocks);
+    uint32_t band_parts = (uint32_t)(plan->band_rows * plan->token_blocks);
+    uint32_t batch = index / matrix_parts;
+    uint32_t first_row = index % matrix_parts / band_parts * (uint32_t)plan->band_rows;
+    uint32_t in_band = index % matrix_parts % band_parts;
+    uint32_t rows = (uint32_t)min64(plan->band_rows, plan->rows - (int32_t)first_row);
+    struct group group = layout_group(&plan->layout, plan->shared ? 0 : (int32_t)batch,
+                                      (int32_t)(first_row + in_band % rows) * plan->part_groups);
+    struct part part = {group.first, group.count, (uint32_t)group.index & 0xFFFFFF,
+                        in_band / rows & 0xFFFFFF, batch & 0xFFFF};
+    return part;
+}
+
+/*
+ * If groups are split, a job runs in rounds. Each multiplies the weight by the tokens of up to
+ * STREAM_SOURCES products, which on one matrix are members of the job's batch. A part is some
+ * pieces of a round, and the first has all that are split.
+ */
+struct round {
+    struct gemm sources[STREAM_SOURCES];
+    int count;
+    struct range pieces;
+};
+
+/* Takes what it can off the front of `parts`, which must not be empty. */
+void round_take(const struct gemm *gemm, struct range *parts, struct round *round);
+
+#ifdef __cplusplus
+}
+#endif

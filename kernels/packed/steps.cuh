@@ -1,0 +1,33 @@
+// Reads a group's steps, 32 at a time, with a whole warp.
+#pragma once
+
+#include "kernels/common/ptx.cuh"
+#include "kernels/packed/launch.h"
+
+class StepReader {
+  public:
+    // `direction` is 1, or -1 to go back from the last.
+    DEVICE StepReader(int first, int count, int direction = 1)
+        : start(direction > 0 ? first : first + count - 1), count(count), direction(direction) {
+    }
+
+    // For each `turn` from 0 on, in order.
+    DEVICE step read(const layout &layout, int turn) {
+        int mine = turn + lane_id();
+        if (turn % WARP == 0 && mine < count) {
+            held = layout_step(&layout, start + direction * mine);
+            if (layout.steps && mine + WARP < count)
+                prefetch_line(&layout.steps[start + direction * (mine + WARP)]);
+        }
+        auto from_owner = [=](auto value) { return __shfl_sync(ALL_LANES, value, turn % WARP); };
+        return {from_owner(held.strips), from_owner(held.cell), from_owner(held.column)};
+    }
+
+  private:
+    int start, count, direction;
+    step held = {};
+};
+
+DEVICE const char *strips_of(const layout &layout, step step) {
+    return layout.strips + size_t{step.cell} * CELL_BYTES;
+}

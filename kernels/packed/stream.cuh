@@ -1,0 +1,136 @@
+// What the streaming kernels share: a block's errand, and where its sums go.
+//
+// The sums of a whole group go straight to y. Those of a piece wait in scratch memory, and merge.cu
+// adds them in the order of the pieces. Each token's arithmetic is the same whatever the others
+// are.
+#pragma once
+
+#include "kernels/common/epilogue.cuh"
+#include "kernels/packed/steps.cuh"
+
+constexpr int CHUNK_TOKENS = 16;
+
+struct Errand {
+    Corner corner;
+    int first, count; // its steps
+    int slot;         // or -1, if those are all of the group's
+};
+
+DEVICE Errand errand_of(const layout &layout, piece piece, int token) {
+    return {{piece.group / layout.group_count, token,
+             piece.group % layout.group_count * layout.group_rows},
+            piece.first,
+            piece.count,
+            piece.ways > 1 ? piece.slot : -1};
+}
+
+// It may start past the last token.
+DEVICE Errand block_errand(const stream_work &work, int tile_tokens) {
+    const layout &layout = work.plan.layout;
+    uint32_t index = work.first + blockIdx.x / work.token_tiles;
+    int token = static_cast<int>(blockIdx.x % work.token_tiles) * tile_tokens;
+    if (work.partials)
+        return errand_of(layout, layout_piece(&layout, static_cast<int>(index)), token);
+    part part = plan_part(&work.plan, index);
+    return {{static_cast<int>(part.batch),
+             static_cast<int>(part.token_block) * STREAM_PART_TOKENS + token,
+             static_cast<int>(part.group) * layout.group_rows},
+            part.first,
+            part.count,
+            -1};
+}
+
+// This thread's four partial sums for eight tokens. Those for the next eight are a warp further on.
+DEVICE float4 *partials_at(const stream_work &work, int slot, int cell_row, int token) {
+    int chunks = (work.tokens + CHUNK_TOKENS - 1) / CHUNK_TOKENS;
+    int chunk = (slot * (work.plan.layout.group_rows / CELL_ROWS) + cell_row) * chunks +
+                token / CHUNK_TOKENS;
+    return reinterpret_cast<float4 *>(work.partials) + chunk * 2 * WARP + lane_id();
+}
+
+// Whether any of this thread's four sums from `token` on is wanted.
+DEVICE bool has_tokens(const stream_work &work, int token) {
+    return token + lane_id() % 4 * 2 < work.tokens;
+}
+
+// The epilogue of each source that has tokens in a warp's `Count` sums, which load() gives.
+template <int Count, class Load>
+DEVICE void finish(const stream_work &work, Corner corner, Load load) {
+#pragma unroll 1
+    for (int i = 0; i < work.sources && corner.token > -2 * Count;
+         corner.token -= work.out[i++].tokens) {
+        if (corner.token >= work.out[i].tokens)
+            continue;
+        float4 fours[Count / 4];
+#pragma unroll
+        for (int k = 0; k < Count / 4; k++)
+            fours[k] = load(k);
+        auto &values = reinterpret_cast<float(&)[Count]>(fours);
+        epilogue_apply(values, work.out[i], corner);
+        epilogue_store(values, work.out[i], corner);
+    }
+}
+
+// Calls body(false) and then body(true), from one copy of its code. The first is to do nothing but
+// pass through that code, while there is time to wait for it to be fetched. It would otherwise hold
+// up the end of a short kernel by microseconds.
+template <class Body>
+DEVICE void rehearse(Body body) {
+#pragma unroll 1
+    for (int pass = 0; pass < 2; pass++) {
+        asm volatile("" : "+r"(pass));
+        body(uniform(pass) != 0);
+    }
+}
+
+// Outside every y.
+constexpr int NO_FEATURE = 2 * GEMM_MAX_LENGTH;
+
+// A block's sums in shared memory, where a loop can index them, in the order of Rows::features.
+template <int Features, int Tokens>
+struct ParkedSums {
+    float4 fours[Features / CELL_ROWS][Tokens / 8][WARP];
+
+    // A warp's sums, from this feature and token of the tile on.
+    template <Rows Axis, int Count>
+    DEVICE void park(const float (&sums)[Count], int feature, int token) {
+        if constexpr (Axis == Rows::features) {
+#pragma unroll
+            for (int j = 0; j < Count / 4; j++)
+                fours[feature / CELL_ROWS][token / 8 + j][lane_id()] = {
+                    sums[4 * j], sums[4 * j + 1], sums[4 * j + 2], sums[4 * j + 3]};
+        } else {
+            auto *first =
+                reinterpret_cast<float *>(
+                    &fours[feature / CELL_ROWS][token / 8][lane_id() % 4 * 8 + lane_id() / 8]) +
+                lane_id() / 4 % 2;
+#pragma unroll
+            for (int i = 0; i < Count; i++)
+                first[4 * ((i / 8 * (Tokens / 8) + i / 2 % 2) * WARP + i % 2 * 4) + i / 4 % 2 * 2] =
+                    sums[i];
+        }
+    }
+
+    // Each of eight warps sends some rows of cells on.
+    DEVICE void deliver(const stream_work &work, const Errand &errand, int warp) const {
+        constexpr int AT_ONCE = Tokens < 32 ? Tokens : 32;
+        int tokens = min(Tokens, work.tokens - errand.corner.token);
+#pragma unroll 1
+        for (int cell_row = warp; cell_row < Features / CELL_ROWS; cell_row += 8) {
+#pragma unroll 1
+            for (int token = 0; token < tokens; token += AT_ONCE) {
+                Corner corner = errand.corner.moved<Rows::features>(cell_row * CELL_ROWS, token);
+                auto load = [&](int k) { return fours[cell_row][token / 8 + k][lane_id()]; };
+                if (errand.slot < 0) {
+                    finish<AT_ONCE / 2>(work, corner, load);
+                    continue;
+                }
+                float4 *to = partials_at(work, errand.slot, cell_row, corner.token);
+#pragma unroll
+                for (int k = 0; k < AT_ONCE / 8; k++)
+                    if (has_tokens(work, corner.token + 8 * k))
+                        to[k * WARP] = load(k);
+            }
+        }
+    }
+};

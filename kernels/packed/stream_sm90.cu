@@ -1,0 +1,200 @@
+// The streaming kernel (stream.cuh) on Hopper.
+//
+// A block has a tile (tiles.cuh) of up to 128 tokens. Two warpgroups multiply, one warp loads
+// strips, and another loads x, with a lane for each source. It takes a whole multiprocessor's
+// shared memory if there is one for each block, and otherwise half.
+#include "kernels/packed/stream.cuh"
+#include "kernels/packed/tiles.cuh"
+
+namespace {
+
+constexpr int CONSUMER_WARPS = 8;
+constexpr int THREADS = (CONSUMER_WARPS + 2) * WARP;
+constexpr int MOST_STAGES = 12;
+constexpr int BYTES_IN_FLIGHT = 6 * STEP_BYTES; // more makes the blocks end unevenly
+constexpr int HALF_SHARED_BYTES = 113 * 1024;
+
+// The stages follow this. Each has the rows of x that exist, then the strips. wgmma reads a whole
+// tile's rows, but what it finds past those reaches only sums that nobody wants.
+template <class Strips>
+struct alignas(1024) Header {
+    Pipeline<MOST_STAGES> pipeline;
+    Strips strips[MOST_STAGES];
+};
+
+template <class Tile, bsk_dtype Type>
+class Streamer {
+  public:
+    DEVICE explicit Streamer(const stream_sm90_work &p)
+        : p(p), layout(p.work.plan.layout), header(shared_memory<Header<typename Tile::Strips>>()) {
+    }
+
+    DEVICE void run() {
+        int warp = warp_id();
+        if (threadIdx.x == 0) {
+            header.pipeline.init(2, CONSUMER_WARPS);
+            fence_async_reads();
+        }
+        if (warp == CONSUMER_WARPS + 1 && lane_id() < p.work.sources)
+            map_prefetch(p.x[lane_id()]);
+        if (warp == CONSUMER_WARPS && lane_id() == 0 && !layout.steps)
+            map_prefetch(p.w);
+        errand = block_errand(p.work, Tile::TOKENS);
+        __syncthreads();
+        let_next_kernel_start();
+        if (errand.corner.token >= p.work.tokens)
+            return;
+        if (warp == CONSUMER_WARPS)
+            load_w();
+        else if (warp > CONSUMER_WARPS)
+            load_x();
+        else
+            rehearse([&](bool earnest) { consume(warp, earnest); });
+    }
+
+  private:
+    const stream_sm90_work &p;
+    const struct layout &layout;
+    Header<typename Tile::Strips> &header;
+    Errand errand;
+
+    DEVICE char *x_of(int stage) const {
+        return reinterpret_cast<char *>(&header + 1) + stage * (p.x_bytes + STEP_BYTES);
+    }
+
+    DEVICE char *w_of(int stage) const {
+        return x_of(stage) + p.x_bytes;
+    }
+
+    template <class Load>
+    DEVICE void produce(Load load) const {
+        Cursor<MOST_STAGES> cursor;
+        StepReader reader(errand.first, errand.count);
+        for (int i = 0; i < errand.count; i++, cursor.advance(p.stages)) {
+            step step = reader.read(layout, i);
+            header.pipeline.wait_empty(cursor);
+            load(step, cursor.stage, header.pipeline.full[cursor.stage]);
+        }
+    }
+
+    DEVICE void load_w() const {
+        produce([&](step step, int stage, Barrier &full) {
+            if (lane_id())
+                return;
+            auto strips = header.strips[stage] = static_cast<typename Tile::Strips>(step.strips);
+            int bytes = step_cells(strips, Tile::STRIP_ROWS) * CELL_BYTES;
+            arrive_expecting(full, bytes);
+            if (layout.steps)
+                bulk_load(w_of(stage), strips_of(layout, step), bytes, full);
+            else
+                box_load(w_of(stage), p.w,
+                         {step.column, errand.corner.feature,
+                          p.work.plan.shared ? 0 : errand.corner.batch},
+                         full);
+        });
+    }
+
+    DEVICE void load_x() const {
+        int first_row = 0; // of this lane's source
+        for (int i = 0; i < min(lane_id(), p.work.sources - 1); i++)
+            first_row += p.work.out[i].tokens;
+        int batch = p.x_repeats >> lane_id() & 1 ? 0 : errand.corner.batch;
+        produce([&](step step, int stage, Barrier &full) {
+            if (lane_id() == 0)
+                arrive_expecting(full, min(p.work.tokens, Tile::TOKENS) * 128);
+            if (lane_id() < p.work.sources)
+                box_load(x_of(stage) + first_row * 128, p.x[lane_id()],
+                         {step.column, errand.corner.token, batch}, full);
+        });
+    }
+
+    DEVICE void consume(int warp, bool earnest) const {
+        typename Tile::Sums sums = {};
+        Cursor<MOST_STAGES> cursor;
+        constexpr bool OVERLAPS = Tile::TOKENS < 128; // which leaves stages enough to hold one back
+        int steps = earnest ? uniform(errand.count) : 0;
+        Operands<Major::k> operands(w_of(0), x_of(0),
+                                    Tile::FEATURES == COARSE_GROUP && !layout.steps);
+        pin(sums);
+        for (int step = 0, last = 0; step < steps; step++) {
+            header.pipeline.wait_full(cursor);
+            Tile::template multiply<Type>(sums, operands, header.strips[cursor.stage], warp / 4);
+            wgmma_wait<OVERLAPS>();
+            header.pipeline.empty[OVERLAPS ? last : cursor.stage].arrive_if(
+                lane_id() == 0 && (!OVERLAPS || step > 0));
+            last = cursor.stage;
+            cursor.advance(p.stages);
+            operands.advance(cursor.stage, p.stages, p.x_bytes + STEP_BYTES);
+        }
+        wgmma_wait<0>();
+        pin(sums);
+        auto &parked = *reinterpret_cast<ParkedSums<Tile::FEATURES, Tile::TOKENS> *>(x_of(0));
+        Corner mine =
+            panel_corner<Tile>({}, warp / 4, 0).template moved<Tile::ROWS>(warp % 4 * 16, 0);
+        threads_sync(1, CONSUMER_WARPS * WARP);
+        if (earnest && errand.corner.token + mine.token < p.work.tokens)
+            parked.template park<Tile::ROWS>(sums[0], mine.feature, mine.token);
+        threads_sync(1, CONSUMER_WARPS * WARP);
+        Errand wanted = errand;
+        if (!earnest)
+            wanted.corner = {0, p.work.tokens - 1, NO_FEATURE};
+        if (earnest || errand.slot < 0)
+            parked.deliver(p.work, wanted, warp);
+    }
+};
+
+template <class Tile, bsk_dtype Type>
+__global__ __launch_bounds__(THREADS,
+                             2) void stream_sm90(const __grid_constant__ stream_sm90_work p) {
+    Streamer<Tile, Type>(p).run();
+}
+
+#define BOTH_TYPES(...)                                                                            \
+    kernel_of(stream_sm90<__VA_ARGS__, BSK_F16>, THREADS, SM90_SHARED_BYTES),                      \
+        kernel_of(stream_sm90<__VA_ARGS__, BSK_BF16>, THREADS, SM90_SHARED_BYTES)
+
+const kernel kernels[] = {BOTH_TYPES(CoarseTile<16>),   BOTH_TYPES(CoarseTile<32>),
+                          BOTH_TYPES(CoarseTile<64>),   BOTH_TYPES(CoarseTile<128>),
+                          BOTH_TYPES(FineTile<16, 64>), BOTH_TYPES(FineTile<32, 64>)};
+
+const kernel *kernel_for(const gemm *gemm, int tokens) {
+    const form &form = gemm->weight->form;
+    int tile =
+        form.group_rows == FINE_GROUP ? 4 + form.strip_rows / 32 : __builtin_ctz(tokens / 16);
+    return &kernels[2 * tile + (gemm->x.dtype == BSK_BF16)];
+}
+
+} // namespace
+
+const kernel_set stream_sm90_kernels = {kernels, COUNT_OF(kernels), true};
+
+bool stream_launch_sm90(const gpu *gpu, const gemm *sources, const stream_work *work, int tokens,
+                        int64_t blocks, error *error) {
+    stream_sm90_work p = {};
+    tensor_map map;
+    p.work = *work;
+    for (int i = 0; i < work->sources; i++) {
+        const gemm &source = sources[i];
+        if (!tensor_map_init(&map, &source.x, source.batch, source.out.tokens, source.depth,
+                             min(source.out.tokens, tokens), error))
+            return false;
+        p.x[i] = map.map;
+        p.x_repeats |= static_cast<unsigned>(map.repeats) << i;
+    }
+    if (sources->weight->form.dense &&
+        !tensor_map_init(&map, &sources->w, sources->batch, sources->out.features, sources->depth,
+                         COARSE_GROUP, error))
+        return false;
+    p.w = map.map;
+
+    constexpr int HEADER_BYTES = sizeof(Header<uint64_t>);
+    int room = blocks <= gpu->multiprocessors ? SM90_SHARED_BYTES : HALF_SHARED_BYTES;
+    p.x_bytes = static_cast<int>(round_up(min(work->tokens, tokens), 8)) * 128;
+    const packed_weight *weight = sources->weight;
+    int64_t step_bytes = max64(2 * weight->stored / max64(weight->steps, 1), 1);
+    p.stages = min((room - HEADER_BYTES) / (p.x_bytes + STEP_BYTES),
+                   static_cast<int>(min64(BYTES_IN_FLIGHT / step_bytes, MOST_STAGES)));
+    return gpu_launch(gpu, kernel_for(sources, tokens),
+                      {blocks, 0, false, HEADER_BYTES + p.stages * (p.x_bytes + STEP_BYTES)}, &p,
+                      error);
+}
