@@ -147,8 +147,7 @@ static bool pack_mapped(struct packing *packing, char *file, struct error *error
     return ok;
 }
 
-/* Blocks that share memory cost as much to pack as blocks that do not, so they are charged alike.
- */
+/* Blocks that share memory cost as much to pack as blocks that do not, so both are charged. */
 static uint64_t host_charge(const struct description *description) {
     const struct weight_source *source = &description->source;
     uint64_t block_bytes =

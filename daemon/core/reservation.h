@@ -11,8 +11,7 @@ bool reservation_enter(struct session *session, const Wire__Vmm *place, struct b
                        struct error *error);
 void reservation_leave(struct buffer *buffer);
 
-/* Where `buffer` is to be mapped. On a pool thread, because the first call reserves the addresses.
- */
+/* Where `buffer` is to be mapped. On a pool thread: the first call reserves the addresses. */
 bool reservation_address(const struct buffer *buffer, char **at, struct error *error);
 
 /* The buffer that starts where this one ends, if the client still has it; or NULL. */

@@ -111,8 +111,7 @@ static void send_reply(void *context, const Wire__Reply *reply, int fd) {
     struct connection *connection = context;
     struct frame_fds fds = {.fd = {fd}, .count = fd >= 0};
     struct error error;
-    /* Only a welcome has a descriptor. It goes out at once, unless the client has not been reading.
-     */
+    /* Only a welcome has a descriptor. It goes out at once if the client has been reading. */
     if (!frame_append(&connection->writer, &reply->base, fds.count, &error) ||
         (fds.count &&
          frame_flush(&connection->writer, connection->socket, &fds, &error) != FRAME_DONE))

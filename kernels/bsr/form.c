@@ -27,12 +27,15 @@ enum {
     STORED_CELL_NS = 64,
 };
 
-/*
- * The share of the dense time that a sparse form must promise. With some hundreds of tokens
- * cuBLASLt fills a card better, and by far if the groups are tall and few.
+/* With some hundreds of tokens cuBLASLt fills a card better, and by far if groups are tall and few.
  */
-static double worthwhile(const struct form *form, int64_t rows) {
-    return form->group_rows == FINE_GROUP && rows <= MULTIPROCESSORS / 4 * FINE_GROUP ? 0.56 : 0.8;
+static bool beats_dense(const struct census *census, const struct weight_source *source) {
+    int64_t groups = source->batch * ceil_div(source->rows, COARSE_GROUP);
+    int64_t cells = groups * (COARSE_GROUP / CELL_ROWS) * ceil_div(source->cols, STRIP_COLS);
+    bool tall_and_few =
+        census->shaping.form.group_rows == FINE_GROUP && groups <= MULTIPROCESSORS / 2;
+    return census->ns + (double)groups * GROUP_NS <=
+           (double)cells * DENSE_CELL_NS * (tall_and_few ? 0.56 : 0.8);
 }
 
 static double expense(const struct census *census) {
@@ -67,22 +70,12 @@ struct survey form_survey(struct band *band) {
         for (size_t i = 0; i < COUNT_OF(censuses); i++)
             count_band(band, &candidates[i / 2], &censuses[i]);
     }
-    int64_t rows = source->batch * round_up(source->rows, COARSE_GROUP);
-    double dense_ns =
-        (double)(rows / CELL_ROWS) * (double)ceil_div(source->cols, STRIP_COLS) * DENSE_CELL_NS;
-    survey.dense_is_better = true;
-    for (size_t i = 0; i < COUNT_OF(censuses); i++) {
-        const struct census *census = &censuses[i];
-        bool loses =
-            !source->stays_sparse && census->ns + (double)(rows / COARSE_GROUP) * GROUP_NS >
-                                         dense_ns * worthwhile(&census->shaping.form, rows);
-        if (i == 0 || loses < survey.dense_is_better ||
-            (loses == survey.dense_is_better && expense(census) < expense(&survey.best))) {
-            survey.best = *census;
-            survey.dense_is_better = loses;
-        }
-    }
-
+    const struct census *best = NULL;
+    for (const struct census *census = censuses; census < censuses + COUNT_OF(censuses); census++)
+        if ((source->stays_sparse || beats_dense(census, source)) &&
+            (!best || expense(census) < expense(best)))
+            best = census;
+    survey.best = best ? *best : (struct census){.shaping.form.dense = true};
     survey.twins &= survey.best.shaping.form.group_rows == COARSE_GROUP;
     return survey;
 }

@@ -11,8 +11,7 @@ struct census {
 };
 
 struct survey {
-    struct census best; /* of the sparse ones */
-    bool dense_is_better;
+    struct census best;
     bool twins;
     int64_t given;
 };

@@ -139,8 +139,9 @@ bool bsr_pack(const struct weight_source *source, struct weight_sink *sink,
     if (ok) {
         struct survey survey = form_survey(&band);
         packed->given = survey.given;
-        ok = survey.dense_is_better ? dense_write(copy_pattern, &pattern, sink, packed, error)
-                                    : pack_strips(&band, &survey, sink, packed, error);
+        ok = survey.best.shaping.form.dense
+                 ? dense_write(copy_pattern, &pattern, sink, packed, error)
+                 : pack_strips(&band, &survey, sink, packed, error);
     }
     band_free(&band);
     bsr_pattern_free(&pattern);

@@ -9,8 +9,6 @@
 #include "kernels/common/sm90.cuh"
 #include "kernels/common/tensor_map.h"
 
-constexpr int OUT_BOX = 64; // tokens and features
-
 struct OutStaging {
     alignas(1024) char box[2][OUT_BOX * OUT_BOX * 2];
 };

@@ -21,6 +21,8 @@ struct tensor_map {
 #endif
 };
 
+enum { OUT_BOX = 64 }; /* tokens and features of a box of output */
+
 /* A box is 64 elements of the contiguous axis by `box_lines` of the other. */
 bool tensor_map_init(struct tensor_map *map, const struct matrix *matrix, int64_t batch,
                      int64_t rows, int64_t cols, int box_lines, struct error *error);

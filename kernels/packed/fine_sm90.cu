@@ -3,8 +3,8 @@
 
 namespace {
 
-using Tile16 = FineTile<16, 128>;
-using Tile32 = FineTile<32, 128>;
+using Tile16 = FineTile<16, 128, 2>;
+using Tile32 = FineTile<32, 128, 2>;
 
 const kernel kernels[] = {PERSISTENT_KERNELS(Tile16), PERSISTENT_KERNELS(Tile32)};
 

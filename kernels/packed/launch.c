@@ -6,8 +6,6 @@ static_assert(+SPLIT_SCRATCH_BYTES <= GPU_SCRATCH_BYTES, "partial sums fit");
 static_assert(MOST_SPLIT_PIECES * FINE_GROUP * GEMM_FEW_TOKENS * 4 <= SPLIT_SCRATCH_BYTES,
               "those of few tokens always do");
 
-enum { BOX = 64, MERGE_WARPS = 8 };
-
 static bool persistent_launch(const struct gpu *gpu, const struct gemm *gemm, struct range parts,
                               struct error *error) {
     const struct epilogue *out = &gemm->out;
@@ -21,8 +19,7 @@ static bool persistent_launch(const struct gpu *gpu, const struct gemm *gemm, st
         .parts = (uint32_t)(parts.end - parts.begin),
         .cluster_tokens = variant->cluster_tokens,
         .blocks = variant->cluster_groups * variant->cluster_tokens,
-        /* A TMA store clips at whole 16 bytes, so it would write past a line that ends in between.
-         */
+        /* A TMA store clips at whole 16 bytes, so it would overrun a line that ends between. */
         .y_maps = matrix_is_aligned(&out->y) &&
                   (matrix_is_transposed(&out->y) ? out->tokens : out->features) % 8 == 0,
     };
@@ -30,8 +27,8 @@ static bool persistent_launch(const struct gpu *gpu, const struct gemm *gemm, st
                       ? STEP_COLS
                       : persistent_tokens(weight->form.group_rows) / variant->cluster_groups;
     if (!tensor_map_init(&p.x, &gemm->x, gemm->batch, out->tokens, gemm->depth, x_lines, error) ||
-        (p.y_maps &&
-         !tensor_map_init(&p.y, &out->y, gemm->batch, out->tokens, out->features, BOX, error)) ||
+        (p.y_maps && !tensor_map_init(&p.y, &out->y, gemm->batch, out->tokens, out->features,
+                                      OUT_BOX, error)) ||
         (weight->form.dense &&
          !tensor_map_init(&p.w, &gemm->w, gemm->batch, out->features, gemm->depth,
                           COARSE_GROUP / variant->cluster_tokens, error)))
@@ -61,9 +58,22 @@ static bool launch_merge(const struct gpu *gpu, const struct stream_work *work,
                          struct error *error) {
     const struct layout *layout = &work->plan.layout;
     int64_t warps = (int64_t)layout->cut.split_groups * (layout->group_rows / CELL_ROWS) *
-                    ceil_div(work->tokens, 16);
+                    ceil_div(work->tokens, MERGE_TOKENS);
     return !warps || gpu_launch(gpu, stream_merge_kernels.kernels,
                                 (struct grid){warps / MERGE_WARPS, .overlaps = true}, work, error);
+}
+
+static int hopper_tile_tokens(const struct stream_work *work, const struct variant *variant) {
+    const struct layout *layout = &work->plan.layout;
+    if (layout->group_rows == FINE_GROUP)
+        return stream_tokens(FINE_GROUP);
+    /* Two blocks on a multiprocessor finish sooner than one. */
+    bool has_room = work->sources == 1 && work->tokens <= GEMM_FEW_TOKENS &&
+                    layout->cut.pieces <= MULTIPROCESSORS;
+    int tokens = has_room ? variant->tokens / 2 : variant->tokens;
+    while (tokens > 16 && work->tokens <= tokens / 2)
+        tokens /= 2;
+    return tokens;
 }
 
 bool stream_launch(const struct gpu *gpu, const struct gemm *sources, int count, struct range range,
@@ -75,16 +85,11 @@ bool stream_launch(const struct gpu *gpu, const struct gemm *sources, int count,
         work.out[i] = sources[i].out;
         work.tokens += sources[i].out.tokens;
     }
-    bool fine = work.plan.layout.group_rows == FINE_GROUP;
+
     bool hopper = gpu->hopper && sources->depth > 0 && matrix_is_aligned(&sources->x) &&
                   !matrix_is_transposed(&sources->x);
-    int tile =
-        hopper && !fine ? sources->variant->tokens : stream_tokens(work.plan.layout.group_rows);
-    if (hopper && count == 1 && work.tokens <= GEMM_FEW_TOKENS &&
-        work.plan.layout.cut.pieces <= MULTIPROCESSORS)
-        tile = 64; /* two blocks a multiprocessor finish sooner than one */
-    while (hopper && !fine && tile > 16 && work.tokens <= tile / 2)
-        tile /= 2;
+    int tile = hopper ? hopper_tile_tokens(&work, sources->variant)
+                      : stream_tokens(work.plan.layout.group_rows);
     work.token_tiles =
         (int)ceil_div(split ? work.tokens : min64(work.tokens, STREAM_PART_TOKENS), tile);
     int64_t blocks = (range.end - range.begin) * work.token_tiles;

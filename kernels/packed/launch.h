@@ -30,6 +30,8 @@ struct stream_work {
     float *partials; /* NULL unless it runs pieces */
 };
 
+enum { MERGE_WARPS = 8, MERGE_TOKENS = 16 }; /* a block's, and a warp's */
+
 struct stream_sm80_work {
     struct stream_work work;
     struct matrix x[STREAM_SOURCES], w;

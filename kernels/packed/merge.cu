@@ -4,16 +4,15 @@
 
 namespace {
 
-constexpr int WARPS = COARSE_GROUP / CELL_ROWS;
+constexpr int THREADS = MERGE_WARPS * WARP;
 constexpr int AT_ONCE = 4; // pieces that are loaded before any is used
 
-__global__
-__launch_bounds__(WARPS *WARP) void stream_merge(const __grid_constant__ stream_work work) {
+__global__ __launch_bounds__(THREADS) void stream_merge(const __grid_constant__ stream_work work) {
     const layout &layout = work.plan.layout;
     int cell_rows = layout.group_rows / CELL_ROWS;
-    int index = static_cast<int>(blockIdx.x) * WARPS + warp_id();
+    int index = static_cast<int>(blockIdx.x) * MERGE_WARPS + warp_id();
     int cell_row = index % cell_rows;
-    int token = index / cell_rows / layout.cut.split_groups * CHUNK_TOKENS;
+    int token = index / cell_rows / layout.cut.split_groups * MERGE_TOKENS;
     piece first = layout_piece(&layout, index / cell_rows % layout.cut.split_groups);
     Corner corner = errand_of(layout, first, token).corner;
     corner.feature += cell_row * CELL_ROWS;
@@ -41,7 +40,7 @@ __launch_bounds__(WARPS *WARP) void stream_merge(const __grid_constant__ stream_
     });
 }
 
-const kernel kernels[] = {kernel_of(stream_merge, WARPS *WARP)};
+const kernel kernels[] = {kernel_of(stream_merge, THREADS)};
 
 } // namespace
 

@@ -17,7 +17,7 @@
 template <class Tile, bsk_dtype Type, Major X>
 class Persistent {
   public:
-    static constexpr int PRODUCERS = 2, CONSUMERS = 2;
+    static constexpr int PRODUCERS = 2, CONSUMERS = Tile::SHARES;
     static constexpr int THREADS = (1 + CONSUMERS) * WARPGROUP;
 
     struct Stage {

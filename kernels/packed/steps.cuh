@@ -6,25 +6,25 @@
 
 class StepReader {
   public:
-    // `direction` is 1, or -1 to go back from the last.
-    DEVICE StepReader(int first, int count, int direction = 1)
-        : start(direction > 0 ? first : first + count - 1), count(count), direction(direction) {
+    // With a `stride` of -1, it goes back from the last.
+    DEVICE StepReader(int first, int count, int stride = 1)
+        : start(stride > 0 ? first : first + count - 1), count(count), stride(stride) {
     }
 
     // For each `turn` from 0 on, in order.
     DEVICE step read(const layout &layout, int turn) {
         int mine = turn + lane_id();
         if (turn % WARP == 0 && mine < count) {
-            held = layout_step(&layout, start + direction * mine);
+            held = layout_step(&layout, start + stride * mine);
             if (layout.steps && mine + WARP < count)
-                prefetch_line(&layout.steps[start + direction * (mine + WARP)]);
+                prefetch_line(&layout.steps[start + stride * (mine + WARP)]);
         }
         auto from_owner = [=](auto value) { return __shfl_sync(ALL_LANES, value, turn % WARP); };
         return {from_owner(held.strips), from_owner(held.cell), from_owner(held.column)};
     }
 
   private:
-    int start, count, direction;
+    int start, count, stride;
     step held = {};
 };
 

@@ -8,8 +8,6 @@
 #include "kernels/common/epilogue.cuh"
 #include "kernels/packed/steps.cuh"
 
-constexpr int CHUNK_TOKENS = 16;
-
 struct Errand {
     Corner corner;
     int first, count; // its steps
@@ -42,9 +40,9 @@ DEVICE Errand block_errand(const stream_work &work, int tile_tokens) {
 
 // This thread's four partial sums for eight tokens. Those for the next eight are a warp further on.
 DEVICE float4 *partials_at(const stream_work &work, int slot, int cell_row, int token) {
-    int chunks = (work.tokens + CHUNK_TOKENS - 1) / CHUNK_TOKENS;
+    int chunks = (work.tokens + MERGE_TOKENS - 1) / MERGE_TOKENS;
     int chunk = (slot * (work.plan.layout.group_rows / CELL_ROWS) + cell_row) * chunks +
-                token / CHUNK_TOKENS;
+                token / MERGE_TOKENS;
     return reinterpret_cast<float4 *>(work.partials) + chunk * 2 * WARP + lane_id();
 }
 
@@ -111,12 +109,12 @@ struct ParkedSums {
         }
     }
 
-    // Each of eight warps sends some rows of cells on.
-    DEVICE void deliver(const stream_work &work, const Errand &errand, int warp) const {
+    // Each of the warps sends some rows of cells on.
+    DEVICE void deliver(const stream_work &work, const Errand &errand, int warp, int warps) const {
         constexpr int AT_ONCE = Tokens < 32 ? Tokens : 32;
         int tokens = min(Tokens, work.tokens - errand.corner.token);
 #pragma unroll 1
-        for (int cell_row = warp; cell_row < Features / CELL_ROWS; cell_row += 8) {
+        for (int cell_row = warp; cell_row < Features / CELL_ROWS; cell_row += warps) {
 #pragma unroll 1
             for (int token = 0; token < tokens; token += AT_ONCE) {
                 Corner corner = errand.corner.moved<Rows::features>(cell_row * CELL_ROWS, token);

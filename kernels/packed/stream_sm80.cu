@@ -56,7 +56,7 @@ class Streamer {
         for (int i = 0; i < 2; i++)
             parked.template park<Rows::features>(sums[i], (cell_row + i) * CELL_ROWS, 64 * panel);
         __syncthreads();
-        parked.deliver(p.work, errand, warp_id());
+        parked.deliver(p.work, errand, warp_id(), THREADS / WARP);
     }
 
   private:

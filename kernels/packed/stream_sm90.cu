@@ -1,15 +1,14 @@
 // The streaming kernel (stream.cuh) on Hopper.
 //
-// A block has a tile (tiles.cuh) of up to 128 tokens. Two warpgroups multiply, one warp loads
-// strips, and another loads x, with a lane for each source. It takes a whole multiprocessor's
-// shared memory if there is one for each block, and otherwise half.
+// A block has a tile (tiles.cuh) of up to 128 tokens. Its warpgroups multiply, one warp loads
+// strips, and another loads x, with a lane for each source. Two such blocks fit a multiprocessor. A
+// fine tile's steps are light, so to keep up with memory its block has two crews: twice the warps
+// of each kind.
 #include "kernels/packed/stream.cuh"
 #include "kernels/packed/tiles.cuh"
 
 namespace {
 
-constexpr int CONSUMER_WARPS = 8;
-constexpr int THREADS = (CONSUMER_WARPS + 2) * WARP;
 constexpr int MOST_STAGES = 12;
 constexpr int BYTES_IN_FLIGHT = 6 * STEP_BYTES; // more makes the blocks end unevenly
 constexpr int HALF_SHARED_BYTES = 113 * 1024;
@@ -25,6 +24,10 @@ struct alignas(1024) Header {
 template <class Tile, bsk_dtype Type>
 class Streamer {
   public:
+    static constexpr int CREWS = Tile::SHARES / 2;
+    static constexpr int CONSUMER_WARPS = 8 * CREWS;
+    static constexpr int THREADS = (CONSUMER_WARPS + 2 * CREWS) * WARP;
+
     DEVICE explicit Streamer(const stream_sm90_work &p)
         : p(p), layout(p.work.plan.layout), header(shared_memory<Header<typename Tile::Strips>>()) {
     }
@@ -44,12 +47,13 @@ class Streamer {
         let_next_kernel_start();
         if (errand.corner.token >= p.work.tokens)
             return;
-        if (warp == CONSUMER_WARPS)
-            load_w();
-        else if (warp > CONSUMER_WARPS)
-            load_x();
-        else
+        int crew = CREWS > 1 && warp >= CONSUMER_WARPS + 2;
+        if (warp < CONSUMER_WARPS)
             rehearse([&](bool earnest) { consume(warp, earnest); });
+        else if (warp % 2 == 0)
+            load_w(crew);
+        else
+            load_x(crew);
     }
 
   private:
@@ -66,19 +70,23 @@ class Streamer {
         return x_of(stage) + p.x_bytes;
     }
 
+    // The crews take turns at the steps.
     template <class Load>
-    DEVICE void produce(Load load) const {
-        Cursor<MOST_STAGES> cursor;
-        StepReader reader(errand.first, errand.count);
-        for (int i = 0; i < errand.count; i++, cursor.advance(p.stages)) {
+    DEVICE void produce(int crew, Load load) const {
+        Cursor<MOST_STAGES> cursor = {crew};
+        int turns = (errand.count + CREWS - 1 - crew) / CREWS;
+        StepReader reader(errand.first + crew, turns, CREWS);
+        for (int i = 0; i < turns; i++) {
             step step = reader.read(layout, i);
             header.pipeline.wait_empty(cursor);
             load(step, cursor.stage, header.pipeline.full[cursor.stage]);
+            for (int passed = 0; passed < CREWS; passed++)
+                cursor.advance(p.stages);
         }
     }
 
-    DEVICE void load_w() const {
-        produce([&](step step, int stage, Barrier &full) {
+    DEVICE void load_w(int crew) const {
+        produce(crew, [&](step step, int stage, Barrier &full) {
             if (lane_id())
                 return;
             auto strips = header.strips[stage] = static_cast<typename Tile::Strips>(step.strips);
@@ -94,12 +102,12 @@ class Streamer {
         });
     }
 
-    DEVICE void load_x() const {
+    DEVICE void load_x(int crew) const {
         int first_row = 0; // of this lane's source
         for (int i = 0; i < min(lane_id(), p.work.sources - 1); i++)
             first_row += p.work.out[i].tokens;
         int batch = p.x_repeats >> lane_id() & 1 ? 0 : errand.corner.batch;
-        produce([&](step step, int stage, Barrier &full) {
+        produce(crew, [&](step step, int stage, Barrier &full) {
             if (lane_id() == 0)
                 arrive_expecting(full, min(p.work.tokens, Tile::TOKENS) * 128);
             if (lane_id() < p.work.sources)
@@ -139,23 +147,28 @@ class Streamer {
         if (!earnest)
             wanted.corner = {0, p.work.tokens - 1, NO_FEATURE};
         if (earnest || errand.slot < 0)
-            parked.deliver(p.work, wanted, warp);
+            parked.deliver(p.work, wanted, warp, CONSUMER_WARPS);
     }
 };
 
-template <class Tile, bsk_dtype Type>
-__global__ __launch_bounds__(THREADS,
-                             2) void stream_sm90(const __grid_constant__ stream_sm90_work p) {
-    Streamer<Tile, Type>(p).run();
+template <class Kernel>
+__global__
+__launch_bounds__(Kernel::THREADS,
+                  2 / Kernel::CREWS) void stream_sm90(const __grid_constant__ stream_sm90_work p) {
+    Kernel(p).run();
+}
+
+template <class Kernel>
+kernel streamer() noexcept {
+    return kernel_of(stream_sm90<Kernel>, Kernel::THREADS, SM90_SHARED_BYTES);
 }
 
 #define BOTH_TYPES(...)                                                                            \
-    kernel_of(stream_sm90<__VA_ARGS__, BSK_F16>, THREADS, SM90_SHARED_BYTES),                      \
-        kernel_of(stream_sm90<__VA_ARGS__, BSK_BF16>, THREADS, SM90_SHARED_BYTES)
+    streamer<Streamer<__VA_ARGS__, BSK_F16>>(), streamer<Streamer<__VA_ARGS__, BSK_BF16>>()
 
-const kernel kernels[] = {BOTH_TYPES(CoarseTile<16>),   BOTH_TYPES(CoarseTile<32>),
-                          BOTH_TYPES(CoarseTile<64>),   BOTH_TYPES(CoarseTile<128>),
-                          BOTH_TYPES(FineTile<16, 64>), BOTH_TYPES(FineTile<32, 64>)};
+const kernel kernels[] = {BOTH_TYPES(CoarseTile<16>),      BOTH_TYPES(CoarseTile<32>),
+                          BOTH_TYPES(CoarseTile<64>),      BOTH_TYPES(CoarseTile<128>),
+                          BOTH_TYPES(FineTile<16, 64, 4>), BOTH_TYPES(FineTile<32, 64, 4>)};
 
 const kernel *kernel_for(const gemm *gemm, int tokens) {
     const form &form = gemm->weight->form;
@@ -188,7 +201,8 @@ bool stream_launch_sm90(const gpu *gpu, const gemm *sources, const stream_work *
     p.w = map.map;
 
     constexpr int HEADER_BYTES = sizeof(Header<uint64_t>);
-    int room = blocks <= gpu->multiprocessors ? SM90_SHARED_BYTES : HALF_SHARED_BYTES;
+    bool alone = blocks <= gpu->multiprocessors || work->plan.layout.group_rows == FINE_GROUP;
+    int room = alone ? SM90_SHARED_BYTES : HALF_SHARED_BYTES;
     p.x_bytes = static_cast<int>(round_up(min(work->tokens, tokens), 8)) * 128;
     const packed_weight *weight = sources->weight;
     int64_t step_bytes = max64(2 * weight->stored / max64(weight->steps, 1), 1);

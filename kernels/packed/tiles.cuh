@@ -1,4 +1,4 @@
-// A step's arithmetic on Hopper. Two warpgroups each take half of the group's rows.
+// A step's arithmetic on Hopper. Each of SHARES warpgroups takes its share of the group's rows.
 //
 // multiply() leaves only this step's wgmmas in the latest group. A group cannot span a branch, so
 // each branch has its own. A warpgroup's sums are PANELS panels, each with 64 of the ROWS axis.
@@ -36,20 +36,20 @@ struct Operands {
 // For dense weights and strips of 64 rows, which are wgmma's 64-row operand.
 template <int Tokens>
 struct CoarseTile {
-    static constexpr int FEATURES = COARSE_GROUP, TOKENS = Tokens, STRIP_ROWS = COARSE_STRIP,
-                         PANELS = 1;
+    static constexpr int FEATURES = COARSE_GROUP, TOKENS = Tokens, STRIP_ROWS = COARSE_STRIP;
+    static constexpr int SHARES = 2, PANELS = 1;
     static constexpr Rows ROWS = Rows::features;
     using Strips = uint32_t;
     using Sums = float[PANELS][Tokens / 2];
 
     template <bsk_dtype Type, Major X>
-    static DEVICE void multiply(Sums &sums, const Operands<X> &at, Strips bits, int half) {
+    static DEVICE void multiply(Sums &sums, const Operands<X> &at, Strips bits, int share) {
         uint32_t strips = uniform(static_cast<int>(bits));
         constexpr int STRIP_BYTES = STRIP_ROWS * STRIP_COLS * 2;
         constexpr uint32_t ALL = (1 << STEP_SLICES) - 1;
-        uint32_t slices = half ? strips >> STEP_SLICES : strips & ALL;
+        uint32_t slices = share ? strips >> STEP_SLICES : strips & ALL;
         uint32_t stride = at.dense ? 2 * STRIP_COLS : STRIP_BYTES;
-        auto strip = at.w + half * __popc(strips & ALL) * STRIP_BYTES;
+        auto strip = at.w + share * __popc(strips & ALL) * STRIP_BYTES;
         if (slices == ALL) {
             wgmma_begin();
 #pragma unroll
@@ -72,31 +72,30 @@ struct CoarseTile {
 
 // For square blocks of 16 or 32. The tokens are the 64-row operand, and a strip sets the
 // instruction's width. Many rows of strips share each load of x. Its speed is that of its branches.
-template <int Side, int Tokens>
+template <int Side, int Tokens, int Shares>
 struct FineTile {
-    static constexpr int FEATURES = FINE_GROUP, TOKENS = Tokens, STRIP_ROWS = Side,
-                         PANELS = Tokens / 64;
+    static constexpr int FEATURES = FINE_GROUP, TOKENS = Tokens, STRIP_ROWS = Side;
+    static constexpr int SHARES = Shares, PANELS = Tokens / 64;
     static constexpr Rows ROWS = Rows::tokens;
     using Strips = std::conditional_t<Side == CELL_ROWS, uint64_t, uint32_t>;
-    using Sums = float[PANELS][FEATURES / 4];
+    using Sums = float[PANELS][FEATURES / SHARES / 2];
 
     template <bsk_dtype Type, Major X>
-    static DEVICE void multiply(Sums &sums, const Operands<X> &at, Strips bits, int half) {
+    static DEVICE void multiply(Sums &sums, const Operands<X> &at, Strips bits, int share) {
         constexpr int STRIP_BYTES = Side * STRIP_COLS * 2;
-        constexpr int HALF_ROWS = FEATURES / 2 / Side;
-        constexpr int BITS = HALF_ROWS * STEP_SLICES;
+        constexpr int OUR_ROWS = FEATURES / SHARES / Side;
+        constexpr int BITS = OUR_ROWS * STEP_SLICES;
         constexpr int SLICES = Side / STRIP_COLS; // of a block
         Strips strips = __shfl_sync(ALL_LANES, bits, 0);
-        auto lower = static_cast<uint32_t>(strips & ((uint64_t{1} << BITS) - 1));
-        uint32_t ours = half ? static_cast<uint32_t>(strips >> BITS) : lower;
-        auto strip = at.w + half * __popc(lower) * STRIP_BYTES;
-        auto &rows = reinterpret_cast<float(&)[PANELS][HALF_ROWS][Side / 2]>(sums);
+        uint32_t ours = (strips >> share * BITS) & ((uint64_t{1} << BITS) - 1);
+        auto strip = at.w + count_bits(strips & ((Strips{1} << share * BITS) - 1)) * STRIP_BYTES;
+        auto &rows = reinterpret_cast<float(&)[PANELS][OUR_ROWS][Side / 2]>(sums);
         if (!ours) {
             wgmma_wait<0>();
             return;
         }
 #pragma unroll
-        for (int row = 0; row < HALF_ROWS; row++) {
+        for (int row = 0; row < OUR_ROWS; row++) {
             if (!(ours >> STEP_SLICES * row & 0xF))
                 continue;
 #pragma unroll
@@ -118,6 +117,7 @@ struct FineTile {
 
 // Where a warpgroup's panel starts, in a tile that starts at `corner`.
 template <class Tile>
-DEVICE Corner panel_corner(Corner corner, int half, int panel) {
-    return {corner.batch, corner.token + 64 * panel, corner.feature + half * Tile::FEATURES / 2};
+DEVICE Corner panel_corner(Corner corner, int share, int panel) {
+    return {corner.batch, corner.token + 64 * panel,
+            corner.feature + share * Tile::FEATURES / Tile::SHARES};
 }

@@ -44,11 +44,10 @@ size_t variant_list(const struct packed_weight *weight, bool hopper,
 
 static bool suits_job(const struct variant *variant, const struct gemm *gemm) {
     const struct packed_weight *weight = gemm->weight;
+    int64_t partial_sums =
+        round_up(gemm->out.tokens, 16) * weight->cut.split_pieces * weight->form.group_rows;
     if (variant->kind == VARIANT_SPLIT)
-        return (int64_t)weight->cut.split_pieces * weight->form.group_rows *
-                       round_up(gemm->out.tokens, 16) * 4 <=
-                   SPLIT_SCRATCH_BYTES &&
-               gemm->out.tokens <= 8 * GEMM_FEW_TOKENS;
+        return 4 * partial_sums <= SPLIT_SCRATCH_BYTES && gemm->out.tokens <= 8 * GEMM_FEW_TOKENS;
     return variant->kind != VARIANT_PERSISTENT || (gemm->depth > 0 && matrix_is_aligned(&gemm->x));
 }
 

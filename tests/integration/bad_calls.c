@@ -1,5 +1,4 @@
-/* What a program can get wrong through libbsk. Each error names its cause, and nothing else fails.
- */
+/* What a program can get wrong through libbsk. Each error names its cause, and stays its own. */
 #include "tests/support/daemon.h"
 
 #include <math.h>

@@ -1,5 +1,4 @@
-/* What a client that does not use libbsk can get wrong. The daemon names it, and serves the rest.
- */
+/* What a client that does not use libbsk can get wrong. The daemon names it, and goes on. */
 #include "tests/support/daemon.h"
 #include "tests/support/raw.h"
 

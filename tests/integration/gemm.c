@@ -147,8 +147,7 @@ static void run_case(struct venue where, const struct gemm_case *shape, uint64_t
     gemm_problem_destroy(&problem);
 }
 
-/* Dense, in a weight and in a buffer; its own blocks in any form and in a sparse one; fine blocks.
- */
+/* Dense, packed and not; its own blocks in any form and in a sparse one; then fine blocks. */
 TEST(table_case) {
     struct gemm_case shape = ((const struct named_case *)*state)->shape;
     for (int kind = KINDS - 1; kind >= 0; kind--) {

@@ -11,8 +11,7 @@ struct progress {
 
 static void follow_worker(const struct mla_sequence *sequences, int32_t batch, int32_t worker,
                           int32_t stretch, struct progress *done) {
-    if (stretch <= 0)
-        fail_test("a stretch of %d", stretch);
+
     int32_t index = 0;
     while (index < batch &&
            sequences[index].start + mla_tiles(sequences[index].length) <= worker * stretch)
@@ -50,6 +49,8 @@ TEST(every_tile_has_one_worker_and_the_work_is_even) {
             most = (int32_t)max64(most, mla_tiles(sequences[i].length));
         }
         struct mla_line line = mla_line_for(batch, tiles, most, workers);
+        if (line.stretch < 1)
+            fail_test("a stretch of %d", line.stretch);
         assert_true(line.stretch <=
                     ceil_div(tiles + batch * MLA_START_COST, workers) + MLA_MERGE_COST);
         for (int32_t i = 0, start = 0; i < batch; start += mla_room(line, sequences[i++].length))

@@ -64,7 +64,7 @@ TEST(pieces_cover_each_step_once_and_fill_a_card) {
         int64_t length = random_below(&random, 3000);
         struct packed_weight weight = {
             .batch = 1, .form.group_rows = round % 4 < 2 ? COARSE_GROUP : FINE_GROUP};
-        struct group groups[MANY_GROUPS];
+        struct group groups[MANY_GROUPS] = {0};
         struct piece pieces[MANY_GROUPS + MOST_SPLIT_PIECES];
         for (int i = 0; i < count; i++) {
             groups[i] = (struct group){

@@ -119,13 +119,15 @@ static bool run_suites(struct bench *bench, json_t *results, struct error *error
             continue;
         json_t *rows = json_array();
         json_object_set_new(results, suite->name, rows);
-        if (!suite->run(bench, rows, error))
-            return fail_within(error, "%s", suite->name);
-        if (!bench->options->value[OPTION_JSON]) {
+        bool ok = suite->run(bench, rows, error);
+        if (!bench->options
+                 ->value[OPTION_JSON]) { /* even after a failure: these rows were checked */
             printf("\n%s\n", suite->name);
             print_table(suite->columns, rows);
             fflush(stdout);
         }
+        if (!ok)
+            return fail_within(error, "%s", suite->name);
     }
     return true;
 }

@@ -75,8 +75,7 @@ extern struct driver {
     DRIVER_FUNCTIONS(DRIVER_DECLARE)
 } cu;
 
-/* Either of these makes `cu` usable. The first is true only if the program has loaded the driver.
- */
+/* Either makes `cu` usable. The first is true only if the program has loaded the driver. */
 bool driver_is_loaded(void);
 bool driver_load(struct error *error);
 

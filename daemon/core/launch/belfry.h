@@ -53,14 +53,12 @@ bool belfry_unbind(struct belfry *belfry, uint32_t index, struct bell **bell, st
 /* Has it unbound after `last_run`, or if that is NULL as soon as it can be. True if it is now. */
 bool belfry_retire(struct bell *bell, const uint32_t *last_run);
 
-/* Fails with the first error since the last call: this doorbell's, or with NULL the connection's.
- */
+/* Fails with the first error since the last call: this doorbell's, or the connection's. */
 bool belfry_take_error(struct belfry *belfry, const uint32_t *index, struct error *error);
 
 /* ---- On the launch thread ---- */
 
-/* Answers at most one ring, so that no page can hold the thread. Returns a run to start, or NULL.
- */
+/* Answers at most one ring, so that no page can hold the thread. Returns any run to start. */
 struct run *belfry_listen(struct belfry *belfry);
 
 /* Tells the ringer of the run's end. True if that was its last, and the bell is unbound. */
