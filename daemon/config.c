@@ -178,6 +178,7 @@ bool config_load(const char *path, struct config *config, struct error *error) {
     struct parse parse = {.config = config};
     ini_allow_multiline = false; /* an indented line is a line of its own */
     ini_stop_on_first_error = true;
+    ini_inline_comment_prefixes = ";#";
     int line = ini_parse(path, on_line, &parse);
     if (line < 0)
         return fail_errno(error, "cannot read %s", path);

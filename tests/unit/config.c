@@ -21,7 +21,7 @@ static bool load(const char *text, struct error *error) {
 TEST(untidy_files_mean_the_same) {
     const char *const files[] = {
         "[daemon]\nsocket_mode = 0600\n[quota]\nbuffers = 7\nhost_memory = 2G\n",
-        "\xEF\xBB\xBF[Daemon]\r\nSocket_Mode=600\r\n\r\n[QUOTA]\r\nbuffers=7\r\nhost_memory=2g",
+        "\xEF\xBB\xBF[Daemon]\r\nSocket_Mode=600\r\n\r\n[QUOTA]\r\nbuffers=7 #\r\nhost_memory=2g",
         "# no\n[quota]\n\tbuffers\t=\t7 ; few\n  host_memory: 2048M\n[daemon]\n socket_mode=600 \n",
     };
     for (size_t i = 0; i < sizeof files / sizeof *files; i++) {
