@@ -189,7 +189,7 @@ bool stream_launch_sm90(const gpu *gpu, const gemm *sources, const stream_work *
     for (int i = 0; i < work->sources; i++) {
         const gemm &source = sources[i];
         if (!tensor_map_init(&map, &source.x, source.batch, source.out.tokens, source.depth,
-                             min(source.out.tokens, tokens), error))
+                             min64(source.out.tokens, tokens), error))
             return false;
         p.x[i] = map.map;
         p.x_repeats |= static_cast<unsigned>(map.repeats) << i;
@@ -203,11 +203,11 @@ bool stream_launch_sm90(const gpu *gpu, const gemm *sources, const stream_work *
     constexpr int HEADER_BYTES = sizeof(Header<uint64_t>);
     bool alone = blocks <= gpu->multiprocessors || work->plan.layout.group_rows == FINE_GROUP;
     int room = alone ? SM90_SHARED_BYTES : HALF_SHARED_BYTES;
-    p.x_bytes = static_cast<int>(round_up(min(work->tokens, tokens), 8)) * 128;
+    p.x_bytes = static_cast<int>(round_up(min64(work->tokens, tokens), 8)) * 128;
     const packed_weight *weight = sources->weight;
     int64_t step_bytes = max64(2 * weight->stored / max64(weight->steps, 1), 1);
-    p.stages = min((room - HEADER_BYTES) / (p.x_bytes + STEP_BYTES),
-                   static_cast<int>(min64(BYTES_IN_FLIGHT / step_bytes, MOST_STAGES)));
+    int fitting = (room - HEADER_BYTES) / (p.x_bytes + STEP_BYTES);
+    p.stages = static_cast<int>(min64(fitting, min64(BYTES_IN_FLIGHT / step_bytes, MOST_STAGES)));
     return gpu_launch(gpu, kernel_for(sources, tokens),
                       {blocks, 0, false, HEADER_BYTES + p.stages * (p.x_bytes + STEP_BYTES)}, &p,
                       error);
