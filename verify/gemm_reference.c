@@ -22,14 +22,22 @@ struct place {
     int64_t batch, token, feature;
 };
 
-/* Adds the products of `count` elements of a row of x and of a row of w, starting at these. */
-static void add_products(struct sum *sum, const struct gemm_problem *problem, const uint16_t *x,
-                         const uint16_t *w, int64_t count) {
+/*
+ * Adds the products of `count` elements of a row of x and of a row of w, starting at these. Most of
+ * the tests' time goes here, and sanitizers would make it five times as much.
+ */
+__attribute__((no_sanitize("address", "undefined"))) static void
+add_products(struct sum *sum, const struct gemm_problem *problem, const uint16_t *x,
+             const uint16_t *w, int64_t count) {
     const float *value = number_table(problem->shape.in);
     int64_t x_stride = problem->x.host.stride[problem->x.host.rank - 1];
     int64_t w_stride = problem->w.host.stride[problem->w.host.rank - 1];
-    for (int64_t k = 0; k < count; k++)
-        add(sum, (double)value[x[k * x_stride]] * value[w[k * w_stride]]);
+    struct sum total = *sum;
+    for (int64_t k = 0; k < count; k++) {
+        double term = (double)value[x[k * x_stride]] * value[w[k * w_stride]];
+        total = (struct sum){total.value + term, total.size + fabs(term)};
+    }
+    *sum = total;
 }
 
 static struct sum block_sparse_sum(const struct gemm_problem *problem, struct place at) {

@@ -16,6 +16,7 @@ void cpu_block_start(struct cpu_block *block, const struct gemm *gemm, int64_t b
     block->tokens = (int)min64(CPU_BLOCK_TOKENS, gemm->out.tokens - token);
     block->features = (int)min64(CPU_BLOCK_FEATURES, gemm->out.features - feature);
     memset(block->sums, 0, (size_t)block->tokens * sizeof block->sums[0]);
+    memset(block->w, 0, sizeof block->w);
 }
 
 void cpu_block_load_dense(struct cpu_block *block, int64_t depth) {
@@ -25,14 +26,21 @@ void cpu_block_load_dense(struct cpu_block *block, int64_t depth) {
             block->w[k][f] = load(&block->gemm->w, block->batch, block->feature + f, depth + k);
 }
 
+/* A few features' sums stay in registers for a whole step. */
+enum { RUN = 16 };
+typedef float run __attribute__((vector_size(RUN * sizeof(float)), aligned(4), may_alias));
+
 void cpu_block_step(struct cpu_block *block, int64_t depth) {
     int64_t steps = min64(CPU_BLOCK_DEPTH, block->gemm->depth - depth);
-    int features = block->features;
+    float x[CPU_BLOCK_DEPTH];
     for (int t = 0; t < block->tokens; t++) {
-        for (int k = 0; k < steps; k++) {
-            float x = load(&block->gemm->x, block->batch, block->token + t, depth + k);
-            for (int f = 0; f < features; f++)
-                block->sums[t][f] += x * block->w[k][f];
+        for (int k = 0; k < steps; k++)
+            x[k] = load(&block->gemm->x, block->batch, block->token + t, depth + k);
+        for (int f = 0; f < block->features; f += RUN) {
+            run sums = *(run *)&block->sums[t][f];
+            for (int k = 0; k < steps; k++)
+                sums += x[k] * *(run *)&block->w[k][f];
+            *(run *)&block->sums[t][f] = sums;
         }
     }
 }
