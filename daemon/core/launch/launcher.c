@@ -15,7 +15,7 @@ enum {
 };
 
 #define URGENT_NS (100 * MILLISECOND) /* after a high-priority job, while another is expected */
-#define LONGEST_NAP_NS (5 * MILLISECOND)
+#define LONGEST_NAP_NS (10 * MILLISECOND)
 
 struct launcher {
     struct launcher_options options;
