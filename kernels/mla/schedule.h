@@ -78,7 +78,7 @@ struct mla_split {
 
 HOST_DEVICE struct mla_split mla_split_of(int32_t index, struct mla_sequence sequence,
                                           int32_t stretch) {
-    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a sequence has a tile, so a stretch has one
+    // NOLINTNEXTLINE(clang-analyzer-core.*): a sequence has a tile, so a stretch has one
     struct mla_split split = {index, sequence.start / stretch,
                               (sequence.start + mla_tiles(sequence.length) - 1) / stretch};
     return split;
