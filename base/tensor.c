@@ -14,6 +14,9 @@ const char *dtype_name(bsk_dtype dtype) {
     case BSK_I32: return "i32";
     case BSK_I64: return "i64";
     case BSK_U8: return "u8";
+    case BSK_E4M3: return "e4m3";
+    case BSK_I8: return "i8";
+    case BSK_NVFP4: return "nvfp4";
     default: return "untyped";
     }
 }

@@ -4,10 +4,12 @@
 #include "base/error.h"
 #include "base/macros.h"
 
-/* Bytes an element, or 0 for a value that is no type. */
+/* Bytes an element, or 0 for a value that is no tensor's type. */
 HOST_DEVICE int dtype_size(bsk_dtype dtype) {
     switch (dtype) {
-    case BSK_U8: return 1;
+    case BSK_U8:
+    case BSK_E4M3:
+    case BSK_I8: return 1;
     case BSK_F16:
     case BSK_BF16: return 2;
     case BSK_F32:
@@ -15,6 +17,14 @@ HOST_DEVICE int dtype_size(bsk_dtype dtype) {
     case BSK_I64: return 8;
     default: return 0;
     }
+}
+
+HOST_DEVICE bool dtype_is_half(bsk_dtype dtype) {
+    return dtype == BSK_F16 || dtype == BSK_BF16;
+}
+
+HOST_DEVICE bool dtype_is_8_bit(bsk_dtype dtype) {
+    return dtype == BSK_E4M3 || dtype == BSK_I8;
 }
 
 const char *dtype_name(bsk_dtype dtype);
@@ -34,6 +44,27 @@ bool tensor_is_injective(const bsk_tensor *tensor);
 
 /* Conservative: compares the two address ranges. */
 bool tensors_overlap(const bsk_tensor *a, const bsk_tensor *b);
+
+/* Of an axis counted from the last, 1 on. An axis that the tensor lacks has length 1. */
+static inline int64_t tensor_length(const bsk_tensor *tensor, int from_end) {
+    return from_end <= tensor->rank ? tensor->shape[tensor->rank - from_end] : 1;
+}
+
+/* Likewise. An axis of length 1 repeats, whatever stride it was given. */
+static inline int64_t tensor_stride(const bsk_tensor *tensor, int from_end) {
+    return tensor_length(tensor, from_end) == 1 ? 0 : tensor->stride[tensor->rank - from_end];
+}
+
+/* True if that axis has this length, or repeats. */
+static inline bool tensor_spans(const bsk_tensor *tensor, int from_end, int64_t length) {
+    return tensor_length(tensor, from_end) == 1 || tensor_length(tensor, from_end) == length;
+}
+
+/* Makes a vector a matrix of one column, and leaves any other tensor as it is. */
+static inline void tensor_stand_up(bsk_tensor *tensor) {
+    if (tensor->rank == 1)
+        tensor->shape[tensor->rank++] = 1;
+}
 
 /* For messages: printf("%s", tensor_shape(&x).text) gives "[3, 4]". */
 struct shape_text {

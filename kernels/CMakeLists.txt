@@ -2,6 +2,7 @@ add_library(bsk_kernels STATIC
     common/cpu_block.c common/fault.c common/pack.c
     bsr/band.c bsr/form.c bsr/pack.c bsr/pattern.c bsr/values.c
     dense/cpu.c dense/pack.c dense/plan.c
+    formats/converter.c formats/quantise_cpu.c formats/scales.c formats/tile.c
     mla/cpu.c mla/plan.c
     packed/cpu.c packed/cut.c packed/plan.c packed/variant.c)
 target_link_libraries(bsk_kernels PUBLIC bsk_base m)

@@ -16,13 +16,37 @@ extern "C" {
 
 /* ---- Weights ----------------------------------------------------------------------------- */
 
+/* What a weight's elements are, whichever of them it stores. */
+struct format {
+    bsk_dtype dtype;
+    bool two_of_four;
+    bool block_scaled; /* E4M3, with a scale for each square of SCALE_BLOCK */
+};
+
+enum {
+    SCALE_BLOCK = 128,
+    NVFP4_BLOCK = 16,             /* columns that share a scale */
+    I8_MAX_DEPTH = (1 << 17) - 1, /* so that no sum overflows 32 bits */
+};
+
+static inline bool format_is_plain(struct format format) {
+    return dtype_is_half(format.dtype) && !format.two_of_four;
+}
+
 /* A matrix as its creator gave it, in host memory. Shapes and extents are checked; indices not. */
 struct weight_source {
     bsk_structure structure;
     int64_t batch, rows, cols;
     bsk_tensor values, row_offsets, columns;
+    bsk_tensor scales, block_scales;
+    struct format format; /* that it is to have */
+    bool prune;
     bool stays_sparse; /* even if the dense form is faster */
 };
+
+static inline bool source_is_quantised_here(const struct weight_source *source) {
+    return dtype_is_half(source->values.dtype) && !dtype_is_half(source->format.dtype);
+}
 
 /* How a weight is packed (packed/layout.h). */
 struct form {
@@ -30,6 +54,7 @@ struct form {
     int32_t group_rows;
     int32_t strip_rows;
     bool dense;
+    bool whole; /* a step has all of its strips */
 };
 
 /* How its groups of rows are cut into pieces, which fill a card even if there are few tokens. */
@@ -40,7 +65,7 @@ struct cut {
 
 struct packed_weight {
     bsk_structure structure; /* as it was given */
-    bsk_dtype dtype;
+    struct format format;
     int64_t batch, rows, cols;
     struct form form;
     struct cut cut;
@@ -48,6 +73,7 @@ struct packed_weight {
     bool twins;                   /* each even group has the same columns as the next */
     int64_t given, stored;        /* elements, without and with the zeros that packing added */
     uint64_t bytes;
+    uint64_t steps_at, scales_at; /* where its elements end, and its tables */
     char *data;
 };
 
@@ -76,6 +102,12 @@ HOST_DEVICE char *matrix_at(const struct matrix *matrix, int64_t batch, int64_t 
                dtype_size(matrix->dtype);
 }
 
+/* A tensor of up to three axes. Those of length 1 repeat. */
+static inline struct matrix matrix_of(const bsk_tensor *tensor) {
+    return (struct matrix){(char *)tensor->data, tensor->dtype, tensor_stride(tensor, 3),
+                           tensor_stride(tensor, 2), tensor_stride(tensor, 1)};
+}
+
 /* A matrix is usually a run of contiguous lines: its rows, or if it is transposed its columns. */
 HOST_DEVICE bool matrix_is_transposed(const struct matrix *matrix) {
     return matrix->col_stride != 1 && matrix->row_stride == 1;
@@ -93,6 +125,10 @@ HOST_DEVICE bool matrix_is_aligned(const struct matrix *matrix) {
 }
 
 struct matrix dense_matrix(const struct packed_weight *weight);
+
+/* A weight's F32 scales: a column with one for each row, and one for each block. No data: none. */
+struct matrix row_scales_of(const struct packed_weight *weight);
+struct matrix block_scales_of(const struct packed_weight *weight);
 
 /* y = activation(alpha * sum + bias + beta * y), for a tokens x features matrix of sums. */
 struct epilogue {
@@ -118,6 +154,7 @@ enum { GEMM_MAX_LENGTH = 1 << 24, GEMM_MAX_BATCH = 65535, GEMM_MAX_PARTS = 1 << 
 struct gemm {
     int32_t batch, depth;
     struct matrix x;                    /* tokens x depth */
+    struct matrix x_scales;             /* tokens x groups of SCALE_BLOCK. No data: none */
     struct matrix w;                    /* features x depth, if it is dense */
     const struct packed_weight *weight; /* NULL if w is the client's own */
     const struct variant *variant;      /* what runs a packed weight. NULL: cuBLASLt runs w */
@@ -180,6 +217,14 @@ struct cost dense_cost(const struct gemm *gemm);
 static inline double gemm_token_bytes(const struct gemm *gemm) {
     return 2.0 * gemm->batch * gemm->out.tokens * ((double)gemm->depth + gemm->out.features);
 }
+
+/* q = x / scale. A part is a token, counted over the batch. */
+struct quantise {
+    int32_t batch, tokens, depth;
+    int32_t groups, group; /* a token's scales, and the columns that share each */
+    struct matrix x, q, scales;
+    bool given_scales; /* or else they are written */
+};
 
 /* Vectors that are contiguous, found by up to three indices. Strides count bytes. */
 struct lines {
@@ -265,6 +310,7 @@ struct mla_decode mla_decode_from(const struct mla_decode *decode, int64_t first
 
 void packed_run_cpu(const struct gemm *gemm, struct range parts);
 void dense_run_cpu(const struct gemm *gemm, struct range parts);
+void quantise_cpu(const struct quantise *quantise, struct range parts);
 void mla_append_cpu(const struct mla_append *append, struct fault *fault);
 void mla_decode_cpu(const struct mla_decode *decode, struct findings *findings);
 

@@ -1,7 +1,8 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
 add_library(test_support STATIC
-    support/bskctl.c support/daemon.c support/jobs.c support/process.c support/raw.c)
+    support/bskctl.c support/daemon.c support/gemm_cases.c support/jobs.c support/process.c
+    support/raw.c)
 target_link_libraries(test_support PUBLIC
     bskctl_requests bsk_client PkgConfig::cmocka)
 
@@ -34,8 +35,12 @@ unit_test(mla_schedule bsk_verify)
 unit_test(parts bsk_kernels bsk_verify)
 unit_test(queue bsk_daemon)
 unit_test(scalar bsk_verify)
+unit_test(tile bsk_kernels)
 
 daemon_test(integration/gemm.c cpu cuda portable)
+daemon_test(integration/gemm_formats.c cpu)
+daemon_test(integration/formats.c cpu)
+daemon_test(integration/quantise.c cpu)
 daemon_test(integration/forms.c cpu cuda portable)
 daemon_test(integration/mla.c cpu cuda portable)
 daemon_test(integration/mla_jobs.c cpu cuda portable)

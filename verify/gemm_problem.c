@@ -1,14 +1,11 @@
 #include "verify/gemm_problem.h"
 
 #include "base/clock.h"
+#include "verify/gemm_formats.h"
 #include "verify/number.h"
 
 #include <math.h>
 #include <stdlib.h>
-
-static int64_t matrices(const struct gemm_case *shape) {
-    return shape->batch && !shape->one_w ? shape->batch : 1;
-}
 
 static int64_t power_law_lengths(double fullest, int32_t *lengths, int64_t rows, int64_t cols) {
     int64_t total = 0;
@@ -65,14 +62,15 @@ static void coarsen(const struct mirror *values) {
     for (int64_t i = 0; i < tensor_elements(&values->host); i++) {
         void *value =
             mirror_at(values, 0, i / shape[2] / shape[1], i / shape[2] % shape[1], i % shape[2]);
+        double fine = number_load(value, values->host.dtype);
         number_store(value, values->host.dtype,
-                     round(number_load(value, values->host.dtype) * 4) / 4);
+                     dtype_is_8_bit(values->host.dtype) ? copysign(1, fine) : round(fine * 4) / 4);
     }
 }
 
 static bool make_blocks(struct gemm_problem *problem, struct random *random, struct error *error) {
     const struct gemm_case *shape = &problem->shape;
-    int64_t rows = matrices(shape) * ceil_div(shape->features, shape->block_rows);
+    int64_t rows = weight_matrices(shape) * ceil_div(shape->features, shape->block_rows);
     int64_t cols = ceil_div(shape->depth, shape->block_cols);
     int32_t *lengths = calloc((size_t)rows + 1, sizeof *lengths);
     if (!lengths)
@@ -89,7 +87,7 @@ static bool make_blocks(struct gemm_problem *problem, struct random *random, str
                             error) &&
               mirror_create(host, index, 1, values, indices, &problem->columns, error) &&
               (problem->borrows ||
-               mirror_create(host, shape->in, 3, values, shape->w, &problem->w, error));
+               mirror_create(host, values_dtype(shape), 3, values, shape->w, &problem->w, error));
     if (ok)
         choose_columns(problem, random, lengths, rows, cols);
     if (problem->borrows)
@@ -134,11 +132,11 @@ static bool make_weight(struct venue venue, struct gemm_problem *problem, struct
             return false;
         spec = bsk_bsr_spec(shape->features, shape->depth, problem->row_offsets.host,
                             problem->columns.host, problem->w.host);
-        spec.batch = matrices(shape);
+        spec.batch = weight_matrices(shape);
         spec.flags = shape->stays_sparse ? BSK_WEIGHT_STAYS_SPARSE : 0;
     } else {
-        struct operand w = {shape->in, shape->one_w ? 0 : shape->batch, shape->features,
-                            shape->depth, shape->w};
+        struct operand w = {values_dtype(shape), shape->one_w ? 0 : shape->batch, shape->features,
+                            shape->depth / (values_dtype(shape) == BSK_U8 ? 2 : 1), shape->w};
         if (!make_operand(venue, w, random, &problem->w, error))
             return false;
         spec = bsk_dense_spec(problem->w.shared);
@@ -147,6 +145,11 @@ static bool make_weight(struct venue venue, struct gemm_problem *problem, struct
         problem->job.w = problem->w.shared;
         return true;
     }
+    if (shape->format.sparsity == GIVEN_2_4)
+        make_two_of_four(problem);
+    if (!make_scales(problem, random, &spec, error) ||
+        (shape->format.sparsity == GIVEN_2_4 && !mirror_upload(&problem->w, error)))
+        return false;
     int64_t start = clock_now();
     bool ok = succeeded(bsk_weight_create(venue.client, &spec, &problem->job.weight), error);
     problem->pack_seconds = (double)(clock_now() - start) / SECOND;
@@ -156,8 +159,8 @@ static bool make_weight(struct venue venue, struct gemm_problem *problem, struct
 bool gemm_problem_create(struct venue venue, const struct gemm_case *shape, uint64_t seed,
                          struct gemm_problem *problem, struct error *error) {
     struct random random = {seed};
-    struct operand x = {shape->in, shape->one_x ? 0 : shape->batch, shape->tokens, shape->depth,
-                        shape->x};
+    struct operand x = {x_dtype(shape), shape->one_x ? 0 : shape->batch, shape->tokens,
+                        shape->depth, shape->x};
     struct operand y = {shape->out, shape->batch, shape->tokens, shape->features, shape->y};
     struct operand bias = {shape->bias, shape->one_bias ? 0 : shape->batch, -1, shape->features,
                            shape->bias_placement};
@@ -178,7 +181,8 @@ void gemm_problem_destroy(struct gemm_problem *problem) {
     if (problem->job.weight.id)
         bsk_weight_close(problem->x.venue.client, problem->job.weight);
     struct mirror *all[] = {&problem->row_offsets, &problem->columns, &problem->x,
-                            &problem->y,           &problem->bias,    &problem->w};
+                            &problem->y,           &problem->bias,    &problem->w,
+                            &problem->x_scales,    &problem->scales,  &problem->block_scales};
     for (size_t i = 0; i < (problem->borrows ? 2 : COUNT_OF(all)); i++)
         mirror_destroy(all[i]);
 }
@@ -218,5 +222,5 @@ double gemm_problem_flops(const struct gemm_problem *problem) {
         }
     }
     return 2 * (double)stored * (double)shape->tokens * (double)max64(shape->batch, 1) /
-           (double)matrices(shape);
+           (double)weight_matrices(shape);
 }

@@ -11,6 +11,16 @@ enum row_pattern {
     ROWS_UNTIDY,    /* any number, unsorted, some of them repeated */
 };
 
+enum scaling { UNSCALED, ONE_SCALE, ROW_SCALES, BLOCK_SCALES };
+
+/* Zeros give a weight in the case's 16-bit type. */
+struct format_case {
+    bsk_dtype dtype;
+    enum { NOT_2_4, GIVEN_2_4, PRUNED_TO_2_4 } sparsity;
+    bool quantised;                  /* by the daemon, from the case's 16-bit type */
+    enum scaling w_scales, x_scales; /* NVFP4 codes always have block scales besides */
+};
+
 /* Zeros give the plain case: no batch axis, no bias, int32 indices, contiguous operands. */
 struct gemm_case {
     enum weight_kind weight;
@@ -26,6 +36,7 @@ struct gemm_case {
     struct placement x, y, w, bias_placement;
     float alpha, beta; /* an alpha of 0 means 1 */
     bsk_activation activation;
+    struct format_case format;
 };
 
 struct gemm_problem {
@@ -33,6 +44,7 @@ struct gemm_problem {
     struct mirror x, y, bias;
     struct mirror w;                    /* dense, or BSR's values */
     struct mirror row_offsets, columns; /* BSR only */
+    struct mirror x_scales, scales, block_scales;
     bsk_gemm job;
     double pack_seconds;
     bool borrows; /* x, y and the values in w */

@@ -1,9 +1,10 @@
 /* What a GEMM should give, an element at a time in FP64, from the operands as they were given. */
-#include "verify/gemm_problem.h"
+#include "verify/gemm_formats.h"
 #include "verify/number.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 /* FP32 arithmetic may lose this share of the terms' total size: 16 times its precision. */
 static const double ARITHMETIC_ERROR = 0x1p-19;
@@ -22,13 +23,12 @@ struct place {
     int64_t batch, token, feature;
 };
 
-/*
- * Adds the products of `count` elements of a row of x and of a row of w, starting at these. Most of
- * the tests' time goes here, and sanitizers would make it five times as much.
- */
-__attribute__((no_sanitize("address", "undefined"))) static void
-add_products(struct sum *sum, const struct gemm_problem *problem, const uint16_t *x,
-             const uint16_t *w, int64_t count) {
+/* Most of the tests' time goes in two loops, and sanitizers would make it five times as much. */
+#define HOT __attribute__((no_sanitize("address", "undefined")))
+
+/* Adds the products of `count` elements of a row of x and of a row of w, starting at these. */
+HOT static void add_products(struct sum *sum, const struct gemm_problem *problem, const uint16_t *x,
+                             const uint16_t *w, int64_t count) {
     const float *value = number_table(problem->shape.in);
     int64_t x_stride = problem->x.host.stride[problem->x.host.rank - 1];
     int64_t w_stride = problem->w.host.stride[problem->w.host.rank - 1];
@@ -38,6 +38,25 @@ add_products(struct sum *sum, const struct gemm_problem *problem, const uint16_t
         total = (struct sum){total.value + term, total.size + fabs(term)};
     }
     *sum = total;
+}
+
+enum { LANES = 8 };
+
+/* `count` is a multiple of the lanes. */
+HOT static struct sum dot(const double *x, const double *w, int64_t count) {
+    double values[LANES] = {0};
+    double sizes[LANES] = {0};
+    struct sum sum = {0};
+    for (int64_t k = 0; k < count; k += LANES) {
+#pragma GCC unroll 8
+        for (int i = 0; i < LANES; i++) {
+            values[i] += x[k + i] * w[k + i];
+            sizes[i] += fabs(x[k + i] * w[k + i]);
+        }
+    }
+    for (int i = 0; i < LANES; i++)
+        sum = (struct sum){sum.value + values[i], sum.size + sizes[i]};
+    return sum;
 }
 
 static struct sum block_sparse_sum(const struct gemm_problem *problem, struct place at) {
@@ -72,10 +91,8 @@ static double activate(double x, bsk_activation activation) {
 }
 
 static bool check_element(const struct gemm_problem *problem, const struct mirror *y,
-                          struct place at, struct error *error) {
+                          struct place at, struct sum sum, struct error *error) {
     const bsk_gemm *job = &problem->job;
-    struct sum sum = problem->shape.weight == WEIGHT_BSR ? block_sparse_sum(problem, at)
-                                                         : dense_sum(problem, at);
     sum = (struct sum){job->alpha * sum.value, fabsf(job->alpha) * sum.size};
     if (problem->shape.bias)
         add(&sum, mirror_get(&problem->bias, 0, 0, at.batch, at.feature));
@@ -102,7 +119,9 @@ static bool check_elements(const struct gemm_problem *problem, const struct mirr
                 struct place at = {batch, token, feature};
                 at.token += random_below(&random, min64(grain, shape->tokens - token));
                 at.feature += random_below(&random, min64(grain, shape->features - feature));
-                if (!check_element(problem, y, at, error))
+                struct sum sum = shape->weight == WEIGHT_BSR ? block_sparse_sum(problem, at)
+                                                             : dense_sum(problem, at);
+                if (!check_element(problem, y, at, sum, error))
                     return false;
             }
         }
@@ -110,10 +129,42 @@ static bool check_elements(const struct gemm_problem *problem, const struct mirr
     return true;
 }
 
+/* The same for the other formats. Their rows are slow to work out, so the places form a grid. */
+static bool check_grid(const struct gemm_problem *problem, const struct mirror *y, int64_t grain,
+                       struct error *error) {
+    const struct gemm_case *shape = &problem->shape;
+    int64_t depth = round_up(shape->depth, LANES);
+    int64_t count = ceil_div(shape->tokens, grain);
+    struct random random = {0};
+    int64_t *tokens = calloc((size_t)count + 1, sizeof *tokens);
+    double *rows = calloc((size_t)((count + 1) * depth + 1), sizeof *rows); /* x's, then w's */
+    bool ok = (tokens && rows) || fail_no_memory(error);
+    for (struct place at = {0}; ok && at.batch < max64(shape->batch, 1); at.batch++) {
+        double *w = rows + count * depth;
+        for (int64_t i = 0; i < count; i++) {
+            tokens[i] = i * grain + random_below(&random, min64(grain, shape->tokens - i * grain));
+            token_row(problem, at.batch, tokens[i], rows + i * depth);
+        }
+        for (int64_t feature = 0; ok && feature < shape->features; feature += grain) {
+            at.feature = feature + random_below(&random, min64(grain, shape->features - feature));
+            weight_row(problem, at.batch % weight_matrices(shape), at.feature, w);
+            for (int64_t i = 0; ok && i < count; i++) {
+                at.token = tokens[i];
+                ok = check_element(problem, y, at, dot(rows + i * depth, w, depth), error);
+            }
+        }
+    }
+    free(tokens);
+    free(rows);
+    return ok;
+}
+
 bool gemm_problem_check(const struct gemm_problem *problem, int64_t grain, struct error *error) {
     struct mirror y;
+    bool plain = !problem->shape.format.dtype && !problem->shape.format.sparsity;
     bool ok = mirror_download(&problem->y, "y", &y, error) &&
-              check_elements(problem, &y, grain, error) && mirror_upload(&problem->y, error);
+              (plain ? check_elements : check_grid)(problem, &y, grain, error) &&
+              mirror_upload(&problem->y, error);
     mirror_destroy(&y);
     return ok;
 }

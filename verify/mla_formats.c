@@ -4,30 +4,6 @@
 
 #include <math.h>
 
-static const double e2m1[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
-
-/* E4M3 has no infinities, so it is the lower part of a format with a fifth exponent bit. */
-static const struct float_format e5m3 = {5, 3};
-
-static double e4m3_decode(uint8_t code) {
-    double magnitude = (code & 0x7F) == 0x7F ? NAN : number_decode(e5m3, code & 0x7FU) * 256;
-    return code >> 7 ? -magnitude : magnitude;
-}
-
-static uint8_t e4m3_encode(double value) {
-    return (uint8_t)((signbit(value) ? 0x80 : 0) |
-                     number_encode(e5m3, fmin(fabs(value), 448) / 256));
-}
-
-static uint8_t e2m1_encode(double value) {
-    uint8_t best = 0;
-    for (uint8_t code = 1; code < 8; code++) {
-        double gain = fabs(e2m1[best] - fabs(value)) - fabs(e2m1[code] - fabs(value));
-        best = gain > 0 || (gain == 0 && code % 2 == 0) ? code : best;
-    }
-    return (uint8_t)(best | (signbit(value) ? 8 : 0));
-}
-
 static int nvfp4_scale_byte(int channel) {
     int block = channel / 16;
     return 320 + 8 * (block % 4) + block / 4;
@@ -38,15 +14,12 @@ int64_t cache_token_bytes(enum cache_kind cache) {
 }
 
 void token_decode(enum cache_kind cache, const uint8_t *token, double *values) {
-    static _Thread_local double e4m3[256];
-    if (e4m3[1] == 0)
-        for (int code = 0; code < 256; code++)
-            e4m3[code] = e4m3_decode((uint8_t)code);
+    const float *e4m3 = number_table(BSK_E4M3);
     for (int i = 0; i < LATENT; i++) {
         int nibble = i % 2 ? token[i / 2] / 16 : token[i / 2] % 16;
-        values[i] = cache == CACHE_FP8 ? e4m3[token[i]] * ((const float *)(token + 512))[i / 128]
-                                       : (nibble < 8 ? 1 : -1) * e2m1[nibble % 8] *
-                                             e4m3[token[nvfp4_scale_byte(i)]];
+        values[i] = cache == CACHE_FP8
+                        ? (double)e4m3[token[i]] * ((const float *)(token + 512))[i / 128]
+                        : e2m1_decode((uint8_t)nibble) * e4m3[token[nvfp4_scale_byte(i)]];
     }
     for (int i = 0; i < ROPE; i++)
         values[LATENT + i] =

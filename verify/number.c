@@ -1,5 +1,7 @@
 #include "verify/number.h"
 
+#include "base/tensor.h"
+
 #include <math.h>
 #include <pthread.h>
 
@@ -36,6 +38,34 @@ uint32_t number_encode(struct float_format format, double value) {
     return sign | (uint32_t)fmin(code, infinity);
 }
 
+static const double e2m1[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+
+/* E4M3 has no infinities, so it is the lower part of a format with a fifth exponent bit. */
+static const struct float_format e5m3 = {5, 3};
+
+double e4m3_decode(uint8_t code) {
+    double magnitude = (code & 0x7F) == 0x7F ? NAN : number_decode(e5m3, code & 0x7FU) * 256;
+    return code >> 7 ? -magnitude : magnitude;
+}
+
+uint8_t e4m3_encode(double value) {
+    return (uint8_t)((signbit(value) ? 0x80 : 0) |
+                     number_encode(e5m3, fmin(fabs(value), 448) / 256));
+}
+
+double e2m1_decode(uint8_t code) {
+    return code < 8 ? e2m1[code] : -e2m1[code - 8];
+}
+
+uint8_t e2m1_encode(double value) {
+    uint8_t best = 0;
+    for (uint8_t code = 1; code < 8; code++) {
+        double gain = fabs(e2m1[best] - fabs(value)) - fabs(e2m1[code] - fabs(value));
+        best = gain > 0 || (gain == 0 && code % 2 == 0) ? code : best;
+    }
+    return (uint8_t)(best | (signbit(value) ? 8 : 0));
+}
+
 struct float_format number_format(bsk_dtype dtype) {
     return (struct float_format){dtype == BSK_F16 ? 5 : 8, dtype == BSK_F16    ? 10
                                                            : dtype == BSK_BF16 ? 7
@@ -48,18 +78,23 @@ double number_rounding(bsk_dtype dtype, double value) {
 }
 
 static float halves[2][1 << 16]; /* F16, then BF16 */
+static float bytes[2][1 << 8];   /* E4M3, then I8 */
 
-static void tabulate_halves(void) {
+static void tabulate(void) {
     for (uint32_t bits = 0; bits < 1 << 16; bits++) {
         halves[0][bits] = (float)number_decode(number_format(BSK_F16), bits);
         halves[1][bits] = (float)number_decode(number_format(BSK_BF16), bits);
+    }
+    for (int bits = 0; bits < 1 << 8; bits++) {
+        bytes[0][bits] = (float)e4m3_decode((uint8_t)bits);
+        bytes[1][bits] = (float)(bits < 128 ? bits : bits - 256);
     }
 }
 
 const float *number_table(bsk_dtype dtype) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, tabulate_halves);
-    return halves[dtype == BSK_BF16];
+    pthread_once(&once, tabulate);
+    return dtype_is_8_bit(dtype) ? bytes[dtype == BSK_I8] : halves[dtype == BSK_BF16];
 }
 
 double number_load(const void *from, bsk_dtype dtype) {
@@ -67,6 +102,9 @@ double number_load(const void *from, bsk_dtype dtype) {
     case BSK_F32: return *(const float *)from;
     case BSK_I32: return *(const int32_t *)from;
     case BSK_I64: return (double)*(const int64_t *)from;
+    case BSK_U8: return *(const uint8_t *)from;
+    case BSK_E4M3:
+    case BSK_I8: return number_table(dtype)[*(const uint8_t *)from];
     default: return number_table(dtype)[*(const uint16_t *)from];
     }
 }
@@ -76,6 +114,9 @@ void number_store(void *to, bsk_dtype dtype, double value) {
     case BSK_F32: *(float *)to = (float)value; break;
     case BSK_I32: *(int32_t *)to = (int32_t)value; break;
     case BSK_I64: *(int64_t *)to = (int64_t)value; break;
+    case BSK_U8: *(uint8_t *)to = (uint8_t)value; break;
+    case BSK_E4M3: *(uint8_t *)to = e4m3_encode(value); break;
+    case BSK_I8: *(int8_t *)to = (int8_t)nearbyint(fmax(-128, fmin(value, 127))); break;
     default: *(uint16_t *)to = (uint16_t)number_encode(number_format(dtype), value);
     }
 }

@@ -1,5 +1,6 @@
 #include "verify/random.h"
 
+#include "base/tensor.h"
 #include "verify/number.h"
 
 #include <math.h>
@@ -53,6 +54,14 @@ void random_fill(struct random *random, void *data, bsk_dtype dtype, int64_t cou
     if (dtype == BSK_F32) {
         for (int64_t i = 0; i < count; i++)
             ((float *)data)[i * stride] = (float)random_normal(random);
+        return;
+    }
+    if (dtype_size(dtype) == 1) { /* any code but E4M3's NaNs */
+        for (int64_t i = 0; i < count; i++) {
+            uint8_t code = (uint8_t)random_bits(random);
+            ((uint8_t *)data)[i * stride] =
+                dtype == BSK_E4M3 && code % 128 == 127 ? code - 1 : code;
+        }
         return;
     }
     pthread_once(&once, fill_pools);

@@ -94,8 +94,8 @@ static json_t *weight_json(const Wire__Weight *weight) {
         (json_int_t)weight->bytes, "owner", (json_int_t)weight->owner, "shared", weight->shared,
         "handles", (json_int_t)weight->handles);
     json_object_update_new(
-        json, json_pack("{ss sI sf sb}", "form", weight->form, "stored_elements",
-                        (json_int_t)weight->stored, "fill",
+        json, json_pack("{sb ss sI sf sb}", "two_of_four", weight->two_of_four, "form",
+                        weight->form, "stored_elements", (json_int_t)weight->stored, "fill",
                         weight->stored ? (double)weight->given / (double)weight->stored : 1,
                         "tuned", weight->tuned));
     if (weight->structure == WIRE__STRUCTURE__BSR)

@@ -57,7 +57,7 @@ static bool operand(const struct encoder *encoder, const char *name, const bsk_t
 
 static bool optional_operand(const struct encoder *encoder, const char *name,
                              const bsk_tensor *tensor, Wire__Tensor **message) {
-    return (!tensor->rank && !tensor->data) || operand(encoder, name, tensor, message);
+    return is_absent(tensor) || operand(encoder, name, tensor, message);
 }
 
 /* Appends a job whose operation's message has `bytes`, and returns that message to be filled in. */
@@ -100,7 +100,23 @@ static bool encode_gemm(struct encoder *encoder, const bsk_job *given) {
     return operand(encoder, "x", &gemm.x, &message->x) &&
            operand(encoder, "y", &gemm.y, &message->y) &&
            optional_operand(encoder, "w", &gemm.w, &message->w) &&
-           optional_operand(encoder, "bias", &gemm.bias, &message->bias);
+           optional_operand(encoder, "bias", &gemm.bias, &message->bias) &&
+           optional_operand(encoder, "x_scales", &gemm.x_scales, &message->x_scales);
+}
+
+static bool encode_quantise(struct encoder *encoder, const bsk_job *given) {
+    bsk_quantise quantise;
+    Wire__Quantise *message = add_job(encoder, WIRE__JOB__OP_QUANTISE, sizeof *message);
+    if (!message ||
+        !read_job(encoder, given, BSK_OP_QUANTISE, GROWABLE(bsk_quantise, flags), &quantise) ||
+        !api_check_flags(quantise.flags, BSK_QUANTISE_GIVEN_SCALES, encoder->error))
+        return false;
+    *message = (Wire__Quantise){
+        MESSAGE(quantise), .has_given_scales = (quantise.flags & BSK_QUANTISE_GIVEN_SCALES) != 0,
+        .given_scales = true};
+    return operand(encoder, "x", &quantise.x, &message->x) &&
+           operand(encoder, "q", &quantise.q, &message->q) &&
+           operand(encoder, "scales", &quantise.scales, &message->scales);
 }
 
 static bool encode_append(struct encoder *encoder, const bsk_job *given) {
@@ -190,6 +206,7 @@ static bool encode_job(struct encoder *encoder, const bsk_job *job) {
     case BSK_OP_MLA_APPEND: return encode_append(encoder, job);
     case BSK_OP_MLA_DECODE: return encode_decode(encoder, job);
     case BSK_OP_MLA_STEP: return encode_step(encoder, job);
+    case BSK_OP_QUANTISE: return encode_quantise(encoder, job);
     }
     return fail(encoder->error, BSK_UNSUPPORTED, "operation %d is unknown to this libbsk",
                 (int)job->op);

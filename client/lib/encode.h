@@ -10,3 +10,7 @@ bool encode_tensor(struct arena *arena, const char *name, const bsk_tensor *tens
 /* Fills in the jobs of `submit`. */
 bool encode_jobs(bsk_client *client, struct arena *arena, const bsk_job *const *jobs, size_t count,
                  Wire__Submit *submit, struct error *error);
+
+static inline bool is_absent(const bsk_tensor *tensor) {
+    return !tensor->rank && !tensor->data;
+}

@@ -12,7 +12,7 @@ struct parcel {
     struct {
         const void *data;
         uint64_t offset, bytes;
-    } items[3];
+    } items[5];
     size_t count;
     uint64_t bytes;
 };
@@ -27,6 +27,11 @@ static bool parcel_add(struct parcel *parcel, const char *name, const bsk_tensor
     parcel->items[parcel->count++].offset = (*message)->offset = parcel->bytes;
     parcel->bytes += (uint64_t)round_up((int64_t)bytes + 1, 64);
     return true;
+}
+
+static bool parcel_add_optional(struct parcel *parcel, const char *name, const bsk_tensor *tensor,
+                                Wire__Tensor **message, struct error *error) {
+    return is_absent(tensor) || parcel_add(parcel, name, tensor, message, error);
 }
 
 static bool copy_from_anywhere(char *to, const void *from, size_t bytes, struct error *error) {
@@ -60,7 +65,9 @@ static bool create(bsk_client *client, const bsk_weight_spec *given, bsk_weight 
                    struct error *error) {
     bsk_weight_spec spec;
     if (!api_struct_read(GROWABLE(bsk_weight_spec, columns), given, given->size, &spec, error) ||
-        !api_check_flags(spec.flags, BSK_WEIGHT_SHARED | BSK_WEIGHT_STAYS_SPARSE, error))
+        !api_check_flags(
+            spec.flags,
+            BSK_WEIGHT_SHARED | BSK_WEIGHT_STAYS_SPARSE | BSK_WEIGHT_2_4 | BSK_WEIGHT_PRUNE, error))
         return false;
     bool has_blocks = spec.structure == BSK_BSR || spec.row_offsets.rank || spec.columns.rank;
     Wire__Blocks blocks = {MESSAGE(blocks), .batch = spec.batch, .rows = spec.rows,
@@ -72,6 +79,12 @@ static bool create(bsk_client *client, const bsk_weight_spec *given, bsk_weight 
                                   .name = protocol_bytes(spec.name),
                                   .has_stays_sparse = (spec.flags & BSK_WEIGHT_STAYS_SPARSE) != 0,
                                   .stays_sparse = true,
+                                  .has_two_of_four = (spec.flags & BSK_WEIGHT_2_4) != 0,
+                                  .two_of_four = true,
+                                  .has_prune = (spec.flags & BSK_WEIGHT_PRUNE) != 0,
+                                  .prune = true,
+                                  .has_dtype = spec.dtype != BSK_NO_DTYPE,
+                                  .dtype = (Wire__Dtype)spec.dtype,
                                   .has_shared = true,
                                   .shared = (spec.flags & BSK_WEIGHT_SHARED) != 0};
     struct parcel parcel = {.arena.cap = PROTOCOL_DECODED_BYTES};
@@ -79,6 +92,9 @@ static bool create(bsk_client *client, const bsk_weight_spec *given, bsk_weight 
               (!has_blocks ||
                (parcel_add(&parcel, "row_offsets", &spec.row_offsets, &blocks.row_offsets, error) &&
                 parcel_add(&parcel, "columns", &spec.columns, &blocks.columns, error))) &&
+              parcel_add_optional(&parcel, "scales", &spec.scales, &message.scales, error) &&
+              parcel_add_optional(&parcel, "block_scales", &spec.block_scales,
+                                  &message.block_scales, error) &&
               parcel_send(client, &parcel, &message, weight, error);
     arena_free(&parcel.arena);
     return ok;
@@ -114,7 +130,8 @@ static bool describe(bsk_client *client, bsk_weight weight, bsk_weight_info *inf
                             .cols = reply->cols,
                             .bytes = reply->bytes,
                             .owner = reply->owner,
-                            .flags = reply->shared ? BSK_WEIGHT_SHARED : 0};
+                            .flags = (reply->shared ? BSK_WEIGHT_SHARED : 0) |
+                                     (reply->two_of_four ? BSK_WEIGHT_2_4 : 0)};
     answer_free(&answer);
     return api_struct_write(GROWABLE(bsk_weight_info, flags), &ours, info, error);
 }

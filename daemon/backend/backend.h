@@ -4,7 +4,7 @@
 #include "kernels/kernels.h"
 #include "proto/protocol.h"
 
-enum job_kind { JOB_PACKED, JOB_DENSE, JOB_MLA_APPEND, JOB_MLA_DECODE };
+enum job_kind { JOB_PACKED, JOB_DENSE, JOB_QUANTISE, JOB_MLA_APPEND, JOB_MLA_DECODE };
 
 /* A checked operation, with every address resolved. */
 struct job {
@@ -16,6 +16,7 @@ struct job {
     struct cost cost;
     union {
         struct gemm gemm;
+        struct quantise quantise;
         struct mla_append append;
         struct mla_decode decode;
     };
@@ -74,6 +75,7 @@ struct backend_device {
 
 struct backend {
     const char *name;
+    bool all_formats; /* not just plain weights */
     void (*close)(struct backend_device *device);
 
     /*
@@ -107,6 +109,9 @@ struct backend {
 static inline const char *backend_kernels(const struct backend_device *device) {
     return device->hopper ? "hopper" : strcmp(device->backend->name, "cpu") ? "portable" : "cpu";
 }
+
+/* Fails unless it runs the formats that are not plain, and the job that quantises. */
+bool backend_check_formats(const struct backend_device *device, struct error *error);
 
 /* For poll(), once a launch has ended. */
 enum launch_state backend_land(const struct launch *launch, struct findings findings,

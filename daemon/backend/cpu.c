@@ -92,6 +92,7 @@ static void run_job(const struct job *job, struct range parts, struct findings *
     switch (job->kind) {
     case JOB_PACKED: packed_run_cpu(&job->gemm, parts); break;
     case JOB_DENSE: dense_run_cpu(&job->gemm, parts); break;
+    case JOB_QUANTISE: quantise_cpu(&job->quantise, parts); break;
     case JOB_MLA_APPEND: mla_append_cpu(&job->append, &findings->fault); break;
     case JOB_MLA_DECODE:
         rest = mla_decode_from(&job->decode, parts.begin);
@@ -120,6 +121,7 @@ static enum launch_state cpu_poll(struct backend_device *device, const struct la
 
 static const struct backend cpu_backend = {
     .name = "cpu",
+    .all_formats = true,
     .close = cpu_close,
     .allocate = cpu_allocate,
     .upload = cpu_upload,

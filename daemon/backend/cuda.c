@@ -13,6 +13,7 @@ static bool start_job(const struct cuda_device *cuda, const struct launch *launc
     switch (job->kind) {
     case JOB_PACKED: return packed_launch(cuda->gpu, &job->gemm, launch->parts, error);
     case JOB_DENSE: return dense_launch(cuda->gpu, &job->gemm, launch->parts, error);
+    case JOB_QUANTISE: return backend_check_formats(&cuda->base, error);
     case JOB_MLA_APPEND: return mla_append_launch(cuda->gpu, &job->append, &findings->fault, error);
     case JOB_MLA_DECODE:
         rest = mla_decode_from(&job->decode, launch->parts.begin);

@@ -4,27 +4,18 @@
 #include <math.h>
 
 struct operands {
-    struct operand x, y, bias;
+    struct operand x, x_scales, y, bias;
     struct operand w; /* for a weight handle: its type and shape only */
     struct handle *handle;
 };
 
-/* Counted from the last axis, 1 on. An axis that the tensor lacks has length 1. */
 static int64_t length(const struct operand *operand, int from_end) {
-    const bsk_tensor *tensor = &operand->tensor;
-    return from_end <= tensor->rank ? tensor->shape[tensor->rank - from_end] : 1;
-}
-
-/* Likewise. An axis of length 1 repeats, whatever stride the client gave it. */
-static int64_t stride(const struct operand *operand, int from_end) {
-    const bsk_tensor *tensor = &operand->tensor;
-    return length(operand, from_end) == 1 ? 0 : tensor->stride[tensor->rank - from_end];
+    return tensor_length(&operand->tensor, from_end);
 }
 
 /* An axis of length 1 gets the stride that suits the kernels best. */
 static struct matrix as_matrix(const struct operand *operand) {
-    struct matrix matrix = {operand->tensor.data, operand->tensor.dtype, stride(operand, 3),
-                            stride(operand, 2), stride(operand, 1)};
+    struct matrix matrix = matrix_of(&operand->tensor);
     if (length(operand, 1) == 1)
         matrix.col_stride = 1;
     if (length(operand, 2) == 1)
@@ -37,29 +28,38 @@ static bool resolve(struct holds *holds, const Wire__Gemm *message, struct opera
     if (!message->has_weight == !message->w)
         return fail(error, BSK_INVALID, "a GEMM needs either a weight handle or a tensor w");
     if (!holds_operand(holds, "x", message->x, &o->x, error) ||
+        !holds_operand(holds, "x_scales", message->x_scales, &o->x_scales, error) ||
         !holds_operand(holds, "y", message->y, &o->y, error) ||
         !holds_operand(holds, "bias", message->bias, &o->bias, error) ||
         !holds_operand(holds, "w", message->w, &o->w, error) ||
         (message->has_weight && !holds_weight(holds, message->weight, &o->handle, error)))
         return false;
-    const struct operand *inputs[] = {&o->x, &o->w, &o->bias};
+    const struct operand *inputs[] = {&o->x, &o->x_scales, &o->w, &o->bias};
     if (!operand_check_output(&o->y, inputs, COUNT_OF(inputs), error))
         return false;
     if (o->handle) {
         const struct packed_weight *weight = &o->handle->weight->packed;
         const int64_t shape[] = {weight->batch, weight->rows, weight->cols};
         int rank = shape[0] > 1 ? 3 : 2;
-        o->w =
-            (struct operand){"the weight", bsk_array(NULL, weight->dtype, rank, shape + 3 - rank)};
+        o->w = (struct operand){"the weight",
+                                bsk_array(NULL, weight->format.dtype, rank, shape + 3 - rank)};
     }
-    return operand_expect(&o->w, DTYPES_HALF, 2, 3, error) &&
-           operand_expect(&o->x, DTYPE(o->w.tensor.dtype), 2, 3, error) &&
+    bsk_dtype dtype = o->w.tensor.dtype;
+    return (o->handle || operand_expect(&o->w, DTYPES_HALF, 2, 3, error)) &&
+           operand_expect(&o->x, dtype == BSK_NVFP4 ? DTYPES_HALF : DTYPE(dtype), 2, 3, error) &&
            operand_expect(&o->y, DTYPES_FLOAT, 2, 3, error) &&
            operand_expect(&o->bias, DTYPES_FLOAT, 0, 2, error);
 }
 
-static bool spans_batch(int64_t count, int64_t batch) {
-    return count == 1 || count == batch;
+static bool check_x_scales(struct operands *o, struct error *error) {
+    if (!dtype_is_8_bit(o->x.tensor.dtype))
+        return !o->x_scales.tensor.rank ||
+               fail(error, BSK_INVALID, "x is %s, but x_scales is for an 8-bit x",
+                    dtype_name(o->x.tensor.dtype));
+    return check_scaled(&o->x, &o->x_scales, error) &&
+           (length(&o->x_scales, 1) == 1 || o->handle->weight->packed.format.block_scaled ||
+            fail(error, BSK_UNSUPPORTED,
+                 "x_scales has groups, which need a weight with block scales"));
 }
 
 static bool check_shapes(const struct operands *o, struct error *error) {
@@ -68,14 +68,14 @@ static bool check_shapes(const struct operands *o, struct error *error) {
     int64_t features = length(&o->y, 1);
     int64_t depth = length(&o->x, 1);
     if (length(&o->x, 2) != tokens || length(&o->w, 2) != features || length(&o->w, 1) != depth ||
-        !spans_batch(length(&o->x, 3), batch) || !spans_batch(length(&o->w, 3), batch))
+        !tensor_spans(&o->x.tensor, 3, batch) || !tensor_spans(&o->w.tensor, 3, batch))
         return fail(error, BSK_INVALID,
                     "x is %s, %s %s and y %s; they must be [tokens, depth], [features, depth] and "
                     "[tokens, features], with y's batch or none",
                     tensor_shape(&o->x.tensor).text, o->w.name, tensor_shape(&o->w.tensor).text,
                     tensor_shape(&o->y.tensor).text);
     if (o->bias.tensor.rank &&
-        (length(&o->bias, 1) != features || !spans_batch(length(&o->bias, 2), batch)))
+        (length(&o->bias, 1) != features || !tensor_spans(&o->bias.tensor, 2, batch)))
         return fail(error, BSK_INVALID, "bias is %s, but y is %s; it needs one value a feature",
                     tensor_shape(&o->bias.tensor).text, tensor_shape(&o->y.tensor).text);
     if (batch > GEMM_MAX_BATCH || max64(max64(tokens, features), depth) > GEMM_MAX_LENGTH)
@@ -88,17 +88,17 @@ static bool check_shapes(const struct operands *o, struct error *error) {
 
 /* A batch on one weight is just more tokens, if its strides agree. */
 static void flatten(struct gemm *gemm) {
-    struct matrix *both[] = {&gemm->x, &gemm->out.y};
+    struct matrix *by_token[] = {&gemm->x, &gemm->x_scales, &gemm->out.y};
     int64_t tokens = gemm->out.tokens;
     bool can = gemm->batch > 1 && gemm->weight->batch == 1 && !gemm->out.bias.batch_stride &&
                gemm->batch * tokens <= GEMM_MAX_LENGTH;
-    for (size_t i = 0; i < COUNT_OF(both); i++)
-        can &= tokens == 1 || both[i]->batch_stride == tokens * both[i]->row_stride;
+    for (size_t i = 0; i < COUNT_OF(by_token); i++)
+        can &= tokens == 1 || by_token[i]->batch_stride == tokens * by_token[i]->row_stride;
     if (!can)
         return;
-    for (size_t i = 0; i < COUNT_OF(both); i++) {
-        both[i]->row_stride = tokens == 1 ? both[i]->batch_stride : both[i]->row_stride;
-        both[i]->batch_stride = 0;
+    for (size_t i = 0; i < COUNT_OF(by_token); i++) {
+        by_token[i]->row_stride = tokens == 1 ? by_token[i]->batch_stride : by_token[i]->row_stride;
+        by_token[i]->batch_stride = 0;
     }
     gemm->out.tokens *= gemm->batch;
     gemm->batch = 1;
@@ -107,7 +107,8 @@ static void flatten(struct gemm *gemm) {
 bool check_gemm(struct holds *holds, const Wire__Gemm *message, struct job *job,
                 struct error *error) {
     struct operands o = {0};
-    if (!resolve(holds, message, &o, error) || !check_shapes(&o, error))
+    if (!resolve(holds, message, &o, error) || !check_shapes(&o, error) ||
+        !check_x_scales(&o, error))
         return false;
     if (!isfinite(message->alpha) || !isfinite(message->beta))
         return fail(error, BSK_INVALID, "alpha is %g and beta %g; both must be finite",
@@ -117,11 +118,12 @@ bool check_gemm(struct holds *holds, const Wire__Gemm *message, struct job *job,
         .batch = (int32_t)length(&o.y, 3),
         .depth = (int32_t)length(&o.x, 1),
         .x = as_matrix(&o.x),
+        .x_scales = matrix_of(&o.x_scales.tensor),
         .out = {.tokens = (int32_t)length(&o.y, 2),
                 .features = (int32_t)length(&o.y, 1),
                 .y = as_matrix(&o.y),
-                .bias = {o.bias.tensor.data, o.bias.tensor.dtype, stride(&o.bias, 2), 0,
-                         stride(&o.bias, 1)},
+                .bias = {o.bias.tensor.data, o.bias.tensor.dtype, tensor_stride(&o.bias.tensor, 2),
+                         0, tensor_stride(&o.bias.tensor, 1)},
                 .alpha = message->alpha,
                 .beta = message->beta,
                 .activation = (bsk_activation)message->activation},

@@ -29,6 +29,7 @@ void holds_release(struct holds *holds);
 
 #define DTYPE(dtype) (1U << (dtype))
 #define DTYPES_HALF (DTYPE(BSK_F16) | DTYPE(BSK_BF16))
+#define DTYPES_8_BIT (DTYPE(BSK_E4M3) | DTYPE(BSK_I8))
 #define DTYPES_FLOAT (DTYPES_HALF | DTYPE(BSK_F32))
 #define DTYPES_INDEX (DTYPE(BSK_I32) | DTYPE(BSK_I64))
 

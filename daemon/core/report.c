@@ -52,7 +52,7 @@ static Wire__Weight describe_weight(const struct weight *weight) {
                           .name = weight->name,
                           .device = weight->device->hardware->uuid,
                           .structure = (Wire__Structure)packed->structure,
-                          .dtype = (Wire__Dtype)packed->dtype,
+                          .dtype = (Wire__Dtype)packed->format.dtype,
                           .batch = packed->batch,
                           .rows = packed->rows,
                           .cols = packed->cols,
@@ -66,7 +66,9 @@ static Wire__Weight describe_weight(const struct weight *weight) {
                           .form = (char *)packed->form.name,
                           .given = packed->given,
                           .stored = packed->stored,
-                          .tuned = tuning_is_set(&weight->tuning)};
+                          .tuned = tuning_is_set(&weight->tuning),
+                          .has_two_of_four = true,
+                          .two_of_four = packed->format.two_of_four};
 }
 
 static Wire__Client describe_client(const struct session *session) {

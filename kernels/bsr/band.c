@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 bool band_create(const struct bsr_pattern *pattern, struct band *band, struct error *error) {
-    size_t slices = (size_t)ceil_div(pattern->source->cols, STRIP_COLS) + 1;
+    size_t slices = (size_t)ceil_div(pattern->source->cols, slice_depth(pattern->source)) + 1;
     *band = (struct band){pattern, 0, -BAND_ROWS, calloc(slices, sizeof *band->cells),
                           calloc(slices, sizeof *band->slices)};
     return (band->cells && band->slices) || fail_no_memory(error);
@@ -17,6 +17,7 @@ void band_free(struct band *band) {
 /* `rows` are the band's that the block row has. */
 static void mark_block_row(struct band *band, int64_t block_row, struct range rows) {
     const struct bsr_pattern *pattern = band->pattern;
+    int64_t depth = slice_depth(pattern->source);
     unsigned cells = (1U << ceil_div(rows.end, CELL_ROWS)) - (1U << rows.begin / CELL_ROWS);
     struct range blocks = bsr_pattern_row(pattern, band->matrix, block_row);
     for (int64_t i = blocks.begin; i < blocks.end;
@@ -24,7 +25,7 @@ static void mark_block_row(struct band *band, int64_t block_row, struct range ro
         int64_t left = pattern->blocks[i].column * pattern->block_width;
         int64_t right = min64(left + pattern->block_width, pattern->source->cols);
         band->elements += (rows.end - rows.begin) * (right - left);
-        for (int64_t slice = left / STRIP_COLS; slice * STRIP_COLS < right; slice++) {
+        for (int64_t slice = left / depth; slice * depth < right; slice++) {
             if (!band->cells[slice])
                 band->slices[band->count++] = (int32_t)slice;
             band->cells[slice] |= (uint16_t)cells;
@@ -97,6 +98,8 @@ bool stepper_next(struct stepper *stepper, struct step *step) {
         gather_step(stepper);
     if (stepper->shaping.form.strip_rows == 2 * STRIP_COLS)
         *strips = ((*strips | *strips >> 1) & lefts) * 3;
+    if (stepper->shaping.form.whole && *strips)
+        *strips = WHOLE_STEP;
     *step = stepper->pending;
     for (int bytes = 0; bytes < STEP_BYTES;
          bytes += stepper->shaping.form.strip_rows * STRIP_COLS * 2)

@@ -6,6 +6,11 @@
 
 enum { BAND_ROWS = FINE_GROUP };
 
+/* The elements across a slice. */
+static inline int64_t slice_depth(const struct weight_source *source) {
+    return (int64_t)STRIP_COLS * column_elements(source->format.dtype);
+}
+
 struct band {
     const struct bsr_pattern *pattern;
     int64_t matrix, top;

@@ -4,6 +4,8 @@
  */
 #include "kernels/bsr/form.h"
 
+#include "kernels/formats/tile.h"
+
 #include <math.h>
 
 /* Nanoseconds of a step against 256 tokens: the slower of its loads and its arithmetic. */
@@ -27,11 +29,11 @@ enum {
     STORED_CELL_NS = 64,
 };
 
-/* With some hundreds of tokens cuBLASLt fills a card better, and by far if groups are tall and few.
- */
+/* With some hundreds of tokens cuBLASLt fills a card better: by far, if groups are tall and few. */
 static bool beats_dense(const struct census *census, const struct weight_source *source) {
     int64_t groups = source->batch * ceil_div(source->rows, COARSE_GROUP);
-    int64_t cells = groups * (COARSE_GROUP / CELL_ROWS) * ceil_div(source->cols, STRIP_COLS);
+    int64_t cells =
+        groups * (COARSE_GROUP / CELL_ROWS) * ceil_div(source->cols, slice_depth(source));
     bool tall_and_few =
         census->shaping.form.group_rows == FINE_GROUP && groups <= MULTIPROCESSORS / 2;
     return census->ns + (double)groups * GROUP_NS <=
@@ -39,40 +41,49 @@ static bool beats_dense(const struct census *census, const struct weight_source 
 }
 
 static double expense(const struct census *census) {
-    return census->ns + (double)census->stored * 2 / CELL_BYTES * STORED_CELL_NS;
+    return census->ns + (double)census->cells * STORED_CELL_NS;
 }
 
 static void count_band(const struct band *band, const struct candidate *candidate,
                        struct census *census) {
-    const struct form *form = &candidate->form;
+    const struct form *form = &census->shaping.form;
     double straddle = census->shaping.alignment == STEP_SLICES ? 1 : STRADDLE_PERCENT / 100.0;
     for (int top = 0; top < BAND_ROWS; top += form->group_rows) {
         struct stepper stepper = {band, census->shaping, top};
         for (struct step step; stepper_next(&stepper, &step); census->steps++) {
             int cells = step_cells(step.strips, form->strip_rows);
-            census->stored += cells * CELL_BYTES / 2;
+            census->cells += cells;
             census->ns += straddle * fmax(candidate->load_ns + cells * candidate->load_cell_ns,
                                           candidate->sum_ns + cells * candidate->sum_cell_ns);
         }
     }
 }
 
+/* The other formats have the first candidate alone, with its steps on the lines of the scales. */
+static struct form only_form(struct format format) {
+    static const char *const names[2][2] = {{"128x64", "64x32"}, {"128x64 2:4", "128x128 2:4"}};
+    return (struct form){names[format.two_of_four][dtype_is_8_bit(format.dtype)], COARSE_GROUP,
+                         COARSE_STRIP, .whole = format_needs_tiles(format)};
+}
+
 struct survey form_survey(struct band *band) {
     const struct weight_source *source = band->pattern->source;
     struct census censuses[2 * COUNT_OF(candidates)];
     struct survey survey = {.twins = true};
-    for (size_t i = 0; i < COUNT_OF(censuses); i++)
+    size_t count = format_is_plain(source->format) ? COUNT_OF(censuses) : 1;
+    for (size_t i = 0; i < count; i++)
         censuses[i] = (struct census){
-            {candidates[i / 2].form, i % 2 ? candidates[i / 2].finest_alignment : STEP_SLICES}};
+            {format_is_plain(source->format) ? candidates[i / 2].form : only_form(source->format),
+             i % 2 ? candidates[i / 2].finest_alignment : STEP_SLICES}};
     while (band_next(band)) {
         survey.given += band->elements;
         survey.twins &= band_has_twins(band);
-        for (size_t i = 0; i < COUNT_OF(censuses); i++)
+        for (size_t i = 0; i < count; i++)
             count_band(band, &candidates[i / 2], &censuses[i]);
     }
     const struct census *best = NULL;
-    for (const struct census *census = censuses; census < censuses + COUNT_OF(censuses); census++)
-        if ((source->stays_sparse || beats_dense(census, source)) &&
+    for (const struct census *census = censuses; census < censuses + count; census++)
+        if ((source->stays_sparse || census->shaping.form.whole || beats_dense(census, source)) &&
             (!best || expense(census) < expense(best)))
             best = census;
     survey.best = best ? *best : (struct census){.shaping.form.dense = true};

@@ -6,7 +6,7 @@
 /* What a shaping makes of the whole pattern. */
 struct census {
     struct shaping shaping;
-    int64_t steps, stored;
+    int64_t steps, cells;
     double ns; /* that one multiprocessor would take for 256 tokens */
 };
 

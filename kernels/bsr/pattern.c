@@ -68,27 +68,36 @@ static bool read_columns(const struct weight_source *source, int64_t rows,
     return true;
 }
 
+static bool read_dense(const struct weight_source *source, struct bsr_pattern *pattern,
+                       struct error *error) {
+    *pattern = (struct bsr_pattern){source,
+                                    max64(source->rows, 1),
+                                    max64(source->cols, 1),
+                                    source->rows > 0,
+                                    calloc((size_t)source->batch + 1, sizeof *pattern->offsets),
+                                    calloc((size_t)source->batch, sizeof *pattern->blocks)};
+    if (!pattern->offsets || !pattern->blocks)
+        return fail_no_memory(error);
+    for (int32_t i = 0; source->cols && i < source->batch; i++)
+        pattern->offsets[i + 1] = i + 1;
+    return true;
+}
+
 bool bsr_pattern_read(const struct weight_source *source, struct bsr_pattern *pattern,
                       struct error *error) {
-    struct bsr_pattern read = {
-        .source = source,
-        .block_height = source->values.shape[1],
-        .block_width = source->values.shape[2],
-        .block_rows = ceil_div(source->rows, source->values.shape[1]),
-    };
-    int64_t rows = source->batch * read.block_rows;
+    if (source->structure == BSK_DENSE)
+        return read_dense(source, pattern, error);
+    const int64_t *shape = source->values.shape;
+    *pattern = (struct bsr_pattern){source, shape[1], shape[2], ceil_div(source->rows, shape[1])};
+    int64_t rows = source->batch * pattern->block_rows;
     if (!check_counts(source, rows, error))
         return false;
-    read.offsets = calloc((size_t)rows + 1, sizeof *read.offsets);
-    read.blocks = calloc((size_t)source->values.shape[0] + 1, sizeof *read.blocks);
-    bool ok = read.offsets && read.blocks ? read_offsets(source, rows, read.offsets, error) &&
-                                                read_columns(source, rows, &read, error)
-                                          : fail_no_memory(error);
-    if (ok)
-        *pattern = read;
-    else
-        bsr_pattern_free(&read);
-    return ok;
+    pattern->offsets = calloc((size_t)rows + 1, sizeof *pattern->offsets);
+    pattern->blocks = calloc((size_t)shape[0] + 1, sizeof *pattern->blocks);
+    if (!pattern->offsets || !pattern->blocks)
+        return fail_no_memory(error);
+    return read_offsets(source, rows, pattern->offsets, error) &&
+           read_columns(source, rows, pattern, error);
 }
 
 void bsr_pattern_free(struct bsr_pattern *pattern) {

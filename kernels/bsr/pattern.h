@@ -1,7 +1,10 @@
-/* A private, checked copy of a BSR matrix's indices, through which its values are read. */
+/*
+ * A private, checked copy of a BSR matrix's indices, through which its values are read. A dense
+ * matrix has the pattern of one block.
+ */
 #pragma once
 
-#include "kernels/common/pack.h"
+#include "kernels/formats/element.h"
 
 enum { BSR_MAX_BLOCKS = 1 << 27 }; /* also the most block rows, over the whole batch */
 
@@ -18,7 +21,10 @@ struct bsr_pattern {
     struct bsr_block *blocks; /* each block row's in order of column, so repeats are neighbours */
 };
 
-/* Reads each index once, so a source that changes meanwhile cannot get past the checks. */
+/*
+ * Reads each index once, so a source that changes meanwhile cannot get past the checks. Free it
+ * even on failure.
+ */
 bool bsr_pattern_read(const struct weight_source *source, struct bsr_pattern *pattern,
                       struct error *error);
 void bsr_pattern_free(struct bsr_pattern *pattern);
@@ -33,6 +39,14 @@ static inline struct range bsr_pattern_row(const struct bsr_pattern *pattern, in
 /* How many blocks from `first` on, and before `end`, have its column. */
 int64_t bsr_pattern_repeats(const struct bsr_pattern *pattern, int64_t first, int64_t end);
 
-/* A window_copy. Fails if repeated blocks add up to more than their type holds. */
-bool bsr_pattern_copy(const struct bsr_pattern *pattern, struct window window, uint16_t *to,
+/* A rectangle of one matrix. It may overhang. */
+struct window {
+    int64_t matrix, top, left, rows, cols;
+};
+
+/*
+ * Copies a window's elements as they were given, row after row, with zeros where there are none.
+ * Fails if repeated blocks add up to more than their type holds, or an NVFP4 scale is NaN.
+ */
+bool bsr_pattern_copy(const struct bsr_pattern *pattern, struct window window, element *to,
                       struct error *error);

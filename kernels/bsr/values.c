@@ -1,6 +1,5 @@
-/* Reads a BSR matrix's elements by their places. */
+/* Reads a matrix's elements by their places. */
 #include "kernels/bsr/pattern.h"
-#include "kernels/common/scalar.h"
 
 #include <inttypes.h>
 
@@ -23,31 +22,37 @@ static int64_t first_from(const struct bsr_pattern *pattern, struct range blocks
     return blocks.begin;
 }
 
-/* Part of one row of a block that is given `repeats` times. Returns how much of it did not
- * overflow. */
+static bool overflows(double sum, bsk_dtype dtype) {
+    if (dtype_is_half(dtype))
+        return isfinite(sum) && !isfinite(half_to_float(float_to_half((float)sum, dtype), dtype));
+    return dtype == BSK_I8 ? sum < INT8_MIN || sum > INT8_MAX : fabs(sum) > 448;
+}
+
+/* Part of one row of a block that is given `repeats` times. Returns how much did not overflow. */
 static int64_t copy_run(const bsk_tensor *values, const struct bsr_block *block, int64_t repeats,
-                        int64_t row, struct range cols, uint16_t *to) {
-    const int64_t *stride = values->stride;
-    const uint16_t *from =
-        (const uint16_t *)values->data + row * stride[1] + cols.begin * stride[2];
+                        int64_t row, struct range cols, element *to) {
+    struct matrix blocks = matrix_of(values);
     int64_t count = cols.end - cols.begin;
     if (repeats == 1) {
-        copy_strided(to, from + block->index * stride[0], stride[2], count);
+        load_elements(to, matrix_at(&blocks, block->index, row, cols.begin), blocks.dtype,
+                      blocks.col_stride, count);
         return count;
     }
     for (int64_t k = 0; k < count; k++) {
-        double exact = 0;
+        double sum = 0;
         for (int64_t i = 0; i < repeats; i++)
-            exact += half_to_float(from[block[i].index * stride[0] + k * stride[2]], values->dtype);
-        to[k] = float_to_half((float)exact, values->dtype);
-        if (isfinite(exact) && !isfinite(half_to_float(to[k], values->dtype)))
+            sum += element_value(
+                element_load(matrix_at(&blocks, block[i].index, row, cols.begin + k), blocks.dtype),
+                blocks.dtype);
+        if (overflows(sum, blocks.dtype))
             return k;
+        to[k] = element_nearest((float)sum, blocks.dtype);
     }
     return count;
 }
 
 static bool copy_block_row(const struct bsr_pattern *pattern, struct window window,
-                           int64_t block_row, uint16_t *to, struct error *error) {
+                           int64_t block_row, element *to, struct error *error) {
     const struct weight_source *source = pattern->source;
     struct range blocks = bsr_pattern_row(pattern, window.matrix, block_row);
     int64_t top = block_row * pattern->block_height;
@@ -74,10 +79,46 @@ static bool copy_block_row(const struct bsr_pattern *pattern, struct window wind
     return true;
 }
 
-bool bsr_pattern_copy(const struct bsr_pattern *pattern, struct window window, uint16_t *to,
+/* `line` is a window of one row that does not overhang. */
+static bool copy_nvfp4(const struct weight_source *source, struct window line, element *to,
+                       struct error *error) {
+    struct matrix codes = matrix_of(&source->values);
+    struct matrix scales = matrix_of(&source->block_scales);
+    for (int64_t col = line.left; col < line.left + line.cols; col++) {
+        uint8_t pair = *(const uint8_t *)matrix_at(&codes, line.matrix, line.top, col / 2);
+        uint8_t scale =
+            *(const uint8_t *)matrix_at(&scales, line.matrix, line.top, col / NVFP4_BLOCK);
+        if (isnan(e4m3_to_float(scale)))
+            return fail(error, BSK_INVALID,
+                        "block_scales has a NaN at row %" PRId64 ", column %" PRId64, line.top,
+                        col / NVFP4_BLOCK);
+        *to++ = nvfp4_element(scale, pair >> col % 2 * 4);
+    }
+    return true;
+}
+
+static bool copy_dense(const struct weight_source *source, struct window window, element *to,
+                       struct error *error) {
+    struct matrix values = matrix_of(&source->values);
+    struct window line = {window.matrix, window.top, window.left, 1,
+                          min64(window.cols, source->cols - window.left)};
+    for (; line.top < min64(window.top + window.rows, source->rows);
+         line.top++, to += window.cols) {
+        if (values.dtype != BSK_U8)
+            load_elements(to, matrix_at(&values, line.matrix, line.top, line.left), values.dtype,
+                          values.col_stride, line.cols);
+        else if (!copy_nvfp4(source, line, to, error))
+            return false;
+    }
+    return true;
+}
+
+bool bsr_pattern_copy(const struct bsr_pattern *pattern, struct window window, element *to,
                       struct error *error) {
     int64_t bottom = min64(window.top + window.rows, pattern->source->rows);
     memset(to, 0, (size_t)(window.rows * window.cols) * sizeof *to);
+    if (pattern->source->structure == BSK_DENSE)
+        return copy_dense(pattern->source, window, to, error);
     for (int64_t row = window.top / pattern->block_height; row * pattern->block_height < bottom;
          row++)
         if (!copy_block_row(pattern, window, row, to, error))

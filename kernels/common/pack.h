@@ -1,29 +1,22 @@
-/* Each structure's packer. `packed` arrives with its shape and type set, and zeros elsewhere. */
+/* The stages of packing. `packed` arrives with its shape and format set, and zeros elsewhere. */
 #pragma once
 
-#include "kernels/kernels.h"
+#include "kernels/formats/converter.h"
 
-bool bsr_pack(const struct weight_source *source, struct weight_sink *sink,
-              struct packed_weight *packed, struct error *error);
-bool dense_pack(const struct weight_source *source, struct weight_sink *sink,
+/* Each reserves the whole weight, and writes all but its scales. The first chooses the form. */
+bool pattern_pack(const struct converter *converter, struct weight_sink *sink,
+                  struct packed_weight *packed, struct error *error);
+bool dense_pack(const struct converter *converter, struct weight_sink *sink,
                 struct packed_weight *packed, struct error *error);
 
-/* A rectangle of one matrix. It may overhang. */
-struct window {
-    int64_t matrix, top, left, rows, cols;
-};
+uint64_t scales_bytes(const struct packed_weight *weight);
+bool scales_write(const struct converter *converter, struct weight_sink *sink,
+                  const struct packed_weight *weight, struct error *error);
 
-/* Copies a window's elements, row after row, with zeros for what overhangs. */
-typedef bool window_copy(const void *from, struct window window, uint16_t *to, struct error *error);
-
-/* Packs any matrix in the dense form. */
-bool dense_write(window_copy *copy, const void *from, struct weight_sink *sink,
-                 struct packed_weight *packed, struct error *error);
-
-static inline void copy_strided(uint16_t *to, const uint16_t *from, int64_t stride, int64_t count) {
-    if (stride == 1)
-        memcpy(to, from, (size_t)count * sizeof *to);
-    else
-        for (int64_t i = 0; i < count; i++)
-            to[i] = from[i * stride];
+/* Once `steps_at` is set. */
+static inline bool pack_reserve(struct weight_sink *sink, size_t table_bytes,
+                                struct packed_weight *packed, struct error *error) {
+    packed->scales_at = packed->steps_at + table_bytes;
+    packed->bytes = packed->scales_at + scales_bytes(packed);
+    return sink->reserve(sink, packed->bytes, error);
 }

@@ -5,7 +5,7 @@
 static void run_block(const struct gemm *gemm, int64_t batch, int64_t token, int64_t feature) {
     struct cpu_block block;
     cpu_block_start(&block, gemm, batch, token, feature);
-    for (int64_t depth = 0; depth < gemm->depth; depth += CPU_BLOCK_DEPTH) {
+    for (int64_t depth = 0; depth < gemm->depth; depth += block.depth) {
         cpu_block_load_dense(&block, depth);
         cpu_block_step(&block, depth);
     }

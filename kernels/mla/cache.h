@@ -12,7 +12,7 @@ enum {
     FP8_ROPE_AT = FP8_SCALES_AT + 4 * FP8_GROUPS,
 
     /* NVFP4: 512 E2M1 codes, RoPE in E4M3, then an E4M3 scale for each 16 codes. */
-    NVFP4_BLOCK = 16,
+
     NVFP4_ROPE_AT = MLA_LATENT / 2,
     NVFP4_SCALES_AT = NVFP4_ROPE_AT + MLA_ROPE,
 };
@@ -120,8 +120,8 @@ HOST_DEVICE float largest_magnitude(const uint16_t *values, int count, bsk_dtype
 HOST_DEVICE void write_fp8_share(char *token, const uint16_t *latent, const uint16_t *rope,
                                  bsk_dtype dtype, int share) {
     int group = share * MLA_SHARE / FP8_GROUP;
-    float scale = largest_magnitude(latent + group * FP8_GROUP, FP8_GROUP, dtype) / 448;
-    scale = scale < 0x1p-126F ? 0x1p-126F : scale;
+    float scale =
+        scale_for(largest_magnitude(latent + group * FP8_GROUP, FP8_GROUP, dtype), BSK_E4M3);
     ((float *)(token + FP8_SCALES_AT))[group] = scale;
     for (int i = share * MLA_SHARE; i < (share + 1) * MLA_SHARE; i++)
         token[i] = (char)float_to_e4m3(half_to_float(latent[i], dtype) / scale);
@@ -131,8 +131,8 @@ HOST_DEVICE void write_fp8_share(char *token, const uint16_t *latent, const uint
 
 HOST_DEVICE void write_nvfp4_share(char *token, const uint16_t *latent, const uint16_t *rope,
                                    bsk_dtype dtype, int share) {
-    float wanted = largest_magnitude(latent + share * NVFP4_BLOCK, NVFP4_BLOCK, dtype) / 6;
-    uint8_t code = float_to_e4m3(wanted < 0x1p-9F ? 0x1p-9F : wanted);
+    uint8_t code =
+        nvfp4_scale_for(largest_magnitude(latent + share * NVFP4_BLOCK, NVFP4_BLOCK, dtype));
     float scale = e4m3_to_float(code);
     token[nvfp4_scale_at(share)] = (char)code;
     for (int i = share * NVFP4_BLOCK; i < (share + 1) * NVFP4_BLOCK; i += 2)

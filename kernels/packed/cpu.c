@@ -1,36 +1,36 @@
 #include "kernels/common/cpu_block.h"
-#include "kernels/common/scalar.h"
+#include "kernels/formats/tile.h"
 #include "kernels/packed/plan.h"
 
-#include <assert.h>
-
-static_assert(+CPU_BLOCK_FEATURES == COARSE_GROUP && +CPU_BLOCK_DEPTH == STEP_COLS,
-              "a coarse step is one step of a block");
-
-/* `top` is the block's first row within the group. */
-static void unpack_step(struct cpu_block *block, const struct layout *layout, struct step step,
-                        int top) {
-    const uint16_t *strip = (const void *)(layout->strips + (size_t)step.cell * CELL_BYTES);
-    memset(block->w, 0, sizeof block->w);
-    for (uint64_t left = step.strips; left; left &= left - 1) {
-        int row = __builtin_ctzll(left) / STEP_SLICES * layout->strip_rows - top;
-        int col = __builtin_ctzll(left) % STEP_SLICES * STRIP_COLS;
-        for (int f = 0; row >= 0 && f < layout->strip_rows && row + f < block->features; f++)
-            for (int k = 0; k < STRIP_COLS; k++)
-                block->w[col + k][row + f] =
-                    half_to_float(strip[strip_index(f, k)], block->gemm->x.dtype);
-        strip += (ptrdiff_t)layout->strip_rows * STRIP_COLS;
+static void unpack_step(struct cpu_block *block, const struct layout *layout, struct step step) {
+    struct format format = block->gemm->weight->format;
+    const uint8_t *bytes = (const uint8_t *)layout->strips + (size_t)step.cell * CELL_BYTES;
+    int top = -(int)(block->feature % layout->group_rows); /* of a tile, within the block */
+    element elements[TILE_ELEMENTS];
+    cpu_block_clear_w(block);
+    for (uint64_t rest = step.strips; rest && top < block->features; rest >>= STEP_SLICES) {
+        struct tile tile = tile_of(format, layout->strip_rows, rest);
+        if (top >= 0 && tile.slices) {
+            tile_read(tile, bytes, elements);
+            for (int f = 0; f < min64(tile.rows, block->features - top); f++)
+                for (int k = 0; k < block->depth; k++)
+                    block->w[k][top + f] =
+                        element_value(elements[f * block->depth + k], format.dtype);
+        }
+        bytes += tile_bytes(tile);
+        top += tile.rows;
     }
 }
 
 static void add_steps(struct cpu_block *block, const struct layout *layout, struct piece piece) {
     for (int32_t i = piece.first; i < piece.first + piece.count; i++) {
         struct step step = layout_step(layout, i);
+        int64_t first = (int64_t)step.column * column_elements(block->gemm->x.dtype);
         if (layout->steps)
-            unpack_step(block, layout, step, (int)(block->feature % layout->group_rows));
+            unpack_step(block, layout, step);
         else
-            cpu_block_load_dense(block, step.column);
-        cpu_block_step(block, step.column);
+            cpu_block_load_dense(block, first);
+        cpu_block_step(block, first);
     }
 }
 

@@ -6,8 +6,11 @@
  * block touches are stored, each just as the tensor cores read it. So one copy loads a step. Strips
  * of 32 rows come in pairs, as squares.
  *
- * In memory: the strips, the steps, the pieces, then each matrix's groups, fullest first. The dense
- * form is a plain matrix, with every step of every group and no tables.
+ * Columns count 16 bits of x, so an 8-bit weight has two elements in each. formats/tile.h says what
+ * stands for the strips of 2:4 and NVFP4 weights.
+ *
+ * In memory: the strips, the steps, the pieces, each matrix's groups with the fullest first, then
+ * any scales. The dense form is a plain matrix, with every step of every group and no tables.
  */
 #pragma once
 
@@ -23,10 +26,21 @@ enum {
     COARSE_GROUP = 128,
     COARSE_STRIP = 64,
     FINE_GROUP = 256,
+    WHOLE_STEP = 0xFF,     /* the strips of a coarse one */
     MOST_GROUPS = 1 << 27, /* and the most steps */
     MULTIPROCESSORS = 132, /* of a large card. No result depends on the true number */
     MOST_SPLIT_PIECES = 2 * MULTIPROCESSORS,
 };
+
+/* A weight's elements in a column. */
+HOST_DEVICE int column_elements(bsk_dtype dtype) {
+    return dtype_is_8_bit(dtype) ? 2 : 1;
+}
+
+/* Those across a step. */
+HOST_DEVICE int step_depth(bsk_dtype dtype) {
+    return STEP_COLS * column_elements(dtype);
+}
 
 /* A strip is made of 8x8 matrices: left, then right, for each eight rows. */
 HOST_DEVICE int strip_index(int row, int col) {
@@ -85,7 +99,7 @@ extern "C"
     layout_of(const struct packed_weight *weight);
 
 HOST_DEVICE struct step layout_step(const struct layout *layout, int32_t index) {
-    struct step dense = {0xFF, 0, index * STEP_COLS};
+    struct step dense = {WHOLE_STEP, 0, index * STEP_COLS};
     return layout->steps ? layout->steps[index] : dense;
 }
 

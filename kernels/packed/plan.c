@@ -7,10 +7,11 @@ struct layout layout_of(const struct packed_weight *weight) {
                             .group_rows = weight->form.group_rows,
                             .strip_rows = weight->form.strip_rows,
                             .group_count = (int32_t)ceil_div(weight->rows, weight->form.group_rows),
-                            .dense_steps = (int32_t)ceil_div(weight->cols, STEP_COLS),
+                            .dense_steps =
+                                (int32_t)ceil_div(weight->cols, step_depth(weight->format.dtype)),
                             .cut = weight->cut};
     if (!weight->form.dense) {
-        layout.steps = (const void *)(weight->data + 2 * weight->stored);
+        layout.steps = (const void *)(weight->data + weight->steps_at);
         layout.pieces = (const void *)(layout.steps + weight->steps);
         layout.groups = (const void *)(layout.pieces + weight->cut.pieces);
     }
@@ -75,6 +76,8 @@ static struct gemm member_of(const struct gemm *whole, int64_t index) {
     struct gemm member = *whole;
     member.batch = 1;
     member.x.data = matrix_at(&whole->x, index, 0, 0);
+    if (member.x_scales.data)
+        member.x_scales.data = matrix_at(&whole->x_scales, index, 0, 0);
     member.out = epilogue_from(&whole->out, index, 0, 0);
     return member;
 }

@@ -205,7 +205,7 @@ bool stream_launch_sm90(const gpu *gpu, const gemm *sources, const stream_work *
     int room = alone ? SM90_SHARED_BYTES : HALF_SHARED_BYTES;
     p.x_bytes = static_cast<int>(round_up(min64(work->tokens, tokens), 8)) * 128;
     const packed_weight *weight = sources->weight;
-    int64_t step_bytes = max64(2 * weight->stored / max64(weight->steps, 1), 1);
+    int64_t step_bytes = max64(static_cast<int64_t>(weight->steps_at) / max64(weight->steps, 1), 1);
     int fitting = (room - HEADER_BYTES) / (p.x_bytes + STEP_BYTES);
     p.stages = static_cast<int>(min64(fitting, min64(BYTES_IN_FLIGHT / step_bytes, MOST_STAGES)));
     return gpu_launch(gpu, kernel_for(sources, tokens),

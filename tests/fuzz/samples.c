@@ -2,7 +2,7 @@
 
 #include "base/macros.h"
 
-enum { BUFFER = 2, DENSE_WEIGHT = 4, BSR_WEIGHT = 6, PLAN = 7 };
+enum { BUFFER = 2, DENSE_WEIGHT = 4, BSR_WEIGHT = 6, PLAN = 7, FP8_WEIGHT = 9 };
 
 #define LIST(...) ((int64_t[]){__VA_ARGS__})
 #define TENSOR(buffer, offset, dtype, shape, stride)                                               \
@@ -50,6 +50,24 @@ void samples_of_setup(void (*use)(const Wire__Request *request)) {
                               protocol_bytes("w"),
                               .has_stays_sparse = true,
                               true};
+    Wire__CreateWeight fp8 = {MESSAGE(create_weight), WIRE__STRUCTURE__DENSE,
+                              TENSOR(0, 64, E4M3, LIST(16, 16), LIST(16, 1)),
+                              .scales = TENSOR(0, 0, F32, LIST(16), LIST(1)),
+                              .block_scales = TENSOR(0, 0, F32, LIST(1, 1), LIST(1, 1))};
+    Wire__CreateWeight nvfp4 = {MESSAGE(create_weight),
+                                WIRE__STRUCTURE__DENSE,
+                                TENSOR(0, 64, U8, LIST(16, 8), LIST(8, 1)),
+                                .has_dtype = true,
+                                WIRE__DTYPE__NVFP4,
+                                .block_scales = TENSOR(0, 0, U8, LIST(16, 1), LIST(1, 1))};
+    Wire__CreateWeight pruned = {MESSAGE(create_weight),
+                                 WIRE__STRUCTURE__BSR,
+                                 bsr.values,
+                                 &blocks,
+                                 .has_prune = true,
+                                 true,
+                                 true,
+                                 WIRE__DTYPE__I8};
     Wire__Job *job = BY_WEIGHT(BSR_WEIGHT);
     Wire__Request requests[] = {
         REQUEST(HELLO, hello, &hello),
@@ -57,6 +75,9 @@ void samples_of_setup(void (*use)(const Wire__Request *request)) {
         REQUEST(CREATE_WEIGHT, create_weight, &dense),
         REQUEST(CREATE_WEIGHT, create_weight, &bsr),
         REQUEST(CREATE_PLAN, create_plan, SUBMIT_OF(job)),
+        REQUEST(CREATE_WEIGHT, create_weight, &fp8),
+        REQUEST(CREATE_WEIGHT, create_weight, &nvfp4),
+        REQUEST(CREATE_WEIGHT, create_weight, &pruned),
     };
     use_all(requests, COUNT_OF(requests), use);
 }
@@ -82,8 +103,17 @@ static void samples_of_jobs(void (*use)(const Wire__Request *request)) {
         .out = TENSOR(BUFFER, 8192, BF16, LIST(2, 1, 2, 512), LIST(1024, 1024, 512, 1)),
         .lse = TENSOR(BUFFER, 16384, F32, LIST(2, 2, 1), LIST(2, 1, 1)),
         .scale = 1};
+    Wire__Tensor *codes = TENSOR(BUFFER, 1024, E4M3, LIST(2, 3, 16), LIST(48, 16, 1));
+    Wire__Tensor *scales =
+        TENSOR(BUFFER, SAMPLE_MEMORY_BYTES - 24, F32, LIST(2, 3, 1), LIST(3, 1, 1));
+    Wire__Quantise quantise = {MESSAGE(quantise), X, codes, scales, true};
+    Wire__Gemm scaled = {MESSAGE(gemm), true, FP8_WEIGHT, .x = codes, .y = X, .x_scales = scales};
     Wire__Tensor *caches[] = {CACHE(BF16, 576, 1152), CACHE(U8, 656, 656), CACHE(U8, 352, 352)};
-    Wire__Job *jobs[] = {BY_WEIGHT(DENSE_WEIGHT), BY_WEIGHT(BSR_WEIGHT), JOB(GEMM, gemm, &gemm),
+    Wire__Job *jobs[] = {BY_WEIGHT(DENSE_WEIGHT),
+                         BY_WEIGHT(BSR_WEIGHT),
+                         JOB(GEMM, gemm, &gemm),
+                         JOB(GEMM, gemm, &scaled),
+                         JOB(QUANTISE, quantise, &quantise),
                          JOB(MLA_APPEND, mla_append, &append),
                          JOB(MLA_DECODE, mla_decode, &decode)};
     for (size_t i = 0; i < COUNT_OF(jobs) * COUNT_OF(caches); i++) {

@@ -229,15 +229,20 @@ static void check_by_head(const struct mirror *x, const struct mirror *w, const 
     }
 }
 
-static bsk_weight weight_of(const struct mirror *values) {
+/* For NVFP4, it first rounds the values to some that quantising keeps. */
+static bsk_weight weight_of(const struct mirror *values, bsk_dtype dtype) {
     bsk_weight weight;
     bsk_weight_spec spec = bsk_dense_spec(values->host);
+    uint16_t *data = values->host.data;
+    for (int64_t i = 0; dtype == BSK_NVFP4 && i < tensor_elements(&values->host); i++)
+        number_store(&data[i], BSK_BF16, e2m1_decode(i % 8 ? data[i] % 16 : 7) / 4);
+    spec.dtype = dtype;
     assert_ok(bsk_weight_create(venue.client, &spec, &weight));
     return weight;
 }
 
 /* Each stage is checked from the stored output of the one before. */
-TEST(the_whole_step) {
+static void check_whole_step(bsk_dtype weights) {
     enum { KV, SLOTS, Q, Y, W_UK, W_UV, OPERANDS };
     enum { HEADS = 3, LENGTH = 20 };
     const struct mla_case shape = {2, 2, HEADS, LENGTH, BSK_BF16, CACHE_APART, 16, .q_apart = true};
@@ -262,8 +267,8 @@ TEST(the_whole_step) {
 
     bsk_mla_append append = bsk_mla_append_job(m[KV].shared, m[SLOTS].shared, problem.job.cache);
     append.cache_rope = problem.job.cache_rope;
-    bsk_mla_step step = bsk_mla_step_job(&append, m[Q].shared, weight_of(&m[W_UK]), &problem.job,
-                                         weight_of(&m[W_UV]), m[Y].shared);
+    bsk_mla_step step = bsk_mla_step_job(&append, m[Q].shared, weight_of(&m[W_UK], weights),
+                                         &problem.job, weight_of(&m[W_UV], weights), m[Y].shared);
     double seconds[] = {-1, -1};
     bsk_ticket ticket;
     assert_ok(bsk_submit(venue.client, (const bsk_job *[]){&step.job}, 1,
@@ -286,6 +291,16 @@ TEST(the_whole_step) {
     for (int i = 0; i < OPERANDS; i++)
         mirror_destroy(&m[i]);
     mla_problem_destroy(&problem);
+}
+
+TEST(the_whole_step) {
+    check_whole_step(BSK_BF16);
+}
+
+TEST(the_whole_step_with_nvfp4_projections) {
+    if (backend_is_gpu())
+        skip();
+    check_whole_step(BSK_NVFP4);
 }
 
 /* One page repeats through a million tokens, so the answer is that page's, with a larger lse. */
@@ -319,6 +334,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(fp8_with_scales_far_from_one),
         cmocka_unit_test(wrong_operands_are_named),
         cmocka_unit_test(the_whole_step),
+        cmocka_unit_test(the_whole_step_with_nvfp4_projections),
         cmocka_unit_test(the_longest_sequence),
     };
     return run_with_daemon(tests, COUNT_OF(tests), "", &venue);

@@ -56,6 +56,25 @@ static void assert_chosen(bsk_client *client, bsk_weight weight, const char *nam
     assert_string_equal(choices.chosen[CLASSES - 1], name);
 }
 
+TEST(a_quantised_weight_is_tuned_too) {
+    static uint16_t values[16][16];
+    random_fill(&(struct random){1}, values, BSK_F16, sizeof values / 2, 1);
+    for (bsk_dtype dtype = BSK_E4M3; dtype <= BSK_NVFP4; dtype++) {
+        bsk_weight weight;
+        bsk_weight_spec spec = bsk_dense_spec(bsk_matrix(values, BSK_F16, 16, 16));
+        spec.name = "q";
+        spec.dtype = dtype;
+        bsk_status status =
+            bsk_weight_create(((struct daemon *)*state)->venue.client, &spec, &weight);
+        if (backend_is_gpu()) {
+            assert_refused(status, BSK_UNSUPPORTED, "the cuda backend has no kernels");
+        } else {
+            assert_ok(status);
+            assert_false(is_recalled("tune q"));
+        }
+    }
+}
+
 TEST(results_are_kept_by_shape_and_reach_later_handles) {
     bsk_client *client = ((struct daemon *)*state)->venue.client;
     bsk_weight later;
@@ -125,6 +144,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(results_are_kept_by_shape_and_reach_later_handles, setup,
                                         daemon_teardown),
+        cmocka_unit_test_setup_teardown(a_quantised_weight_is_tuned_too, setup, daemon_teardown),
         cmocka_unit_test_setup_teardown(a_damaged_cache_is_an_empty_one, setup, daemon_teardown),
         cmocka_unit_test_setup_teardown(another_user_tunes_only_its_own_handle, setup,
                                         daemon_teardown),

@@ -14,9 +14,13 @@ double trial_bytes(const bsk_weight_info *info, int64_t tokens) {
     return 2 * (double)tokens * (double)(info->cols + info->batch * info->rows);
 }
 
+static bsk_dtype y_dtype(const bsk_weight_info *info) {
+    return dtype_is_half(info->dtype) ? info->dtype : BSK_BF16;
+}
+
 static bool make_y(const struct trial *trial, const bsk_weight_info *info, int64_t tokens,
                    struct mirror *y, struct error *error) {
-    return mirror_create(trial->bench->venue, info->dtype, 3,
+    return mirror_create(trial->bench->venue, y_dtype(info), 3,
                          (int64_t[]){info->batch, tokens, info->rows}, (struct placement){0}, y,
                          error);
 }
@@ -24,8 +28,8 @@ static bool make_y(const struct trial *trial, const bsk_weight_info *info, int64
 bool trial_create(const struct bench *bench, bsk_weight weight, const bsk_weight_info *info,
                   int64_t tokens, struct trial *trial, struct error *error) {
     *trial = (struct trial){bench, weight};
-    if (!mirror_create(bench->venue, info->dtype, 2, (int64_t[]){tokens, info->cols},
-                       (struct placement){0}, &trial->x, error) ||
+    if (!mirror_create(bench->venue, dtype_is_8_bit(info->dtype) ? info->dtype : y_dtype(info), 2,
+                       (int64_t[]){tokens, info->cols}, (struct placement){0}, &trial->x, error) ||
         !make_y(trial, info, tokens, &trial->y, error) ||
         !make_y(trial, info, CHECKED_TOKENS, &trial->expected, error))
         return false;

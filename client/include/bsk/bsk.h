@@ -114,7 +114,10 @@ typedef enum bsk_dtype {
     BSK_F32 = 3,
     BSK_I32 = 4,
     BSK_I64 = 5,
-    BSK_U8 = 6
+    BSK_U8 = 6,
+    BSK_E4M3 = 7, /* FP8 with no infinities, as PyTorch's float8_e4m3fn */
+    BSK_I8 = 8,
+    BSK_NVFP4 = 9 /* of weights only */
 } bsk_dtype;
 
 #define BSK_MAX_RANK 4
@@ -174,6 +177,8 @@ typedef enum bsk_structure { BSK_DENSE = 1, BSK_BSR = 2 } bsk_structure;
 
 #define BSK_WEIGHT_SHARED 1U       /* other users may open it by name */
 #define BSK_WEIGHT_STAYS_SPARSE 2U /* even if a dense form is faster with many tokens */
+#define BSK_WEIGHT_2_4 4U          /* each four columns of a row hold at most two non-zeros */
+#define BSK_WEIGHT_PRUNE 8U        /* make it 2:4, by keeping the two largest of each four */
 
 /* Its tensors may lie in any host or device memory, registered or not. */
 typedef struct bsk_weight_spec {
@@ -185,6 +190,12 @@ typedef struct bsk_weight_spec {
     int64_t batch, rows, cols; /* BSR only */
     bsk_tensor row_offsets;    /* BSR only: one for each block row of each matrix, and the end */
     bsk_tensor columns;        /* BSR only: each block's column. Any order; repeats add up */
+
+    /* If not the values' own: E4M3, I8 or NVFP4 quantises 16-bit values; NVFP4 takes U8 codes. */
+    bsk_dtype dtype;
+    bsk_tensor scales;       /* of values that are quantised already. F32: [batch,] rows or 1, 1 */
+    bsk_tensor block_scales; /* likewise. For E4M3, an F32 for each 128x128; for NVFP4, an E4M3 for
+                                each 1x16 */
 } bsk_weight_spec;
 
 static inline bsk_weight_spec bsk_dense_spec(bsk_tensor values) {
@@ -234,7 +245,8 @@ typedef enum bsk_op {
     BSK_OP_GEMM = 1,
     BSK_OP_MLA_APPEND = 2,
     BSK_OP_MLA_DECODE = 3,
-    BSK_OP_MLA_STEP = 4
+    BSK_OP_MLA_STEP = 4,
+    BSK_OP_QUANTISE = 5
 } bsk_op;
 
 /* The first member of every job. */
@@ -258,12 +270,13 @@ typedef struct bsk_gemm {
     bsk_job job;
     bsk_weight weight; /* W, unless it is... */
     bsk_tensor w;      /* ...dense in the client's memory: [batch,] features, depth */
-    bsk_tensor x;      /* [batch,] tokens, depth. F16 or BF16, as W is */
+    bsk_tensor x;      /* [batch,] tokens, depth. In W's type, or for NVFP4 in F16 or BF16 */
     bsk_tensor y;      /* [batch,] tokens, features. F16, BF16 or F32. Not read if beta is 0 */
     bsk_tensor bias;   /* [batch,] features, or none. F16, BF16 or F32 */
     float alpha, beta;
     bsk_activation activation;
-    uint32_t flags; /* none yet */
+    uint32_t flags;      /* none yet */
+    bsk_tensor x_scales; /* of an 8-bit x, or none. F32: [batch,] tokens or 1, groups of 128 or 1 */
 } bsk_gemm;
 
 static inline bsk_gemm bsk_gemm_job(bsk_weight weight, bsk_tensor x, bsk_tensor y) {
@@ -276,6 +289,29 @@ static inline bsk_gemm bsk_gemm_job(bsk_weight weight, bsk_tensor x, bsk_tensor 
     gemm.y = y;
     gemm.alpha = 1;
     return gemm;
+}
+
+/* The scales are an input, and may be one for all tokens. */
+#define BSK_QUANTISE_GIVEN_SCALES 1U
+
+/* Makes a GEMM's 8-bit x and x_scales: q = x / scale, with the least scale that fits x into q. */
+typedef struct bsk_quantise {
+    bsk_job job;
+    bsk_tensor x;      /* [batch,] tokens, depth. F16, BF16 or F32 */
+    bsk_tensor q;      /* the same shape. E4M3 or I8 */
+    bsk_tensor scales; /* [batch,] tokens, groups of 128 or 1. F32 */
+    uint32_t flags;
+} bsk_quantise;
+
+static inline bsk_quantise bsk_quantise_job(bsk_tensor x, bsk_tensor q, bsk_tensor scales) {
+    bsk_quantise quantise;
+    memset(&quantise, 0, sizeof quantise);
+    quantise.job.size = sizeof quantise;
+    quantise.job.op = BSK_OP_QUANTISE;
+    quantise.x = x;
+    quantise.q = q;
+    quantise.scales = scales;
+    return quantise;
 }
 
 /*

@@ -1,0 +1,59 @@
+/*
+ * An element on its way into or out of a packed weight: its code, in 16 bits whatever its type.
+ * An NVFP4 code has its block's scale in the high byte.
+ */
+#pragma once
+
+#include "kernels/common/scalar.h"
+#include "kernels/kernels.h"
+
+typedef uint16_t element;
+
+HOST_DEVICE element nvfp4_element(uint8_t scale, unsigned code) {
+    return (element)((unsigned)scale << 8 | (code & 15));
+}
+
+HOST_DEVICE float element_value(element code, bsk_dtype dtype) {
+    switch (dtype) {
+    case BSK_E4M3: return e4m3_to_float((uint8_t)code);
+    case BSK_I8: return (int8_t)code;
+    case BSK_NVFP4: return e2m1_to_float(code & 15) * e4m3_to_float((uint8_t)(code >> 8));
+    default: return half_to_float(code, dtype);
+    }
+}
+
+/* The rest are for the types that a tensor can have. */
+
+HOST_DEVICE element element_load(const void *from, bsk_dtype dtype) {
+    return dtype_is_8_bit(dtype) ? *(const uint8_t *)from : *(const uint16_t *)from;
+}
+
+/* `stride` counts elements. */
+static inline void load_elements(element *to, const void *from, bsk_dtype dtype, int64_t stride,
+                                 int64_t count) {
+    if (stride == 1 && dtype_is_half(dtype))
+        memcpy(to, from, (size_t)count * sizeof *to);
+    else
+        for (int64_t i = 0; i < count; i++)
+            to[i] = element_load((const char *)from + i * stride * dtype_size(dtype), dtype);
+}
+
+/* `to` may be `from`. */
+static inline void narrow_elements(uint8_t *to, const element *from, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        to[i] = (uint8_t)from[i];
+}
+
+/* Ordered as the magnitudes are, with NaN last, and 0 for both zeros. */
+HOST_DEVICE unsigned element_rank(element code, bsk_dtype dtype) {
+    if (dtype == BSK_I8)
+        return code < 128 ? code : 256U - code;
+    return code & (dtype == BSK_E4M3 ? 0x7FU : 0x7FFFU);
+}
+
+/* The 8-bit types saturate. I8 has no NaN, and gives 0 for one. */
+HOST_DEVICE element element_nearest(float value, bsk_dtype dtype) {
+    if (dtype == BSK_I8)
+        return isnan(value) ? 0 : (uint8_t)(int)rintf(fmaxf(-128, fminf(value, 127)));
+    return dtype == BSK_E4M3 ? float_to_e4m3(value) : float_to_half(value, dtype);
+}

@@ -1,0 +1,257 @@
+/* What 2:4, FP8, INT8 and NVFP4 weights promise, and what they refuse. */
+#include "tests/support/daemon.h"
+#include "verify/number.h"
+
+#include <math.h>
+
+static struct venue venue;
+
+#define F16_ONE 0x3C00
+#define F16_MINUS_ZERO 0x8000
+
+static bsk_status create(bsk_weight_spec spec) {
+    bsk_weight weight;
+    bsk_status status = bsk_weight_create(venue.client, &spec, &weight);
+    return status ? status : bsk_weight_close(venue.client, weight);
+}
+
+static bsk_weight_spec dense_as(bsk_tensor values, bsk_dtype dtype, uint32_t flags) {
+    bsk_weight_spec spec = bsk_dense_spec(values);
+    spec.dtype = dtype;
+    spec.flags = flags;
+    return spec;
+}
+
+static struct mirror matrix(bsk_dtype dtype, int64_t rows, int64_t cols) {
+    struct mirror mirror;
+    assert_works(mirror_create(venue, dtype, 2, (int64_t[]){rows, cols}, (struct placement){0},
+                               &mirror, &error));
+    return mirror;
+}
+
+/* In FP32. It destroys x. */
+static struct mirror multiply(struct mirror *x, bsk_weight_spec spec, int64_t features) {
+    struct mirror y = matrix(BSK_F32, x->host.shape[0], features);
+    bsk_gemm job = bsk_gemm_job((bsk_weight){0}, x->shared, y.shared);
+    assert_works(mirror_upload(x, &error) && mirror_upload(&y, &error));
+    assert_ok(bsk_weight_create(venue.client, &spec, &job.weight));
+    assert_ok(bsk_run(venue.client, &job.job));
+    assert_works(mirror_refresh(&y, "y", &error));
+    assert_ok(bsk_weight_close(venue.client, job.weight));
+    mirror_destroy(x);
+    return y;
+}
+
+static struct mirror identity(bsk_dtype dtype, int64_t side) {
+    struct mirror x = matrix(dtype, side, side);
+    for (int64_t i = 0; i < side * side; i++)
+        number_store(mirror_at(&x, 0, 0, i / side, i % side), dtype, i / side == i % side);
+    return x;
+}
+
+TEST(the_first_place_that_is_not_2_4_is_named) {
+    static uint16_t values[2][200][300];
+    bsk_weight_spec spec =
+        dense_as(bsk_array(values, BSK_F16, 3, (int64_t[]){2, 200, 300}), 0, BSK_WEIGHT_2_4);
+    for (int i = 0; i < 4; i++)
+        values[0][0][i] = i < 2 ? F16_ONE : F16_MINUS_ZERO;
+    assert_ok(create(spec));
+    for (int i = 1; i < 4; i++)
+        values[1][131][4 + i] = values[1][130][296 + i] = 1;
+    assert_refused(create(spec), BSK_INVALID, "matrix 1: row 130, column 299 is a third non-zero");
+    spec.flags = BSK_WEIGHT_PRUNE;
+    assert_ok(create(spec));
+}
+
+TEST(blocks_that_share_four_columns_are_checked_together) {
+    const uint16_t values[] = {F16_ONE, F16_ONE, F16_ONE};
+    int32_t columns[] = {21, 22, 24};
+    bsk_weight_spec spec =
+        bsk_bsr_spec(1, 40, bsk_vector((int32_t[]){0, 3}, BSK_I32, 2),
+                     bsk_vector(columns, BSK_I32, 3), bsk_vector(values, BSK_F16, 3));
+    spec.flags = BSK_WEIGHT_2_4;
+    assert_ok(create(spec));
+    columns[2] = 20;
+    assert_refused(create(spec), BSK_INVALID, "row 0, column 22");
+}
+
+TEST(pruning_keeps_the_largest_and_of_equals_the_first) {
+    const int8_t given[] = {1, -128, 127, 3, 5, 5, -5, 5, 2, 1, 1, 2, 0, 0, 0, -1};
+    const int8_t kept[] = {0, -128, 127, 0, 5, 5, 0, 0, 2, 0, 0, 2, 0, 0, 0, -1};
+    struct mirror x = identity(BSK_I8, 16);
+    struct mirror y =
+        multiply(&x, dense_as(bsk_matrix(given, BSK_I8, 1, 16), 0, BSK_WEIGHT_PRUNE), 1);
+    for (int i = 0; i < 16; i++)
+        assert_true(mirror_get(&y, 0, 0, i, 0) == kept[i]);
+    mirror_destroy(&y);
+}
+
+TEST(nvfp4_is_exact_for_every_finite_scale) {
+    uint8_t scales[256];
+    const uint8_t codes[] = {0x10, 0x32, 0x54, 0x76, 0x98, 0xBA, 0xDC, 0xFE};
+    bsk_weight_spec spec = dense_as(bsk_matrix(codes, BSK_U8, 256, 8), BSK_NVFP4, 0);
+    spec.values.stride[0] = 0;
+    spec.block_scales = bsk_matrix(scales, BSK_U8, 256, 1);
+    for (int i = 0; i < 256; i++)
+        scales[i] = (uint8_t)(i % 128 == 127 ? 0 : i);
+    for (bsk_dtype dtype = BSK_F16; dtype <= BSK_BF16; dtype++) {
+        struct mirror x = identity(dtype, 16);
+        struct mirror y = multiply(&x, spec, 256);
+        for (int i = 0; i < 16 * 256; i++)
+            assert_true(mirror_get(&y, 0, 0, i % 16, i / 16) ==
+                        e2m1_decode((uint8_t)(i % 16)) * e4m3_decode(scales[i / 16]));
+        mirror_destroy(&y);
+    }
+    scales[200] = 0xFF;
+    assert_refused(create(spec), BSK_INVALID, "NaN at row 200");
+}
+
+/* The sum climbs to 2^30, far past what FP32 holds exactly, and comes back to one term. */
+TEST(int8_sums_are_exact_up_to_the_longest_row) {
+    enum { DEPTH = (1 << 17) - 1 };
+    static int8_t values[DEPTH + 1];
+    struct mirror x = matrix(BSK_I8, 1, DEPTH);
+    struct random random = {1};
+    int8_t *token = x.host.data;
+    for (int i = 0; i < DEPTH / 2; i++) {
+        token[i] = token[DEPTH / 2 + i] = (int8_t)(120 + random_below(&random, 8));
+        values[i] = 127;
+        values[DEPTH / 2 + i] = -127;
+    }
+    token[DEPTH - 1] = values[DEPTH - 1] = 3;
+    struct mirror y = multiply(&x, bsk_dense_spec(bsk_matrix(values, BSK_I8, 1, DEPTH)), 1);
+    assert_true(mirror_get(&y, 0, 0, 0, 0) == 9);
+    mirror_destroy(&y);
+    assert_refused(create(bsk_dense_spec(bsk_matrix(values, BSK_I8, 1, DEPTH + 1))), BSK_LIMIT,
+                   "at most 131071 columns");
+}
+
+TEST(each_format_takes_the_bits_it_should) {
+    const struct {
+        enum weight_kind weight;
+        struct format_case format;
+        double bits; /* of each element of the whole matrix */
+    } cases[] = {
+        {WEIGHT_DENSE, {.sparsity = GIVEN_2_4}, 9},
+        {WEIGHT_BSR, {.sparsity = GIVEN_2_4}, 9 / 4.0},
+        {WEIGHT_DENSE, {BSK_E4M3, GIVEN_2_4}, 5},
+        {WEIGHT_DENSE, {BSK_I8}, 8},
+        {WEIGHT_BSR, {BSK_E4M3}, 8 / 4.0},
+        {WEIGHT_DENSE, {BSK_NVFP4, .quantised = true}, 4.5},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct gemm_case shape = {
+            cases[i].weight,          1, 256, 4096, 128, 128, 0.25, .in = BSK_F16, .out = BSK_F32,
+            .format = cases[i].format};
+        struct gemm_problem problem;
+        bsk_weight_info info = {sizeof info};
+        assert_works(gemm_problem_create(venue, &shape, 1, &problem, &error));
+        assert_ok(bsk_weight_get_info(venue.client, problem.job.weight, &info));
+        assert_int_equal(info.dtype, shape.format.dtype ? shape.format.dtype : BSK_F16);
+        assert_int_equal(info.flags, shape.format.sparsity ? BSK_WEIGHT_2_4 : 0);
+        double bytes = cases[i].bits / 8 * 256 * 4096;
+        assert_in_range(info.bytes, bytes, 1.01 * bytes);
+        gemm_problem_destroy(&problem);
+    }
+}
+
+TEST(formats_that_are_not_offered) {
+    static const uint16_t zeros[4 * 32];
+    const bsk_tensor half = bsk_matrix(zeros, BSK_F16, 4, 32);
+    const bsk_tensor one_scale = bsk_matrix(zeros, BSK_F32, 1, 1);
+    assert_refused(create(dense_as(half, BSK_BF16, 0)), BSK_UNSUPPORTED,
+                   "in bf16 is not made from values in f16");
+    assert_refused(create(dense_as(bsk_matrix(zeros, BSK_I8, 4, 32), BSK_E4M3, 0)), BSK_UNSUPPORTED,
+                   "values in i8");
+    assert_refused(create(dense_as(half, BSK_NVFP4, BSK_WEIGHT_2_4)), BSK_UNSUPPORTED,
+                   "2:4 is not offered in nvfp4");
+    assert_refused(create(dense_as(bsk_matrix(zeros, BSK_U8, 4, 32), BSK_NVFP4, 0)), BSK_INVALID,
+                   "need block_scales");
+
+    bsk_weight_spec spec = bsk_bsr_spec(1, 1, bsk_vector(zeros, BSK_I32, 2),
+                                        bsk_vector(NULL, BSK_I32, 0), bsk_vector(NULL, BSK_F16, 0));
+    spec.dtype = BSK_NVFP4;
+    assert_refused(create(spec), BSK_UNSUPPORTED, "BSR is not offered in nvfp4");
+    spec = dense_as(half, BSK_I8, 0);
+    spec.scales = one_scale;
+    assert_refused(create(spec), BSK_INVALID, "quantised already");
+    spec = dense_as(bsk_matrix(zeros, BSK_I8, 4, 32), 0, 0);
+    spec.block_scales = one_scale;
+    assert_refused(create(spec), BSK_UNSUPPORTED, "not offered with i8");
+    spec.values.dtype = BSK_E4M3;
+    assert_ok(create(spec));
+    spec.flags = BSK_WEIGHT_2_4;
+    assert_refused(create(spec), BSK_UNSUPPORTED, "not offered with 2:4");
+}
+
+TEST(bad_scales_and_values) {
+    const int8_t codes[] = {100, 100, 1, 1};
+    bsk_weight_spec spec = bsk_dense_spec(bsk_matrix(codes, BSK_E4M3, 2, 2));
+    spec.scales = bsk_vector((float[]){1, INFINITY, 1}, BSK_F32, 3);
+    assert_refused(create(spec), BSK_INVALID, "it must be [2, 1] or [1, 1]");
+    spec.scales.shape[0] = 2;
+    assert_refused(create(spec), BSK_INVALID, "scales has inf at row 1");
+    spec.block_scales = bsk_matrix(spec.scales.data, BSK_F32, 2, 1);
+    assert_refused(create(spec), BSK_INVALID, "block_scales is [2, 1]; it must be [1, 1]");
+
+    spec = dense_as(bsk_matrix((uint16_t[]){0, 0, 0, 0x7C00}, BSK_F16, 2, 2), BSK_NVFP4, 0);
+    assert_refused(create(spec), BSK_INVALID, "row 1, column 1 is not finite");
+    spec = bsk_bsr_spec(1, 1, bsk_vector((int32_t[]){0, 2}, BSK_I32, 2),
+                        bsk_vector((int32_t[]){0, 0}, BSK_I32, 2), bsk_vector(codes, BSK_I8, 2));
+    assert_refused(create(spec), BSK_INVALID, "more than i8 holds");
+    spec = dense_as(bsk_matrix(codes, BSK_F16, 1 << 24, 1 << 24), BSK_NVFP4, 0);
+    spec.values.stride[0] = spec.values.stride[1] = 0;
+    assert_refused(create(spec), BSK_LIMIT, "host_memory");
+}
+
+TEST(activations_that_do_not_suit) {
+    const struct gemm_case shape = {WEIGHT_DENSE,
+                                    4,
+                                    4,
+                                    256,
+                                    .in = BSK_F16,
+                                    .out = BSK_F32,
+                                    .format = {BSK_E4M3, .x_scales = ROW_SCALES}};
+    struct gemm_problem problem;
+    assert_works(gemm_problem_create(venue, &shape, 1, &problem, &error));
+    bsk_gemm job = problem.job;
+    job.x.dtype = BSK_I8;
+    assert_refused(bsk_run(venue.client, &job.job), BSK_INVALID, "x is i8, but must be e4m3");
+    job = problem.job;
+    job.x.stride[0] = 1;
+    job.x.stride[1] = 4;
+    assert_refused(bsk_run(venue.client, &job.job), BSK_UNSUPPORTED, "contiguous along its depth");
+    job = problem.job;
+    job.x_scales.shape[1] = 3;
+    assert_refused(bsk_run(venue.client, &job.job), BSK_INVALID, "x_scales is [1, 3, 1]");
+    job.x_scales = bsk_matrix(job.x_scales.data, BSK_F32, 1, 2);
+    assert_refused(bsk_run(venue.client, &job.job), BSK_UNSUPPORTED,
+                   "need a weight with block scales");
+    job.x_scales = bsk_vector(job.y.data, BSK_F32, 4);
+    assert_refused(bsk_run(venue.client, &job.job), BSK_INVALID, "y overlaps x_scales");
+    job = bsk_gemm_job((bsk_weight){0}, job.x, job.y);
+    job.w = job.x;
+    assert_refused(bsk_run(venue.client, &job.job), BSK_INVALID, "w is e4m3");
+    gemm_problem_destroy(&problem);
+
+    small_problem(venue, &problem);
+    problem.job.x_scales = bsk_vector(problem.job.x.data, BSK_F32, 1);
+    assert_refused(bsk_run(venue.client, &problem.job.job), BSK_INVALID, "is for an 8-bit x");
+    gemm_problem_destroy(&problem);
+}
+
+int main(int argc, char **argv) {
+    choose_backend(argc, argv);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_first_place_that_is_not_2_4_is_named),
+        cmocka_unit_test(blocks_that_share_four_columns_are_checked_together),
+        cmocka_unit_test(pruning_keeps_the_largest_and_of_equals_the_first),
+        cmocka_unit_test(nvfp4_is_exact_for_every_finite_scale),
+        cmocka_unit_test(int8_sums_are_exact_up_to_the_longest_row),
+        cmocka_unit_test(each_format_takes_the_bits_it_should),
+        cmocka_unit_test(formats_that_are_not_offered),
+        cmocka_unit_test(bad_scales_and_values),
+        cmocka_unit_test(activations_that_do_not_suit),
+    };
+    return run_with_daemon(tests, COUNT_OF(tests), "", &venue);
+}

@@ -1,0 +1,50 @@
+/* A tile's registers, against the tensor cores' own tables: from a thread's nibble to its element.
+ */
+#include "kernels/formats/tile.h"
+#include "tests/support/check.h"
+
+enum { THREADS = 128 };
+
+TEST(the_places_of_2_4_are_where_wgmma_wants_them) {
+    for (int i = 0; i < THREADS * 8; i++) {
+        int thread = i / 8;
+        int nibble = i % 8;
+        int row = thread / 32 * 16 + thread % 32 / 4;
+        int q = thread % 4;
+        int half_col = 32 * (q >> 1) + 16 * (q & 1) + 4 * (nibble % 4); /* q >> 1 is the selector */
+        assert_int_equal(sparse24_nibble(BSK_F16, row + 8 * (nibble / 4), half_col / 4), i);
+        for (int word = 0; word < 2; word++)
+            assert_int_equal(sparse24_nibble(BSK_I8, row + 8 * (q & 1),
+                                             (64 * word + 32 * (q >> 1) + 4 * nibble) / 4),
+                             (thread * 2 + word) * 8 + nibble);
+    }
+}
+
+TEST(every_four_has_valid_places_with_its_non_zeros_among_them) {
+    for (unsigned mask = 0; mask < 16; mask++) {
+        const element four[] = {mask & 1, mask & 2, mask & 4, mask & 8};
+        unsigned places = sparse24_places(four, BSK_E4M3);
+        unsigned kept = 1U << places % 4 | 1U << places / 4;
+        assert_true(places % 4 < places / 4);
+        assert_int_equal(count_bits(kept & mask), min64(count_bits(mask), 2));
+    }
+}
+
+TEST(nvfp4_codes_are_in_the_order_of_an_a_fragment) {
+    for (int i = 0; i < THREADS * STEP_SLICES * 8; i++) {
+        int thread = i / 32;
+        int reg = i % 4;
+        int row = thread / 32 * 16 + thread % 32 / 4 + 8 * (reg & 1);
+        int col = i / 8 % 4 * 16 + 8 * (reg >> 1) + thread % 4 * 2 + i / 4 % 2;
+        assert_int_equal(nvfp4_nibble(row, col), i);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_places_of_2_4_are_where_wgmma_wants_them),
+        cmocka_unit_test(every_four_has_valid_places_with_its_non_zeros_among_them),
+        cmocka_unit_test(nvfp4_codes_are_in_the_order_of_an_a_fragment),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
