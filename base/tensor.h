@@ -7,9 +7,11 @@
 /* Bytes an element, or 0 for a value that is no tensor's type. */
 HOST_DEVICE int dtype_size(bsk_dtype dtype) {
     switch (dtype) {
-    case BSK_U8:
+#ifndef __CUDA_ARCH__ /* no kernel takes these, and every epilogue would test for them */
     case BSK_E4M3:
-    case BSK_I8: return 1;
+    case BSK_I8:
+#endif
+    case BSK_U8: return 1;
     case BSK_F16:
     case BSK_BF16: return 2;
     case BSK_F32:
