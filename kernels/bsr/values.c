@@ -92,7 +92,7 @@ static bool copy_nvfp4(const struct weight_source *source, struct window line, e
             return fail(error, BSK_INVALID,
                         "block_scales has a NaN at row %" PRId64 ", column %" PRId64, line.top,
                         col / NVFP4_BLOCK);
-        *to++ = nvfp4_element(scale, pair >> col % 2 * 4);
+        *to++ = nvfp4_element(scale, col % 2 ? pair / 16U : pair);
     }
     return true;
 }

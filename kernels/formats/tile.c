@@ -18,7 +18,7 @@ int step_bytes(struct format format, int strip_rows, uint64_t strips) {
 }
 
 static unsigned nibble_get(const uint8_t *bytes, int index) {
-    return bytes[index / 2] >> index % 2 * 4 & 15U;
+    return (unsigned)bytes[index / 2] >> index % 2 * 4 & 15;
 }
 
 static void nibble_add(uint8_t *bytes, int index, unsigned value) {
@@ -55,7 +55,7 @@ static void read_strips(struct tile tile, const uint8_t *from, element *elements
         for (int i = 0; i < tile.rows * LINES; i++) {
             struct line line = line_of(tile, __builtin_ctz(rest), i / LINES, i % LINES);
             load_elements(elements + line.element, from + line.byte, dtype, 1,
-                          LINE_BYTES / dtype_size(dtype));
+                          STRIP_COLS / LINES * column_elements(dtype));
         }
         from += tile.rows * STRIP_ROW_BYTES;
     }
