@@ -33,6 +33,11 @@ static inline bool format_is_plain(struct format format) {
     return dtype_is_half(format.dtype) && !format.two_of_four;
 }
 
+/* Such a weight has no dense form, and each of its steps has all of its strips. */
+static inline bool format_needs_tiles(struct format format) {
+    return format.two_of_four || format.dtype == BSK_NVFP4;
+}
+
 /* A matrix as its creator gave it, in host memory. Shapes and extents are checked; indices not. */
 struct weight_source {
     bsk_structure structure;
@@ -54,7 +59,6 @@ struct form {
     int32_t group_rows;
     int32_t strip_rows;
     bool dense;
-    bool whole; /* a step has all of its strips */
 };
 
 /* How its groups of rows are cut into pieces, which fill a card even if there are few tokens. */
@@ -221,7 +225,7 @@ static inline double gemm_token_bytes(const struct gemm *gemm) {
 /* q = x / scale. A part is a token, counted over the batch. */
 struct quantise {
     int32_t batch, tokens, depth;
-    int32_t groups, group; /* a token's scales, and the columns that share each */
+    int32_t groups; /* a token's scales: one, or one for each SCALE_BLOCK columns */
     struct matrix x, q, scales;
     bool given_scales; /* or else they are written */
 };

@@ -69,7 +69,6 @@ bool check_quantise(struct holds *holds, const Wire__Quantise *message, struct j
         .scales = matrix_of(&scales.tensor),
         .given_scales = given,
     };
-    quantise.group = quantise.groups == 1 ? quantise.depth : SCALE_BLOCK;
     bool writes = tensor_elements(given ? &q.tensor : &scales.tensor) > 0;
     double bytes = (double)tensor_elements(&x.tensor) * (dtype_size(x.tensor.dtype) + 1);
     *job = (struct job){JOB_QUANTISE, writes ? (int64_t)quantise.batch * quantise.tokens : 0,

@@ -98,7 +98,7 @@ bool stepper_next(struct stepper *stepper, struct step *step) {
         gather_step(stepper);
     if (stepper->shaping.form.strip_rows == 2 * STRIP_COLS)
         *strips = ((*strips | *strips >> 1) & lefts) * 3;
-    if (stepper->shaping.form.whole && *strips)
+    if (*strips && format_needs_tiles(stepper->band->pattern->source->format))
         *strips = WHOLE_STEP;
     *step = stepper->pending;
     for (int bytes = 0; bytes < STEP_BYTES;

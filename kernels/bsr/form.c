@@ -4,8 +4,6 @@
  */
 #include "kernels/bsr/form.h"
 
-#include "kernels/formats/tile.h"
-
 #include <math.h>
 
 /* Nanoseconds of a step against 256 tokens: the slower of its loads and its arithmetic. */
@@ -63,7 +61,7 @@ static void count_band(const struct band *band, const struct candidate *candidat
 static struct form only_form(struct format format) {
     static const char *const names[2][2] = {{"128x64", "64x32"}, {"128x64 2:4", "128x128 2:4"}};
     return (struct form){names[format.two_of_four][dtype_is_8_bit(format.dtype)], COARSE_GROUP,
-                         COARSE_STRIP, .whole = format_needs_tiles(format)};
+                         COARSE_STRIP};
 }
 
 struct survey form_survey(struct band *band) {
@@ -83,7 +81,8 @@ struct survey form_survey(struct band *band) {
     }
     const struct census *best = NULL;
     for (const struct census *census = censuses; census < censuses + count; census++)
-        if ((source->stays_sparse || census->shaping.form.whole || beats_dense(census, source)) &&
+        if ((source->stays_sparse || format_needs_tiles(source->format) ||
+             beats_dense(census, source)) &&
             (!best || expense(census) < expense(best)))
             best = census;
     survey.best = best ? *best : (struct census){.shaping.form.dense = true};

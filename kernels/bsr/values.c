@@ -29,24 +29,23 @@ static bool overflows(double sum, bsk_dtype dtype) {
 }
 
 /* Part of one row of a block that is given `repeats` times. Returns how much did not overflow. */
-static int64_t copy_run(const bsk_tensor *values, const struct bsr_block *block, int64_t repeats,
+static int64_t copy_run(const struct matrix *values, const struct bsr_block *block, int64_t repeats,
                         int64_t row, struct range cols, element *to) {
-    struct matrix blocks = matrix_of(values);
     int64_t count = cols.end - cols.begin;
     if (repeats == 1) {
-        load_elements(to, matrix_at(&blocks, block->index, row, cols.begin), blocks.dtype,
-                      blocks.col_stride, count);
+        load_elements(to, matrix_at(values, block->index, row, cols.begin), values->dtype,
+                      values->col_stride, count);
         return count;
     }
     for (int64_t k = 0; k < count; k++) {
         double sum = 0;
         for (int64_t i = 0; i < repeats; i++)
             sum += element_value(
-                element_load(matrix_at(&blocks, block[i].index, row, cols.begin + k), blocks.dtype),
-                blocks.dtype);
-        if (overflows(sum, blocks.dtype))
+                element_load(matrix_at(values, block[i].index, row, cols.begin + k), values->dtype),
+                values->dtype);
+        if (overflows(sum, values->dtype))
             return k;
-        to[k] = element_nearest((float)sum, blocks.dtype);
+        to[k] = element_nearest((float)sum, values->dtype);
     }
     return count;
 }
@@ -54,6 +53,7 @@ static int64_t copy_run(const bsk_tensor *values, const struct bsr_block *block,
 static bool copy_block_row(const struct bsr_pattern *pattern, struct window window,
                            int64_t block_row, element *to, struct error *error) {
     const struct weight_source *source = pattern->source;
+    struct matrix values = matrix_of(&source->values);
     struct range blocks = bsr_pattern_row(pattern, window.matrix, block_row);
     int64_t top = block_row * pattern->block_height;
     int64_t bottom =
@@ -67,7 +67,7 @@ static bool copy_block_row(const struct bsr_pattern *pattern, struct window wind
         repeats = bsr_pattern_repeats(pattern, i, blocks.end);
         for (int64_t row = max64(top, window.top); row < bottom; row++) {
             int64_t done =
-                copy_run(&source->values, &pattern->blocks[i], repeats, row - top, cols,
+                copy_run(&values, &pattern->blocks[i], repeats, row - top, cols,
                          &to[(row - window.top) * window.cols + left + cols.begin - window.left]);
             if (cols.begin + done < cols.end)
                 return fail(error, BSK_INVALID,

@@ -1,6 +1,6 @@
 #include "kernels/common/pack.h"
 
-#include "kernels/formats/tile.h"
+#include "kernels/packed/layout.h"
 
 #include <inttypes.h>
 

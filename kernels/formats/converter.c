@@ -101,18 +101,27 @@ static void prune(element *elements, int64_t count, bsk_dtype dtype) {
     }
 }
 
-static void quantise_run(element *run, bsk_dtype from, bsk_dtype to, float row_scale) {
-    float values[RUN];
+static void quantise_nvfp4(element *run, const float *values) {
     float largest = 0;
-    for (int i = 0; i < RUN; i++) {
-        values[i] = half_to_float(run[i], from) / row_scale;
+    for (int i = 0; i < RUN; i++)
         largest = fmaxf(largest, fabsf(values[i]));
-    }
     uint8_t scale = nvfp4_scale_for(largest);
     for (int i = 0; i < RUN; i++)
-        run[i] = to == BSK_NVFP4
-                     ? nvfp4_element(scale, float_to_e2m1(values[i] / e4m3_to_float(scale)))
-                     : element_nearest(values[i], to);
+        run[i] = nvfp4_element(scale, float_to_e2m1(values[i] / e4m3_to_float(scale)));
+}
+
+static void quantise_row(element *row, int64_t count, bsk_dtype from, bsk_dtype to, float largest) {
+    float scale = scale_for(largest, to);
+    for (element *run = row; run < row + count; run += RUN) {
+        float values[RUN];
+        for (int i = 0; i < RUN; i++)
+            values[i] = half_to_float(run[i], from) / scale;
+        if (to == BSK_NVFP4)
+            quantise_nvfp4(run, values);
+        else
+            for (int i = 0; i < RUN; i++)
+                run[i] = element_nearest(values[i], to);
+    }
 }
 
 /* What was checked is pruned too: the source may have changed since. */
@@ -124,11 +133,9 @@ bool converter_copy(const struct converter *converter, struct window window, ele
     if (source->format.two_of_four)
         prune(to, window.rows * window.cols, source->values.dtype);
     int64_t rows = converter->largest ? min64(window.rows, source->rows - window.top) : 0;
-    for (int64_t row = 0; row < rows; row++) {
-        float largest = converter->largest[window.matrix * source->rows + window.top + row];
-        for (int64_t col = 0; col < window.cols; col += RUN)
-            quantise_run(to + row * window.cols + col, source->values.dtype, source->format.dtype,
-                         scale_for(largest, source->format.dtype));
-    }
+    for (int64_t row = 0; row < rows; row++)
+        quantise_row(to + row * window.cols, window.cols, source->values.dtype,
+                     source->format.dtype,
+                     converter->largest[window.matrix * source->rows + window.top + row]);
     return true;
 }

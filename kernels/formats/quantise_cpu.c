@@ -19,7 +19,8 @@ static float largest_of(const struct quantise *job, struct token token, struct r
 }
 
 static void quantise_group(const struct quantise *job, struct token token, int64_t group) {
-    struct range cols = {group * job->group, min64((group + 1) * job->group, job->depth)};
+    int64_t width = job->groups == 1 ? job->depth : SCALE_BLOCK;
+    struct range cols = {group * width, min64((group + 1) * width, job->depth)};
     float *stored = (float *)matrix_at(&job->scales, token.batch, token.row, group);
     float scale =
         job->given_scales ? *stored : scale_for(largest_of(job, token, cols), job->q.dtype);

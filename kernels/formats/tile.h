@@ -18,11 +18,6 @@ enum {
     NVFP4_TILE_BYTES = NVFP4_TILE_SCALES_AT + COARSE_STRIP * STEP_SLICES,
 };
 
-/* Such a weight has no dense form, and its steps are whole. */
-static inline bool format_needs_tiles(struct format format) {
-    return format.two_of_four || format.dtype == BSK_NVFP4;
-}
-
 struct tile {
     struct format format;
     int rows;

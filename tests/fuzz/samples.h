@@ -5,7 +5,7 @@
 
 enum { SAMPLE_MEMORY_BYTES = 1 << 16 };
 
-/* Those that make a hello, a buffer, two weights and a plan, when ids count up from 1. */
+/* Those that make a hello, a buffer, weights and a plan, when ids count up from 1. */
 void samples_of_setup(void (*use)(const Wire__Request *request));
 void samples_of_use(void (*use)(const Wire__Request *request));
 
