@@ -7,11 +7,13 @@
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
 
-/* Marks a function that both the host's C and the kernels call. */
+/* Both mark a function that the host's C and the kernels call. The second can give a constant. */
 #ifdef __CUDACC__
 #define HOST_DEVICE __host__ __device__ static inline
+#define FOLDABLE __host__ __device__ static constexpr
 #else
 #define HOST_DEVICE static inline
+#define FOLDABLE static inline
 #endif
 
 HOST_DEVICE int64_t min64(int64_t a, int64_t b) {

@@ -5,12 +5,10 @@
 #include "base/macros.h"
 
 /* Bytes an element, or 0 for a value that is no tensor's type. */
-HOST_DEVICE int dtype_size(bsk_dtype dtype) {
+FOLDABLE int dtype_size(bsk_dtype dtype) {
     switch (dtype) {
-#ifndef __CUDA_ARCH__ /* no kernel takes these, and every epilogue would test for them */
     case BSK_E4M3:
     case BSK_I8:
-#endif
     case BSK_U8: return 1;
     case BSK_F16:
     case BSK_BF16: return 2;
@@ -21,11 +19,11 @@ HOST_DEVICE int dtype_size(bsk_dtype dtype) {
     }
 }
 
-HOST_DEVICE bool dtype_is_half(bsk_dtype dtype) {
+FOLDABLE bool dtype_is_half(bsk_dtype dtype) {
     return dtype == BSK_F16 || dtype == BSK_BF16;
 }
 
-HOST_DEVICE bool dtype_is_8_bit(bsk_dtype dtype) {
+FOLDABLE bool dtype_is_8_bit(bsk_dtype dtype) {
     return dtype == BSK_E4M3 || dtype == BSK_I8;
 }
 

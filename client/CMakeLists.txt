@@ -19,7 +19,8 @@ target_link_libraries(bskctl_requests PUBLIC bsk_client bsk_verify PkgConfig::ja
 add_executable(bskctl
     bskctl/admin.c bskctl/main.c bskctl/options.c bskctl/print.c
     bskctl/bench/bench.c bskctl/bench/gemm.c bskctl/bench/handoff.c bskctl/bench/mla.c
-    bskctl/bench/neighbour.c bskctl/bench/sweep.c bskctl/bench/tenants.c bskctl/bench/timing.c
+    bskctl/bench/neighbour.c bskctl/bench/product.c bskctl/bench/sweep.c bskctl/bench/tenants.c
+    bskctl/bench/timing.c
     bskctl/tune/cache.c bskctl/tune/trial.c bskctl/tune/tune.c)
 target_link_libraries(bskctl PRIVATE bskctl_requests bsk_client)
 

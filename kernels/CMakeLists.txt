@@ -10,8 +10,9 @@ target_link_libraries(bsk_kernels PUBLIC bsk_base m)
 if(BSK_CUDA)
     set(hopper
         mla/narrow_sm90.cu mla/wide_sm90.cu
-        packed/coarse_sm90.cu packed/fine_sm90.cu packed/stream_sm90.cu)
-    set(portable dense/passes.cu mla/append.cu mla/narrow_sm80.cu)
+        packed/coarse_sm90.cu packed/fine_sm90.cu packed/quantised_sm90.cu
+        packed/sparse24_sm90.cu packed/stream_sm90.cu)
+    set(portable dense/passes.cu formats/quantise.cu mla/append.cu mla/narrow_sm80.cu)
     set(overlapping mla/split.cu packed/merge.cu packed/stream_sm80.cu)
     set_source_files_properties(${hopper} PROPERTIES
         COMPILE_OPTIONS "-gencode=arch=compute_90a,code=sm_90a")

@@ -121,11 +121,32 @@ HOST_DEVICE int64_t matrix_line_stride(const struct matrix *matrix) {
     return matrix_is_transposed(matrix) ? matrix->col_stride : matrix->row_stride;
 }
 
-/* True if its lines are contiguous, distinct, 16-bit and 16-byte aligned, as wide copies need. */
-HOST_DEVICE bool matrix_is_aligned(const struct matrix *matrix) {
+/* True if its lines are contiguous, distinct and 16-byte aligned, as wide copies need. */
+static inline bool matrix_is_aligned(const struct matrix *matrix) {
     int64_t line = matrix_line_stride(matrix);
-    return (matrix->col_stride == 1 || matrix->row_stride == 1) && dtype_size(matrix->dtype) == 2 &&
-           (uintptr_t)matrix->data % 16 == 0 && line > 0 && (line | matrix->batch_stride) % 8 == 0;
+    return (matrix->col_stride == 1 || matrix->row_stride == 1) &&
+           (uintptr_t)matrix->data % 16 == 0 && line > 0 &&
+           (line | matrix->batch_stride) * dtype_size(matrix->dtype) % 16 == 0;
+}
+
+static inline bool matrix_has_aligned_rows(const struct matrix *matrix) {
+    return matrix_is_aligned(matrix) && !matrix_is_transposed(matrix);
+}
+
+/* For F32 scales, which may be absent. */
+HOST_DEVICE float scale_at(const struct matrix *scales, int64_t batch, int64_t row, int64_t col) {
+    const float *first = (const float *)scales->data;
+    return first ? first[batch * scales->batch_stride + row * scales->row_stride +
+                         col * scales->col_stride]
+                 : 1;
+}
+
+/* The same from this place on. An absent one stays so. */
+static inline struct matrix matrix_from(struct matrix matrix, int64_t batch, int64_t row,
+                                        int64_t col) {
+    if (matrix.data)
+        matrix.data = matrix_at(&matrix, batch, row, col);
+    return matrix;
 }
 
 struct matrix dense_matrix(const struct packed_weight *weight);
@@ -134,22 +155,25 @@ struct matrix dense_matrix(const struct packed_weight *weight);
 struct matrix row_scales_of(const struct packed_weight *weight);
 struct matrix block_scales_of(const struct packed_weight *weight);
 
-/* y = activation(alpha * sum + bias + beta * y), for a tokens x features matrix of sums. */
+/* y = activation(alpha * scales * sum + bias + beta * y), for a tokens x features matrix of sums.
+ */
 struct epilogue {
     int32_t tokens, features;
     struct matrix y;
     struct matrix bias; /* no data: none. Its row stride is 0 */
     float alpha, beta;
     bsk_activation activation;
+    struct matrix feature_scales, token_scales; /* columns. Only a weight of 16 bits has no first */
 };
 
-/* The same, with y and the bias starting at this place. */
+/* The same, starting at this place. */
 static inline struct epilogue epilogue_from(const struct epilogue *whole, int64_t batch,
                                             int64_t token, int64_t feature) {
     struct epilogue part = *whole;
-    part.y.data = matrix_at(&whole->y, batch, token, feature);
-    if (part.bias.data)
-        part.bias.data = matrix_at(&whole->bias, batch, 0, feature);
+    part.y = matrix_from(whole->y, batch, token, feature);
+    part.bias = matrix_from(whole->bias, batch, 0, feature);
+    part.feature_scales = matrix_from(whole->feature_scales, batch, feature, 0);
+    part.token_scales = matrix_from(whole->token_scales, batch, token, 0);
     return part;
 }
 
@@ -158,7 +182,7 @@ enum { GEMM_MAX_LENGTH = 1 << 24, GEMM_MAX_BATCH = 65535, GEMM_MAX_PARTS = 1 << 
 struct gemm {
     int32_t batch, depth;
     struct matrix x;                    /* tokens x depth */
-    struct matrix x_scales;             /* tokens x groups of SCALE_BLOCK. No data: none */
+    struct matrix group_scales;         /* tokens x groups of SCALE_BLOCK. No data: none */
     struct matrix w;                    /* features x depth, if it is dense */
     const struct packed_weight *weight; /* NULL if w is the client's own */
     const struct variant *variant;      /* what runs a packed weight. NULL: cuBLASLt runs w */
@@ -183,8 +207,14 @@ struct variant {
 
 enum { VARIANT_MOST = 12, TUNING_CLASSES = 6 };
 
+/* What a device has, beyond what every one does. */
+struct card {
+    bool hopper; /* it runs Hopper's own kernels */
+    bool fp8;    /* cuBLASLt has E4M3 for it */
+};
+
 /* Those that can run the weight. Returns their count. */
-size_t variant_list(const struct packed_weight *weight, bool hopper,
+size_t variant_list(const struct packed_weight *weight, struct card card,
                     const struct variant *list[VARIANT_MOST]);
 
 /* A variant for each class of jobs with more than a few tokens. NULL stands for the default. */
@@ -199,7 +229,7 @@ static inline int32_t tuning_class_tokens(int index) {
 
 /* For `gemm->variant`. */
 const struct variant *variant_choose(const struct gemm *gemm, const struct tuning *tuning,
-                                     bool hopper);
+                                     struct card card);
 
 struct range {
     int64_t begin, end;
@@ -327,7 +357,7 @@ struct CUstream_st;
 /* Loads every kernel and warms cuBLASLt. `portable` rules out the Hopper kernels. */
 bool gpu_create(struct CUstream_st *stream, bool portable, struct gpu **gpu, struct error *error);
 void gpu_destroy(struct gpu *gpu);
-bool gpu_is_hopper(const struct gpu *gpu);
+struct card gpu_card(const struct gpu *gpu);
 
 /* Turns a cudaError_t into an error: BSK_DEVICE_LOST if the context has not survived it. */
 bool gpu_check(unsigned status, const char *action, struct error *error);
@@ -339,6 +369,8 @@ bool packed_launch(struct gpu *gpu, const struct gemm *gemm, struct range parts,
                    struct error *error);
 bool dense_launch(struct gpu *gpu, const struct gemm *gemm, struct range parts,
                   struct error *error);
+bool quantise_launch(struct gpu *gpu, const struct quantise *quantise, struct range parts,
+                     struct error *error);
 
 /* `fault` and `findings` are memory that the device can write. */
 bool mla_append_launch(struct gpu *gpu, const struct mla_append *append, struct fault *fault,

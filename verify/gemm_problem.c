@@ -211,7 +211,8 @@ struct gemm_problem gemm_problem_tokens(const struct gemm_problem *problem, int6
 
 double gemm_problem_flops(const struct gemm_problem *problem) {
     const struct gemm_case *shape = &problem->shape;
-    int64_t stored = shape->weight == WEIGHT_BSR ? 0 : tensor_elements(&problem->w.host);
+    int64_t stored =
+        shape->weight == WEIGHT_BSR ? 0 : weight_matrices(shape) * shape->features * shape->depth;
     for (int64_t row = 0; row + 1 < problem->row_offsets.host.shape[0]; row++) {
         int64_t top = row % ceil_div(shape->features, shape->block_rows) * shape->block_rows;
         struct block_range blocks = gemm_problem_blocks(problem, row);

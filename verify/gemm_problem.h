@@ -39,6 +39,10 @@ struct gemm_case {
     struct format_case format;
 };
 
+static inline bool gemm_case_is_plain(const struct gemm_case *shape) {
+    return !shape->format.dtype && !shape->format.sparsity;
+}
+
 struct gemm_problem {
     struct gemm_case shape;
     struct mirror x, y, bias;

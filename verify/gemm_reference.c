@@ -9,6 +9,9 @@
 /* FP32 arithmetic may lose this share of the terms' total size: 16 times its precision. */
 static const double ARITHMETIC_ERROR = 0x1p-19;
 
+/* Tensor cores keep 14 bits of each sum of E4M3 products, for cuBLASLt as for bsk. */
+static const double E4M3_ERROR = 0x1p-11;
+
 struct sum {
     double value;
     double size; /* of the terms, whatever their signs */
@@ -101,7 +104,8 @@ static bool check_element(const struct gemm_problem *problem, const struct mirro
 
     double want = activate(sum.value, job->activation);
     double got = mirror_get(y, 0, at.batch, at.token, at.feature);
-    double arithmetic = ARITHMETIC_ERROR * sum.size;
+    bool narrow = problem->x.host.dtype == BSK_E4M3 && problem->x.venue.memory != BSK_MEMORY_HOST;
+    double arithmetic = (narrow ? E4M3_ERROR : ARITHMETIC_ERROR) * sum.size;
     double allowed = arithmetic + number_rounding(y->host.dtype, fabs(want) + arithmetic);
     return fabs(got - want) <= allowed ||
            fail(error, BSK_SYSTEM,
@@ -161,7 +165,7 @@ static bool check_grid(const struct gemm_problem *problem, const struct mirror *
 
 bool gemm_problem_check(const struct gemm_problem *problem, int64_t grain, struct error *error) {
     struct mirror y;
-    bool plain = !problem->shape.format.dtype && !problem->shape.format.sparsity;
+    bool plain = gemm_case_is_plain(&problem->shape);
     bool ok = mirror_download(&problem->y, "y", &y, error) &&
               (plain ? check_elements : check_grid)(problem, &y, grain, error) &&
               mirror_upload(&problem->y, error);

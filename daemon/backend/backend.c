@@ -9,13 +9,6 @@ enum launch_state backend_land(const struct launch *launch, struct findings find
     return fault_check(&findings.fault, &landing->error) ? LAUNCH_SUCCEEDED : LAUNCH_FAILED;
 }
 
-bool backend_check_formats(const struct backend_device *device, struct error *error) {
-    return device->backend->all_formats ||
-           fail(error, BSK_UNSUPPORTED,
-                "the %s backend has no kernels for 2:4, FP8, INT8 or NVFP4 products",
-                device->backend->name);
-}
-
 static bool open_one(const char *name, bool portable, struct device_list *list,
                      struct error *error) {
     if (list->count == BACKEND_MAX_DEVICES)

@@ -67,7 +67,7 @@ struct backend_device {
     const struct backend *backend;
     char uuid[PROTOCOL_UUID_BYTES];
     char name[96];
-    bool hopper; /* it runs Hopper's own kernels */
+    struct card card;
     uint64_t memory_bytes;
     struct speed speed;
     bool mps;
@@ -75,7 +75,7 @@ struct backend_device {
 
 struct backend {
     const char *name;
-    bool all_formats; /* not just plain weights */
+
     void (*close)(struct backend_device *device);
 
     /*
@@ -107,11 +107,10 @@ struct backend {
 };
 
 static inline const char *backend_kernels(const struct backend_device *device) {
-    return device->hopper ? "hopper" : strcmp(device->backend->name, "cpu") ? "portable" : "cpu";
+    return device->card.hopper                    ? "hopper"
+           : strcmp(device->backend->name, "cpu") ? "portable"
+                                                  : "cpu";
 }
-
-/* Fails unless it runs the formats that are not plain, and the job that quantises. */
-bool backend_check_formats(const struct backend_device *device, struct error *error);
 
 /* For poll(), once a launch has ended. */
 enum launch_state backend_land(const struct launch *launch, struct findings findings,

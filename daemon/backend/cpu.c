@@ -121,7 +121,7 @@ static enum launch_state cpu_poll(struct backend_device *device, const struct la
 
 static const struct backend cpu_backend = {
     .name = "cpu",
-    .all_formats = true,
+
     .close = cpu_close,
     .allocate = cpu_allocate,
     .upload = cpu_upload,
@@ -142,7 +142,7 @@ bool cpu_open(struct device_list *list, struct error *error) {
         .backend = &cpu_backend,
         .uuid = "cpu",
         .name = "cpu",
-
+        .card.fp8 = true,
         .speed = {.flops_per_ns = 16, .bytes_per_ns = 16, .host_slowdown = 1},
         .memory_bytes = (uint64_t)(sysconf(_SC_PHYS_PAGES) * getpagesize()),
     };

@@ -13,7 +13,7 @@ static bool start_job(const struct cuda_device *cuda, const struct launch *launc
     switch (job->kind) {
     case JOB_PACKED: return packed_launch(cuda->gpu, &job->gemm, launch->parts, error);
     case JOB_DENSE: return dense_launch(cuda->gpu, &job->gemm, launch->parts, error);
-    case JOB_QUANTISE: return backend_check_formats(&cuda->base, error);
+    case JOB_QUANTISE: return quantise_launch(cuda->gpu, &job->quantise, launch->parts, error);
     case JOB_MLA_APPEND: return mla_append_launch(cuda->gpu, &job->append, &findings->fault, error);
     case JOB_MLA_DECODE:
         rest = mla_decode_from(&job->decode, launch->parts.begin);
@@ -102,7 +102,7 @@ static bool start_device(struct cuda_device *cuda, bool portable, struct error *
             return false;
     if (!gpu_create(cuda->launches, portable, &cuda->gpu, error))
         return false;
-    cuda->base.hopper = gpu_is_hopper(cuda->gpu);
+    cuda->base.card = gpu_card(cuda->gpu);
     return true;
 }
 

@@ -19,7 +19,7 @@ static struct matrix as_matrix(const struct operand *operand) {
     if (length(operand, 1) == 1)
         matrix.col_stride = 1;
     if (length(operand, 2) == 1)
-        matrix.row_stride = matrix.col_stride == 1 ? round_up(max64(length(operand, 1), 1), 8) : 1;
+        matrix.row_stride = matrix.col_stride == 1 ? round_up(max64(length(operand, 1), 1), 16) : 1;
     return matrix;
 }
 
@@ -88,7 +88,8 @@ static bool check_shapes(const struct operands *o, struct error *error) {
 
 /* A batch on one weight is just more tokens, if its strides agree. */
 static void flatten(struct gemm *gemm) {
-    struct matrix *by_token[] = {&gemm->x, &gemm->x_scales, &gemm->out.y};
+    struct matrix *by_token[] = {&gemm->x, &gemm->group_scales, &gemm->out.token_scales,
+                                 &gemm->out.y};
     int64_t tokens = gemm->out.tokens;
     bool can = gemm->batch > 1 && gemm->weight->batch == 1 && !gemm->out.bias.batch_stride &&
                gemm->batch * tokens <= GEMM_MAX_LENGTH;
@@ -118,7 +119,7 @@ bool check_gemm(struct holds *holds, const Wire__Gemm *message, struct job *job,
         .batch = (int32_t)length(&o.y, 3),
         .depth = (int32_t)length(&o.x, 1),
         .x = as_matrix(&o.x),
-        .x_scales = matrix_of(&o.x_scales.tensor),
+
         .out = {.tokens = (int32_t)length(&o.y, 2),
                 .features = (int32_t)length(&o.y, 1),
                 .y = as_matrix(&o.y),
@@ -129,12 +130,15 @@ bool check_gemm(struct holds *holds, const Wire__Gemm *message, struct job *job,
                 .activation = (bsk_activation)message->activation},
     };
     gemm.w = as_matrix(&o.w);
+    *(length(&o.x_scales, 1) == 1 ? &gemm.out.token_scales : &gemm.group_scales) =
+        matrix_of(&o.x_scales.tensor);
     if (o.handle) {
         gemm.weight = &o.handle->weight->packed;
         gemm.w = dense_matrix(gemm.weight);
+        gemm.out.feature_scales = row_scales_of(gemm.weight);
         flatten(&gemm);
         gemm.variant =
-            variant_choose(&gemm, &o.handle->tuning, holds->session->device->hardware->hopper);
+            variant_choose(&gemm, &o.handle->tuning, holds->session->device->hardware->card);
     }
     *job = gemm.variant ? (struct job){JOB_PACKED, packed_parts(&gemm), .cost = packed_cost(&gemm)}
                         : (struct job){JOB_DENSE, dense_parts(&gemm), .cost = dense_cost(&gemm)};

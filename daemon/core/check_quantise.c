@@ -38,7 +38,9 @@ static bool check_shapes(const bsk_tensor *x, const bsk_tensor *q, const bsk_ten
                         "x is %s; the limits are %d for the batch and %d for the other axes",
                         tensor_shape(x).text, GEMM_MAX_BATCH, GEMM_MAX_LENGTH);
     }
-    return true;
+    return tensor_length(x, 3) * tensor_length(x, 2) <= GEMM_MAX_PARTS ||
+           fail(error, BSK_LIMIT, "x is %s, which is more than %d tokens", tensor_shape(x).text,
+                GEMM_MAX_PARTS);
 }
 
 bool check_quantise(struct holds *holds, const Wire__Quantise *message, struct job *job,
@@ -48,8 +50,7 @@ bool check_quantise(struct holds *holds, const Wire__Quantise *message, struct j
     struct operand scales;
     const struct operand *all[] = {&x, &q, &scales};
     bool given = message->given_scales;
-    if (!backend_check_formats(holds->session->device->hardware, error) ||
-        !holds_operand(holds, "x", message->x, &x, error) ||
+    if (!holds_operand(holds, "x", message->x, &x, error) ||
         !holds_operand(holds, "q", message->q, &q, error) ||
         !holds_operand(holds, "scales", message->scales, &scales, error) ||
         !operand_expect(&x, DTYPES_FLOAT, 2, 3, error) ||

@@ -100,8 +100,7 @@ static bool prepare(struct packing *packing, const Wire__CreateWeight *message,
                     struct error *error) {
     const struct session *session = packing->chore.request.session;
     if (!description_read(message, &packing->description, error) ||
-        (!format_is_plain(packing->description.source.format) &&
-         !backend_check_formats(session->device->hardware, error)) ||
+
         (message->has_name && !(name_copy(message->name, &packing->name, error) &&
                                 weight_may_name(session, packing->name, error))) ||
         !weight_new(session, &packing->weight, error))

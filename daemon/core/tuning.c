@@ -9,7 +9,7 @@ struct candidates {
 
 static void list_candidates(const struct weight *weight, struct candidates *candidates) {
     candidates->count =
-        variant_list(&weight->packed, weight->device->hardware->hopper, candidates->list);
+        variant_list(&weight->packed, weight->device->hardware->card, candidates->list);
 }
 
 bool tuning_is_set(const struct tuning *tuning) {

@@ -9,10 +9,6 @@ static float load(const struct matrix *matrix, int64_t batch, int64_t row, int64
                                          : scalar_load(at, matrix->dtype);
 }
 
-static double scale_at(const struct matrix *scales, int64_t batch, int64_t row, int64_t col) {
-    return scales->data ? load(scales, batch, row, col) : 1;
-}
-
 void cpu_block_start(struct cpu_block *block, const struct gemm *gemm, int64_t batch, int64_t token,
                      int64_t feature) {
     block->gemm = gemm;
@@ -22,7 +18,7 @@ void cpu_block_start(struct cpu_block *block, const struct gemm *gemm, int64_t b
     block->tokens = (int)min64(CPU_BLOCK_TOKENS, gemm->out.tokens - token);
     block->features = (int)min64(CPU_BLOCK_FEATURES, gemm->out.features - feature);
     block->depth = step_depth(gemm->x.dtype);
-    block->row_scales = gemm->weight ? row_scales_of(gemm->weight) : (struct matrix){0};
+
     block->block_scales = gemm->weight ? block_scales_of(gemm->weight) : (struct matrix){0};
     memset(block->sums, 0, (size_t)block->tokens * sizeof block->sums[0]);
     cpu_block_clear_w(block);
@@ -46,14 +42,13 @@ typedef float run __attribute__((vector_size(RUN * sizeof(float)), aligned(4), m
 void cpu_block_step(struct cpu_block *block, int64_t first) {
     const struct gemm *gemm = block->gemm;
     int64_t depth = min64(block->depth, gemm->depth - first);
-    bool grouped = gemm->x_scales.col_stride != 0;
+
     double w_scale = scale_at(&block->block_scales, block->batch, block->feature / SCALE_BLOCK,
                               first / SCALE_BLOCK);
     float x[COUNT_OF(block->w)];
     for (int t = 0; t < block->tokens; t++) {
-        double scale = w_scale * (grouped ? scale_at(&gemm->x_scales, block->batch,
-                                                     block->token + t, first / SCALE_BLOCK)
-                                          : 1);
+        double scale = w_scale * scale_at(&gemm->group_scales, block->batch, block->token + t,
+                                          first / SCALE_BLOCK);
         for (int k = 0; k < depth; k++)
             x[k] = load(&gemm->x, block->batch, block->token + t, first + k);
         for (int f = 0; f < block->features; f += RUN) {
@@ -68,16 +63,15 @@ void cpu_block_step(struct cpu_block *block, int64_t first) {
 
 void cpu_block_finish(const struct cpu_block *block) {
     const struct epilogue *out = &block->gemm->out;
-    const struct matrix *x_scales = &block->gemm->x_scales;
+
     for (int t = 0; t < block->tokens; t++) {
         double scale =
-            out->alpha *
-            (x_scales->col_stride ? 1 : scale_at(x_scales, block->batch, block->token + t, 0));
+            (double)out->alpha * scale_at(&out->token_scales, block->batch, block->token + t, 0);
         for (int f = 0; f < block->features; f++) {
             char *y = matrix_at(&out->y, block->batch, block->token + t, block->feature + f);
             float value =
                 (float)(block->sums[t][f] * scale *
-                        scale_at(&block->row_scales, block->batch, block->feature + f, 0));
+                        scale_at(&out->feature_scales, block->batch, block->feature + f, 0));
             if (out->bias.data)
                 value += load(&out->bias, block->batch, 0, block->feature + f);
             if (out->beta != 0)

@@ -10,7 +10,7 @@ struct cpu_block {
     int64_t batch, token, feature; /* where it starts */
     int tokens, features;          /* how much of it lies inside y */
     int depth;                     /* of a step */
-    struct matrix row_scales, block_scales;
+    struct matrix block_scales;
     double sums[CPU_BLOCK_TOKENS][CPU_BLOCK_FEATURES]; /* exact for I8, as a step's are in FP32 */
     float w[2 * STEP_COLS][CPU_BLOCK_FEATURES];        /* the caller fills this before each step */
 };

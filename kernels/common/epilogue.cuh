@@ -61,6 +61,12 @@ DEVICE float bias_at(const epilogue &out, int batch, int feature) {
     return bias;
 }
 
+// The value for sum `i`'s column, where each lane holds one of every 32.
+template <int Held>
+DEVICE float column_value(const float (&values)[Held], int i) {
+    return __shfl_sync(ALL_LANES, values[i / 16], i / 4 % 4 * 8 + lane_id() % 4 * 2 + i % 2);
+}
+
 template <Rows Axis, int Count>
 DEVICE void scale_and_bias(float (&sums)[Count], const epilogue &out, Corner corner) {
     if constexpr (Axis == Rows::features) {
@@ -71,17 +77,49 @@ DEVICE void scale_and_bias(float (&sums)[Count], const epilogue &out, Corner cor
         for (int i = 0; i < Count; i++)
             sums[i] = fmaf(out.alpha, sums[i], bias[i / 2 % 2]);
     } else {
-        float bias[Count / 16]; // each lane loads one of every 32
+        float bias[Count / 16];
 #pragma unroll
         for (int i = 0; i < Count / 16; i++)
             bias[i] = bias_at(out, corner.batch, corner.feature + WARP * i + lane_id());
 #pragma unroll
         for (int i = 0; i < Count; i++)
-            sums[i] = fmaf(
-                out.alpha, sums[i],
-                __shfl_sync(ALL_LANES, bias[i / 16], i / 4 % 4 * 8 + lane_id() % 4 * 2 + i % 2));
+            sums[i] = fmaf(out.alpha, sums[i], column_value(bias, i));
     }
 }
+
+// The scales of a warp's sums, for Rows::features. A kernel can load them long before their use.
+template <int Count, bool ForTokens = true>
+class Scales {
+  public:
+    DEVICE Scales(const epilogue &out, Corner corner) {
+        auto load = [&](const matrix &scales, int index, int count) {
+            return index >= 0 && index < count ? scale_at(&scales, corner.batch, index, 0) : 1;
+        };
+#pragma unroll
+        for (int h = 0; h < 2; h++)
+            features[h] =
+                load(out.feature_scales, corner.feature + 8 * h + lane_id() / 4, out.features);
+#pragma unroll
+        for (int i = 0; ForTokens && i < HELD; i++)
+            tokens[i] = load(out.token_scales, corner.token + WARP * i + lane_id(), out.tokens);
+    }
+
+    DEVICE void apply(float (&sums)[Count]) const {
+#pragma unroll
+        for (int i = 0; i < Count; i++)
+            sums[i] *= features[i / 2 % 2];
+#pragma unroll
+        for (int i = 0; ForTokens && i < Count; i += i % 2 ? 3 : 1) {
+            float scale = column_value(tokens, i);
+            sums[i] *= scale;
+            sums[i + 2] *= scale;
+        }
+    }
+
+  private:
+    static constexpr int HELD = (Count + 15) / 16;
+    float features[2], tokens[HELD];
+};
 
 // Turns sums into y's values, in place. Each step costs nothing unless the job asks for it.
 template <Rows Axis = Rows::features, int Count>

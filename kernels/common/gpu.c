@@ -2,16 +2,26 @@
 
 #include "kernels/dense/cublas.h"
 #include "kernels/dense/passes.h"
+#include "kernels/formats/quantise.h"
 #include "kernels/mla/launch.h"
 #include "kernels/packed/launch.h"
 
 #include <stdlib.h>
 
 static const struct kernel_set *const kernel_sets[] = {
-    &coarse_kernels,       &fine_kernels,       &stream_sm90_kernels, &stream_sm80_kernels,
-    &stream_merge_kernels, &dense_pass_kernels, &mla_append_kernels,  &mla_split_kernels,
-    &mla_wide_kernels,     &mla_sm90_kernels,   &mla_sm80_kernels,
+    &coarse_kernels,     &fine_kernels,        &sparse24_kernels,    &quantised_kernels,
+    &quantise_kernels,   &stream_sm90_kernels, &stream_sm80_kernels, &stream_merge_kernels,
+    &dense_pass_kernels, &mla_append_kernels,  &mla_split_kernels,   &mla_wide_kernels,
+    &mla_sm90_kernels,   &mla_sm80_kernels,
 };
+
+const struct kernel *gpu_find_kernel(uint64_t key) {
+    for (size_t s = 0; s < COUNT_OF(kernel_sets); s++)
+        for (size_t k = 0; k < kernel_sets[s]->count; k++)
+            if (kernel_sets[s]->kernels[k].key == key)
+                return &kernel_sets[s]->kernels[k];
+    return NULL;
+}
 
 /* The errors after which every later call in the context fails too. */
 static bool is_sticky(cudaError_t status) {
@@ -80,6 +90,7 @@ static bool read_device(struct gpu *gpu, bool portable, struct error *error) {
                     properties.name, properties.major, properties.minor);
     gpu->multiprocessors = properties.multiProcessorCount;
     gpu->hopper = properties.major == 9 && !portable;
+    gpu->fp8 = properties.major * 10 + properties.minor >= 89;
     return true;
 }
 
@@ -127,12 +138,14 @@ void gpu_destroy(struct gpu *gpu) {
     free(gpu);
 }
 
-bool gpu_is_hopper(const struct gpu *gpu) {
-    return gpu->hopper;
+struct card gpu_card(const struct gpu *gpu) {
+    return (struct card){gpu->hopper, gpu->fp8};
 }
 
 bool gpu_launch(const struct gpu *gpu, const struct kernel *kernel, struct grid grid,
                 const void *parameters, struct error *error) {
+    if (!kernel)
+        return fail(error, BSK_UNSUPPORTED, "this build has no kernel for the job");
     cudaLaunchAttribute attributes[] = {
         {.id = grid.cluster ? cudaLaunchAttributeClusterDimension : cudaLaunchAttributeIgnore,
          .val.clusterDim = {(unsigned)grid.cluster, 1, 1}},

@@ -15,7 +15,7 @@ struct gpu {
     cudaStream_t stream;
     int multiprocessors;
     int quads; /* clusters of four whole multiprocessors that fit at once */
-    bool hopper;
+    bool hopper, fp8;
     char *scratch;     /* any launch may overwrite it; none may rely on what it holds */
     unsigned *claimed; /* counts the parts that a persistent kernel has claimed; 0 between them */
     struct cublasLtContext *cublas;
@@ -26,6 +26,7 @@ struct kernel {
     const void *function;
     int threads;
     int shared_bytes;
+    uint64_t key; /* for gpu_find_kernel(), or 0 */
 };
 
 /* Those of one source file. gpu.c lists every set. */
@@ -42,6 +43,8 @@ struct grid {
     int shared_bytes; /* if it takes less than the kernel may */
 };
 
+const struct kernel *gpu_find_kernel(uint64_t key);
+
 bool gpu_launch(const struct gpu *gpu, const struct kernel *kernel, struct grid grid,
                 const void *parameters, struct error *error);
 
@@ -49,7 +52,8 @@ bool gpu_launch(const struct gpu *gpu, const struct kernel *kernel, struct grid 
 }
 
 template <class Parameters>
-kernel kernel_of(void (*function)(Parameters), int threads, size_t shared_bytes = 0) noexcept {
-    return {reinterpret_cast<const void *>(function), threads, static_cast<int>(shared_bytes)};
+kernel kernel_of(void (*function)(Parameters), int threads, size_t shared_bytes = 0,
+                 uint64_t key = 0) noexcept {
+    return {reinterpret_cast<const void *>(function), threads, static_cast<int>(shared_bytes), key};
 }
 #endif

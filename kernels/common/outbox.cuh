@@ -9,18 +9,19 @@
 #include "kernels/common/sm90.cuh"
 #include "kernels/common/tensor_map.h"
 
+template <int Boxes>
 struct OutStaging {
-    alignas(1024) char box[2][OUT_BOX * OUT_BOX * 2];
+    alignas(1024) char box[Boxes][OUT_BOX * OUT_BOX * 2];
 };
 
 // The tile is four boxes, in one or two panels with 64 of `Axis` each.
-template <Rows Axis, int Panels>
+template <Rows Axis, int Panels, int Staged>
 class Outbox {
   public:
     static constexpr int BOXES = 4;
     using Values = float[Panels][BOXES / Panels * OUT_BOX / 2];
 
-    DEVICE Outbox(const tensor_map &y, OutStaging &staging, int barrier_id)
+    DEVICE Outbox(const tensor_map &y, OutStaging<Staged> &staging, int barrier_id)
         : y(y), staging(staging), barrier_id(barrier_id) {
     }
 
@@ -37,20 +38,17 @@ class Outbox {
     }
 
     DEVICE void send_one() {
-        if (sent == BOXES)
-            return;
-        char *box = staging.box[sent % 2];
-        if (leads())
-            box_stores_wait<1>();
-        threads_sync(barrier_id, WARPGROUP);
-        stage(shared_address(box));
-        fence_async_reads();
-        threads_sync(barrier_id, WARPGROUP);
-        Corner at = corner.moved<Axis>(sent / (BOXES / Panels) * OUT_BOX,
-                                       sent % (BOXES / Panels) * OUT_BOX);
-        if (leads())
-            box_store(y.map, y.at(at.batch, at.token, at.feature), box);
-        sent++;
+        if (sent < BOXES)
+            send(sent++);
+    }
+
+    // Straight after take(), for a kernel that has no registers to spare.
+    DEVICE void send_at_once() {
+        if (sent < BOXES)
+#pragma unroll
+            for (int index = 0; index < BOXES; index++)
+                send(index);
+        sent = BOXES;
     }
 
     DEVICE void send_all() {
@@ -70,7 +68,7 @@ class Outbox {
     static constexpr int BOX_PAIRS = OUT_BOX / 4;
 
     const tensor_map &y;
-    OutStaging &staging;
+    OutStaging<Staged> &staging;
     int barrier_id;
 
     uint32_t pairs[BOXES * BOX_PAIRS] = {};
@@ -82,6 +80,20 @@ class Outbox {
         return threadIdx.x % WARPGROUP == 0;
     }
 
+    DEVICE void send(int index) {
+        char *box = staging.box[index % Staged];
+        if (leads())
+            box_stores_wait<Staged - 1>();
+        threads_sync(barrier_id, WARPGROUP);
+        stage(shared_address(box), index);
+        fence_async_reads();
+        threads_sync(barrier_id, WARPGROUP);
+        Corner at = corner.moved<Axis>(index / (BOXES / Panels) * OUT_BOX,
+                                       index % (BOXES / Panels) * OUT_BOX);
+        if (leads())
+            box_store(y.map, y.at(at.batch, at.token, at.feature), box);
+    }
+
     template <bsk_dtype Type>
     DEVICE void pack(const Values &values) {
         constexpr int PANEL_PAIRS = BOXES / Panels * BOX_PAIRS;
@@ -91,16 +103,15 @@ class Outbox {
                                        values[i / PANEL_PAIRS][i % PANEL_PAIRS * 2 + 1]);
     }
 
-    // Four of the next box's pairs. Registers take only constant indices.
+    // Four of a box's pairs. Registers take only constant indices.
     template <bool Transpose>
-    DEVICE void store_four(uint32_t address, int first) const {
-
+    DEVICE void store_four(uint32_t address, int index, int first) const {
         uint32_t four[4];
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             const uint32_t *pair = &pairs[first + i];
-            four[i] = either(sent & 2, either(sent & 1, pair[3 * BOX_PAIRS], pair[2 * BOX_PAIRS]),
-                             either(sent & 1, pair[BOX_PAIRS], pair[0]));
+            four[i] = either(index & 2, either(index & 1, pair[3 * BOX_PAIRS], pair[2 * BOX_PAIRS]),
+                             either(index & 1, pair[BOX_PAIRS], pair[0]));
         }
         store_matrices<Transpose>(address, four);
     }
@@ -109,8 +120,8 @@ class Outbox {
         return first ? a : b;
     }
 
-    // Lays the next box out as y has it: a line of the box is a row of the sums, or else a column.
-    DEVICE void stage(uint32_t box) const {
+    // Lays a box out as y has it: a line of the box is a row of the sums, or else a column.
+    DEVICE void stage(uint32_t box, int index) const {
         int line = lane_id() % 8;
         int rows = static_cast<int>(threadIdx.x / WARP % 4) * 2 + lane_id() / 8 % 2; // eights
         int cols = lane_id() / 16;
@@ -118,12 +129,12 @@ class Outbox {
             uint32_t first = box + swizzled(8 * rows + line, cols);
 #pragma unroll
             for (int i = 0; i < BOX_PAIRS / 4; i++)
-                store_four<false>(first ^ i * 32, 4 * i);
+                store_four<false>(first ^ i * 32, index, 4 * i);
         } else {
             uint32_t first = box + swizzled(8 * cols + line, rows);
 #pragma unroll
             for (int i = 0; i < BOX_PAIRS / 4; i++)
-                store_four<true>(first + i * 16 * 128, 4 * i);
+                store_four<true>(first + i * 16 * 128, index, 4 * i);
         }
     }
 };

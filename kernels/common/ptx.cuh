@@ -3,6 +3,8 @@
 
 #include "kernels/kernels.h"
 
+#include <type_traits>
+
 #define DEVICE __device__ __forceinline__
 
 constexpr int WARP = 32;
@@ -165,17 +167,44 @@ DEVICE void load_matrices(uint32_t (&m)[4], uint32_t address) {
                      : "memory");
 }
 
-// d[0..3] (16x8) += a (16x16) * b (16x8).
+// What the tensor cores sum in.
 template <bsk_dtype Type>
-DEVICE void mma(float *d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-#define MMA(type)                                                                                  \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                             \
-        "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                                    \
-        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                           \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+using SumOf = std::conditional_t<Type == BSK_I8, int, float>;
+
+#define MMA_SUMS(kind) kind(d[0]), kind(d[1]), kind(d[2]), kind(d[3])
+#define MMA_FOUR(m) "r"((m)[0]), "r"((m)[1]), "r"((m)[2]), "r"((m)[3])
+
+// d[0..3] (16x8) += a (16 rows of 32 bytes) * b (8 columns of the same).
+template <bsk_dtype Type>
+DEVICE void mma(SumOf<Type> *d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+#define MMA(form, kind)                                                                            \
+    asm("mma.sync.aligned.m16n8" form " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"     \
+        : MMA_SUMS(kind)                                                                           \
+        : MMA_FOUR(a), "r"(b0), "r"(b1))
     if constexpr (Type == BSK_F16)
-        MMA("f16");
+        MMA("k16.row.col.f32.f16.f16.f32", "+f");
+    else if constexpr (Type == BSK_BF16)
+        MMA("k16.row.col.f32.bf16.bf16.f32", "+f");
     else
-        MMA("bf16");
+        MMA("k32.row.col.s32.s8.s8.s32", "+r");
+#undef MMA
+}
+
+// The same, twice as deep, where `a` has the kept elements of a 2:4 matrix. With 16-bit types,
+// `Pair` says which two of each four lanes have their places.
+template <bsk_dtype Type, int Pair>
+DEVICE void mma_sparse(SumOf<Type> *d, const uint32_t (&a)[4], uint32_t places,
+                       const uint32_t (&b)[4]) {
+#define MMA(form, kind)                                                                            \
+    asm("mma.sp::ordered_metadata.sync.aligned.m16n8" form                                         \
+        " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9,%10,%11}, {%0,%1,%2,%3}, %12, %13;"                 \
+        : MMA_SUMS(kind)                                                                           \
+        : MMA_FOUR(a), MMA_FOUR(b), "r"(places), "n"(Pair))
+    if constexpr (Type == BSK_F16)
+        MMA("k32.row.col.f32.f16.f16.f32", "+f");
+    else if constexpr (Type == BSK_BF16)
+        MMA("k32.row.col.f32.bf16.bf16.f32", "+f");
+    else
+        MMA("k64.row.col.s32.s8.s8.s32", "+r");
 #undef MMA
 }

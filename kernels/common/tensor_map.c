@@ -21,18 +21,19 @@ bool tensor_map_init(struct tensor_map *map, const struct matrix *matrix, int64_
     const cuuint64_t lengths[] = {(cuuint64_t)(map->transposed ? rows : cols),
                                   (cuuint64_t)(map->transposed ? cols : rows),
                                   map->repeats ? 1 : (cuuint64_t)batch};
-    const cuuint64_t line_bytes = 2 * (cuuint64_t)matrix_line_stride(matrix);
-    const cuuint64_t strides[] = {line_bytes,
-                                  map->repeats ? line_bytes : 2 * (cuuint64_t)matrix->batch_stride};
-    const cuuint32_t box[] = {64, (cuuint32_t)box_lines, 1};
+    const cuuint32_t size = (cuuint32_t)dtype_size(matrix->dtype);
+    const cuuint64_t line_bytes = size * (cuuint64_t)matrix_line_stride(matrix);
+    const cuuint64_t strides[] = {
+        line_bytes, map->repeats ? line_bytes : size * (cuuint64_t)matrix->batch_stride};
+    const cuuint32_t box[] = {128 / size, (cuuint32_t)box_lines, 1};
     const cuuint32_t every_element[] = {1, 1, 1};
     /* Wider fetches pay only if they never straddle two lines. */
     CUtensorMapL2promotion promotion =
         line_bytes % 256 ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
-    CUresult result =
-        encode(&map->map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, matrix->data, lengths, strides, box,
-               every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, promotion,
-               CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    CUresult result = encode(
+        &map->map, size == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 3,
+        matrix->data, lengths, strides, box, every_element, CU_TENSOR_MAP_INTERLEAVE_NONE,
+        CU_TENSOR_MAP_SWIZZLE_128B, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return result == CUDA_SUCCESS ||
            fail(error, BSK_SYSTEM, "the driver refused a tensor map (error %d)", (int)result);
 }

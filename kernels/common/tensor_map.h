@@ -1,4 +1,4 @@
-/* A batch of 16-bit matrices as TMA sees it: boxes of 128-byte rows, swizzled. */
+/* A batch of 8-bit or 16-bit matrices as TMA sees it: boxes of 128-byte rows, swizzled. */
 #pragma once
 
 #include "kernels/kernels.h"
@@ -23,7 +23,7 @@ struct tensor_map {
 
 enum { OUT_BOX = 64 }; /* tokens and features of a box of output */
 
-/* A box is 64 elements of the contiguous axis by `box_lines` of the other. */
+/* A box is 128 bytes of the contiguous axis by `box_lines` of the other. */
 bool tensor_map_init(struct tensor_map *map, const struct matrix *matrix, int64_t batch,
                      int64_t rows, int64_t cols, int box_lines, struct error *error);
 

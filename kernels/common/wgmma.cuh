@@ -1,4 +1,4 @@
-// Hopper's warpgroup matrix instruction: d (64 x N, FP32) += a (64 x 16) * b (16 x N).
+// Hopper's warpgroup matrix instruction: d (64 x N) += a * b, over a step of 32 bytes of k.
 //
 // A thread holds N / 2 sums. With w its warp in the warpgroup, g = lane / 4 and q = lane % 4,
 // d[4j + 2h + e] is row 16w + 8h + g, column 8j + 2q + e.
@@ -42,10 +42,17 @@ struct Operand {
         return moved;
     }
 
-    // The operand for the `step`th 16 values of k.
+    // The operand for the `step`th step of k.
     DEVICE Operand at_step(int step) const {
         return *this + step * (Axis == Major::k ? 32 : 16 * 128);
     }
+};
+
+// A 2:4 operand, which covers two steps. `places` and `Pair` are as mma_sparse() takes them.
+template <int Pair>
+struct SparseOperand {
+    Operand<Major::k> kept;
+    uint32_t places;
 };
 
 // Before a group of wgmmas: their registers are ready.
@@ -68,12 +75,25 @@ DEVICE void pin(float &value) {
     asm volatile("" : "+f"(value)::"memory");
 }
 
+DEVICE void pin(int &value) {
+    asm volatile("" : "+r"(value)::"memory");
+}
+
 template <class Element, int Count>
 DEVICE void pin(Element (&d)[Count]) {
 #pragma unroll
     for (Element &element : d)
         pin(element);
 }
+
+// Every form of the instruction takes these, and uses those that it needs.
+enum class Source { shared, registers, sparse };
+
+struct WgmmaInputs {
+    bool add;
+    uint64_t a, b;
+    uint32_t held[4];
+};
 
 // clang-format off
 #define WGMMA_TEN(t) ",%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9"
@@ -86,52 +106,75 @@ DEVICE void pin(Element (&d)[Count]) {
     WGMMA_TEN(4) WGMMA_TEN(5) WGMMA_TEN(6) WGMMA_TEN(7) WGMMA_TEN(8) WGMMA_TEN(9) WGMMA_TEN(10)    \
     WGMMA_TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
 
-#define WGMMA_SUMS_4(i) "+f"(d[(i)]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
-#define WGMMA_SUMS_8(i) WGMMA_SUMS_4(i), WGMMA_SUMS_4((i) + 4)
-#define WGMMA_SUMS_16(i) WGMMA_SUMS_8(i), WGMMA_SUMS_8((i) + 8)
-#define WGMMA_SUMS_32(i) WGMMA_SUMS_16(i), WGMMA_SUMS_16((i) + 16)
-#define WGMMA_SUMS_64(i) WGMMA_SUMS_32(i), WGMMA_SUMS_32((i) + 32)
-#define WGMMA_SUMS_128(i) WGMMA_SUMS_64(i), WGMMA_SUMS_64((i) + 64)
+#define WGMMA_SUMS_4(kind, i) kind(d[(i)]), kind(d[(i) + 1]), kind(d[(i) + 2]), kind(d[(i) + 3])
+#define WGMMA_SUMS_8(kind, i) WGMMA_SUMS_4(kind, i), WGMMA_SUMS_4(kind, (i) + 4)
+#define WGMMA_SUMS_16(kind, i) WGMMA_SUMS_8(kind, i), WGMMA_SUMS_8(kind, (i) + 8)
+#define WGMMA_SUMS_32(kind, i) WGMMA_SUMS_16(kind, i), WGMMA_SUMS_16(kind, (i) + 16)
+#define WGMMA_SUMS_64(kind, i) WGMMA_SUMS_32(kind, i), WGMMA_SUMS_32(kind, (i) + 32)
+#define WGMMA_SUMS_128(kind, i) WGMMA_SUMS_64(kind, i), WGMMA_SUMS_64(kind, (i) + 64)
 
-// `i0` and on number the operands that follow the sums.
-#define WGMMA_SHARED(type, n, count, i0, i1, i2, i3, i4)                                           \
-    asm volatile("{ .reg .pred add; setp.ne.b32 add, %" #i0 ", 0;\n"                               \
-                 "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type                   \
-                 " {" WGMMA_NAMES_##count "}, %" #i1 ", %" #i2 ", add, 1, 1, %" #i3 ", %" #i4 "; }"\
-                 : WGMMA_SUMS_##count(0)                                                           \
-                 : "r"(static_cast<int>(add)), "l"(a.descriptor()), "l"(b.descriptor()),               \
-                   "n"(static_cast<int>(A)), "n"(static_cast<int>(B)))
+#define WGMMA_CASE(type, source, count, ADD, kind, name, operands)                                 \
+    if constexpr (Type == BSK_##type && From == Source::source)                                    \
+        asm volatile("{ .reg .pred add; setp.ne.b32 add, " ADD ", 0;\n"                            \
+                     "wgmma.mma_async" name " {" WGMMA_NAMES_##count "}, " operands "; }"          \
+                     : WGMMA_SUMS_##count(kind, 0)                                                 \
+                     : "r"(static_cast<int>(in.add)), "l"(in.a), "l"(in.b), MMA_FOUR(in.held),     \
+                       "n"(ForA), "n"(static_cast<int>(B)));
 
-// Without `add`, d = a * b.
-#define WGMMA_DEFINE(n, count, ...)                                                                \
-    template <bsk_dtype Type, Major A, Major B>                                                    \
-    DEVICE void wgmma(float (&d)[count], Operand<A> a, Operand<B> b, bool add) {                   \
-        if constexpr (Type == BSK_F16)                                                             \
-            WGMMA_SHARED("f16", n, count, __VA_ARGS__);                                            \
-        else                                                                                       \
-            WGMMA_SHARED("bf16", n, count, __VA_ARGS__);                                           \
+// The capitals number the operands that follow the sums. FOR_A is its Major, or its Pair.
+#define WGMMA_HALF(type, name, n, count, ADD, AB, HELD, B_ALONE, PLACES, FOR_A, FOR_B)             \
+    WGMMA_CASE(type, shared, count, ADD, "+f", ".sync.aligned.m64n" #n "k16.f32." name "." name,   \
+               AB ", add, 1, 1, " FOR_A ", " FOR_B)                                                \
+    WGMMA_CASE(type, registers, count, ADD, "+f", ".sync.aligned.m64n" #n "k16.f32." name "." name,\
+               HELD ", " B_ALONE ", add, 1, 1, " FOR_B)                                            \
+    WGMMA_CASE(type, sparse, count, ADD, "+f", ".sp.sync.aligned.m64n" #n "k32.f32." name "." name,\
+               AB ", " PLACES ", " FOR_A ", add, 1, 1, 0, " FOR_B)
+
+#define WGMMA_BYTE(type, kind, name, signs, n, count, ADD, AB, HELD, B_ALONE, PLACES, ...)         \
+    WGMMA_CASE(type, shared, count, ADD, kind, ".sync.aligned.m64n" #n "k32." name,                \
+               AB ", add" signs)                                                                   \
+    WGMMA_CASE(type, sparse, count, ADD, kind, ".sp.sync.aligned.m64n" #n "k64." name,             \
+               AB ", " PLACES ", 0, add" signs)
+
+#define WGMMA_TYPES(...)                                                                           \
+    WGMMA_HALF(F16, "f16", __VA_ARGS__)                                                            \
+    WGMMA_HALF(BF16, "bf16", __VA_ARGS__)                                                          \
+    WGMMA_BYTE(E4M3, "+f", "f32.e4m3.e4m3", ", 1, 1", __VA_ARGS__)                                 \
+    WGMMA_BYTE(I8, "+r", "s32.s8.s8", "", __VA_ARGS__)
+
+#define WGMMA_DEFINE(n, count, a, b, h0, h1, h2, h3, for_a, for_b)                                 \
+    template <bsk_dtype Type, Source From, int ForA, Major B>                                      \
+    DEVICE void wgmma_issue(SumOf<Type> (&d)[count], WgmmaInputs in) {                             \
+        static_assert(dtype_is_half(Type) || (From != Source::registers && B == Major::k));        \
+        WGMMA_TYPES(n, count, "%" #count, "%" #a ", %" #b,                                         \
+                    "{%" #h0 ",%" #h1 ",%" #h2 ",%" #h3 "}", "%" #b, "%" #h0, "%" #for_a,          \
+                    "%" #for_b)                                                                    \
     }
 
-WGMMA_DEFINE(16, 8, 8, 9, 10, 11, 12)
-WGMMA_DEFINE(32, 16, 16, 17, 18, 19, 20)
-WGMMA_DEFINE(64, 32, 32, 33, 34, 35, 36)
-WGMMA_DEFINE(128, 64, 64, 65, 66, 67, 68)
-WGMMA_DEFINE(256, 128, 128, 129, 130, 131, 132)
-
-#define WGMMA_REGISTERS(type)                                                                      \
-    asm volatile("{ .reg .pred add; setp.ne.b32 add, %32, 0;\n"                                    \
-                 "wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type                       \
-                 " {" WGMMA_NAMES_32 "}, {%33,%34,%35,%36}, %37, add, 1, 1, 0; }"                  \
-                 : WGMMA_SUMS_32(0)                                                                \
-                 : "r"(static_cast<int>(add)), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),         \
-                   "l"(b.descriptor()))
-
-// With `a` in registers, as load_matrices() leaves it.
-template <bsk_dtype Type>
-DEVICE void wgmma(float (&d)[32], const uint32_t (&a)[4], Operand<Major::k> b, bool add) {
-    if constexpr (Type == BSK_F16)
-        WGMMA_REGISTERS("f16");
-    else
-        WGMMA_REGISTERS("bf16");
-}
+WGMMA_DEFINE(16, 8, 9, 10, 11, 12, 13, 14, 15, 16)
+WGMMA_DEFINE(32, 16, 17, 18, 19, 20, 21, 22, 23, 24)
+WGMMA_DEFINE(64, 32, 33, 34, 35, 36, 37, 38, 39, 40)
+WGMMA_DEFINE(128, 64, 65, 66, 67, 68, 69, 70, 71, 72)
+WGMMA_DEFINE(256, 128, 129, 130, 131, 132, 133, 134, 135, 136)
 // clang-format on
+
+// Without `add`, d = a * b.
+template <bsk_dtype Type, class Sums, Major A, Major B>
+DEVICE void wgmma(Sums &d, Operand<A> a, Operand<B> b, bool add) {
+    wgmma_issue<Type, Source::shared, static_cast<int>(A), B>(
+        d, {add, a.descriptor(), b.descriptor()});
+}
+
+// With `a` in registers, as load_matrices() leaves it. They must not change until it has ended.
+template <bsk_dtype Type, class Sums, Major B>
+DEVICE void wgmma(Sums &d, const uint32_t (&a)[4], Operand<B> b, bool add) {
+    wgmma_issue<Type, Source::registers, 0, B>(d,
+                                               {add, 0, b.descriptor(), {a[0], a[1], a[2], a[3]}});
+}
+
+// Nor must the register with the places.
+template <bsk_dtype Type, class Sums, int Pair, Major B>
+DEVICE void wgmma(Sums &d, SparseOperand<Pair> a, Operand<B> b, bool add) {
+    wgmma_issue<Type, Source::sparse, Pair, B>(
+        d, {add, a.kept.descriptor(), b.descriptor(), {a.places}});
+}

@@ -11,7 +11,14 @@ struct call {
 };
 
 static cudaDataType cuda_type(bsk_dtype dtype) {
-    return dtype == BSK_F16 ? CUDA_R_16F : dtype == BSK_BF16 ? CUDA_R_16BF : CUDA_R_32F;
+    switch (dtype) {
+    case BSK_F16: return CUDA_R_16F;
+    case BSK_BF16: return CUDA_R_16BF;
+    case BSK_E4M3: return CUDA_R_8F_E4M3;
+    case BSK_I8: return CUDA_R_8I;
+    case BSK_I32: return CUDA_R_32I;
+    default: return CUDA_R_32F;
+    }
 }
 
 bool cublas_addresses(const struct matrix *matrix, int64_t rows, int64_t cols) {
@@ -45,7 +52,9 @@ static void describe(struct call *call, const struct gemm *gemm) {
     cublasLtMatmulDesc_t operation = &call->operation;
     int32_t a_op = matrix_is_transposed(call->a) ? CUBLAS_OP_N : CUBLAS_OP_T;
     int32_t b_op = matrix_is_transposed(call->b) ? CUBLAS_OP_T : CUBLAS_OP_N;
-    cublasLtMatmulDescInit(operation, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    bool integers = gemm->x.dtype == BSK_I8;
+    cublasLtMatmulDescInit(operation, integers ? CUBLAS_COMPUTE_32I : CUBLAS_COMPUTE_32F,
+                           integers ? CUDA_R_32I : CUDA_R_32F);
     cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_TRANSA, &a_op, sizeof a_op);
     cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_TRANSB, &b_op, sizeof b_op);
     if (out->bias.data) {
@@ -64,9 +73,11 @@ static bool can_describe(const struct gemm *gemm) {
                       bias->dtype == out->y.dtype && bias->col_stride == 1 &&
                       bias->batch_stride == 0 && (uintptr_t)bias->data % 16 == 0;
     /* Some of its kernels round to 16 bits before they add beta * y, and again after. */
-    bool rounds_once = out->y.dtype == BSK_F32 || (out->y.dtype == gemm->x.dtype && out->beta == 0);
-    return gemm->depth > 0 && out->activation == BSK_IDENTITY && (!bias->data || bias_fuses) &&
-           rounds_once && cublas_addresses(&gemm->x, out->tokens, gemm->depth) &&
+    bool rounds_once =
+        dtype_size(out->y.dtype) == 4 || (out->y.dtype == gemm->x.dtype && out->beta == 0);
+    return gemm->depth > 0 && !out->feature_scales.data && out->activation == BSK_IDENTITY &&
+           (!bias->data || bias_fuses) && rounds_once &&
+           cublas_addresses(&gemm->x, out->tokens, gemm->depth) &&
            cublas_addresses(&gemm->w, out->features, gemm->depth) &&
            cublas_addresses(&out->y, out->tokens, out->features);
 }
@@ -124,9 +135,10 @@ bool cublas_launch(const struct gpu *gpu, const struct gemm *gemm,
     const struct epilogue *out = &gemm->out;
     struct call call;
     describe(&call, gemm);
-    return check(cublasLtMatmul(gpu->cublas, &call.operation, &out->alpha, call.a->data,
-                                &call.a_layout, call.b->data, &call.b_layout, &out->beta,
-                                out->y.data, &call.d_layout, out->y.data, &call.d_layout, algorithm,
+    const void *alpha = gemm->x.dtype == BSK_I8 ? (const void *)&(int32_t){1} : &out->alpha;
+    return check(cublasLtMatmul(gpu->cublas, &call.operation, alpha, call.a->data, &call.a_layout,
+                                call.b->data, &call.b_layout, &out->beta, out->y.data,
+                                &call.d_layout, out->y.data, &call.d_layout, algorithm,
                                 gpu->scratch, CUBLAS_WORKSPACE_BYTES, gpu->stream),
                  error);
 }
@@ -136,7 +148,8 @@ static bool warm(const struct gpu *gpu, bsk_dtype dtype, int32_t tokens, struct 
     enum { SIZE = 4096, BYTES = SIZE * SIZE * 2 };
     char *operands = gpu->scratch + CUBLAS_WORKSPACE_BYTES;
     struct matrix input = {operands, dtype, 0, SIZE, 1};
-    struct matrix y = {operands + BYTES, dtype, 0, SIZE, 1};
+    struct matrix y = {operands + BYTES, dtype_is_8_bit(dtype) ? cublas_sum_type(dtype) : dtype, 0,
+                       SIZE, 1};
     struct gemm gemm = {.batch = 1,
                         .depth = SIZE,
                         .x = input,
@@ -155,7 +168,7 @@ bool cublas_start(struct gpu *gpu, struct error *error) {
     for (int32_t tokens = 1; tokens <= 4096; tokens *= 4)
         if (!warm(gpu, BSK_F16, tokens, error) || !warm(gpu, BSK_BF16, tokens, error))
             return false;
-    return true;
+    return warm(gpu, BSK_I8, 2048, error) && (!gpu->fp8 || warm(gpu, BSK_E4M3, 2048, error));
 }
 
 void cublas_stop(struct gpu *gpu) {

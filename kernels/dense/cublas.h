@@ -10,6 +10,11 @@ enum { CUBLAS_WORKSPACE_BYTES = 32 << 20 }; /* the start of the scratch memory *
 bool cublas_start(struct gpu *gpu, struct error *error);
 void cublas_stop(struct gpu *gpu);
 
+/* A product of 8-bit types gives just its sums, in this type. */
+static inline bsk_dtype cublas_sum_type(bsk_dtype dtype) {
+    return dtype == BSK_I8 ? BSK_I32 : BSK_F32;
+}
+
 /* True if cuBLASLt can address a matrix with these strides. */
 bool cublas_addresses(const struct matrix *matrix, int64_t rows, int64_t cols);
 

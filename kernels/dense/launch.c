@@ -1,7 +1,7 @@
 /*
- * Dense GEMM. cuBLASLt runs a job whole if it can. Otherwise it leaves FP32 sums in scratch memory,
- * a panel at a time, with a pass before it for operands that it cannot address and the epilogue
- * after it. Either way a result is rounded once.
+ * Dense GEMM. cuBLASLt runs a job whole if it can. Otherwise it leaves 32-bit sums in scratch
+ * memory, a panel at a time, with a pass before it for operands that it cannot address and the
+ * epilogue after it. Either way a result is rounded once.
  */
 #include "kernels/dense/cublas.h"
 #include "kernels/dense/passes.h"
@@ -78,8 +78,9 @@ static bool launch_detour(const struct gpu *gpu, const struct gemm *panel, struc
     const struct epilogue *out = &panel->out;
     struct matrix sums = {0};
     for (int64_t depth = 0; depth < panel->depth; depth += detour.depth_step) {
-        sums = scratch_matrix(gpu, AREA_SUMS, BSK_F32, out->tokens, out->features,
-                              matrix_is_transposed(&out->y));
+        sums = scratch_matrix(gpu, AREA_SUMS, cublas_sum_type(panel->x.dtype), out->tokens,
+                              out->features,
+                              matrix_is_transposed(&out->y) && dtype_is_half(panel->x.dtype));
         struct gemm step = *panel;
         step.depth = (int32_t)min64(detour.depth_step, panel->depth - depth);
         step.x.data = matrix_at(&panel->x, 0, 0, depth);

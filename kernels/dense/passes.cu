@@ -51,6 +51,15 @@ struct Finish {
     Extent extent;
     matrix sums;
     epilogue out;
+
+    DEVICE float scaled_sum(int batch, int token, int feature) const {
+        if (!sums.data)
+            return 0;
+        int bits = *reinterpret_cast<const int *>(matrix_at(&sums, batch, token, feature));
+        float sum = sums.dtype == BSK_I32 ? static_cast<float>(bits) : __int_as_float(bits);
+        return sum * scale_at(&out.feature_scales, batch, feature, 0) *
+               scale_at(&out.token_scales, batch, token, 0);
+    }
 };
 
 __global__ void finish(const __grid_constant__ Finish p) {
@@ -58,9 +67,8 @@ __global__ void finish(const __grid_constant__ Finish p) {
         constexpr bsk_dtype type = tag.type;
         p.extent.for_each([&](int batch, int token, int feature) {
             char *y = matrix_at(&p.out.y, batch, token, feature);
-            float sum =
-                p.sums.data ? load_as<BSK_F32>(matrix_at(&p.sums, batch, token, feature)) : 0;
-            float value = fmaf(p.out.alpha, sum, bias_at(p.out, batch, feature));
+            float value = fmaf(p.out.alpha, p.scaled_sum(batch, token, feature),
+                               bias_at(p.out, batch, feature));
             if (p.out.beta != 0)
                 value = fmaf(p.out.beta, load_as<type>(y), value);
             store_as<type>(y, activate(value, p.out.activation));

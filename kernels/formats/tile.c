@@ -3,10 +3,8 @@
 enum { LINE_BYTES = 16, LINES = STRIP_ROW_BYTES / LINE_BYTES }; /* a row of an 8x8 matrix */
 
 int tile_bytes(struct tile tile) {
-    if (tile.format.dtype == BSK_NVFP4)
-        return NVFP4_TILE_BYTES;
-    if (tile.format.two_of_four)
-        return SPARSE24_PLACES_AT + tile.rows * step_depth(tile.format.dtype) / 8;
+    if (format_needs_tiles(tile.format))
+        return whole_tile_bytes(tile.format.dtype);
     return count_bits(tile.slices) * tile.rows * STRIP_ROW_BYTES;
 }
 
@@ -98,10 +96,14 @@ static void read_sparse24(struct tile tile, const uint8_t *from, element *elemen
     }
 }
 
+static unsigned rotated(unsigned nibble, int left) {
+    return (nibble & 15) * 0x11 >> (4 - left) & 15;
+}
+
 static void write_nvfp4(const element *elements, uint8_t *to) {
     for (int row = 0; row < COARSE_STRIP; row++) {
         for (int col = 0; col < STEP_COLS; col++)
-            nibble_add(to, nvfp4_nibble(row, col), elements[row * STEP_COLS + col]);
+            nibble_add(to, nvfp4_nibble(row, col), rotated(elements[row * STEP_COLS + col], 1));
         for (int col = 0; col < STEP_COLS; col += NVFP4_BLOCK)
             to[nvfp4_scale_byte(row, col)] = (uint8_t)(elements[row * STEP_COLS + col] >> 8);
     }
@@ -110,8 +112,9 @@ static void write_nvfp4(const element *elements, uint8_t *to) {
 static void read_nvfp4(const uint8_t *from, element *elements) {
     for (int row = 0; row < COARSE_STRIP; row++)
         for (int col = 0; col < STEP_COLS; col++)
-            elements[row * STEP_COLS + col] = nvfp4_element(
-                from[nvfp4_scale_byte(row, col)], nibble_get(from, nvfp4_nibble(row, col)));
+            elements[row * STEP_COLS + col] =
+                nvfp4_element(from[nvfp4_scale_byte(row, col)],
+                              rotated(nibble_get(from, nvfp4_nibble(row, col)), 3));
 }
 
 void tile_write(struct tile tile, const element *elements, uint8_t *to) {

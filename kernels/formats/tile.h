@@ -18,6 +18,12 @@ enum {
     NVFP4_TILE_BYTES = NVFP4_TILE_SCALES_AT + COARSE_STRIP * STEP_SLICES,
 };
 
+/* For a format whose tiles are always whole. */
+FOLDABLE int whole_tile_bytes(bsk_dtype dtype) {
+    return dtype == BSK_NVFP4 ? NVFP4_TILE_BYTES
+                              : SPARSE24_PLACES_AT + COARSE_STRIP * step_depth(dtype) / 8;
+}
+
 struct tile {
     struct format format;
     int rows;
@@ -66,7 +72,10 @@ HOST_DEVICE unsigned sparse24_places(const element *four, bsk_dtype dtype) {
     return kept[0] | kept[1] << 2;
 }
 
-/* A thread has a word for each slice. The two codes of its nth register are nibbles n and n + 4. */
+/*
+ * A thread has a word for each slice. The two codes of its nth register are nibbles n and n + 4,
+ * each with its sign moved to the lowest bit.
+ */
 HOST_DEVICE int nvfp4_nibble(int row, int col) {
     int word = (tile_thread(row) + col % 8 / 2) * STEP_SLICES + col / STRIP_COLS;
     return word * 8 + col % 2 * 4 + col / 8 % 2 * 2 + tile_is_second_row(row);

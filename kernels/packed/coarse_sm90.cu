@@ -3,9 +3,8 @@
 
 namespace {
 
-using Tile = CoarseTile<256>;
-
-const kernel kernels[] = {PERSISTENT_KERNELS(Tile)};
+const kernel kernels[] = {PERSISTENT_KERNELS(WideTile<Strips<BSK_F16>>),
+                          PERSISTENT_KERNELS(WideTile<Strips<BSK_BF16>>)};
 
 } // namespace
 

@@ -3,10 +3,12 @@
 
 namespace {
 
-using Tile16 = FineTile<16, 128, 2>;
-using Tile32 = FineTile<32, 128, 2>;
+template <bsk_dtype Type, int Side>
+using Tile = FineTile<Type, Side, 128, 2>;
 
-const kernel kernels[] = {PERSISTENT_KERNELS(Tile16), PERSISTENT_KERNELS(Tile32)};
+const kernel kernels[] = {
+    PERSISTENT_KERNELS(Tile<BSK_F16, 16>), PERSISTENT_KERNELS(Tile<BSK_BF16, 16>),
+    PERSISTENT_KERNELS(Tile<BSK_F16, 32>), PERSISTENT_KERNELS(Tile<BSK_BF16, 32>)};
 
 } // namespace
 

@@ -14,13 +14,15 @@ static bool persistent_launch(const struct gpu *gpu, const struct gemm *gemm, st
     struct persistent_work p = {
         .plan = plan_for(gemm),
         .out = *out,
+        .block_scales = block_scales_of(weight),
+        .group_scales = gemm->group_scales,
         .claimed = gpu->claimed,
         .first_part = (uint32_t)parts.begin,
         .parts = (uint32_t)(parts.end - parts.begin),
         .cluster_tokens = variant->cluster_tokens,
         .blocks = variant->cluster_groups * variant->cluster_tokens,
         /* A TMA store clips at whole 16 bytes, so it would overrun a line that ends between. */
-        .y_maps = matrix_is_aligned(&out->y) &&
+        .y_maps = dtype_is_half(out->y.dtype) && matrix_is_aligned(&out->y) &&
                   (matrix_is_transposed(&out->y) ? out->tokens : out->features) % 8 == 0,
     };
     int x_lines = matrix_is_transposed(&gemm->x)
@@ -33,14 +35,10 @@ static bool persistent_launch(const struct gpu *gpu, const struct gemm *gemm, st
          !tensor_map_init(&p.w, &gemm->w, gemm->batch, out->features, gemm->depth,
                           COARSE_GROUP / variant->cluster_tokens, error)))
         return false;
-    const struct kernel *kernels =
-        weight->form.group_rows == COARSE_GROUP
-            ? coarse_kernels.kernels
-            : fine_kernels.kernels + (weight->form.strip_rows == 32 ? 4 : 0);
-
+    struct kernel_shape shape = {KERNEL_PERSISTENT, weight->form.strip_rows, 0, p.x.transposed};
     int64_t clusters = min64(p.parts, p.blocks == 4 ? gpu->quads : gpu->multiprocessors / p.blocks);
-    return gpu_launch(gpu, &kernels[kernel_for_x(&gemm->x)],
-                      (struct grid){clusters * p.blocks, p.blocks}, &p, error);
+    return gpu_launch(gpu, kernel_for(gemm, shape), (struct grid){clusters * p.blocks, p.blocks},
+                      &p, error);
 }
 
 static bool stream_launch_sm80(const struct gpu *gpu, const struct gemm *sources,
@@ -50,8 +48,9 @@ static bool stream_launch_sm80(const struct gpu *gpu, const struct gemm *sources
                                  matrix_is_aligned(&sources->x)};
     for (int i = 0; i < work->sources; i++)
         p.x[i] = sources[i].x;
-    size_t index = kernel_for_x(p.x) + (work->plan.layout.group_rows == FINE_GROUP ? 4 : 0);
-    return gpu_launch(gpu, &stream_sm80_kernels.kernels[index], (struct grid){blocks}, &p, error);
+    struct kernel_shape shape = {KERNEL_STREAM_SM80, work->plan.layout.group_rows, 0,
+                                 matrix_is_transposed(p.x)};
+    return gpu_launch(gpu, kernel_for(sources, shape), (struct grid){blocks}, &p, error);
 }
 
 static bool launch_merge(const struct gpu *gpu, const struct stream_work *work,
@@ -63,10 +62,13 @@ static bool launch_merge(const struct gpu *gpu, const struct stream_work *work,
                                 (struct grid){warps / MERGE_WARPS, .overlaps = true}, work, error);
 }
 
-static int hopper_tile_tokens(const struct stream_work *work, const struct variant *variant) {
+static int hopper_tile_tokens(const struct stream_work *work, const struct gemm *gemm) {
     const struct layout *layout = &work->plan.layout;
-    if (layout->group_rows == FINE_GROUP)
-        return stream_tokens(FINE_GROUP);
+    const struct variant *variant = gemm->variant;
+    if (stream_tokens(gemm->weight) < GEMM_FEW_TOKENS)
+        return layout->group_rows == COARSE_GROUP && work->tokens <= 16
+                   ? 16
+                   : stream_tokens(gemm->weight);
     /* Two blocks on a multiprocessor finish sooner than one. */
     bool has_room = work->sources == 1 && work->tokens <= GEMM_FEW_TOKENS &&
                     layout->cut.pieces <= MULTIPROCESSORS;
@@ -79,17 +81,21 @@ static int hopper_tile_tokens(const struct stream_work *work, const struct varia
 bool stream_launch(const struct gpu *gpu, const struct gemm *sources, int count, struct range range,
                    struct error *error) {
     bool split = sources->variant->kind == VARIANT_SPLIT;
-    struct stream_work work = {plan_for(sources), .sources = count, .first = (uint32_t)range.begin,
-                               .partials = split ? (float *)gpu->scratch : NULL};
+    struct stream_work work = {plan_for(sources),
+                               .sources = count,
+                               .first = (uint32_t)range.begin,
+                               .partials = split ? (float *)gpu->scratch : NULL,
+                               .integers = sources->x.dtype == BSK_I8,
+                               .block_scales = block_scales_of(sources->weight)};
     for (int i = 0; i < count; i++) {
         work.out[i] = sources[i].out;
+        work.group_scales[i] = sources[i].group_scales;
         work.tokens += sources[i].out.tokens;
     }
 
-    bool hopper = gpu->hopper && sources->depth > 0 && matrix_is_aligned(&sources->x) &&
-                  !matrix_is_transposed(&sources->x);
-    int tile = hopper ? hopper_tile_tokens(&work, sources->variant)
-                      : stream_tokens(work.plan.layout.group_rows);
+    bool hopper = gpu->hopper && sources->depth > 0 && matrix_has_aligned_rows(&sources->x);
+    int tile = hopper ? hopper_tile_tokens(&work, sources)
+                      : persistent_tokens(work.plan.layout.group_rows) / 2;
     work.token_tiles =
         (int)ceil_div(split ? work.tokens : min64(work.tokens, STREAM_PART_TOKENS), tile);
     int64_t blocks = (range.end - range.begin) * work.token_tiles;

@@ -23,6 +23,7 @@ enum {
     STEP_BYTES = 16384, /* at most: fuller columns of a tall group take two steps */
     CELL_ROWS = 16,     /* a cell is the smallest strip */
     CELL_BYTES = CELL_ROWS * STRIP_COLS * 2,
+    PANEL_BYTES = 64 * STEP_COLS * 2, /* of x: 64 tokens of one step */
     COARSE_GROUP = 128,
     COARSE_STRIP = 64,
     FINE_GROUP = 256,
@@ -33,12 +34,12 @@ enum {
 };
 
 /* A weight's elements in a column. */
-HOST_DEVICE int column_elements(bsk_dtype dtype) {
+FOLDABLE int column_elements(bsk_dtype dtype) {
     return dtype_is_8_bit(dtype) ? 2 : 1;
 }
 
 /* Those across a step. */
-HOST_DEVICE int step_depth(bsk_dtype dtype) {
+FOLDABLE int step_depth(bsk_dtype dtype) {
     return STEP_COLS * column_elements(dtype);
 }
 

@@ -5,7 +5,7 @@
 // multicast, and blocks with the same tokens share x.
 //
 //   dispatcher  one warp of block 0: claims the next part and posts it to the cluster
-//   producers   two warps: load this block's share of each step's strips, and of its x
+//   producers   a warp each for this block's share of a step's strips, of its x, and any scales
 //   consumers   two warpgroups with half a tile each: wgmma, epilogue, and the last part's stores
 #pragma once
 
@@ -14,24 +14,28 @@
 #include "kernels/packed/steps.cuh"
 #include "kernels/packed/tiles.cuh"
 
-template <class Tile, bsk_dtype Type, Major X>
+template <class Tile, Major X>
 class Persistent {
   public:
-    static constexpr int PRODUCERS = 2, CONSUMERS = Tile::SHARES;
+    using Format = typename Tile::Format;
+    static constexpr int CONSUMERS = Tile::SHARES;
     static constexpr int THREADS = (1 + CONSUMERS) * WARPGROUP;
 
+    // A tile that promotes has no registers for the last part's results, so they wait in boxes.
+    static constexpr int BOXES = Format::SPARSE ? 1 : Tile::PROMOTES ? 4 : 2;
+
     struct Stage {
-        char w[STEP_BYTES];
+        char w[Format::ROOM];
         char x[Tile::TOKENS / 64 * PANEL_BYTES];
     };
 
     static constexpr int STAGES =
-        (SM90_SHARED_BYTES - CONSUMERS * sizeof(OutStaging)) / sizeof(Stage);
+        (SM90_SHARED_BYTES - CONSUMERS * sizeof(OutStaging<BOXES>)) / sizeof(Stage);
 
     struct Shared {
         Stage stages[STAGES];
-        OutStaging staging[CONSUMERS];
-        typename Tile::Strips strips[STAGES];
+        OutStaging<BOXES> staging[CONSUMERS];
+        typename Tile::Bits strips[STAGES];
         Pipeline<STAGES> pipeline;
         Mailbox<part> mailbox;
     };
@@ -43,22 +47,25 @@ class Persistent {
     DEVICE void run() {
         if (threadIdx.x == 0) {
             map_prefetch(p.x.map);
-            shared.pipeline.init(PRODUCERS, CONSUMERS * p.blocks);
-            shared.mailbox.init((PRODUCERS + CONSUMERS * 4) * p.blocks);
+            int producers = 2 + has_step_scales();
+            shared.pipeline.init(producers, CONSUMERS * p.blocks);
+            shared.mailbox.init((producers + CONSUMERS * 4) * p.blocks);
         }
         publish_barriers();
 
         int warp = warp_id();
         if (warp < 4) {
-            registers_shrink<24>();
+            registers_shrink<PRODUCER_REGISTERS>();
             if (warp == 0)
-                produce([this](auto... what) { load_w(what...); });
+                produce<1>([this](auto... what) { load_w(what...); });
             else if (warp == 1)
-                produce([this](auto... what) { load_x(what...); });
+                produce<1>([this](auto... what) { load_x(what...); });
             else if (warp == 2 && rank() == 0)
                 dispatch();
+            else if (warp == 3 && has_step_scales())
+                produce<WARP>([this](auto... what) { load_scales(what...); });
         } else {
-            registers_grow<240>();
+            registers_grow<(504 - PRODUCER_REGISTERS) / CONSUMERS>();
             consume(warp / 4 - 1);
         }
         cluster_sync(); // the other blocks may still signal this one's barriers
@@ -68,9 +75,18 @@ class Persistent {
     static constexpr bool COARSE = Tile::FEATURES == COARSE_GROUP; // dense and twins are
     static constexpr int CLAIM_LEAD = 6;  // steps before its last load at which it claims a part
     static constexpr int STEPS_A_BOX = 4; // between two stores of the last part
+    static constexpr int PRODUCER_REGISTERS = Format::STEP_SCALED ? 40 : 24;
 
     const persistent_work &p;
     Shared &shared;
+
+    DEVICE bool has_step_scales() const {
+        return Format::STEP_SCALED && p.block_scales.data;
+    }
+
+    DEVICE bool is_dense() const {
+        return COARSE && !Format::TILED && !p.plan.layout.steps;
+    }
 
     // Ranks run along the tokens first.
     DEVICE int rank() const {
@@ -113,18 +129,18 @@ class Persistent {
     DEVICE void load_w(Corner corner, step step, int index) {
         Stage &stage = shared.stages[index];
         Barrier &full = shared.pipeline.full[index];
-        auto strips = shared.strips[index] = static_cast<typename Tile::Strips>(step.strips);
-        int bytes = step_cells(strips, Tile::STRIP_ROWS) * CELL_BYTES;
+        auto strips = shared.strips[index] = static_cast<typename Tile::Bits>(step.strips);
+        int bytes = Format::step_bytes(strips, Tile::STRIP_ROWS);
         arrive_expecting(full, bytes);
         int share = bytes >> p.cluster_tokens / 2; // among 1, 2 or 4
         int offset = token_rank() * share;
         auto ranks =
             static_cast<uint16_t>(((1 << p.cluster_tokens) - 1) << (rank() - token_rank()));
-        if (COARSE && !p.plan.layout.steps)
-            box_multicast(
-                stage.w + offset, p.w.map,
-                {step.column, corner.feature + offset / 128, p.w.repeats ? 0 : corner.batch}, full,
-                ranks);
+        if (is_dense())
+            box_multicast(stage.w + offset, p.w.map,
+                          {Format::depth_of(step), corner.feature + offset / 128,
+                           p.w.repeats ? 0 : corner.batch},
+                          full, ranks);
         else
             bulk_multicast(stage.w + offset, strips_of(p.plan.layout, step) + offset, share, full,
                            ranks);
@@ -140,7 +156,7 @@ class Persistent {
 #pragma unroll
         for (int box = 0; box < Tile::TOKENS; box += BOX_TOKENS) {
             char *to = stage.x + (first + box) * 128;
-            int3 at = p.x.at(corner.batch, corner.token + first + box, step.column);
+            int3 at = p.x.at(corner.batch, corner.token + first + box, Format::depth_of(step));
             if (!shares)
                 box_load(to, p.x.map, at, full);
             else if (box < Tile::TOKENS / 2)
@@ -148,7 +164,18 @@ class Persistent {
         }
     }
 
-    template <class Load>
+    DEVICE void load_scales(Corner corner, step step, int index) {
+        auto *scales = reinterpret_cast<float *>(shared.stages[index].w + Format::MOST_BYTES);
+#pragma unroll
+        for (int first = 0; first < Tile::TOKENS; first += WARP) {
+            int token = min(corner.token + first + lane_id(), p.out.tokens - 1);
+            scales[first + lane_id()] = step_scale(p.block_scales, p.group_scales,
+                                                   {corner.batch, token, corner.feature}, step);
+        }
+        shared.pipeline.full[index].arrive_as_warp();
+    }
+
+    template <int Lanes, class Load>
     DEVICE void produce(Load load) {
         Cursor<STAGES> cursor;
         for (uint32_t turn = 0;; turn++) {
@@ -167,7 +194,7 @@ class Persistent {
                     shared.mailbox.ask_for_next();
                 step step = reader.read(p.plan.layout, i);
                 shared.pipeline.wait_empty(cursor);
-                if (lane_id() == 0)
+                if (lane_id() < Lanes)
                     load(corner_of(part), step, cursor.stage);
             }
         }
@@ -178,27 +205,36 @@ class Persistent {
     DEVICE void multiply(int half, int steps, Cursor<STAGES> &cursor, typename Tile::Sums &sums,
                          Chore between_steps) {
         const Stage &first = shared.stages[cursor.stage];
-        Operands<X> operands(first.w, first.x, COARSE && !p.plan.layout.steps);
+        Operands<X> operands(first.w, first.x, is_dense(), p.block_scales.data);
         pin(sums);
         for (int step = 0; step < steps; step++) {
             shared.pipeline.wait_full(cursor);
-            Tile::template multiply<Type>(sums, operands, shared.strips[cursor.stage], half);
-            wgmma_wait<1>();
-            if (step > 0)
-                release_in_cluster(shared.pipeline, cursor.previous_stage(), p.blocks);
-            if (step % STEPS_A_BOX == 0)
+            Tile::multiply(sums, operands, shared.strips[cursor.stage], half);
+            if constexpr (Tile::OVERLAPS)
+                wgmma_wait<1>();
+            if (!Tile::OVERLAPS || step > 0)
+                release_in_cluster(shared.pipeline,
+                                   Tile::OVERLAPS ? cursor.previous_stage() : cursor.stage,
+                                   p.blocks);
+            if (!Tile::PROMOTES && step % STEPS_A_BOX == 0)
                 between_steps();
             cursor.advance();
             operands.advance(cursor.stage, STAGES, sizeof(Stage));
         }
         wgmma_wait<0>();
         pin(sums);
-        if (steps > 0)
+        if (Tile::OVERLAPS && steps > 0)
             release_in_cluster(shared.pipeline, cursor.previous_stage(), p.blocks);
     }
 
+    DEVICE Corner warp_corner(const part &part, int half, int panel) const {
+        return panel_corner<Tile>(corner_of(part), half, panel)
+            .template moved<Tile::ROWS>(warp_id() % 4 * 16, 0);
+    }
+
     DEVICE void consume(int half) {
-        Outbox<Tile::ROWS, Tile::PANELS> outbox(p.y, shared.staging[half], 1 + half);
+        constexpr int COUNT = std::extent_v<typename Tile::Sums, 1>;
+        Outbox<Tile::ROWS, Tile::PANELS, BOXES> outbox(p.y, shared.staging[half], 1 + half);
         Cursor<STAGES> cursor;
         for (uint32_t turn = 0;; turn++) {
             part part = shared.mailbox.read(turn);
@@ -206,20 +242,28 @@ class Persistent {
                 break;
             shared.mailbox.ask_for_next();
 
+            Scales<COUNT, dtype_is_8_bit(Format::X)> scales(p.out, warp_corner(part, half, 0));
             typename Tile::Sums sums = {};
             multiply(half, part.count, cursor, sums, [&] { outbox.send_one(); });
             outbox.send_all();
 
+            float values[Tile::PANELS][COUNT];
 #pragma unroll
             for (int panel = 0; panel < Tile::PANELS; panel++) {
-                Corner ours = panel_corner<Tile>(corner_of(part), half, panel);
-                Corner mine = ours.moved<Tile::ROWS>(warp_id() % 4 * 16, 0);
-                epilogue_apply<Tile::ROWS>(sums[panel], p.out, mine);
+#pragma unroll
+                for (int i = 0; i < COUNT; i++)
+                    values[panel][i] = Format::value_of(sums[panel][i]);
+                if constexpr (Format::SCALED)
+                    scales.apply(values[panel]);
+                Corner mine = warp_corner(part, half, panel);
+                epilogue_apply<Tile::ROWS>(values[panel], p.out, mine);
                 if (!p.y_maps)
-                    epilogue_store<Tile::ROWS>(sums[panel], p.out, mine);
+                    epilogue_store<Tile::ROWS>(values[panel], p.out, mine);
             }
-            outbox.take(sums, p.out.y.dtype, panel_corner<Tile>(corner_of(part), half, 0),
+            outbox.take(values, p.out.y.dtype, panel_corner<Tile>(corner_of(part), half, 0),
                         p.y_maps);
+            if constexpr (Tile::PROMOTES)
+                outbox.send_at_once();
         }
         outbox.close();
     }
@@ -231,14 +275,16 @@ __global__ __launch_bounds__(Kernel::THREADS,
     Kernel(p).run();
 }
 
-template <class Tile, bsk_dtype Type, Major X>
+template <class Tile, Major X = Major::k>
 kernel persistent_kernel() noexcept {
-    using Kernel = Persistent<Tile, Type, X>;
-    return kernel_of(persistent<Kernel>, Kernel::THREADS, sizeof(typename Kernel::Shared));
+    using Kernel = Persistent<Tile, X>;
+    return kernel_of(persistent<Kernel>, Kernel::THREADS, sizeof(typename Kernel::Shared),
+                     Tile::Format::key({KERNEL_PERSISTENT, Tile::STRIP_ROWS, 0, X == Major::mn}));
 }
 
-// In the order of kernel_for_x().
-#define PERSISTENT_KERNELS(Tile)                                                                   \
-    persistent_kernel<Tile, BSK_F16, Major::k>(), persistent_kernel<Tile, BSK_F16, Major::mn>(),   \
-        persistent_kernel<Tile, BSK_BF16, Major::k>(),                                             \
-        persistent_kernel<Tile, BSK_BF16, Major::mn>()
+// For x of 16 bits, which may be transposed.
+#define PERSISTENT_KERNELS(...)                                                                    \
+    persistent_kernel<__VA_ARGS__>(), persistent_kernel<__VA_ARGS__, Major::mn>()
+
+template <class Format>
+using WideTile = CoarseTile<Format, 256>;

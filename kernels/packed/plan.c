@@ -55,10 +55,8 @@ struct plan plan_for(const struct gemm *gemm) {
 }
 
 static int64_t sources_a_round(const struct gemm *gemm) {
-    bool can_mix = matrix_is_aligned(&gemm->x) && !matrix_is_transposed(&gemm->x);
-    return can_mix ? max64(min64(stream_tokens(gemm->weight->form.group_rows) / gemm->out.tokens,
-                                 STREAM_SOURCES),
-                           1)
+    bool can_mix = matrix_has_aligned_rows(&gemm->x);
+    return can_mix ? max64(min64(stream_tokens(gemm->weight) / gemm->out.tokens, STREAM_SOURCES), 1)
                    : 1;
 }
 
@@ -75,9 +73,8 @@ static int64_t parts_a_round(const struct gemm *gemm) {
 static struct gemm member_of(const struct gemm *whole, int64_t index) {
     struct gemm member = *whole;
     member.batch = 1;
-    member.x.data = matrix_at(&whole->x, index, 0, 0);
-    if (member.x_scales.data)
-        member.x_scales.data = matrix_at(&whole->x_scales, index, 0, 0);
+    member.x = matrix_from(whole->x, index, 0, 0);
+    member.group_scales = matrix_from(whole->group_scales, index, 0, 0);
     member.out = epilogue_from(&whole->out, index, 0, 0);
     return member;
 }

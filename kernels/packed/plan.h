@@ -14,9 +14,9 @@ HOST_DEVICE int32_t persistent_tokens(int32_t group_rows) {
     return 32768 / group_rows;
 }
 
-/* The most of one block of a streaming kernel. */
-HOST_DEVICE int32_t stream_tokens(int32_t group_rows) {
-    return persistent_tokens(group_rows) / 2;
+/* What a block of any streaming kernel has room for. */
+static inline int32_t stream_tokens(const struct packed_weight *weight) {
+    return weight->form.group_rows == COARSE_GROUP && format_is_plain(weight->format) ? 128 : 64;
 }
 
 /*

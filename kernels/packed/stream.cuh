@@ -5,7 +5,7 @@
 // are.
 #pragma once
 
-#include "kernels/common/epilogue.cuh"
+#include "kernels/packed/format.cuh"
 #include "kernels/packed/steps.cuh"
 
 struct Errand {
@@ -38,6 +38,24 @@ DEVICE Errand block_errand(const stream_work &work, int tile_tokens) {
             -1};
 }
 
+// What a step's sums are multiplied by, for one of the errand's tokens or for any past the last.
+DEVICE float step_scale(const stream_work &work, const Errand &errand, int token, step step) {
+    Corner at = errand.corner;
+    int source = 0;
+    for (at.token = min(at.token + token, work.tokens - 1); at.token >= work.out[source].tokens;)
+        at.token -= work.out[source++].tokens;
+    return step_scale(work.block_scales, work.group_scales[source], at, step);
+}
+
+// Integers stay so, in a float's bits, until they are complete.
+template <class Format>
+DEVICE float partial_sum(typename Format::Sum sum) {
+    if constexpr (Format::X == BSK_I8)
+        return __int_as_float(sum);
+    else
+        return Format::value_of(sum);
+}
+
 // This thread's four partial sums for eight tokens. Those for the next eight are a warp further on.
 DEVICE float4 *partials_at(const stream_work &work, int slot, int cell_row, int token) {
     int chunks = (work.tokens + MERGE_TOKENS - 1) / MERGE_TOKENS;
@@ -52,7 +70,7 @@ DEVICE bool has_tokens(const stream_work &work, int token) {
 }
 
 // The epilogue of each source that has tokens in a warp's `Count` sums, which load() gives.
-template <int Count, class Load>
+template <int Count, bool Scaled, class Load>
 DEVICE void finish(const stream_work &work, Corner corner, Load load) {
 #pragma unroll 1
     for (int i = 0; i < work.sources && corner.token > -2 * Count;
@@ -64,6 +82,12 @@ DEVICE void finish(const stream_work &work, Corner corner, Load load) {
         for (int k = 0; k < Count / 4; k++)
             fours[k] = load(k);
         auto &values = reinterpret_cast<float(&)[Count]>(fours);
+        if (Scaled && work.out[i].feature_scales.data) {
+#pragma unroll
+            for (float &value : values)
+                value = work.integers ? static_cast<float>(__float_as_int(value)) : value;
+            Scales<Count>(work.out[i], corner).apply(values);
+        }
         epilogue_apply(values, work.out[i], corner);
         epilogue_store(values, work.out[i], corner);
     }
@@ -85,13 +109,17 @@ DEVICE void rehearse(Body body) {
 constexpr int NO_FEATURE = 2 * GEMM_MAX_LENGTH;
 
 // A block's sums in shared memory, where a loop can index them, in the order of Rows::features.
-template <int Features, int Tokens>
+template <class Format, int Features, int Tokens>
 struct ParkedSums {
     float4 fours[Features / CELL_ROWS][Tokens / 8][WARP];
 
     // A warp's sums, from this feature and token of the tile on.
     template <Rows Axis, int Count>
-    DEVICE void park(const float (&sums)[Count], int feature, int token) {
+    DEVICE void park(const typename Format::Sum (&held)[Count], int feature, int token) {
+        float sums[Count];
+#pragma unroll
+        for (int i = 0; i < Count; i++)
+            sums[i] = partial_sum<Format>(held[i]);
         if constexpr (Axis == Rows::features) {
 #pragma unroll
             for (int j = 0; j < Count / 4; j++)
@@ -120,7 +148,7 @@ struct ParkedSums {
                 Corner corner = errand.corner.moved<Rows::features>(cell_row * CELL_ROWS, token);
                 auto load = [&](int k) { return fours[cell_row][token / 8 + k][lane_id()]; };
                 if (errand.slot < 0) {
-                    finish<AT_ONCE / 2>(work, corner, load);
+                    finish<AT_ONCE / 2, Format::SCALED>(work, corner, load);
                     continue;
                 }
                 float4 *to = partials_at(work, errand.slot, cell_row, corner.token);

@@ -1,9 +1,9 @@
 // The streaming kernel (stream.cuh) on Hopper.
 //
 // A block has a tile (tiles.cuh) of up to 128 tokens. Its warpgroups multiply, one warp loads
-// strips, and another loads x, with a lane for each source. Two such blocks fit a multiprocessor. A
-// fine tile's steps are light, so to keep up with memory its block has two crews: twice the warps
-// of each kind.
+// strips, another x, with a lane for each source, and a third any scales. Two such blocks fit a
+// multiprocessor. A fine tile's steps are light, so to keep up with memory its block has two crews:
+// twice the warps of each kind.
 #include "kernels/packed/stream.cuh"
 #include "kernels/packed/tiles.cuh"
 
@@ -15,32 +15,33 @@ constexpr int HALF_SHARED_BYTES = 113 * 1024;
 
 // The stages follow this. Each has the rows of x that exist, then the strips. wgmma reads a whole
 // tile's rows, but what it finds past those reaches only sums that nobody wants.
-template <class Strips>
+template <class Bits>
 struct alignas(1024) Header {
     Pipeline<MOST_STAGES> pipeline;
-    Strips strips[MOST_STAGES];
+    Bits strips[MOST_STAGES];
 };
 
-template <class Tile, bsk_dtype Type>
+template <class Tile>
 class Streamer {
   public:
+    using Format = typename Tile::Format;
     static constexpr int CREWS = Tile::SHARES / 2;
     static constexpr int CONSUMER_WARPS = 8 * CREWS;
-    static constexpr int THREADS = (CONSUMER_WARPS + 2 * CREWS) * WARP;
+    static constexpr int THREADS = (CONSUMER_WARPS + 2 * CREWS + Format::STEP_SCALED) * WARP;
 
     DEVICE explicit Streamer(const stream_sm90_work &p)
-        : p(p), layout(p.work.plan.layout), header(shared_memory<Header<typename Tile::Strips>>()) {
+        : p(p), layout(p.work.plan.layout), header(shared_memory<Header<typename Tile::Bits>>()) {
     }
 
     DEVICE void run() {
         int warp = warp_id();
         if (threadIdx.x == 0) {
-            header.pipeline.init(2, CONSUMER_WARPS);
+            header.pipeline.init(2 + has_step_scales(), CONSUMER_WARPS);
             fence_async_reads();
         }
         if (warp == CONSUMER_WARPS + 1 && lane_id() < p.work.sources)
             map_prefetch(p.x[lane_id()]);
-        if (warp == CONSUMER_WARPS && lane_id() == 0 && !layout.steps)
+        if (warp == CONSUMER_WARPS && lane_id() == 0 && is_dense())
             map_prefetch(p.w);
         errand = block_errand(p.work, Tile::TOKENS);
         __syncthreads();
@@ -50,6 +51,8 @@ class Streamer {
         int crew = CREWS > 1 && warp >= CONSUMER_WARPS + 2;
         if (warp < CONSUMER_WARPS)
             rehearse([&](bool earnest) { consume(warp, earnest); });
+        else if (Format::STEP_SCALED && warp == CONSUMER_WARPS + 2)
+            load_scales();
         else if (warp % 2 == 0)
             load_w(crew);
         else
@@ -59,11 +62,19 @@ class Streamer {
   private:
     const stream_sm90_work &p;
     const struct layout &layout;
-    Header<typename Tile::Strips> &header;
+    Header<typename Tile::Bits> &header;
     Errand errand;
 
+    DEVICE bool has_step_scales() const {
+        return Format::STEP_SCALED && p.work.block_scales.data;
+    }
+
+    DEVICE bool is_dense() const {
+        return Tile::FEATURES == COARSE_GROUP && !Format::TILED && !layout.steps;
+    }
+
     DEVICE char *x_of(int stage) const {
-        return reinterpret_cast<char *>(&header + 1) + stage * (p.x_bytes + STEP_BYTES);
+        return reinterpret_cast<char *>(&header + 1) + stage * (p.x_bytes + Format::ROOM);
     }
 
     DEVICE char *w_of(int stage) const {
@@ -89,14 +100,14 @@ class Streamer {
         produce(crew, [&](step step, int stage, Barrier &full) {
             if (lane_id())
                 return;
-            auto strips = header.strips[stage] = static_cast<typename Tile::Strips>(step.strips);
-            int bytes = step_cells(strips, Tile::STRIP_ROWS) * CELL_BYTES;
+            auto strips = header.strips[stage] = static_cast<typename Tile::Bits>(step.strips);
+            int bytes = Format::step_bytes(strips, Tile::STRIP_ROWS);
             arrive_expecting(full, bytes);
-            if (layout.steps)
+            if (!is_dense())
                 bulk_load(w_of(stage), strips_of(layout, step), bytes, full);
             else
                 box_load(w_of(stage), p.w,
-                         {step.column, errand.corner.feature,
+                         {Format::depth_of(step), errand.corner.feature,
                           p.work.plan.shared ? 0 : errand.corner.batch},
                          full);
         });
@@ -112,31 +123,44 @@ class Streamer {
                 arrive_expecting(full, min(p.work.tokens, Tile::TOKENS) * 128);
             if (lane_id() < p.work.sources)
                 box_load(x_of(stage) + first_row * 128, p.x[lane_id()],
-                         {step.column, errand.corner.token, batch}, full);
+                         {Format::depth_of(step), errand.corner.token, batch}, full);
+        });
+    }
+
+    DEVICE void load_scales() const {
+        if (!has_step_scales())
+            return;
+        produce(0, [&](step step, int stage, Barrier &full) {
+#pragma unroll
+            for (int token = lane_id(); token < Tile::TOKENS; token += WARP)
+                reinterpret_cast<float *>(w_of(stage) + Format::MOST_BYTES)[token] =
+                    step_scale(p.work, errand, token, step);
+            full.arrive_as_warp();
         });
     }
 
     DEVICE void consume(int warp, bool earnest) const {
         typename Tile::Sums sums = {};
         Cursor<MOST_STAGES> cursor;
-        constexpr bool OVERLAPS = Tile::TOKENS < 128; // which leaves stages enough to hold one back
+        // A wider tile leaves too few stages to hold one back.
+        constexpr bool OVERLAPS = Tile::OVERLAPS && Tile::TOKENS < 128;
         int steps = earnest ? uniform(errand.count) : 0;
-        Operands<Major::k> operands(w_of(0), x_of(0),
-                                    Tile::FEATURES == COARSE_GROUP && !layout.steps);
+        Operands<Major::k> operands(w_of(0), x_of(0), is_dense(), has_step_scales());
         pin(sums);
         for (int step = 0, last = 0; step < steps; step++) {
             header.pipeline.wait_full(cursor);
-            Tile::template multiply<Type>(sums, operands, header.strips[cursor.stage], warp / 4);
+            Tile::multiply(sums, operands, header.strips[cursor.stage], warp / 4);
             wgmma_wait<OVERLAPS>();
             header.pipeline.empty[OVERLAPS ? last : cursor.stage].arrive_if(
                 lane_id() == 0 && (!OVERLAPS || step > 0));
             last = cursor.stage;
             cursor.advance(p.stages);
-            operands.advance(cursor.stage, p.stages, p.x_bytes + STEP_BYTES);
+            operands.advance(cursor.stage, p.stages, p.x_bytes + Format::ROOM);
         }
         wgmma_wait<0>();
         pin(sums);
-        auto &parked = *reinterpret_cast<ParkedSums<Tile::FEATURES, Tile::TOKENS> *>(x_of(0));
+        auto &parked =
+            *reinterpret_cast<ParkedSums<Format, Tile::FEATURES, Tile::TOKENS> *>(x_of(0));
         Corner mine =
             panel_corner<Tile>({}, warp / 4, 0).template moved<Tile::ROWS>(warp % 4 * 16, 0);
         threads_sync(1, CONSUMER_WARPS * WARP);
@@ -158,24 +182,23 @@ __launch_bounds__(Kernel::THREADS,
     Kernel(p).run();
 }
 
-template <class Kernel>
+template <class Tile>
 kernel streamer() noexcept {
-    return kernel_of(stream_sm90<Kernel>, Kernel::THREADS, SM90_SHARED_BYTES);
+    return kernel_of(stream_sm90<Streamer<Tile>>, Streamer<Tile>::THREADS, SM90_SHARED_BYTES,
+                     Tile::Format::key({KERNEL_STREAM_SM90, Tile::STRIP_ROWS, Tile::TOKENS}));
 }
 
-#define BOTH_TYPES(...)                                                                            \
-    streamer<Streamer<__VA_ARGS__, BSK_F16>>(), streamer<Streamer<__VA_ARGS__, BSK_BF16>>()
+#define TWO_TILES(Format) streamer<CoarseTile<Format, 16>>(), streamer<CoarseTile<Format, 64>>()
+#define PLAIN_TILES(type)                                                                          \
+    TWO_TILES(Strips<type>), streamer<CoarseTile<Strips<type>, 32>>(),                             \
+        streamer<CoarseTile<Strips<type>, 128>>(), streamer<FineTile<type, 16, 64, 4>>(),          \
+        streamer<FineTile<type, 32, 64, 4>>()
 
-const kernel kernels[] = {BOTH_TYPES(CoarseTile<16>),      BOTH_TYPES(CoarseTile<32>),
-                          BOTH_TYPES(CoarseTile<64>),      BOTH_TYPES(CoarseTile<128>),
-                          BOTH_TYPES(FineTile<16, 64, 4>), BOTH_TYPES(FineTile<32, 64, 4>)};
-
-const kernel *kernel_for(const gemm *gemm, int tokens) {
-    const form &form = gemm->weight->form;
-    int tile =
-        form.group_rows == FINE_GROUP ? 4 + form.strip_rows / 32 : __builtin_ctz(tokens / 16);
-    return &kernels[2 * tile + (gemm->x.dtype == BSK_BF16)];
-}
+const kernel kernels[] = {PLAIN_TILES(BSK_F16),          PLAIN_TILES(BSK_BF16),
+                          TWO_TILES(Strips<BSK_E4M3>),   TWO_TILES(Strips<BSK_I8>),
+                          TWO_TILES(Sparse24<BSK_F16>),  TWO_TILES(Sparse24<BSK_BF16>),
+                          TWO_TILES(Sparse24<BSK_E4M3>), TWO_TILES(Sparse24<BSK_I8>),
+                          TWO_TILES(Nvfp4<BSK_F16>),     TWO_TILES(Nvfp4<BSK_BF16>)};
 
 } // namespace
 
@@ -206,9 +229,10 @@ bool stream_launch_sm90(const gpu *gpu, const gemm *sources, const stream_work *
     p.x_bytes = static_cast<int>(round_up(min64(work->tokens, tokens), 8)) * 128;
     const packed_weight *weight = sources->weight;
     int64_t step_bytes = max64(static_cast<int64_t>(weight->steps_at) / max64(weight->steps, 1), 1);
-    int fitting = (room - HEADER_BYTES) / (p.x_bytes + STEP_BYTES);
+    int stage_bytes = p.x_bytes + step_room(weight->format.dtype, weight->format.two_of_four);
+    int fitting = (room - HEADER_BYTES) / stage_bytes;
     p.stages = static_cast<int>(min64(fitting, min64(BYTES_IN_FLIGHT / step_bytes, MOST_STAGES)));
-    return gpu_launch(gpu, kernel_for(sources, tokens),
-                      {blocks, 0, false, HEADER_BYTES + p.stages * (p.x_bytes + STEP_BYTES)}, &p,
-                      error);
+    return gpu_launch(gpu,
+                      kernel_for(sources, {KERNEL_STREAM_SM90, weight->form.strip_rows, tokens}),
+                      {blocks, 0, false, HEADER_BYTES + p.stages * stage_bytes}, &p, error);
 }

@@ -1,16 +1,14 @@
 // A step's arithmetic on Hopper. Each of SHARES warpgroups takes its share of the group's rows.
 //
-// multiply() leaves only this step's wgmmas in the latest group. A group cannot span a branch, so
-// each branch has its own. A warpgroup's sums are PANELS panels, each with 64 of the ROWS axis.
+// If a tile OVERLAPS, multiply() leaves only this step's wgmmas in the latest group. A group cannot
+// span a branch, so each branch has its own. If not, registers feed its wgmmas or take their sums,
+// so it waits for them, and the other warpgroup keeps the tensor cores busy.
+//
+// A warpgroup's sums are PANELS panels, each with 64 of the ROWS axis.
 #pragma once
 
-#include "kernels/common/epilogue.cuh"
 #include "kernels/common/wgmma.cuh"
-#include "kernels/packed/layout.h"
-
-#include <type_traits>
-
-constexpr int PANEL_BYTES = 64 * STEP_COLS * 2; // 64 tokens of one step
+#include "kernels/packed/format.cuh"
 
 // Where the operands of a ring's current stage are. A step's speed is that of its longest chain of
 // instructions, so these are carried along rather than worked out from the stage's number.
@@ -18,77 +16,181 @@ template <Major X>
 struct Operands {
     Operand<Major::k> w;
     Operand<X> x;
-    bool dense; // then w is a swizzled box, and not strips
+    const char *bytes; // of w
+    bool dense;        // then w is a swizzled box, and not strips
+    bool scaled;       // then the tokens' scales follow it
 
-    DEVICE Operands(const char *w, const char *x, bool dense)
+    DEVICE Operands(const char *w, const char *x, bool dense, bool scaled)
         : w(dense ? Operand<Major::k>(w) : Operand<Major::k>::unswizzled(w)), x(x, PANEL_BYTES),
-          dense(dense) {
+          bytes(w), dense(dense), scaled(scaled) {
     }
 
     // To `stage`, from the one before it.
     DEVICE void advance(int stage, int stages, int stage_bytes) {
-        uint32_t units = (stage ? 1 : 1 - stages) * (stage_bytes / 16);
+        int units = (stage ? 1 : 1 - stages) * (stage_bytes / 16);
+        bytes += 16 * units;
         w.low += units;
         x.low += units;
     }
 };
 
-// For dense weights and strips of 64 rows, which are wgmma's 64-row operand.
-template <int Tokens>
+// For dense weights, tiles, and strips of 64 rows, which are wgmma's 64-row operand.
+template <class WeightFormat, int Tokens>
 struct CoarseTile {
+    using Format = WeightFormat;
     static constexpr int FEATURES = COARSE_GROUP, TOKENS = Tokens, STRIP_ROWS = COARSE_STRIP;
     static constexpr int SHARES = 2, PANELS = 1;
     static constexpr Rows ROWS = Rows::features;
-    using Strips = uint32_t;
-    using Sums = float[PANELS][Tokens / 2];
+    static constexpr bool PROMOTES = Format::W == BSK_E4M3;
+    static constexpr bool OVERLAPS = !Format::TILED && !PROMOTES;
+    using Bits = uint32_t;
+    using Sums = typename Format::Sum[PANELS][Tokens / 2];
 
-    template <bsk_dtype Type, Major X>
-    static DEVICE void multiply(Sums &sums, const Operands<X> &at, Strips bits, int share) {
-        uint32_t strips = uniform(static_cast<int>(bits));
-        constexpr int STRIP_BYTES = STRIP_ROWS * STRIP_COLS * 2;
+    template <Major X>
+    static DEVICE void multiply(Sums &sums, const Operands<X> &at, Bits strips, int share) {
+        // issue(d, x, add) starts this share's wgmmas. Without `add`, d must be zeros all the same.
+        auto run = [&](auto issue) {
+            if constexpr (PROMOTES)
+                promote(sums[0], at, issue);
+            else
+                issue(sums[0], at.x, true);
+        };
+        if constexpr (Format::SPARSE)
+            with_sparse24(at, share, run);
+        else if constexpr (Format::W == BSK_NVFP4)
+            with_nvfp4(at, share, run);
+        else
+            with_strips(at, uniform(static_cast<int>(strips)), share, run);
+        if constexpr (!OVERLAPS && !PROMOTES)
+            wgmma_wait<0>();
+    }
+
+  private:
+    static constexpr bsk_dtype TYPE = Format::X;
+    static constexpr int STRIP_BYTES = STRIP_ROWS * STRIP_ROW_BYTES;
+
+    template <Major X, class Run>
+    static DEVICE void with_strips(const Operands<X> &at, uint32_t strips, int share, Run run) {
         constexpr uint32_t ALL = (1 << STEP_SLICES) - 1;
         uint32_t slices = share ? strips >> STEP_SLICES : strips & ALL;
-        uint32_t stride = at.dense ? 2 * STRIP_COLS : STRIP_BYTES;
-        auto strip = at.w + share * __popc(strips & ALL) * STRIP_BYTES;
-        if (slices == ALL) {
-            wgmma_begin();
-#pragma unroll
-            for (int slice = 0; slice < STEP_SLICES; slice++)
-                wgmma<Type>(sums[0], strip + slice * stride, at.x.at_step(slice), true);
-            wgmma_commit();
-        } else if (slices) {
-#pragma unroll 1
-            for (; slices; slices &= slices - 1, strip = strip + stride) {
+        uint32_t stride = at.dense ? STRIP_ROW_BYTES : STRIP_BYTES;
+        auto first = at.w + share * __popc(strips & ALL) * STRIP_BYTES;
+        if (slices == ALL)
+            run([&](auto &d, Operand<X> x, bool add) {
                 wgmma_begin();
-                wgmma<Type>(sums[0], strip, at.x.at_step(__ffs(static_cast<int>(slices)) - 1),
-                            true);
+#pragma unroll
+                for (int slice = 0; slice < STEP_SLICES; slice++)
+                    wgmma<TYPE>(d, first + slice * stride, x.at_step(slice), add || slice > 0);
                 wgmma_commit();
-            }
-        } else {
+            });
+        else if (slices)
+            run([&](auto &d, Operand<X> x, bool) {
+                auto strip = first;
+#pragma unroll 1
+                for (uint32_t rest = slices; rest; rest &= rest - 1, strip = strip + stride) {
+                    wgmma_begin();
+                    wgmma<TYPE>(d, strip, x.at_step(__ffs(static_cast<int>(rest)) - 1), true);
+                    wgmma_commit();
+                }
+            });
+        else
             wgmma_wait<0>();
+    }
+
+    template <class Words, Major X>
+    static DEVICE Words load(const Operands<X> &at, int share, int offset, int threads_each = 1) {
+        return reinterpret_cast<const Words *>(at.bytes + share * Format::TILE_BYTES +
+                                               offset)[threadIdx.x % WARPGROUP / threads_each];
+    }
+
+    template <Major X, class Run>
+    static DEVICE void with_sparse24(const Operands<X> &at, int share, Run run) {
+        constexpr bool HALF = dtype_is_half(TYPE);
+        auto kept = at.w + share * Format::TILE_BYTES;
+        uint2 places;
+        if constexpr (HALF)
+            places.x = places.y = load<uint32_t>(at, share, SPARSE24_PLACES_AT);
+        else
+            places = load<uint2>(at, share, SPARSE24_PLACES_AT);
+        run([&](auto &d, Operand<X> x, bool add) {
+            wgmma_begin();
+            wgmma<TYPE>(d, SparseOperand<0>{kept, places.x}, x, add);
+            wgmma<TYPE>(d, SparseOperand<HALF>{kept + STRIP_BYTES, places.y}, x.at_step(2), true);
+            wgmma_commit();
+        });
+    }
+
+    template <Major X, class Run>
+    static DEVICE void with_nvfp4(const Operands<X> &at, int share, Run run) {
+        auto words = load<uint4>(at, share, 0);
+        auto scales = load<uint2>(at, share, NVFP4_TILE_SCALES_AT, 4);
+        const uint32_t codes[] = {words.x, words.y, words.z, words.w};
+        run([&](auto &d, Operand<X> x, bool) {
+#pragma unroll
+            for (int slice = 0; slice < STEP_SLICES; slice++) {
+                uint32_t a[4];
+                nvfp4_operand<TYPE>(a, codes[slice], slice < 2 ? scales.x : scales.y,
+                                    slice % 2 * 2);
+                pin(reinterpret_cast<int(&)[4]>(a));
+                wgmma_begin();
+                wgmma<TYPE>(d, a, x.at_step(slice), true);
+            }
+            wgmma_commit();
+        });
+    }
+
+    // The tensor cores keep only 14 bits of a sum of E4M3 products, so each step's is added in
+    // FP32.
+    template <class Issue>
+    static DEVICE void promote(float (&sums)[Tokens / 2], const Operands<Major::k> &at,
+                               Issue issue) {
+        constexpr int COUNT = Tokens < 128 ? Tokens / 2 : 64;
+#pragma unroll
+        for (int first = 0; first < Tokens / 2; first += COUNT) {
+            float step[COUNT] = {};
+            issue(step, at.x + 2 * first * 128, false);
+            wgmma_wait<0>();
+            pin(step);
+            auto *scales = reinterpret_cast<const float2 *>(at.bytes + Format::MOST_BYTES) + first +
+                           lane_id() % 4;
+            // 2:4 has no scales, but without this branch the compiler would keep two `step`s.
+            if (at.scaled) {
+#pragma unroll
+                for (int i = 0; i < COUNT; i++) {
+                    float2 two = scales[i / 4 * 4];
+                    sums[first + i] = fmaf(step[i], i % 2 ? two.y : two.x, sums[first + i]);
+                }
+            } else {
+#pragma unroll
+                for (int i = 0; i < COUNT; i++)
+                    sums[first + i] += step[i];
+            }
+            pin(reinterpret_cast<float(&)[COUNT]>(sums[first]));
         }
     }
 };
 
 // For square blocks of 16 or 32. The tokens are the 64-row operand, and a strip sets the
 // instruction's width. Many rows of strips share each load of x. Its speed is that of its branches.
-template <int Side, int Tokens, int Shares>
+template <bsk_dtype Type, int Side, int Tokens, int Shares>
 struct FineTile {
+    using Format = Strips<Type>;
+    static constexpr bool PROMOTES = false, OVERLAPS = true;
     static constexpr int FEATURES = FINE_GROUP, TOKENS = Tokens, STRIP_ROWS = Side;
     static constexpr int SHARES = Shares, PANELS = Tokens / 64;
     static constexpr Rows ROWS = Rows::tokens;
-    using Strips = std::conditional_t<Side == CELL_ROWS, uint64_t, uint32_t>;
+    using Bits = std::conditional_t<Side == CELL_ROWS, uint64_t, uint32_t>;
     using Sums = float[PANELS][FEATURES / SHARES / 2];
 
-    template <bsk_dtype Type, Major X>
-    static DEVICE void multiply(Sums &sums, const Operands<X> &at, Strips bits, int share) {
+    template <Major X>
+    static DEVICE void multiply(Sums &sums, const Operands<X> &at, Bits bits, int share) {
         constexpr int STRIP_BYTES = Side * STRIP_COLS * 2;
         constexpr int OUR_ROWS = FEATURES / SHARES / Side;
         constexpr int BITS = OUR_ROWS * STEP_SLICES;
         constexpr int SLICES = Side / STRIP_COLS; // of a block
-        Strips strips = __shfl_sync(ALL_LANES, bits, 0);
+        Bits strips = __shfl_sync(ALL_LANES, bits, 0);
         uint32_t ours = (strips >> share * BITS) & ((uint64_t{1} << BITS) - 1);
-        auto strip = at.w + count_bits(strips & ((Strips{1} << share * BITS) - 1)) * STRIP_BYTES;
+        auto strip = at.w + count_bits(strips & ((Bits{1} << share * BITS) - 1)) * STRIP_BYTES;
         auto &rows = reinterpret_cast<float(&)[PANELS][OUR_ROWS][Side / 2]>(sums);
         if (!ours) {
             wgmma_wait<0>();

@@ -19,13 +19,16 @@ static const struct variant variants[COUNT] = {
 };
 static_assert(+COUNT <= VARIANT_MOST, "a list has room for all");
 
-static bool suits_weight(int index, const struct packed_weight *weight, bool hopper) {
+static bool suits_weight(int index, const struct packed_weight *weight, struct card card) {
+    bool hopper = card.hopper;
     bool fine = weight->form.group_rows == FINE_GROUP;
     switch (index) {
-    case CUBLAS: return weight->form.dense;
+    case CUBLAS:
+        return weight->form.dense &&
+               (weight->format.dtype != BSK_E4M3 || (card.fp8 && !weight->format.block_scaled));
     case SPLIT: return true;
     case STREAM_64: return fine || hopper;
-    case STREAM_128: return !fine;
+    case STREAM_128: return !fine && (!hopper || stream_tokens(weight) == 128);
     case TOKENS_4: return hopper && fine;
     case GROUPS_2:
     case BOTH_2: return hopper && weight->twins;
@@ -33,11 +36,11 @@ static bool suits_weight(int index, const struct packed_weight *weight, bool hop
     }
 }
 
-size_t variant_list(const struct packed_weight *weight, bool hopper,
+size_t variant_list(const struct packed_weight *weight, struct card card,
                     const struct variant *list[VARIANT_MOST]) {
     size_t count = 0;
     for (int index = 0; index < COUNT; index++)
-        if (suits_weight(index, weight, hopper))
+        if (suits_weight(index, weight, card))
             list[count++] = &variants[index];
     return count;
 }
@@ -46,6 +49,9 @@ static bool suits_job(const struct variant *variant, const struct gemm *gemm) {
     const struct packed_weight *weight = gemm->weight;
     int64_t partial_sums =
         round_up(gemm->out.tokens, 16) * weight->cut.split_pieces * weight->form.group_rows;
+    if (variant->kind == VARIANT_CUBLAS && dtype_is_8_bit(gemm->x.dtype))
+        return matrix_is_aligned(&gemm->x) && gemm->x.row_stride >= gemm->depth &&
+               gemm->x.row_stride <= INT32_MAX && (gemm->depth | gemm->out.features) % 16 == 0;
     if (variant->kind == VARIANT_SPLIT)
         return 4 * partial_sums <= SPLIT_SCRATCH_BYTES && gemm->out.tokens <= 8 * GEMM_FEW_TOKENS;
     return variant->kind != VARIANT_PERSISTENT || (gemm->depth > 0 && matrix_is_aligned(&gemm->x));
@@ -59,7 +65,8 @@ static int choose_persistent(const struct gemm *gemm) {
 }
 
 /* The largest tiles that still fill the card. */
-static int choose_default(const struct gemm *gemm, bool hopper) {
+static int choose_default(const struct gemm *gemm, struct card card) {
+    bool hopper = card.hopper;
     const struct packed_weight *weight = gemm->weight;
     bool fine = weight->form.group_rows == FINE_GROUP;
     int64_t tiles = gemm->batch * ceil_div(weight->rows, weight->form.group_rows) *
@@ -68,18 +75,20 @@ static int choose_default(const struct gemm *gemm, bool hopper) {
     /* cuBLASLt fits middling sizes better, but needs a second pass for an activation or beta. */
     bool beats_cublas = (weight->twins && tiles > 15 * MULTIPROCESSORS) ||
                         gemm->out.activation != BSK_IDENTITY || gemm->out.beta != 0;
-    if (weight->form.dense && !(persistent && beats_cublas))
+    /* With 8 bits it always does, so then it is for other cards. */
+    if (suits_weight(CUBLAS, weight, card) && suits_job(&variants[CUBLAS], gemm) &&
+        (dtype_is_8_bit(gemm->x.dtype) ? !hopper : !(persistent && beats_cublas)))
         return CUBLAS;
     if (persistent)
         return choose_persistent(gemm);
     bool quarter = tiles <= MULTIPROCESSORS / 4;
     if (quarter && (fine || tiles <= MULTIPROCESSORS / 8) && suits_job(&variants[SPLIT], gemm))
         return SPLIT;
-    return fine || (hopper && quarter) ? STREAM_64 : STREAM_128;
+    return !suits_weight(STREAM_128, weight, card) || (hopper && quarter) ? STREAM_64 : STREAM_128;
 }
 
 const struct variant *variant_choose(const struct gemm *gemm, const struct tuning *tuning,
-                                     bool hopper) {
+                                     struct card card) {
     if (gemm->out.tokens <= GEMM_FEW_TOKENS)
         return &variants[SPLIT];
     int index = 0;
@@ -87,6 +96,6 @@ const struct variant *variant_choose(const struct gemm *gemm, const struct tunin
         index++;
     const struct variant *variant = tuning->by_class[index];
     if (!variant || !suits_job(variant, gemm))
-        variant = &variants[choose_default(gemm, hopper)];
+        variant = &variants[choose_default(gemm, card)];
     return variant->kind == VARIANT_CUBLAS ? NULL : variant;
 }

@@ -1,4 +1,5 @@
 /* What 2:4, FP8, INT8 and NVFP4 weights promise, and what they refuse. */
+#include "client/bskctl/tune/choices.h"
 #include "tests/support/daemon.h"
 #include "verify/number.h"
 
@@ -126,6 +127,82 @@ TEST(int8_sums_are_exact_up_to_the_longest_row) {
                    "at most 131071 columns");
 }
 
+enum { FP8_TOKENS = 144, FP8_FEATURES = 32, FP8_DEPTH = 8192 };
+
+/* The root of the mean square. */
+static double error_of(bsk_gemm job, const struct mirror *y, const double *exact) {
+    double squares = 0;
+    assert_ok(bsk_run(venue.client, &job.job));
+    assert_works(mirror_refresh(y, "y", &error));
+    for (int i = 0; i < job.y.shape[0] * FP8_FEATURES; i++)
+        squares += pow(((const float *)y->host.data)[i] - exact[i], 2);
+    return sqrt(squares / (double)tensor_elements(&job.y));
+}
+
+/* No term is negative, so a narrow sum would lose more and more of each. */
+static void make_fp8_operands(const struct mirror *x, const struct mirror *w, bool sparse,
+                              double *exact) {
+    struct random random = {1};
+    uint8_t *tokens = x->host.data;
+    uint8_t *rows = w->host.data;
+    const float *value = number_table(BSK_E4M3);
+    for (int i = 0; i < FP8_TOKENS * FP8_DEPTH; i++)
+        tokens[i] = e4m3_encode(fabs(random_normal(&random)));
+    for (int i = 0; i < FP8_FEATURES * FP8_DEPTH; i++)
+        rows[i] = sparse && i % 2 ? 0 : e4m3_encode(fabs(random_normal(&random)));
+    for (int i = 0; i < FP8_TOKENS * FP8_FEATURES; i++) {
+        exact[i] = 0;
+        for (int k = 0; k < FP8_DEPTH; k++)
+            exact[i] += value[tokens[i / FP8_FEATURES * FP8_DEPTH + k]] *
+                        value[rows[i % FP8_FEATURES * FP8_DEPTH + k]];
+    }
+    assert_works(mirror_upload(x, &error));
+}
+
+TEST(fp8_sums_are_as_good_as_those_of_cublaslt) {
+    static double exact[FP8_TOKENS * FP8_FEATURES];
+    struct mirror x = matrix(BSK_E4M3, FP8_TOKENS, FP8_DEPTH);
+    struct mirror w = matrix(BSK_E4M3, FP8_FEATURES, FP8_DEPTH);
+    struct mirror y = matrix(BSK_F32, FP8_TOKENS, FP8_FEATURES);
+    for (int sparse = 0; sparse < 2; sparse++) {
+        bsk_gemm job = bsk_gemm_job((bsk_weight){0}, x.shared, y.shared);
+        bsk_weight_spec spec = bsk_dense_spec(w.host);
+        struct choices choices;
+        make_fp8_operands(&x, &w, sparse, exact);
+        assert_works(mirror_upload(&y, &error));
+        assert_ok(bsk_weight_create(venue.client, &spec, &job.weight));
+        assert_works(choices_force(venue.client, job.weight, "cublas", &error));
+        double peer = error_of(job, &y, exact);
+
+        spec.flags = sparse ? BSK_WEIGHT_2_4 : 0;
+        assert_ok(bsk_weight_create(venue.client, &spec, &job.weight));
+        assert_works(choices_get(venue.client, job.weight, &choices, &error));
+        for (size_t i = 0; i < choices.candidate_count; i++) {
+            assert_works(choices_force(venue.client, job.weight, choices.candidates[i], &error));
+            double ours = error_of(job, &y, exact);
+            if (ours > 1.1 * peer)
+                fail_test("%s has an error of %g, and cuBLASLt of %g", choices.candidates[i], ours,
+                          peer);
+        }
+    }
+    mirror_destroy(&x);
+    mirror_destroy(&w);
+    mirror_destroy(&y);
+}
+
+TEST(an_fp8_nan_is_not_hidden) {
+    uint8_t codes[] = {0x38, 0x38, 0, 0, 0x7F, 0x38, 0, 0};
+    for (int sparse = 0; sparse < 2; sparse++) {
+        struct mirror x = matrix(BSK_E4M3, 2, 4);
+        memcpy(x.host.data, codes, sizeof codes);
+        struct mirror y = multiply(
+            &x, dense_as(bsk_matrix(codes, BSK_E4M3, 2, 4), 0, sparse ? BSK_WEIGHT_2_4 : 0), 2);
+        const float *got = y.host.data;
+        assert_true(got[0] == 2 && isnan(got[1]) && isnan(got[2]));
+        mirror_destroy(&y);
+    }
+}
+
 TEST(each_format_takes_the_bits_it_should) {
     const struct {
         enum weight_kind weight;
@@ -248,6 +325,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(pruning_keeps_the_largest_and_of_equals_the_first),
         cmocka_unit_test(nvfp4_is_exact_for_every_finite_scale),
         cmocka_unit_test(int8_sums_are_exact_up_to_the_longest_row),
+        cmocka_unit_test(fp8_sums_are_as_good_as_those_of_cublaslt),
+        cmocka_unit_test(an_fp8_nan_is_not_hidden),
         cmocka_unit_test(each_format_takes_the_bits_it_should),
         cmocka_unit_test(formats_that_are_not_offered),
         cmocka_unit_test(bad_scales_and_values),

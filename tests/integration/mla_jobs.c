@@ -298,8 +298,6 @@ TEST(the_whole_step) {
 }
 
 TEST(the_whole_step_with_nvfp4_projections) {
-    if (backend_is_gpu())
-        skip();
     check_whole_step(BSK_NVFP4);
 }
 

@@ -64,14 +64,8 @@ TEST(a_quantised_weight_is_tuned_too) {
         bsk_weight_spec spec = bsk_dense_spec(bsk_matrix(values, BSK_F16, 16, 16));
         spec.name = "q";
         spec.dtype = dtype;
-        bsk_status status =
-            bsk_weight_create(((struct daemon *)*state)->venue.client, &spec, &weight);
-        if (backend_is_gpu()) {
-            assert_refused(status, BSK_UNSUPPORTED, "the cuda backend has no kernels");
-        } else {
-            assert_ok(status);
-            assert_false(is_recalled("tune q"));
-        }
+        assert_ok(bsk_weight_create(((struct daemon *)*state)->venue.client, &spec, &weight));
+        assert_false(is_recalled("tune q"));
     }
 }
 

@@ -5,7 +5,8 @@
 
 enum { USUAL_REPEATS = 21, LONGEST_AXIS = 1 << 24 };
 
-static const struct suite *const suites[] = {&bsr_suite, &dense_suite, &mla_suite, &handoff_suite,
+static const struct suite *const suites[] = {&bsr_suite,    &dense_suite, &sparse24_suite,
+                                             &nvfp4_suite,  &mla_suite,   &handoff_suite,
                                              &tenants_suite};
 
 static bool is_chosen(const struct options *options, const struct suite *suite) {
@@ -17,7 +18,8 @@ static bool is_chosen(const struct options *options, const struct suite *suite) 
 
 static bool read_settings(const struct options *options, struct settings *settings,
                           struct error *error) {
-    static const char *const dtypes[] = {"f16", "bf16", NULL};
+    static const char *const dtypes[] = {"f16", "bf16", "fp8", "int8", NULL};
+    static const bsk_dtype dtype_values[] = {BSK_F16, BSK_BF16, BSK_E4M3, BSK_I8};
     const char *const *given = options->value;
     int dtype = -1;
     *settings = (struct settings){
@@ -37,7 +39,7 @@ static bool read_settings(const struct options *options, struct settings *settin
         !option_share(options, OPTION_DENSITY, &settings->density, error) ||
         !option_choice(options, OPTION_DTYPE, dtypes, &dtype, error))
         return false;
-    settings->dtype = dtype < 0 ? BSK_NO_DTYPE : dtype ? BSK_BF16 : BSK_F16;
+    settings->dtype = dtype < 0 ? BSK_NO_DTYPE : dtype_values[dtype];
     return true;
 }
 
@@ -53,7 +55,12 @@ bool command_bench_check(const struct options *options, struct error *error) {
             return fail(error, WRONG_USAGE, "there is no suite \"%s\"", options->words[word]);
     }
     struct settings settings;
-    return options_allow(options, allowed, error) && read_settings(options, &settings, error);
+    if (!options_allow(options, allowed, error) || !read_settings(options, &settings, error))
+        return false;
+    return !dtype_is_8_bit(settings.dtype) ||
+           !(is_chosen(options, &nvfp4_suite) || is_chosen(options, &mla_suite) ||
+             options->value[OPTION_SWEEP]) ||
+           fail(error, WRONG_USAGE, "nvfp4, mla and --sweep take only a --dtype of f16 or bf16");
 }
 
 /* One token against a weight of 256 MiB. Reading, unlike writing, leaves no dirty lines in L2. */

@@ -57,5 +57,5 @@ static inline bool is_custom(const struct bench *bench, const struct suite *suit
     return (options_given(bench->options) & suite->options) != 0;
 }
 
-extern const struct suite bsr_suite, sweep_suite, dense_suite, mla_suite, handoff_suite,
-    tenants_suite;
+extern const struct suite bsr_suite, sweep_suite, dense_suite, sparse24_suite, nvfp4_suite,
+    mla_suite, handoff_suite, tenants_suite;

@@ -1,180 +1,45 @@
-/* The bsr and dense suites. */
-#include "client/bskctl/bench/peers.h"
-#include "client/bskctl/daemon.h"
+/* The cases of the bsr, dense, sparse24 and nvfp4 suites. */
+#include "client/bskctl/bench/product.h"
 #include "client/bskctl/tune/choices.h"
 
-#include <inttypes.h>
-#include <math.h>
-
-enum { FEW_TOKENS = 128 };
-
-static const double CHECKED_ELEMENTS = 4096;
-
-static bool check(const struct gemm_problem *problem, const char *who, struct error *error) {
-    double elements = (double)problem->shape.tokens * (double)problem->shape.features;
-    return gemm_problem_check(problem, (int64_t)ceil(sqrt(elements / CHECKED_ELEMENTS)), error) ||
-           fail_within(error, "%s gave a wrong result", who);
-}
-
-static double dense_flops(const struct gemm_case *shape) {
-    return 2 * (double)shape->tokens * (double)shape->features * (double)shape->depth;
-}
-
-static json_t *describe(const struct gemm_problem *problem) {
-    const struct gemm_case *shape = &problem->shape;
-    json_t *row =
-        json_pack("{so ss ss}", "shape",
-                  json_sprintf("%" PRId64 "x%" PRId64 "x%" PRId64, shape->tokens, shape->features,
-                               shape->depth),
-                  "dtype", dtype_name(shape->in), "layout", shape->x.transposed ? "A*B" : "X*Wt");
-    if (shape->weight == WEIGHT_BSR)
-        json_object_update_new(
-            row,
-            json_pack("{so sf ss}", "block",
-                      json_sprintf("%" PRId64 "x%" PRId64, shape->block_rows, shape->block_cols),
-                      "density", gemm_problem_flops(problem) / dense_flops(shape), "rows",
-                      shape->rows == ROWS_EVEN ? "even" : "power-law"));
-    return row;
-}
-
-static json_t *timing_json(struct timing timing, double flops) {
-    return json_pack("{sf sf sf}", "kernel_us", timing.us, "spread", timing.spread, "tflops",
-                     flops / timing.us / 1e6);
-}
-
-static bool add_cublas(const struct bench *bench, const struct gemm_problem *problem,
-                       const char *key, json_t *row, struct timing *timing, struct error *error) {
-    if (!bench->peers->dense(bench, problem, timing, error) || !check(problem, "cuBLAS", error))
-        return false;
-    json_object_set_new(row, key, timing_json(*timing, dense_flops(&problem->shape)));
-    return true;
-}
-
-/*
- * The speed-up is over cuBLAS on the same data. Zeros cost a card less power, so that run's rate is
- * more than real work can reach, and a sparse rate is set against cuBLAS's on a full random weight.
- */
-static bool compare_with_cublas(const struct bench *bench, const struct gemm_problem *problem,
-                                double our_us, json_t *row, struct error *error) {
-    struct timing same_data;
-    if (!add_cublas(bench, problem, "cublas", row, &same_data, error))
-        return false;
-    struct timing full = same_data;
-    if (problem->shape.weight == WEIGHT_BSR && problem->shape.tokens > FEW_TOKENS) {
-        struct gemm_case shape = problem->shape;
-        struct gemm_problem dense;
-        shape.weight = WEIGHT_IN_BUFFER;
-        bool ok = gemm_problem_create(bench->venue, &shape, 0, &dense, error) &&
-                  add_cublas(bench, &dense, "cublas_full", row, &full, error);
-        gemm_problem_destroy(&dense);
-        if (!ok)
-            return false;
-    }
-    double stored = gemm_problem_flops(problem) / dense_flops(&problem->shape);
-    json_object_set_new(row, "speedup_over_cublas", json_real(same_data.us / our_us));
-    if (problem->shape.tokens > FEW_TOKENS)
-        json_object_set_new(row, "rate_over_cublas", json_real(stored * full.us / our_us));
-    return true;
-}
-
-/* Reports the faster of its two formats, or neither if it takes neither. */
-static bool add_cusparse(const struct bench *bench, const struct gemm_problem *problem, json_t *row,
-                         struct error *error) {
-    double best_us = INFINITY;
-    for (int ell = 0; ell < 2; ell++) {
-        struct timing timing;
-        if (!(ell ? bench->peers->blocked_ell : bench->peers->bsr)(bench, problem, &timing,
-                                                                   error)) {
-            if (error->code == BSK_UNSUPPORTED)
-                continue;
-            return false;
-        }
-        if (!check(problem, "cuSPARSE", error))
-            return false;
-        if (timing.us < best_us) {
-            json_t *result = timing_json(timing, gemm_problem_flops(problem));
-            json_object_set_new(result, "format", json_string(ell ? "blocked-ell" : "bsr"));
-            json_object_set_new(row, "cusparse", result);
-            best_us = timing.us;
-        }
-    }
-    return true;
-}
-
-static bool add_packing(const struct gemm_problem *problem, json_t *row, struct error *error) {
-    json_t *weight;
-    if (!daemon_weight(problem->x.venue.client, problem->job.weight, &weight, error))
-        return false;
-    json_object_update_new(row, json_pack("{sO sO sf}", "form", json_object_get(weight, "form"),
-                                          "weight_bytes", json_object_get(weight, "bytes"),
-                                          "pack_ms", problem->pack_seconds * 1e3));
-    json_decref(weight);
-    return true;
-}
-
-/* With few tokens, what counts is how fast the stored blocks are read. */
-static bool add_bandwidth(const struct bench *bench, const struct gemm_problem *problem, double us,
-                          json_t *row, struct error *error) {
-    double gbps = gemm_problem_flops(problem) / (double)problem->shape.tokens / us / 1e3;
-    double copy_gbps;
-    json_object_set_new(row, "gbps", json_real(gbps));
-    if (!bench->peers)
-        return true;
-    if (!bench->peers->copy_gbps(bench, &copy_gbps, error))
-        return false;
-    json_object_update_new(
-        row, json_pack("{sf sf}", "copy_gbps", copy_gbps, "bandwidth_over_copy", gbps / copy_gbps));
-    return true;
-}
-
-static bool measure(const struct bench *bench, const struct gemm_problem *problem,
-                    const char *candidate, json_t *rows, struct error *error) {
-    const bsk_job *job = &problem->job.job;
-    struct timing kernel;
-    struct timing client;
-    if (!time_as_client(bench, job, (size_t)bench->settings.repeats, 0, &client, error) ||
-        !check(problem, "bsk", error) || !time_in_daemon(bench, job, &kernel, error) ||
-        !check(problem, "bsk", error))
-        return false;
-    json_t *row = describe(problem);
-    json_array_append_new(rows, row);
-    json_object_update_new(row, timing_json(kernel, gemm_problem_flops(problem)));
-    json_object_update_new(row, json_pack("{sf ss}", "client_us", client.us, "kernel",
-                                          candidate ? candidate : "default"));
-    if (!add_packing(problem, row, error) ||
-        (problem->shape.tokens <= FEW_TOKENS &&
-         !add_bandwidth(bench, problem, kernel.us, row, error)))
-        return false;
-    return !bench->peers ||
-           (compare_with_cublas(bench, problem, kernel.us, row, error) &&
-            (problem->shape.weight != WEIGHT_BSR || add_cusparse(bench, problem, row, error)));
-}
-
-/* What distinguishes one of a suite's usual cases from 8192³ in F16, with 22% of 128x128 blocks. */
+/* What distinguishes one of a suite's usual cases from 8192³ in F16. */
 struct variant {
     bool transposed;
-    bsk_dtype dtype;
-    int64_t tokens, features, block_rows, block_cols;
-    double density;
+    bsk_dtype dtype; /* of x */
+    int64_t tokens, features, depth;
+    int64_t block_rows, block_cols; /* 0: dense */
+    double density;                 /* 0: 22% */
     enum row_pattern rows;
     const char *kernel; /* the case is left out where the daemon has none such */
+    int64_t fewer[2];   /* tokens, for more rows from the same operands */
 };
 
-static struct gemm_case case_of(const struct bench *bench, enum weight_kind weight,
+struct family {
+    const struct suite *suite;
+    struct format_case format;
+    const struct variant *variants;
+    size_t count;
+    size_t custom; /* how many of the first variants a custom case runs */
+};
+
+static struct gemm_case case_of(const struct bench *bench, struct format_case format,
                                 struct variant variant) {
     const struct settings *settings = &bench->settings;
     int64_t shrink = bench->small ? 32 : 1;
     int64_t block_shrink = bench->small ? 8 : 1;
     bsk_dtype dtype = settings->dtype ? settings->dtype : variant.dtype ? variant.dtype : BSK_F16;
+    if (dtype_is_8_bit(dtype)) {
+        format = (struct format_case){dtype, format.sparsity, false, ROW_SCALES, ROW_SCALES};
+        dtype = BSK_F16;
+    }
+    int64_t tokens = given_or(variant.tokens, 8192);
     return (struct gemm_case){
-        .weight = weight,
-        .tokens = given_or(settings->shape[0], given_or(variant.tokens, 8192 / shrink)),
+        .weight = variant.block_rows ? WEIGHT_BSR : WEIGHT_DENSE,
+        .tokens = given_or(settings->shape[0], tokens > 128 ? tokens / shrink : tokens),
         .features = given_or(settings->shape[1], given_or(variant.features, 8192) / shrink),
-        .depth = given_or(settings->shape[2], 8192 / shrink),
-        .block_rows =
-            given_or(settings->block[0], given_or(variant.block_rows, 128) / block_shrink),
-        .block_cols =
-            given_or(settings->block[1], given_or(variant.block_cols, 128) / block_shrink),
+        .depth = given_or(settings->shape[2], given_or(variant.depth, 8192) / shrink),
+        .block_rows = given_or(settings->block[0], variant.block_rows / block_shrink),
+        .block_cols = given_or(settings->block[1], variant.block_cols / block_shrink),
         .density = settings->density >= 0 ? settings->density
                    : variant.density > 0  ? variant.density
                                           : 0.22,
@@ -183,63 +48,98 @@ static struct gemm_case case_of(const struct bench *bench, enum weight_kind weig
         .out = dtype,
         .x.transposed = variant.transposed,
         .y.transposed = variant.transposed,
+        .format = format,
     };
 }
 
-static bool run_variant(const struct bench *bench, enum weight_kind weight, struct variant variant,
-                        json_t *rows, struct error *error) {
-    const char *kernel = variant.kernel ? variant.kernel : bench->options->value[OPTION_KERNEL];
-    struct gemm_case shape = case_of(bench, weight, variant);
-    struct gemm_problem problem;
-    bool ok = gemm_problem_create(bench->venue, &shape, json_array_size(rows) + 1, &problem, error);
-    if (ok && kernel && !choices_force(bench->venue.client, problem.job.weight, kernel, error))
-        ok = variant.kernel && error->code == BSK_NOT_FOUND;
-    else
-        ok = ok && measure(bench, &problem, kernel, rows, error);
-    gemm_problem_destroy(&problem);
+static bool run_variant(const struct bench *bench, const struct family *family,
+                        struct variant variant, json_t *rows, struct error *error) {
+    struct gemm_case shape = case_of(bench, family->format, variant);
+    struct product product;
+    if (shape.x.transposed && dtype_is_8_bit(shape.format.dtype))
+        return true; /* which is not offered */
+    bool ok = product_create(bench, &shape, json_array_size(rows) + 1, &product, error);
+    product.kernel = variant.kernel ? variant.kernel : bench->options->value[OPTION_KERNEL];
+    if (ok && product.kernel &&
+        !choices_force(bench->venue.client, product.ours.job.weight, product.kernel, error)) {
+        product_destroy(&product);
+        return variant.kernel && error->code == BSK_NOT_FOUND;
+    }
+    for (size_t i = 0; ok && i < COUNT_OF(variant.fewer) && variant.fewer[i]; i++)
+        ok = product_measure(bench, &product, variant.fewer[i], rows, error);
+    ok = ok && product_measure(bench, &product, shape.tokens, rows, error);
+    product_destroy(&product);
     return ok;
 }
 
-/* The first two variants are the two layouts, and all that a custom case runs. */
-static bool run_variants(const struct bench *bench, enum weight_kind weight,
-                         const struct variant *variants, size_t count, json_t *rows,
-                         struct error *error) {
-    bool custom = is_custom(bench, weight == WEIGHT_BSR ? &bsr_suite : &dense_suite);
+static bool run_family(const struct bench *bench, struct family family, json_t *rows,
+                       struct error *error) {
     bool ok = true;
-    for (size_t i = 0; ok && i < (custom ? 2 : count); i++)
-        ok = run_variant(bench, weight, variants[i], rows, error);
+    for (size_t i = 0; ok && i < (is_custom(bench, family.suite) ? family.custom : family.count);
+         i++)
+        ok = run_variant(bench, &family, family.variants[i], rows, error);
     return ok;
 }
 
 #define BLOCKS(rows, cols) .block_rows = (rows), .block_cols = (cols)
-#define DECODING(count) .tokens = (count), .features = 28672, .dtype = BSK_BF16
+#define LARGE BLOCKS(128, 128)
+#define SHAPE(t, f, d) .tokens = (t), .features = (f), .depth = (d)
+#define DECODING(count) SHAPE(count, 28672, 8192), .dtype = BSK_BF16
+#define VARIANTS variants, COUNT_OF(variants)
 
 static bool run_bsr(struct bench *bench, json_t *rows, struct error *error) {
     static const struct variant variants[] = {
-        {.transposed = false},
-        {.transposed = true},
-        {.dtype = BSK_BF16},
-        {.density = 0.125},
-        {.rows = ROWS_POWER_LAW},
+        {LARGE},
+        {LARGE, .transposed = true},
+        {LARGE, .dtype = BSK_BF16},
+        {LARGE, .dtype = BSK_E4M3},
+        {LARGE, .dtype = BSK_I8},
+        {LARGE, .density = 0.125},
+        {LARGE, .rows = ROWS_POWER_LAW},
         {BLOCKS(512, 112)},
         {BLOCKS(256, 32)},
         {BLOCKS(64, 64)},
         {BLOCKS(32, 32)},
         {BLOCKS(16, 16)},
-        {DECODING(1)},
-        {DECODING(32)},
-        {DECODING(1), BLOCKS(64, 64)},
-        {DECODING(32), BLOCKS(64, 64)},
-        {DECODING(1), BLOCKS(32, 32)},
-        {DECODING(32), BLOCKS(32, 32)},
+        {DECODING(32), LARGE, .fewer = {1}},
+        {DECODING(32), BLOCKS(64, 64), .fewer = {1}},
+        {DECODING(32), BLOCKS(32, 32), .fewer = {1}},
     };
-    return run_variants(bench, WEIGHT_BSR, variants, COUNT_OF(variants), rows, error);
+    return run_family(bench, (struct family){&bsr_suite, {0}, VARIANTS, 2}, rows, error);
 }
 
 static bool run_dense(struct bench *bench, json_t *rows, struct error *error) {
+    static const struct variant variants[] = {{.transposed = false},     {.transposed = true},
+                                              {.kernel = "cluster-2x1"}, {.dtype = BSK_E4M3},
+                                              {.dtype = BSK_I8},         {DECODING(16)}};
+    return run_family(bench, (struct family){&dense_suite, {0}, VARIANTS, 2}, rows, error);
+}
+
+/* The last four are the layers of Llama 3 8B. */
+static bool run_sparse24(struct bench *bench, json_t *rows, struct error *error) {
     static const struct variant variants[] = {
-        {.transposed = false}, {.transposed = true}, {.kernel = "cluster-2x1"}, {DECODING(16)}};
-    return run_variants(bench, WEIGHT_DENSE, variants, COUNT_OF(variants), rows, error);
+        {.dtype = BSK_F16},
+        {SHAPE(4096, 4096, 4096)},
+        {.dtype = BSK_E4M3},
+        {SHAPE(4096, 4096, 4096), .dtype = BSK_E4M3},
+        {.dtype = BSK_I8},
+        {LARGE},
+        {SHAPE(32, 28672, 8192), .fewer = {1, 16}},
+        {SHAPE(32, 6144, 4096), .fewer = {1, 16}},
+        {SHAPE(32, 4096, 4096), .fewer = {1, 16}},
+        {SHAPE(32, 28672, 4096), .fewer = {1, 16}},
+        {SHAPE(32, 4096, 14336), .fewer = {1, 16}},
+    };
+    return run_family(bench,
+                      (struct family){&sparse24_suite, {.sparsity = PRUNED_TO_2_4}, VARIANTS, 1},
+                      rows, error);
+}
+
+static bool run_nvfp4(struct bench *bench, json_t *rows, struct error *error) {
+    static const struct variant variants[] = {{DECODING(4096)}, {DECODING(16), .fewer = {1, 8}}};
+    return run_family(
+        bench, (struct family){&nvfp4_suite, {BSK_NVFP4, .w_scales = ONE_SCALE}, VARIANTS, 1}, rows,
+        error);
 }
 
 // clang-format off
@@ -266,6 +166,7 @@ static const struct column bsr_columns[] = {
     {"RATIO", "rate_over_cublas", CELL_HUNDREDTHS},
     {"SPEEDUP", "speedup_over_cublas", CELL_HUNDREDTHS},
     {"cuSPARSE", "cusparse.tflops", CELL_TENTHS},
+    {"OVER 16 BITS", "speedup_over_plain", CELL_HUNDREDTHS},
     {0},
 };
 static const struct column dense_columns[] = {
@@ -276,10 +177,21 @@ static const struct column dense_columns[] = {
     {"SPEEDUP", "speedup_over_cublas", CELL_HUNDREDTHS},
     {0},
 };
+static const struct column format_columns[] = {
+    CASE_COLUMNS,
+    {"STORED", "density", CELL_PERCENT},
+    RESULT_COLUMNS,
+    {"DENSE cuBLAS us", "cublas.kernel_us", CELL_TENTHS},
+    {"SPEEDUP", "speedup_over_cublas", CELL_HUNDREDTHS},
+    {"OVER BLOCKS ALONE", "speedup_over_plain", CELL_HUNDREDTHS},
+    {0},
+};
 
-const struct suite bsr_suite = {"bsr",
-                                OPTION(SHAPE) | OPTION(DTYPE) | OPTION(BLOCK) | OPTION(DENSITY) |
-                                    OPTION(POWER_LAW) | OPTION(KERNEL) | OPTION(SWEEP),
-                                bsr_columns, run_bsr};
-const struct suite dense_suite = {"dense", OPTION(SHAPE) | OPTION(DTYPE) | OPTION(KERNEL),
-                                  dense_columns, run_dense};
+#define DENSE_OPTIONS (OPTION(SHAPE) | OPTION(DTYPE) | OPTION(KERNEL))
+
+const struct suite bsr_suite = {
+    "bsr", DENSE_OPTIONS | OPTION(BLOCK) | OPTION(DENSITY) | OPTION(POWER_LAW) | OPTION(SWEEP),
+    bsr_columns, run_bsr};
+const struct suite dense_suite = {"dense", DENSE_OPTIONS, dense_columns, run_dense};
+const struct suite sparse24_suite = {"sparse24", DENSE_OPTIONS, format_columns, run_sparse24};
+const struct suite nvfp4_suite = {"nvfp4", DENSE_OPTIONS, format_columns, run_nvfp4};

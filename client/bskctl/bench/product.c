@@ -1,0 +1,197 @@
+#include "client/bskctl/bench/product.h"
+
+#include "client/bskctl/bench/peers.h"
+#include "client/bskctl/daemon.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { FEW_TOKENS = 128 };
+
+static const double CHECKED_ELEMENTS = 4096;
+
+static bool check(const struct gemm_problem *problem, const char *who, struct error *error) {
+    double elements = (double)problem->shape.tokens * (double)problem->shape.features;
+    return gemm_problem_check(problem, (int64_t)ceil(sqrt(elements / CHECKED_ELEMENTS)), error) ||
+           fail_within(error, "%s gave a wrong result", who);
+}
+
+static double dense_flops(const struct gemm_case *shape) {
+    return 2 * (double)shape->tokens * (double)shape->features * (double)shape->depth;
+}
+
+static json_t *describe(const struct gemm_problem *problem) {
+    const struct gemm_case *shape = &problem->shape;
+    json_t *row = json_pack("{so ss ss}", "shape",
+                            json_sprintf("%" PRId64 "x%" PRId64 "x%" PRId64, shape->tokens,
+                                         shape->features, shape->depth),
+                            "dtype", dtype_name(problem->x.host.dtype), "layout",
+                            shape->x.transposed ? "A*B" : "X*Wt");
+    if (shape->weight == WEIGHT_BSR)
+        json_object_update_new(
+            row,
+            json_pack("{so sf ss}", "block",
+                      json_sprintf("%" PRId64 "x%" PRId64, shape->block_rows, shape->block_cols),
+                      "density", gemm_problem_flops(problem) / dense_flops(shape), "rows",
+                      shape->rows == ROWS_EVEN ? "even" : "power-law"));
+    return row;
+}
+
+static json_t *timing_json(struct timing timing, double flops) {
+    return json_pack("{sf sf sf}", "kernel_us", timing.us, "spread", timing.spread, "tflops",
+                     flops / timing.us / 1e6);
+}
+
+static bool add_cublas(const struct bench *bench, const struct gemm_problem *problem,
+                       const char *key, json_t *row, struct timing *timing, struct error *error) {
+    if (!bench->peers->dense(bench, problem, timing, error) || !check(problem, "cuBLAS", error))
+        return false;
+    json_object_set_new(row, key, timing_json(*timing, dense_flops(&problem->shape)));
+    return true;
+}
+
+/*
+ * For a plain weight the speed-up is over cuBLAS on the same data. Zeros cost a card less power, so
+ * that run's rate is more than real work can reach, and a sparse rate is set against cuBLAS's on a
+ * full random weight. The other formats have only that one.
+ */
+static bool compare_with_cublas(const struct bench *bench, const struct product *product,
+                                double our_us, json_t *row, struct error *error) {
+    const struct gemm_problem *ours = &product->ours;
+    struct timing rival;
+    if (!add_cublas(bench, gemm_case_is_plain(&ours->shape) ? ours : &product->full, "cublas", row,
+                    &rival, error))
+        return false;
+    struct timing full = rival;
+    if (gemm_case_is_plain(&ours->shape) && product->full.x.bytes &&
+        !add_cublas(bench, &product->full, "cublas_full", row, &full, error))
+        return false;
+    double stored = gemm_problem_flops(ours) / dense_flops(&ours->shape);
+    json_object_set_new(row, "speedup_over_cublas", json_real(rival.us / our_us));
+    if (ours->shape.tokens > FEW_TOKENS)
+        json_object_set_new(row, "rate_over_cublas", json_real(stored * full.us / our_us));
+    return true;
+}
+
+static bool compare_with_plain(const struct bench *bench, const struct gemm_problem *plain,
+                               double our_us, json_t *row, struct error *error) {
+    struct timing timing;
+    if (!time_in_daemon(bench, &plain->job.job, &timing, error) || !check(plain, "bsk", error))
+        return false;
+    json_object_update_new(row, json_pack("{so sf}", "plain",
+                                          timing_json(timing, gemm_problem_flops(plain)),
+                                          "speedup_over_plain", timing.us / our_us));
+    return true;
+}
+
+/* Reports the faster of its two formats, or neither if it takes neither. */
+static bool add_cusparse(const struct bench *bench, const struct gemm_problem *problem, json_t *row,
+                         struct error *error) {
+    double best_us = INFINITY;
+    for (int ell = 0; ell < 2; ell++) {
+        struct timing timing;
+        if (!(ell ? bench->peers->blocked_ell : bench->peers->bsr)(bench, problem, &timing,
+                                                                   error)) {
+            if (error->code == BSK_UNSUPPORTED)
+                continue;
+            return false;
+        }
+        if (!check(problem, "cuSPARSE", error))
+            return false;
+        if (timing.us < best_us) {
+            json_t *result = timing_json(timing, gemm_problem_flops(problem));
+            json_object_set_new(result, "format", json_string(ell ? "blocked-ell" : "bsr"));
+            json_object_set_new(row, "cusparse", result);
+            best_us = timing.us;
+        }
+    }
+    return true;
+}
+
+static bool add_packing(const struct gemm_problem *problem, json_t *row, struct error *error) {
+    json_t *weight;
+    if (!daemon_weight(problem->x.venue.client, problem->job.weight, &weight, error))
+        return false;
+    json_object_update_new(row, json_pack("{sO sO sf}", "form", json_object_get(weight, "form"),
+                                          "weight_bytes", json_object_get(weight, "bytes"),
+                                          "pack_ms", problem->pack_seconds * 1e3));
+    json_decref(weight);
+    return true;
+}
+
+/* With few tokens, what counts is how fast the stored blocks are read. */
+static bool add_bandwidth(const struct bench *bench, const struct gemm_problem *problem, double us,
+                          json_t *row, struct error *error) {
+    double bytes = gemm_case_is_plain(&problem->shape)
+                       ? gemm_problem_flops(problem) / (double)problem->shape.tokens
+                       : json_number_value(json_object_get(row, "weight_bytes"));
+    double gbps = bytes / us / 1e3;
+    double copy_gbps;
+    json_object_set_new(row, "gbps", json_real(gbps));
+    if (!bench->peers)
+        return true;
+    if (!bench->peers->copy_gbps(bench, &copy_gbps, error))
+        return false;
+    json_object_update_new(
+        row, json_pack("{sf sf}", "copy_gbps", copy_gbps, "bandwidth_over_copy", gbps / copy_gbps));
+    return true;
+}
+
+static bool measure(const struct bench *bench, const struct product *product, json_t *rows,
+                    struct error *error) {
+    const struct gemm_problem *problem = &product->ours;
+    const bsk_job *job = &problem->job.job;
+    struct timing kernel;
+    struct timing client;
+    if (!time_as_client(bench, job, (size_t)bench->settings.repeats, 0, &client, error) ||
+        !check(problem, "bsk", error) || !time_in_daemon(bench, job, &kernel, error) ||
+        !check(problem, "bsk", error))
+        return false;
+    json_t *row = describe(problem);
+    json_array_append_new(rows, row);
+    json_object_update_new(row, timing_json(kernel, gemm_problem_flops(problem)));
+    json_object_update_new(row, json_pack("{sf ss}", "client_us", client.us, "kernel",
+                                          product->kernel ? product->kernel : "default"));
+    if (!add_packing(problem, row, error) ||
+        (problem->shape.tokens <= FEW_TOKENS &&
+         !add_bandwidth(bench, problem, kernel.us, row, error)))
+        return false;
+    if (product->plain.x.bytes &&
+        !compare_with_plain(bench, &product->plain, kernel.us, row, error))
+        return false;
+    bool for_cusparse = problem->shape.weight == WEIGHT_BSR && gemm_case_is_plain(&problem->shape);
+    return !bench->peers || (compare_with_cublas(bench, product, kernel.us, row, error) &&
+                             (!for_cusparse || add_cusparse(bench, problem, row, error)));
+}
+
+bool product_measure(const struct bench *bench, const struct product *product, int64_t tokens,
+                     json_t *rows, struct error *error) {
+    struct product view = *product;
+    struct gemm_problem *problems[] = {&view.ours, &view.full, &view.plain};
+    for (size_t i = 0; i < COUNT_OF(problems); i++)
+        if (tokens < problems[i]->shape.tokens)
+            *problems[i] = gemm_problem_tokens(problems[i], 0, tokens);
+    return measure(bench, &view, rows, error);
+}
+
+bool product_create(const struct bench *bench, const struct gemm_case *shape, uint64_t seed,
+                    struct product *product, struct error *error) {
+    struct gemm_case plain = *shape;
+    plain.format = (struct format_case){0};
+    struct gemm_case full = plain;
+    full.weight = WEIGHT_IN_BUFFER;
+    bool blocks = shape->weight == WEIGHT_BSR;
+    bool needs_full =
+        bench->peers && (!gemm_case_is_plain(shape) || (blocks && shape->tokens > FEW_TOKENS));
+    *product = (struct product){0};
+    return gemm_problem_create(bench->venue, shape, seed, &product->ours, error) &&
+           (!needs_full || gemm_problem_create(bench->venue, &full, 0, &product->full, error)) &&
+           (!blocks || gemm_case_is_plain(shape) ||
+            gemm_problem_create(bench->venue, &plain, seed, &product->plain, error));
+}
+
+void product_destroy(struct product *product) {
+    gemm_problem_destroy(&product->ours);
+    gemm_problem_destroy(&product->full);
+    gemm_problem_destroy(&product->plain);
+}
