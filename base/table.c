@@ -41,6 +41,11 @@ void *table_floor(const struct table *table, uint64_t key) {
     return entry ? entry->value : NULL;
 }
 
+bool table_add_key(struct table *table, uint64_t key, struct error *error) {
+    static char present;
+    return table_find(table, key) || table_insert(table, key, &present, error);
+}
+
 void *table_find(const struct table *table, uint64_t key) {
     const struct table_entry *entry = floor_entry(table, key);
     return entry && entry->key == key ? entry->value : NULL;

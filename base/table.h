@@ -16,6 +16,9 @@ struct table {
 /* `key` must be new and `value` not NULL. */
 bool table_insert(struct table *table, uint64_t key, void *value, struct error *error);
 
+/* For a table that is only a set of keys. It may have this one already. */
+bool table_add_key(struct table *table, uint64_t key, struct error *error);
+
 /* These return the value, or NULL if there is none. */
 void *table_find(const struct table *table, uint64_t key);
 void *table_floor(const struct table *table, uint64_t key); /* at the greatest key up to `key` */

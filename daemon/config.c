@@ -1,6 +1,7 @@
 #include "daemon/config.h"
 
 #include "base/macros.h"
+#include "proto/protocol.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -51,6 +52,9 @@ static const struct setting {
     {{"doorbell_spin_us", 100000, NUMBER, 1000, 3600000000},
      offsetof(struct config, doorbell_spin_us)},
     {{"slice_us", 250, NUMBER, 1, 1000000}, offsetof(struct config, slice_us)},
+    {{"cohort_step_wait_us", 25000, NUMBER, 0, 1000000},
+     offsetof(struct config, cohort_step_wait_us)},
+    {{"cohort_plan_wait_us", 20, NUMBER, 0, 1000000}, offsetof(struct config, cohort_plan_wait_us)},
 };
 
 const char *quota_name(enum quota quota) {
@@ -88,23 +92,14 @@ static bool parse_number(const struct key *key, const char *text, uint64_t *numb
 
 static bool parse_value(const struct key *key, const char *text, uint64_t *value,
                         struct error *error) {
-    static const struct {
-        const char *word;
-        enum form form;
-        uint64_t value;
-    } words[] = {{"low", PRIORITY, BSK_PRIORITY_LOW},
-                 {"normal", PRIORITY, BSK_PRIORITY_NORMAL},
-                 {"high", PRIORITY, BSK_PRIORITY_HIGH},
-                 {"no", YES_OR_NO, false},
-                 {"yes", YES_OR_NO, true}};
     if (key->form == NUMBER || key->form == OCTAL)
         return parse_number(key, text, value, error);
-    for (size_t i = 0; i < COUNT_OF(words); i++) {
-        if (words[i].form == key->form && !strcasecmp(text, words[i].word)) {
-            *value = words[i].value;
+    for (*value = BSK_PRIORITY_LOW; key->form == PRIORITY && *value <= BSK_PRIORITY_HIGH; ++*value)
+        if (!strcasecmp(text, protocol_priority_name((bsk_priority)*value)))
             return true;
-        }
-    }
+    *value = !strcasecmp(text, "yes");
+    if (key->form == YES_OR_NO && (*value || !strcasecmp(text, "no")))
+        return true;
     return fail(error, BSK_INVALID, "%s is %s, not \"%s\"", key->name,
                 key->form == PRIORITY ? "low, normal or high" : "yes or no", text);
 }

@@ -37,6 +37,7 @@ struct config {
     uint64_t hello_timeout_ms;
     uint64_t spin_us, doorbell_spin_us;
     uint64_t slice_us;
+    uint64_t cohort_step_wait_us, cohort_plan_wait_us;
     uint64_t rights[RIGHT_COUNT]; /* everyone's */
 
     struct config_user {

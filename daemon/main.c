@@ -1,4 +1,5 @@
 /* bskd: owns a host's GPUs and runs jobs on them for the processes that connect. */
+#include "daemon/backend/self_test.h"
 #include "daemon/log.h"
 #include "daemon/server/server.h"
 
@@ -17,36 +18,37 @@ static const char usage[] =
     "  --device LIST    all (default), or GPU numbers and UUIDs with commas between, or cpu\n"
     "  --config FILE    settings and quotas\n"
     "  --kernels KIND   best (default), or portable: on Hopper, run the other cards' kernels\n"
+    "  --log-level L    error, warning, info (default), or debug: each client too\n"
     "  --help, --version\n";
 
 struct options {
-    const char *socket, *device, *config, *kernels;
+    const char *socket, *device, *config, *kernels, *log_level;
 };
 
 /* Returns an exit status, or KEEP_GOING. */
 static int parse_options(int argc, char **argv, struct options *options) {
     static const struct option known[] = {
-        {"socket", required_argument, NULL, 's'},
-        {"device", required_argument, NULL, 'd'},
-        {"config", required_argument, NULL, 'c'},
-        {"kernels", required_argument, NULL, 'k'},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'v'},
-        {0},
+        {"socket", required_argument, NULL, 's'},    {"device", required_argument, NULL, 'd'},
+        {"config", required_argument, NULL, 'c'},    {"kernels", required_argument, NULL, 'k'},
+        {"log-level", required_argument, NULL, 'l'}, {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'v'},         {0},
     };
-    *options = (struct options){.device = "all", .kernels = "best"};
+    *options = (struct options){.device = "all", .kernels = "best", .log_level = "info"};
     for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
         switch (option) {
         case 's': options->socket = optarg; break;
         case 'd': options->device = optarg; break;
         case 'c': options->config = optarg; break;
         case 'k': options->kernels = optarg; break;
+        case 'l': options->log_level = optarg; break;
         case 'h': fputs(usage, stdout); return EXIT_SUCCESS;
         case 'v': puts("bskd " BSK_VERSION); return EXIT_SUCCESS;
         default: fputs(usage, stderr); return EXIT_USAGE;
         }
     }
-    if (optind < argc)
+    if (!log_start(options->log_level))
+        log_error("there is no log level \"%s\"", options->log_level);
+    else if (optind < argc)
         log_error("unexpected argument \"%s\"", argv[optind]);
     else if (strcmp(options->kernels, "best") != 0 && strcmp(options->kernels, "portable") != 0)
         log_error("--kernels is best or portable, not \"%s\"", options->kernels);
@@ -73,9 +75,16 @@ static bool run(const struct options *options, struct error *error) {
         !listener_claim(options->socket, &listener, error))
         return false;
     bool ok = backend_open(options->device, !strcmp(options->kernels, "portable"), &devices, error);
-    for (size_t i = 0; i < devices.count; i++)
-        log_info("serving %s (%s) with the %s kernels", devices.devices[i]->uuid,
-                 devices.devices[i]->name, backend_kernels(devices.devices[i]));
+    for (size_t i = 0; ok && i < devices.count; i++) {
+        struct backend_device *device = devices.devices[i];
+        ok =
+            self_test(device, error) || fail_within(error, "%s failed its self-test", device->uuid);
+        if (ok)
+            log_info("serving %s (%s) with the %s kernels%s", device->uuid, device->name,
+                     backend_kernels(device), device->mps ? ", under MPS" : "");
+    }
+    if (!ok)
+        backend_close_all(&devices);
     ok = ok && server_run(&listener, &devices, &config, error);
     listener_close(&listener);
     return ok;

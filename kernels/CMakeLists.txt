@@ -4,7 +4,8 @@ add_library(bsk_kernels STATIC
     dense/cpu.c dense/pack.c dense/plan.c
     formats/converter.c formats/quantise_cpu.c formats/scales.c formats/tile.c
     mla/cpu.c mla/plan.c
-    packed/cpu.c packed/cut.c packed/plan.c packed/variant.c)
+    packed/cpu.c packed/cut.c packed/plan.c packed/variant.c
+    rowwise/cpu.c)
 target_link_libraries(bsk_kernels PUBLIC bsk_base m)
 
 if(BSK_CUDA)
@@ -12,7 +13,8 @@ if(BSK_CUDA)
         mla/narrow_sm90.cu mla/wide_sm90.cu
         packed/coarse_sm90.cu packed/fine_sm90.cu packed/quantised_sm90.cu
         packed/sparse24_sm90.cu packed/stream_sm90.cu)
-    set(portable dense/passes.cu formats/quantise.cu mla/append.cu mla/narrow_sm80.cu)
+    set(portable
+        dense/passes.cu formats/quantise.cu mla/append.cu mla/narrow_sm80.cu rowwise/rowwise.cu)
     set(overlapping mla/split.cu packed/merge.cu packed/stream_sm80.cu)
     set_source_files_properties(${hopper} PROPERTIES
         COMPILE_OPTIONS "-gencode=arch=compute_90a,code=sm_90a")

@@ -189,8 +189,25 @@ struct gemm {
     struct epilogue out;
 };
 
+/* The same, starting at this token. */
+static inline struct gemm gemm_from(const struct gemm *whole, int64_t batch, int32_t token) {
+    struct gemm part = *whole;
+    part.x = matrix_from(whole->x, batch, token, 0);
+    part.group_scales = matrix_from(whole->group_scales, batch, token, 0);
+    part.out = epilogue_from(&whole->out, batch, token, 0);
+    part.out.tokens -= token;
+    return part;
+}
+
 /* Up to this many tokens, a packed weight alone decides the order of the sums. */
 enum { GEMM_FEW_TOKENS = 128 };
+
+/* The most that one launch serves. */
+enum { MERGED_JOBS = 8 };
+
+/* Products that pass this, with one weight, one type of x and few tokens in all, can share a
+ * launch. */
+bool packed_can_merge(const struct gemm *gemm);
 
 /* A kernel, with its tile and its cluster. */
 struct variant {
@@ -259,6 +276,23 @@ struct quantise {
     struct matrix x, q, scales;
     bool given_scales; /* or else they are written */
 };
+
+/* A job that takes each token on its own. A part is GEMM_FEW_TOKENS of them. */
+struct rowwise {
+    enum rowwise_kind {
+        ROWWISE_RMS_NORM, /* y = x / sqrt(mean(x * x) + epsilon) * other */
+        ROWWISE_GATE      /* y = activation(x) * other */
+    } kind;
+    int32_t tokens, width;
+    struct matrix x, other, y; /* the second may have no data, for ones */
+    float epsilon;
+    bsk_activation activation;
+};
+
+static inline struct range rowwise_tokens(const struct rowwise *rowwise, struct range parts) {
+    return (struct range){parts.begin * GEMM_FEW_TOKENS,
+                          min64(parts.end * GEMM_FEW_TOKENS, rowwise->tokens)};
+}
 
 /* Vectors that are contiguous, found by up to three indices. Strides count bytes. */
 struct lines {
@@ -345,6 +379,7 @@ struct mla_decode mla_decode_from(const struct mla_decode *decode, int64_t first
 void packed_run_cpu(const struct gemm *gemm, struct range parts);
 void dense_run_cpu(const struct gemm *gemm, struct range parts);
 void quantise_cpu(const struct quantise *quantise, struct range parts);
+void rowwise_cpu(const struct rowwise *rowwise, struct range parts);
 void mla_append_cpu(const struct mla_append *append, struct fault *fault);
 void mla_decode_cpu(const struct mla_decode *decode, struct findings *findings);
 
@@ -365,8 +400,14 @@ bool gpu_check(unsigned status, const char *action, struct error *error);
 /* A function of the driver's API, or NULL. Nothing links against the driver. */
 void *gpu_driver_function(const char *name);
 
-bool packed_launch(struct gpu *gpu, const struct gemm *gemm, struct range parts,
+/* Several products must be able to share a launch. They all have the same parts. */
+bool packed_launch(struct gpu *gpu, const struct gemm *gemms, int count, struct range parts,
                    struct error *error);
+
+/* Up to MERGED_JOBS, which all have these parts. */
+bool rowwise_launch(struct gpu *gpu, const struct rowwise *jobs, int count, struct range parts,
+                    struct error *error);
+
 bool dense_launch(struct gpu *gpu, const struct gemm *gemm, struct range parts,
                   struct error *error);
 bool quantise_launch(struct gpu *gpu, const struct quantise *quantise, struct range parts,

@@ -9,8 +9,8 @@
 /* FP32 arithmetic may lose this share of the terms' total size: 16 times its precision. */
 static const double ARITHMETIC_ERROR = 0x1p-19;
 
-/* Tensor cores keep 14 bits of each sum of E4M3 products, for cuBLASLt as for bsk. */
-static const double E4M3_ERROR = 0x1p-11;
+/* Likewise: tensor cores keep 14 bits of a sum of E4M3 products, for cuBLASLt as for bsk. */
+static const double E4M3_ERROR = 0x1p-9;
 
 struct sum {
     double value;

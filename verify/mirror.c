@@ -1,5 +1,10 @@
 #include "verify/mirror.h"
 
+#include "base/hash.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "verify/number.h"
 
 #include <math.h>
@@ -188,6 +193,18 @@ bool mirror_download(const struct mirror *mirror, const char *name, struct mirro
     result->shared_base = mirror->shared_base;
     bool ok = mirror_refresh(result, name, error);
     result->shared_base = NULL;
+    return ok;
+}
+
+bool mirror_checksum(const struct mirror *mirror, struct checksum *checksum, struct error *error) {
+    struct mirror copy;
+    uint64_t bytes;
+    bool ok = mirror_download(mirror, "the output", &copy, error) &&
+              tensor_measure(&copy.host, &bytes, error);
+    if (ok)
+        snprintf(checksum->text, sizeof checksum->text, "%016" PRIx64,
+                 hash_of(copy.host.data, bytes));
+    mirror_destroy(&copy);
     return ok;
 }
 

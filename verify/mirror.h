@@ -52,6 +52,12 @@ bool mirror_download(const struct mirror *mirror, const char *name, struct mirro
 /* The same, into its own host copy. */
 bool mirror_refresh(const struct mirror *mirror, const char *name, struct error *error);
 
+/* Of the bytes of the shared copy, in hexadecimal. */
+struct checksum {
+    char text[17];
+};
+bool mirror_checksum(const struct mirror *mirror, struct checksum *checksum, struct error *error);
+
 /* True if no element of a 16-bit host copy is NaN, as poison is. */
 bool mirror_is_written(const struct mirror *mirror);
 

@@ -4,10 +4,6 @@
 #include "client/bskctl/print.h"
 #include "verify/mirror.h"
 
-static const char *text_of(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
-}
-
 bool command_status(bsk_client *client, const struct options *options, struct error *error) {
     static const struct column columns[] = {
         {"DEVICE", "uuid", CELL_TEXT},
@@ -28,7 +24,7 @@ bool command_status(bsk_client *client, const struct options *options, struct er
         print_json(status);
     } else {
         printf("bskd %s, process %" JSON_INTEGER_FORMAT ", up %.0f s\n\n",
-               text_of(status, "version"), json_integer_value(json_object_get(status, "pid")),
+               json_text(status, "version"), json_integer_value(json_object_get(status, "pid")),
                json_number_value(json_object_get(status, "uptime_seconds")));
         print_table(columns, json_object_get(status, "devices"));
     }
@@ -36,21 +32,22 @@ bool command_status(bsk_client *client, const struct options *options, struct er
     return true;
 }
 
+const struct column weight_columns[] = {
+    {"NAME", "name", CELL_TEXT},      {"STRUCTURE", "structure", CELL_TEXT},
+    {"TYPE", "dtype", CELL_TEXT},     {"BATCH", "batch", CELL_COUNT},
+    {"ROWS", "rows", CELL_COUNT},     {"COLS", "cols", CELL_COUNT},
+    {"BLOCKS", "blocks", CELL_COUNT}, {"FORM", "form", CELL_TEXT},
+    {"FILL", "fill", CELL_PERCENT},   {"SIZE", "bytes", CELL_BYTES},
+    {"TUNED", "tuned", CELL_TEXT},    {"OWNER", "owner", CELL_COUNT},
+    {"SHARED", "shared", CELL_TEXT},  {"HANDLES", "handles", CELL_COUNT},
+    {"DEVICE", "device", CELL_TEXT},  {0},
+};
+
 bool command_weights(bsk_client *client, const struct options *options, struct error *error) {
-    static const struct column columns[] = {
-        {"NAME", "name", CELL_TEXT},      {"STRUCTURE", "structure", CELL_TEXT},
-        {"TYPE", "dtype", CELL_TEXT},     {"BATCH", "batch", CELL_COUNT},
-        {"ROWS", "rows", CELL_COUNT},     {"COLS", "cols", CELL_COUNT},
-        {"BLOCKS", "blocks", CELL_COUNT}, {"FORM", "form", CELL_TEXT},
-        {"FILL", "fill", CELL_PERCENT},   {"SIZE", "bytes", CELL_BYTES},
-        {"TUNED", "tuned", CELL_TEXT},    {"OWNER", "owner", CELL_COUNT},
-        {"SHARED", "shared", CELL_TEXT},  {"HANDLES", "handles", CELL_COUNT},
-        {"DEVICE", "device", CELL_TEXT},  {0},
-    };
     json_t *weights;
     if (!daemon_weights(client, &weights, error))
         return false;
-    print_list(options->value[OPTION_JSON], "weights", columns, weights);
+    print_list(options->value[OPTION_JSON], "weights", weight_columns, weights);
     return true;
 }
 
@@ -71,18 +68,36 @@ bool command_clients(bsk_client *client, const struct options *options, struct e
     return true;
 }
 
-/* A device that lacks the name is no failure here. */
+/* One that is not there is no failure here. */
+static bool unload_one(bsk_client *client, const char *name, const char *uuid, json_t *unloaded,
+                       struct error *error) {
+    if (!succeeded(bsk_weight_unload(client, name), error))
+        return error->code == BSK_NOT_FOUND;
+    json_array_append_new(unloaded, json_pack("{ss ss}", "name", name, "device", uuid));
+    return true;
+}
+
 static bool unload_from(const struct options *options, const char *uuid, json_t *unloaded,
                         struct error *error) {
     const char *name = options->words[1];
+    size_t length = strlen(name);
     bsk_client *client;
+    json_t *weights = NULL;
     if (!daemon_connect(options, uuid, &client, error))
         return false;
-    bool ok = succeeded(bsk_weight_unload(client, name), error);
+    bool ok =
+        daemon_weights(client, &weights, error) && unload_one(client, name, uuid, unloaded, error);
+    size_t i;
+    const json_t *weight;
+    json_array_foreach (weights, i, weight) {
+        const char *other = json_text(weight, "name");
+        if (ok && other && !strncmp(other, name, length) && other[length] == '/' &&
+            !strcmp(json_text(weight, "device"), uuid))
+            ok = unload_one(client, other, uuid, unloaded, error);
+    }
+    json_decref(weights);
     bsk_disconnect(client);
-    if (ok)
-        json_array_append_new(unloaded, json_pack("{ss ss}", "name", name, "device", uuid));
-    return ok || error->code == BSK_NOT_FOUND;
+    return ok;
 }
 
 bool command_unload(bsk_client *client, const struct options *options, struct error *error) {
@@ -97,7 +112,7 @@ bool command_unload(bsk_client *client, const struct options *options, struct er
     size_t i;
     const json_t *device;
     json_array_foreach (json_object_get(status, "devices"), i, device) {
-        const char *uuid = text_of(device, "uuid");
+        const char *uuid = json_text(device, "uuid");
         if (ok && (!options->value[OPTION_DEVICE] || !strcmp(uuid, own.device)))
             ok = unload_from(options, uuid, unloaded, error);
     }

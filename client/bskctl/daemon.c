@@ -39,14 +39,30 @@ bool daemon_connect(const struct options *options, const char *device, bsk_clien
     return ok;
 }
 
+/* An older daemon has none. */
+static json_t *histogram_json(const Wire__Histogram *histogram) {
+    json_t *counts = json_array();
+    for (size_t i = 0; histogram && i < histogram->n_counts; i++)
+        json_array_append_new(counts, json_integer((json_int_t)histogram->counts[i]));
+    return json_pack("{so sf}", "counts", counts, "total_seconds",
+                     histogram ? (double)histogram->total_ns / SECOND : 0);
+}
+
 static json_t *device_json(const Wire__Device *device) {
-    return json_pack(
+    json_t *json = json_pack(
         "{ss ss ss ss sI sI sI sI sI sI sI sI sb}", "uuid", device->uuid, "name", device->name,
         "backend", device->backend, "kernels", device->kernels, "memory_bytes",
         (json_int_t)device->memory_bytes, "weights", (json_int_t)device->weights, "weight_bytes",
         (json_int_t)device->weight_bytes, "buffers", (json_int_t)device->buffers, "buffer_bytes",
         (json_int_t)device->buffer_bytes, "clients", (json_int_t)device->clients, "jobs",
         (json_int_t)device->jobs, "plans", (json_int_t)device->plans, "mps", device->mps);
+    json_object_update_new(json,
+                           json_pack("{sI sI sf so so}", "launches", (json_int_t)device->launches,
+                                     "launched_jobs", (json_int_t)device->launched_jobs,
+                                     "busy_seconds", (double)device->busy_ns / SECOND, "handoffs",
+                                     histogram_json(device->handoffs), "latencies",
+                                     histogram_json(device->latencies)));
+    return json;
 }
 
 bool daemon_status(bsk_client *client, json_t **status, struct error *error) {
@@ -118,15 +134,16 @@ bool daemon_weight(bsk_client *client, bsk_weight weight, json_t **description,
 }
 
 static json_t *client_json(const Wire__Client *client) {
-    return json_pack("{sI ss? ss sI sI sI sI sI sI sI sf ss sI sI}", "id", (json_int_t)client->id,
-                     "name", client->name, "device", client->device, "uid", (json_int_t)client->uid,
-                     "pid", (json_int_t)client->pid, "buffers", (json_int_t)client->buffers,
-                     "buffer_bytes", (json_int_t)client->buffer_bytes, "weights",
-                     (json_int_t)client->weights, "queued_jobs", (json_int_t)client->queued_jobs,
-                     "jobs", (json_int_t)client->jobs, "device_seconds",
-                     (double)client->device_ns / SECOND, "priority",
+    return json_pack("{sI ss? ss sI sI sI sI sI sI sI sf ss sI sI sI so}", "id",
+                     (json_int_t)client->id, "name", client->name, "device", client->device, "uid",
+                     (json_int_t)client->uid, "pid", (json_int_t)client->pid, "buffers",
+                     (json_int_t)client->buffers, "buffer_bytes", (json_int_t)client->buffer_bytes,
+                     "weights", (json_int_t)client->weights, "queued_jobs",
+                     (json_int_t)client->queued_jobs, "jobs", (json_int_t)client->jobs,
+                     "device_seconds", (double)client->device_ns / SECOND, "priority",
                      protocol_priority_name((bsk_priority)client->priority), "share",
-                     (json_int_t)client->share, "plans", (json_int_t)client->plans);
+                     (json_int_t)client->share, "plans", (json_int_t)client->plans, "open_runs",
+                     (json_int_t)client->open_runs, "latencies", histogram_json(client->latencies));
 }
 
 /* Appends a page's entries to `list`, and moves `after` past them. */

@@ -2,6 +2,7 @@
 #include "base/macros.h"
 #include "client/bskctl/commands.h"
 #include "client/bskctl/daemon.h"
+#include "client/bskctl/print.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -14,16 +15,29 @@ static const char usage[] =
     "  status                    the daemon and its devices\n"
     "  weights                   the weights that you may use\n"
     "  clients                   your clients; for an administrator, everyone's\n"
-    "  unload NAME [--device D]  remove a weight's name, from every device unless D is given\n"
+    "  top [--interval S] [--once]   each client's share of the GPU, its jobs and their latency\n"
+    "  metrics [-o FILE]         in Prometheus's text format\n"
+    "  doctor [--device D]       check the driver, socket, device, MPS and hand-off\n"
+    "  load NAME FILE            load safetensors or Matrix Market; a folder loads as NAME/LAYER\n"
+    "      --tensor KEY          which matrix, if there are several\n"
+    "      --dtype f16|bf16|fp8|int8|nvfp4\n"
+    "      --block RxC           keep just the blocks that hold a non-zero\n"
+    "      --2:4  --prune        it is 2:4 already, or is to be made so\n"
+    "      --fuse                join a model's q, k and v projections, and its gate and up\n"
+    "      --shared              other users may open it\n"
+    "      --device D            a UUID, or a place in the list that status prints\n"
+    "  gemm NAME IN -o OUT       read tensor x from a safetensors file, and write y = x * W'\n"
+    "  unload NAME [--device D]  remove NAME and NAME/..., from every device unless D is given\n"
     "  tune NAME... [--device D] find each weight's fastest kernels, for the handles opened later\n"
     "      --cache FILE          where results are kept (~/.cache/bsk/tuning.json)\n"
     "      --again               measure, even if the cache has results\n"
-    "  bench [SUITE...]          time checked jobs: bsr, dense, mla, handoff, tenants\n"
-    "      --device D            a UUID, or a place in the list that status prints\n"
+    "  bench [SUITE...]          time checked jobs: bsr dense sparse24 nvfp4 mla handoff tenants\n"
+    "      --device D\n"
+    "      --compare OLD.json    fail if a case is slower than in that --json report\n"
     "      --repeats N           launches to take the median of (21)\n"
-    "      --shape TxFxD         for bsr and dense: tokens, features and depth\n"
-    "      --dtype f16|bf16\n"
-    "      --kernel NAME         for bsr and dense: one of the tuner's candidates\n"
+    "      --shape TxFxD         for the GEMM suites: tokens, features and depth\n"
+    "      --dtype f16|bf16|fp8|int8\n"
+    "      --kernel NAME         for the GEMM suites: one of the tuner's candidates\n"
     "      --block RxC  --density SHARE  --power-law    for bsr\n"
     "      --sweep               for bsr: every density, block and batch size, against cuBLAS\n"
     "      --batch N  --heads N  --tokens N  --context N  --cache 16-bit|fp8|nvfp4    for mla\n"
@@ -36,14 +50,23 @@ static const struct command {
     unsigned options;
     bool (*run)(bsk_client *client, const struct options *options, struct error *error);
     bool (*check)(const struct options *options, struct error *error);
+    bool connects_itself;
 } commands[] = {
     {"status", 0, 0, 0, command_status, NULL},
     {"weights", 0, 0, 0, command_weights, NULL},
     {"clients", 0, 0, 0, command_clients, NULL},
+    {"top", 0, 0, OPTION(INTERVAL) | OPTION(ONCE), command_top, command_top_check},
+    {"metrics", 0, 0, OPTION(OUTPUT), command_metrics, NULL, true},
+    {"doctor", 0, 0, OPTION(DEVICE), command_doctor, NULL, true},
+    {"load", 2, 2,
+     OPTION(DEVICE) | OPTION(TENSOR) | OPTION(BLOCK) | OPTION(2_4) | OPTION(PRUNE) | OPTION(DTYPE) |
+         OPTION(FUSE) | OPTION(SHARED),
+     command_load, command_load_check},
+    {"gemm", 2, 2, OPTION(DEVICE) | OPTION(OUTPUT), command_gemm, command_gemm_check},
     {"unload", 1, 1, OPTION(DEVICE), command_unload, NULL},
     {"tune", 1, INT_MAX, OPTION(DEVICE) | OPTION(CACHE) | OPTION(AGAIN), command_tune, NULL},
     {"bench", 0, INT_MAX, UINT_MAX, command_bench, command_bench_check},
-    {"neighbour", 1, 1, OPTION(DEVICE), command_neighbour, NULL},
+    {"neighbour", 2, 2, OPTION(DEVICE), command_neighbour, NULL},
 };
 
 static bool find_command(const struct options *options, const struct command **found,
@@ -75,8 +98,11 @@ static bool run(int argc, char **argv, struct error *error) {
         fputs(options.value[OPTION_HELP] ? usage : "bskctl " BSK_VERSION "\n", stdout);
         return true;
     }
-    if (!find_command(&options, &command, error) ||
-        !daemon_connect(&options, options.value[OPTION_DEVICE], &client, error))
+    if (!find_command(&options, &command, error))
+        return false;
+    if (command->connects_itself)
+        return command->run(NULL, &options, error);
+    if (!daemon_connect(&options, options.value[OPTION_DEVICE], &client, error))
         return false;
     bool ok = command->run(client, &options, error);
     bsk_disconnect(client);
@@ -88,7 +114,7 @@ int main(int argc, char **argv) {
     if (run(argc, argv, &error) &&
         (!fflush(stdout) || fail_errno(&error, "cannot write the output")))
         return EXIT_SUCCESS;
-    fprintf(stderr, "bskctl: %s\n", error.text);
+    print_failure(error.text);
     if (error.code != WRONG_USAGE)
         return EXIT_FAILURE;
     fprintf(stderr, "\n%s", usage);

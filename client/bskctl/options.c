@@ -24,20 +24,31 @@ static const struct option known[OPTION_COUNT + 1] = {
     [OPTION_SWEEP] = {"sweep", no_argument},
     [OPTION_AGAIN] = {"again", no_argument},
     [OPTION_REPEATS] = {"repeats", required_argument},
+    [OPTION_TENSOR] = {"tensor", required_argument},
+    [OPTION_2_4] = {"2:4", no_argument},
+    [OPTION_PRUNE] = {"prune", no_argument},
+    [OPTION_FUSE] = {"fuse", no_argument},
+    [OPTION_SHARED] = {"shared", no_argument},
+    [OPTION_OUTPUT] = {"output", required_argument},
+    [OPTION_COMPARE] = {"compare", required_argument},
+    [OPTION_INTERVAL] = {"interval", required_argument},
+    [OPTION_ONCE] = {"once", no_argument},
     [OPTION_HELP] = {"help", no_argument},
     [OPTION_VERSION] = {"version", no_argument},
 };
 
 bool options_parse(int argc, char **argv, struct options *options, struct error *error) {
     *options = (struct options){0};
-    for (int result, id; (result = getopt_long(argc, argv, ":h", known, &id)) != -1;) {
+    for (int result, id; (result = getopt_long(argc, argv, ":ho:", known, &id)) != -1;) {
         if (result == ':')
             return fail(error, WRONG_USAGE, "%s needs a value", argv[optind - 1]);
         if (result == '?' && optopt)
             return fail(error, WRONG_USAGE, "there is no option -%c", optopt);
         if (result == '?')
             return fail(error, WRONG_USAGE, "there is no option %s", argv[optind - 1]);
-        options->value[result == 'h' ? OPTION_HELP : id] = optarg ? optarg : "";
+        options->value[result == 'h'   ? OPTION_HELP
+                       : result == 'o' ? OPTION_OUTPUT
+                                       : id] = optarg ? optarg : "";
     }
     options->words = argv + optind;
     options->word_count = argc - optind;
@@ -99,4 +110,14 @@ bool option_choice(const struct options *options, enum option_id id, const char 
         }
     }
     return !text || fail(error, WRONG_USAGE, "--%s cannot be \"%s\"", known[id].name, text);
+}
+
+bool option_dtype(const struct options *options, bsk_dtype *dtype, struct error *error) {
+    static const char *const names[] = {"f16", "bf16", "fp8", "int8", "nvfp4", NULL};
+    static const bsk_dtype dtypes[] = {BSK_F16, BSK_BF16, BSK_E4M3, BSK_I8, BSK_NVFP4};
+    int choice = -1;
+    if (!option_choice(options, OPTION_DTYPE, names, &choice, error))
+        return false;
+    *dtype = choice < 0 ? *dtype : dtypes[choice];
+    return true;
 }

@@ -21,6 +21,15 @@ enum option_id {
     OPTION_SWEEP,
     OPTION_AGAIN,
     OPTION_REPEATS,
+    OPTION_TENSOR,
+    OPTION_2_4,
+    OPTION_PRUNE,
+    OPTION_FUSE,
+    OPTION_SHARED,
+    OPTION_OUTPUT,
+    OPTION_COMPARE,
+    OPTION_INTERVAL,
+    OPTION_ONCE,
     OPTION_HELP,
     OPTION_VERSION,
     OPTION_COUNT
@@ -54,6 +63,9 @@ bool option_sizes(const struct options *options, enum option_id id, int count, i
 /* From 0 to 1, written as 0.22 or 22%. */
 bool option_share(const struct options *options, enum option_id id, double *share,
                   struct error *error);
+
+/* Of a weight. */
+bool option_dtype(const struct options *options, bsk_dtype *dtype, struct error *error);
 
 /* The index of one of `choices`, which ends with NULL. */
 bool option_choice(const struct options *options, enum option_id id, const char *const *choices,

@@ -79,7 +79,7 @@ void print_table(const struct column *columns, const json_t *rows) {
 }
 
 void print_json(const json_t *value) {
-    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(8));
+    json_dumpf(value, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(10));
     putchar('\n');
 }
 
@@ -90,4 +90,14 @@ void print_list(bool json, const char *key, const struct column *columns, json_t
     else
         print_table(columns, rows);
     json_decref(answer);
+}
+
+void print_failure(const char *text) {
+    fputs("bskctl: ", stderr);
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        bool c1_control = c[0] == 0xC2 && c[1] >= 0x80 && c[1] < 0xA0;
+        c += c1_control;
+        fprintf(stderr, c1_control || *c < ' ' || *c == 0x7F ? "\\x%02x" : "%c", *c);
+    }
+    fputc('\n', stderr);
 }

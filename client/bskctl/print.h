@@ -18,3 +18,14 @@ void print_json(const json_t *value);
 
 /* As a table, or as a JSON object with the rows under `key`. Takes `rows`. */
 void print_list(bool json, const char *key, const struct column *columns, json_t *rows);
+
+/* On standard error. It may quote a file, so anything that a terminal would obey is escaped. */
+void print_failure(const char *text);
+
+static inline const char *json_text(const json_t *object, const char *key) {
+    return json_string_value(json_object_get(object, key));
+}
+
+static inline double json_number(const json_t *object, const char *key) {
+    return json_number_value(json_object_get(object, key));
+}

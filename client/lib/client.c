@@ -3,6 +3,7 @@
 #include "base/clock.h"
 
 #include "client/lib/plan.h"
+#include "client/lib/plan_cache.h"
 #include "client/lib/region.h"
 
 #include <stdio.h>
@@ -78,6 +79,7 @@ static bool connect_client(const bsk_connect_options *given, bsk_client **client
         return fail_no_memory(error);
     *made = (bsk_client){.register_lock = PTHREAD_MUTEX_INITIALIZER,
                          .regions_lock = PTHREAD_MUTEX_INITIALIZER};
+    plan_cache_init(&made->cache);
     if (!channel_open(&made->channel, &address, error)) {
         free(made);
         return false;
@@ -99,6 +101,7 @@ void bsk_disconnect(bsk_client *client) {
     if (!client_check(client, &ignored))
         return;              /* a forked child cannot safely take its parent's state apart */
     if (client->doorbells) { /* it has been welcomed */
+        plan_cache_free(&client->cache);
         plan_destroy_all(client);
         channel_drain(&client->channel);
         region_release_all(client);

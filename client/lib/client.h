@@ -4,6 +4,12 @@
 #include "client/lib/api.h"
 #include "client/lib/doorbell.h"
 
+struct plan_cache {
+    pthread_mutex_t lock; /* taken after the register lock, and before the doorbells' */
+    struct list entries;
+    struct table by_hash;
+};
+
 struct bsk_client {
     struct channel channel;
     bsk_info info;
@@ -14,6 +20,7 @@ struct bsk_client {
 
     struct doorbells *doorbells;
     struct table plans;
+    struct plan_cache cache;
 };
 
 /* Fails unless `client` is one that this process may use. */

@@ -10,6 +10,7 @@ struct encoder {
     struct arena *arena;
     struct error *error;
     Wire__Submit *submit;
+    struct footprint *footprint;
     bool continues; /* the next message is not its job's first */
 };
 
@@ -45,13 +46,20 @@ static void *allocate(const struct encoder *encoder, size_t bytes) {
     return memory;
 }
 
+static bool locate(const struct encoder *encoder, const void *data, uint64_t bytes,
+                   Wire__Tensor *message) {
+    struct table *buffers = encoder->footprint ? &encoder->footprint->buffers : NULL;
+    struct span span = {data, bytes};
+    return region_locate(encoder->client, span, message, buffers, encoder->error) ||
+           (buffers && region_adopt(encoder->client, span, encoder->error) &&
+            region_locate(encoder->client, span, message, buffers, encoder->error));
+}
+
 static bool operand(const struct encoder *encoder, const char *name, const bsk_tensor *tensor,
                     Wire__Tensor **message) {
     uint64_t bytes;
     return encode_tensor(encoder->arena, name, tensor, message, &bytes, encoder->error) &&
-           (!bytes ||
-            region_locate(encoder->client, tensor->data, bytes, &(*message)->buffer,
-                          &(*message)->offset, encoder->error) ||
+           (!bytes || locate(encoder, tensor->data, bytes, *message) ||
             fail_within(encoder->error, "%s", name));
 }
 
@@ -82,11 +90,17 @@ static bool read_job(const struct encoder *encoder, const bsk_job *given, bsk_op
                : fail(encoder->error, BSK_INVALID, "a %s was expected", type.name);
 }
 
+static bool read_gemm(const struct encoder *encoder, const bsk_job *given, bsk_gemm *gemm) {
+    return read_job(encoder, given, BSK_OP_GEMM, GROWABLE(bsk_gemm, flags), gemm) &&
+           api_check_flags(gemm->flags, BSK_GEMM_STARTS_STEP, encoder->error);
+}
+
 static bool encode_gemm(struct encoder *encoder, const bsk_job *given) {
     bsk_gemm gemm;
     Wire__Gemm *message = add_job(encoder, WIRE__JOB__OP_GEMM, sizeof *message);
-    if (!message || !read_job(encoder, given, BSK_OP_GEMM, GROWABLE(bsk_gemm, flags), &gemm) ||
-        !api_check_flags(gemm.flags, 0, encoder->error))
+    if (!message || !read_gemm(encoder, given, &gemm) ||
+        (encoder->footprint &&
+         !table_add_key(&encoder->footprint->weights, gemm.weight.id, encoder->error)))
         return false;
     *message = (Wire__Gemm){MESSAGE(gemm),
                             .has_weight = gemm.weight.id != 0,
@@ -96,12 +110,41 @@ static bool encode_gemm(struct encoder *encoder, const bsk_job *given) {
                             .has_beta = true,
                             .beta = gemm.beta,
                             .has_activation = true,
-                            .activation = (Wire__Activation)gemm.activation};
+                            .activation = (Wire__Activation)gemm.activation,
+                            .has_starts_step = (gemm.flags & BSK_GEMM_STARTS_STEP) != 0,
+                            .starts_step = true};
     return operand(encoder, "x", &gemm.x, &message->x) &&
            operand(encoder, "y", &gemm.y, &message->y) &&
            optional_operand(encoder, "w", &gemm.w, &message->w) &&
            optional_operand(encoder, "bias", &gemm.bias, &message->bias) &&
            optional_operand(encoder, "x_scales", &gemm.x_scales, &message->x_scales);
+}
+
+static bool encode_gated_gemm(struct encoder *encoder, const bsk_job *given) {
+    bsk_gated_gemm gated;
+    if (!read_job(encoder, given, BSK_OP_GATED_GEMM, GROWABLE(bsk_gated_gemm, flags), &gated) ||
+        !api_check_flags(gated.flags, 0, encoder->error) ||
+        !encode_gemm(encoder, (const bsk_job *)gated.gemm))
+        return false;
+    Wire__Tensor *sums = encoder->submit->jobs[encoder->submit->n_jobs - 1]->gemm->y;
+    Wire__Gate *message = add_job(encoder, WIRE__JOB__OP_GATE, sizeof *message);
+    if (!message)
+        return false;
+    *message = (Wire__Gate){MESSAGE(gate), sums, .activation = (Wire__Activation)gated.activation};
+    return operand(encoder, "y", &gated.y, &message->y);
+}
+
+static bool encode_rms_norm(struct encoder *encoder, const bsk_job *given) {
+    bsk_rms_norm norm;
+    Wire__RmsNorm *message = add_job(encoder, WIRE__JOB__OP_RMS_NORM, sizeof *message);
+    if (!message ||
+        !read_job(encoder, given, BSK_OP_RMS_NORM, GROWABLE(bsk_rms_norm, flags), &norm) ||
+        !api_check_flags(norm.flags, 0, encoder->error))
+        return false;
+    *message = (Wire__RmsNorm){MESSAGE(rms_norm), .epsilon = norm.epsilon};
+    return operand(encoder, "x", &norm.x, &message->x) &&
+           operand(encoder, "y", &norm.y, &message->y) &&
+           optional_operand(encoder, "gain", &norm.gain, &message->gain);
 }
 
 static bool encode_quantise(struct encoder *encoder, const bsk_job *given) {
@@ -207,17 +250,19 @@ static bool encode_job(struct encoder *encoder, const bsk_job *job) {
     case BSK_OP_MLA_DECODE: return encode_decode(encoder, job);
     case BSK_OP_MLA_STEP: return encode_step(encoder, job);
     case BSK_OP_QUANTISE: return encode_quantise(encoder, job);
+    case BSK_OP_RMS_NORM: return encode_rms_norm(encoder, job);
+    case BSK_OP_GATED_GEMM: return encode_gated_gemm(encoder, job);
     }
     return fail(encoder->error, BSK_UNSUPPORTED, "operation %d is unknown to this libbsk",
                 (int)job->op);
 }
 
 bool encode_jobs(bsk_client *client, struct arena *arena, const bsk_job *const *jobs, size_t count,
-                 Wire__Submit *submit, struct error *error) {
+                 Wire__Submit *submit, struct footprint *footprint, struct error *error) {
     if (count == 0 || count > client->info.max_jobs)
         return fail(error, count ? BSK_LIMIT : BSK_INVALID,
                     "a submission has 1 to %u jobs, not %zu", client->info.max_jobs, count);
-    struct encoder encoder = {client, arena, error, submit};
+    struct encoder encoder = {client, arena, error, submit, footprint};
     submit->jobs =
         (Wire__Job **)allocate(&encoder, count * MOST_MESSAGES_A_JOB * sizeof(Wire__Job *));
     if (!submit->jobs || !REQUIRE(jobs, error))

@@ -7,9 +7,15 @@
 bool encode_tensor(struct arena *arena, const char *name, const bsk_tensor *tensor,
                    Wire__Tensor **message, uint64_t *bytes, struct error *error);
 
-/* Fills in the jobs of `submit`. */
+/* The ids of what some jobs use, as keys. */
+struct footprint {
+    struct table buffers, weights;
+};
+
+/* Fills in the jobs of `submit`. Given a footprint, it fills that too, and registers memory as
+ * needed. */
 bool encode_jobs(bsk_client *client, struct arena *arena, const bsk_job *const *jobs, size_t count,
-                 Wire__Submit *submit, struct error *error);
+                 Wire__Submit *submit, struct footprint *footprint, struct error *error);
 
 static inline bool is_absent(const bsk_tensor *tensor) {
     return !tensor->rank && !tensor->data;

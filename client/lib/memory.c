@@ -1,5 +1,6 @@
 /* Allocating and registering memory. */
 #include "base/memfd.h"
+#include "client/lib/plan_cache.h"
 #include "client/lib/region.h"
 
 #include <unistd.h>
@@ -52,15 +53,15 @@ bsk_status bsk_free(bsk_client *client, void *pointer) {
                       (!pointer || deallocate(client, pointer, error)));
 }
 
-/* These two take the allocation at `*at`, and move `*at` to its end. */
+/* These take the allocation at `*at`, and move `*at` to its end. */
 
-static bool register_one(bsk_client *client, const char **at, struct error *error) {
+static bool add_registration(bsk_client *client, const char **at, bool nests, struct error *error) {
     struct region region = {.origin = REGISTERED, .registrations = 1};
     pthread_mutex_lock(&client->regions_lock);
     struct region *known = region_find(client, *at);
     bool nested = known && !region_is_stale(known);
     if (nested) {
-        known->registrations++;
+        known->registrations += nests;
         region = *known;
     }
     pthread_mutex_unlock(&client->regions_lock);
@@ -72,6 +73,10 @@ static bool register_one(bsk_client *client, const char **at, struct error *erro
         return false;
     *at = region.memory.base + region.memory.bytes;
     return true;
+}
+
+static bool register_one(bsk_client *client, const char **at, struct error *error) {
+    return add_registration(client, at, true, error);
 }
 
 static bool unregister_one(bsk_client *client, const char **at, struct error *error) {
@@ -127,4 +132,44 @@ bsk_status bsk_register(bsk_client *client, const void *pointer) {
 
 bsk_status bsk_unregister(bsk_client *client, const void *pointer) {
     return bsk_unregister_range(client, pointer, 1);
+}
+
+bool region_adopt(bsk_client *client, struct span span, struct error *error) {
+    bool ok = true;
+    pthread_mutex_lock(&client->register_lock);
+    for (const char *at = span.first; ok && (uintptr_t)at - (uintptr_t)span.first < span.bytes;)
+        ok = add_registration(client, &at, false, error);
+    pthread_mutex_unlock(&client->register_lock);
+    return ok;
+}
+
+/* Takes the first stale region after `*address` out of the table. */
+static struct region *take_stale(bsk_client *client, uint64_t *address) {
+    struct region *stale = NULL;
+    for (bool more = true; more && !stale;) { /* other threads get their turns in between */
+        pthread_mutex_lock(&client->regions_lock);
+        size_t index = table_after(&client->regions, *address);
+        more = index < client->regions.count;
+        if (more)
+            *address = client->regions.entries[index].key;
+        if (more && region_is_stale(client->regions.entries[index].value))
+            stale = table_remove(&client->regions, *address);
+        pthread_mutex_unlock(&client->regions_lock);
+    }
+    return stale;
+}
+
+/* What one of the program's own plans still uses has to stay. */
+bsk_status bsk_trim(bsk_client *client) {
+    struct error *error = api_error();
+    struct error in_use;
+    uint64_t address = 0;
+    if (!client_check(client, error))
+        return error->code;
+    plan_cache_trim(client);
+    pthread_mutex_lock(&client->register_lock);
+    for (struct region *region; (region = take_stale(client, &address));)
+        region_release(client, region, &in_use);
+    pthread_mutex_unlock(&client->register_lock);
+    return BSK_OK;
 }

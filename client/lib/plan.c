@@ -5,16 +5,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static bool create(bsk_client *client, const bsk_job *const *jobs, size_t count, uint64_t *id,
-                   struct error *error) {
-    struct arena arena = {.cap = PROTOCOL_DECODED_BYTES};
-    Wire__Submit message = {MESSAGE(submit)};
-    bool ok = encode_jobs(client, &arena, jobs, count, &message, error) &&
-              client_create(client, &REQUEST(CREATE_PLAN, create_plan, &message), -1, id, error);
-    arena_free(&arena);
-    return ok;
-}
-
 /* It fails only if the daemon has let go of the plan anyway. */
 static void send_destroy(bsk_client *client, uint64_t id, Wire__LastRun **last_runs, size_t count) {
     Wire__DestroyPlan message = {MESSAGE(destroy_plan), id, count, last_runs};
@@ -35,19 +25,41 @@ static bool remember(bsk_client *client, uint64_t id, struct error *error) {
     return ok;
 }
 
+bool plan_from_message(bsk_client *client, Wire__Submit *message, bsk_plan *plan,
+                       struct error *error) {
+    uint64_t id;
+    if (!client_create(client, &REQUEST(CREATE_PLAN, create_plan, message), -1, &id, error))
+        return false;
+    if (!remember(client, id, error)) {
+        send_destroy(client, id, NULL, 0);
+        return false;
+    }
+    plan->id = id;
+    return true;
+}
+
 bsk_status bsk_plan_create(bsk_client *client, const bsk_job *const *jobs, size_t count,
                            bsk_plan *plan) {
     struct error *error = api_error();
-    uint64_t id;
-    if (!client_check(client, error) || !REQUIRE(plan, error) ||
-        !create(client, jobs, count, &id, error))
-        return error->code;
-    if (!remember(client, id, error)) {
-        send_destroy(client, id, NULL, 0);
-        return error->code;
+    struct arena arena = {.cap = PROTOCOL_DECODED_BYTES};
+    Wire__Submit message = {MESSAGE(submit)};
+    bool ok = client_check(client, error) && REQUIRE(plan, error) &&
+              encode_jobs(client, &arena, jobs, count, &message, NULL, error) &&
+              plan_from_message(client, &message, plan, error);
+    arena_free(&arena);
+    return api_status(ok);
+}
+
+bool plan_is_in_a_graph(bsk_client *client, bsk_plan handle) {
+    bool held = false;
+    pthread_mutex_lock(&client->doorbells->lock);
+    const struct plan *plan = table_find(&client->plans, handle.id);
+    list_for_each (link, &plan->bells) {
+        const struct bell *bell = CONTAINER_OF(link, struct bell, link);
+        held |= bell->ringer == RUNG_BY_GRAPH && bell->held;
     }
-    plan->id = id;
-    return BSK_OK;
+    pthread_mutex_unlock(&client->doorbells->lock);
+    return held;
 }
 
 bool plan_find(const bsk_client *client, uint64_t id, struct plan **plan, struct error *error) {
@@ -75,7 +87,7 @@ static bool list_last_runs(const struct plan *plan, struct arena *arena, Wire__D
     return true;
 }
 
-static bool destroy(bsk_client *client, uint64_t id, struct error *error) {
+bool plan_drop(bsk_client *client, uint64_t id, struct error *error) {
     struct doorbells *doorbells = client->doorbells;
     struct arena arena = {.cap = PROTOCOL_DECODED_BYTES};
     Wire__DestroyPlan message = {0};
@@ -98,14 +110,14 @@ static bool destroy(bsk_client *client, uint64_t id, struct error *error) {
 
 bsk_status bsk_plan_destroy(bsk_client *client, bsk_plan plan) {
     struct error *error = api_error();
-    return api_status(client_check(client, error) && destroy(client, plan.id, error));
+    return api_status(client_check(client, error) && plan_drop(client, plan.id, error));
 }
 
 void plan_destroy_all(bsk_client *client) {
     struct error ignored;
     pinned_wait_for_streams(&client->doorbells->pinned);
     while (client->plans.count &&
-           destroy(client, client->plans.entries[client->plans.count - 1].key, &ignored))
+           plan_drop(client, client->plans.entries[client->plans.count - 1].key, &ignored))
         continue;
     table_free(&client->plans);
 }

@@ -7,6 +7,13 @@ struct plan {
     struct list bells; /* that are bound to it */
 };
 
+bool plan_from_message(bsk_client *client, Wire__Submit *message, bsk_plan *plan,
+                       struct error *error);
+bool plan_drop(bsk_client *client, uint64_t id, struct error *error);
+
+/* The plan must exist. */
+bool plan_is_in_a_graph(bsk_client *client, bsk_plan handle);
+
 /* With the lock held. */
 bool plan_find(const bsk_client *client, uint64_t id, struct plan **plan, struct error *error);
 

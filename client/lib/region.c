@@ -1,5 +1,7 @@
 #include "client/lib/region.h"
 
+#include "client/lib/plan_cache.h"
+
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -41,6 +43,7 @@ static bool remove_buffer(bsk_client *client, uint64_t buffer, struct error *err
 
 bool region_release(bsk_client *client, struct region *region, struct error *error) {
     struct error ignored;
+    plan_cache_forget_buffer(client, region->buffer);
     if (!remove_buffer(client, region->buffer, error)) {
         if (!insert(client, region, &ignored))
             free(region); /* the memory then stays until the process ends */
@@ -147,16 +150,20 @@ static bool reservation_goes_on(const struct region *region) {
     return memory->reservation && end_of(region) < memory->reservation + memory->reservation_bytes;
 }
 
-bool region_locate(bsk_client *client, const void *pointer, uint64_t bytes, uint64_t *buffer,
-                   uint64_t *offset, struct error *error) {
+bool region_locate(bsk_client *client, struct span span, Wire__Tensor *message,
+                   struct table *buffers, struct error *error) {
     struct region region;
-    if (!copy_region(client, pointer, &region, error))
+    if (!copy_region(client, span.first, &region, error))
         return false;
-    *buffer = region.buffer;
-    *offset = (uintptr_t)pointer - (uintptr_t)region.memory.base;
-    while (reservation_goes_on(&region) && (uintptr_t)end_of(&region) - (uintptr_t)pointer < bytes)
+    message->buffer = region.buffer;
+    message->offset = (uintptr_t)span.first - (uintptr_t)region.memory.base;
+    while (!buffers || table_add_key(buffers, region.buffer, error)) {
+        if (!reservation_goes_on(&region) ||
+            (uintptr_t)end_of(&region) - (uintptr_t)span.first >= span.bytes)
+            return true;
         if (!copy_region(client, end_of(&region), &region, error))
             return fail_within(error,
                                "it spans several allocations, which bsk_register_range() shares");
-    return true;
+    }
+    return false;
 }

@@ -30,6 +30,14 @@ bool region_release(bsk_client *client, struct region *region, struct error *err
 /* Once the client has no plan and no job. */
 void region_release_all(bsk_client *client);
 
-/* Finds the buffer that these bytes start in, and where. */
-bool region_locate(bsk_client *client, const void *pointer, uint64_t bytes, uint64_t *buffer,
-                   uint64_t *offset, struct error *error);
+struct span {
+    const char *first;
+    uint64_t bytes;
+};
+
+/* Sets the buffer that it starts in, and where. `buffers` is NULL, or gets all that it lies in. */
+bool region_locate(bsk_client *client, struct span span, Wire__Tensor *message,
+                   struct table *buffers, struct error *error);
+
+/* Registers each allocation under it that is not registered. They stay so until they are freed. */
+bool region_adopt(bsk_client *client, struct span span, struct error *error);

@@ -143,7 +143,7 @@ bsk_status bsk_enqueue(bsk_client *client, const bsk_job *const *jobs, size_t co
     struct arena arena = {.cap = PROTOCOL_DECODED_BYTES};
     Wire__Submit message = {MESSAGE(submit)};
     bool ok = client_check(client, error) &&
-              encode_jobs(client, &arena, jobs, count, &message, error) &&
+              encode_jobs(client, &arena, jobs, count, &message, NULL, error) &&
               enqueue(client, (struct target){.once = &message}, stream, error);
     arena_free(&arena);
     return api_status(ok);

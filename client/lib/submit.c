@@ -15,7 +15,7 @@ static bool submit(bsk_client *client, const bsk_job *const *jobs, size_t count,
     struct arena arena = {.cap = PROTOCOL_DECODED_BYTES};
     Wire__Submit message = {MESSAGE(submit), .has_timed = options.job_seconds != NULL,
                             .timed = true};
-    bool ok = encode_jobs(client, &arena, jobs, count, &message, error) &&
+    bool ok = encode_jobs(client, &arena, jobs, count, &message, NULL, error) &&
               channel_start(&client->channel, &REQUEST(SUBMIT, submit, &message),
                             (struct timing){options.job_seconds, count}, &ticket->id, error);
     arena_free(&arena);
@@ -54,7 +54,7 @@ bsk_status bsk_run(bsk_client *client, const bsk_job *job) {
     struct arena arena = {.cap = PROTOCOL_DECODED_BYTES};
     Wire__Submit message = {MESSAGE(submit)};
     bool ok = client_check(client, error) &&
-              encode_jobs(client, &arena, &job, 1, &message, error) &&
+              encode_jobs(client, &arena, &job, 1, &message, NULL, error) &&
               client_call(client, &REQUEST(SUBMIT, submit, &message), error);
     arena_free(&arena);
     return api_status(ok);

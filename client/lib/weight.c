@@ -1,8 +1,11 @@
 /* Weights. A new one travels as a memfd with a copy of each of its tensors. */
+#include "client/lib/weight.h"
+
 #include "base/clock.h"
 #include "base/memfd.h"
 #include "client/lib/cuda/allocation.h"
 #include "client/lib/encode.h"
+#include "client/lib/plan_cache.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -34,7 +37,7 @@ static bool parcel_add_optional(struct parcel *parcel, const char *name, const b
     return is_absent(tensor) || parcel_add(parcel, name, tensor, message, error);
 }
 
-static bool copy_from_anywhere(char *to, const void *from, size_t bytes, struct error *error) {
+bool copy_from_anywhere(char *to, const void *from, size_t bytes, struct error *error) {
     struct allocation allocation;
     if (!bytes)
         return true;
@@ -61,10 +64,14 @@ static bool parcel_send(bsk_client *client, const struct parcel *parcel,
     return ok;
 }
 
+bool weight_read_spec(const bsk_weight_spec *given, bsk_weight_spec *spec, struct error *error) {
+    return api_struct_read(GROWABLE(bsk_weight_spec, columns), given, given->size, spec, error);
+}
+
 static bool create(bsk_client *client, const bsk_weight_spec *given, bsk_weight *weight,
                    struct error *error) {
     bsk_weight_spec spec;
-    if (!api_struct_read(GROWABLE(bsk_weight_spec, columns), given, given->size, &spec, error) ||
+    if (!weight_read_spec(given, &spec, error) ||
         !api_check_flags(
             spec.flags,
             BSK_WEIGHT_SHARED | BSK_WEIGHT_STAYS_SPARSE | BSK_WEIGHT_2_4 | BSK_WEIGHT_PRUNE, error))
@@ -106,6 +113,17 @@ bsk_status bsk_weight_create(bsk_client *client, const bsk_weight_spec *spec, bs
                       REQUIRE(weight, error) && create(client, spec, weight, error));
 }
 
+bsk_status bsk_weight_publish(bsk_client *client, bsk_weight weight, const char *name,
+                              uint32_t flags) {
+    struct error *error = api_error();
+    Wire__PublishWeight message = {MESSAGE(publish_weight), weight.id, protocol_bytes(name),
+                                   (flags & BSK_WEIGHT_SHARED) != 0};
+    return api_status(
+        client_check(client, error) && REQUIRE(name, error) &&
+        api_check_flags(flags, BSK_WEIGHT_SHARED, error) &&
+        client_call(client, &REQUEST(PUBLISH_WEIGHT, publish_weight, &message), error));
+}
+
 bsk_status bsk_weight_open(bsk_client *client, const char *name, bsk_weight *weight) {
     struct error *error = api_error();
     Wire__Name message = {MESSAGE(name), .name = protocol_bytes(name)};
@@ -131,7 +149,8 @@ static bool describe(bsk_client *client, bsk_weight weight, bsk_weight_info *inf
                             .bytes = reply->bytes,
                             .owner = reply->owner,
                             .flags = (reply->shared ? BSK_WEIGHT_SHARED : 0) |
-                                     (reply->two_of_four ? BSK_WEIGHT_2_4 : 0)};
+                                     (reply->two_of_four ? BSK_WEIGHT_2_4 : 0) |
+                                     (reply->block_scaled ? BSK_WEIGHT_BLOCK_SCALED : 0)};
     answer_free(&answer);
     return api_struct_write(GROWABLE(bsk_weight_info, flags), &ours, info, error);
 }
@@ -145,8 +164,10 @@ bsk_status bsk_weight_get_info(bsk_client *client, bsk_weight weight, bsk_weight
 bsk_status bsk_weight_close(bsk_client *client, bsk_weight weight) {
     struct error *error = api_error();
     Wire__Id id = {MESSAGE(id), .id = weight.id};
-    return api_status(client_check(client, error) &&
-                      client_call(client, &REQUEST(CLOSE_WEIGHT, close_weight, &id), error));
+    if (!client_check(client, error))
+        return error->code;
+    plan_cache_forget_weight(client, weight.id);
+    return api_status(client_call(client, &REQUEST(CLOSE_WEIGHT, close_weight, &id), error));
 }
 
 bsk_status bsk_weight_unload(bsk_client *client, const char *name) {

@@ -24,6 +24,13 @@ static bool open_one(const char *name, bool portable, struct device_list *list,
 #endif
 }
 
+void backend_close_all(struct device_list *list) {
+    while (list->count) {
+        struct backend_device *device = list->devices[--list->count];
+        device->backend->close(device);
+    }
+}
+
 bool backend_open(const char *selection, bool portable, struct device_list *list,
                   struct error *error) {
     char *names = strdup(selection);
@@ -32,9 +39,7 @@ bool backend_open(const char *selection, bool portable, struct device_list *list
     for (char *rest = names; ok && rest;)
         ok = open_one(strsep(&rest, ","), portable, list, error);
     free(names);
-    while (!ok && list->count) {
-        struct backend_device *device = list->devices[--list->count];
-        device->backend->close(device);
-    }
+    if (!ok)
+        backend_close_all(list);
     return ok;
 }

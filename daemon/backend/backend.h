@@ -4,19 +4,21 @@
 #include "kernels/kernels.h"
 #include "proto/protocol.h"
 
-enum job_kind { JOB_PACKED, JOB_DENSE, JOB_QUANTISE, JOB_MLA_APPEND, JOB_MLA_DECODE };
+enum job_kind { JOB_PACKED, JOB_DENSE, JOB_QUANTISE, JOB_ROWWISE, JOB_MLA_APPEND, JOB_MLA_DECODE };
 
 /* A checked operation, with every address resolved. */
 struct job {
     enum job_kind kind;
-    int64_t parts;  /* 0: there is nothing to do */
-    size_t number;  /* as its client counts them */
-    bool may_fault; /* it reads indices from the client's memory, so it can fail as it runs */
-    bool on_host;   /* some operand lies in host memory */
+    int64_t parts;   /* 0: there is nothing to do */
+    size_t number;   /* as its client counts them */
+    bool may_fault;  /* it reads indices from the client's memory, so it can fail as it runs */
+    bool on_host;    /* some operand lies in host memory */
+    uint64_t cohort; /* if it starts a step: its weight's id */
     struct cost cost;
     union {
         struct gemm gemm;
         struct quantise quantise;
+        struct rowwise rowwise;
         struct mla_append append;
         struct mla_decode decode;
     };
@@ -41,8 +43,9 @@ struct memory {
 enum { BACKEND_SLOTS = 4, BACKEND_MAX_DEVICES = 64 };
 
 struct launch {
-    int slot; /* tracks it until poll() reports its end */
-    const struct job *job;
+    int slot;                            /* tracks it until poll() reports its end */
+    const struct job *jobs[MERGED_JOBS]; /* several only if they can share a launch */
+    int count;
     struct range parts;
     bool timed;
 };
@@ -124,6 +127,8 @@ struct device_list {
 /* `selection` is as --device takes it. `portable` rules out the Hopper kernels. */
 bool backend_open(const char *selection, bool portable, struct device_list *list,
                   struct error *error);
+
+void backend_close_all(struct device_list *list);
 
 /* For backend_open(). Each appends to `list`; `name` is "all", a number or a UUID. */
 bool cpu_open(struct device_list *list, struct error *error);

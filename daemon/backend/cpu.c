@@ -93,6 +93,7 @@ static void run_job(const struct job *job, struct range parts, struct findings *
     case JOB_PACKED: packed_run_cpu(&job->gemm, parts); break;
     case JOB_DENSE: dense_run_cpu(&job->gemm, parts); break;
     case JOB_QUANTISE: quantise_cpu(&job->quantise, parts); break;
+    case JOB_ROWWISE: rowwise_cpu(&job->rowwise, parts); break;
     case JOB_MLA_APPEND: mla_append_cpu(&job->append, &findings->fault); break;
     case JOB_MLA_DECODE:
         rest = mla_decode_from(&job->decode, parts.begin);
@@ -107,8 +108,8 @@ static bool cpu_launch(struct backend_device *device, const struct launch *launc
     struct cpu_device *cpu = cpu_of(device);
     int64_t start = clock_now();
     cpu->findings[launch->slot] = (struct findings){0};
-    if (launch->job->parts)
-        run_job(launch->job, launch->parts, &cpu->findings[launch->slot]);
+    for (int i = 0; i < launch->count && launch->jobs[i]->parts; i++)
+        run_job(launch->jobs[i], launch->parts, &cpu->findings[launch->slot]);
     cpu->launch_ns[launch->slot] = clock_now() - start;
     return true;
 }

@@ -1,17 +1,33 @@
 /* The cuda backend: finding and opening GPUs, and launching on them. One stream a device. */
 #include "daemon/backend/cuda_device.h"
 
+#include <nvtx3/nvToolsExt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
+static bool start_packed(struct gpu *gpu, const struct launch *launch, struct error *error) {
+    struct gemm gemms[MERGED_JOBS];
+    for (int i = 0; i < launch->count; i++)
+        gemms[i] = launch->jobs[i]->gemm;
+    return packed_launch(gpu, gemms, launch->count, launch->parts, error);
+}
+
+static bool start_rowwise(struct gpu *gpu, const struct launch *launch, struct error *error) {
+    struct rowwise jobs[MERGED_JOBS];
+    for (int i = 0; i < launch->count; i++)
+        jobs[i] = launch->jobs[i]->rowwise;
+    return rowwise_launch(gpu, jobs, launch->count, launch->parts, error);
+}
+
 static bool start_job(const struct cuda_device *cuda, const struct launch *launch,
                       struct error *error) {
-    const struct job *job = launch->job;
+    const struct job *job = launch->jobs[0];
     struct findings *findings = &cuda->findings[launch->slot];
     struct mla_decode rest;
     switch (job->kind) {
-    case JOB_PACKED: return packed_launch(cuda->gpu, &job->gemm, launch->parts, error);
+    case JOB_PACKED: return start_packed(cuda->gpu, launch, error);
+    case JOB_ROWWISE: return start_rowwise(cuda->gpu, launch, error);
     case JOB_DENSE: return dense_launch(cuda->gpu, &job->gemm, launch->parts, error);
     case JOB_QUANTISE: return quantise_launch(cuda->gpu, &job->quantise, launch->parts, error);
     case JOB_MLA_APPEND: return mla_append_launch(cuda->gpu, &job->append, &findings->fault, error);
@@ -20,6 +36,18 @@ static bool start_job(const struct cuda_device *cuda, const struct launch *launc
         return mla_decode_launch(cuda->gpu, &rest, findings, error);
     }
     abort();
+}
+
+/* What a profiler shows around the launch. Its payload is the number of jobs. */
+static void open_range(const struct launch *launch) {
+    static const char *const names[] = {
+        [JOB_PACKED] = "bsk gemm",           [JOB_DENSE] = "bsk gemm on cuBLASLt",
+        [JOB_QUANTISE] = "bsk quantise",     [JOB_ROWWISE] = "bsk norm or gate",
+        [JOB_MLA_APPEND] = "bsk mla append", [JOB_MLA_DECODE] = "bsk mla decode"};
+    nvtxRangePushEx(&(nvtxEventAttributes_t){
+        NVTX_VERSION, NVTX_EVENT_ATTRIB_STRUCT_SIZE, .payloadType = NVTX_PAYLOAD_TYPE_INT32,
+        .payload.iValue = launch->count, .messageType = NVTX_MESSAGE_TYPE_ASCII,
+        .message.ascii = names[launch->jobs[0]->kind]});
 }
 
 static cudaEvent_t end_event(const struct cuda_device *cuda, const struct launch *launch) {
@@ -35,9 +63,11 @@ static bool cuda_launch(struct backend_device *device, const struct launch *laun
                         struct error *error) {
     const struct cuda_device *cuda = cuda_of(device);
     cuda->findings[launch->slot] = (struct findings){0};
+    open_range(launch);
     bool started = cuda_enter(device, error) &&
                    (!launch->timed || record(cuda, cuda->slots[launch->slot].timed_start, error)) &&
-                   (!launch->job->parts || start_job(cuda, launch, error));
+                   (!launch->jobs[0]->parts || start_job(cuda, launch, error));
+    nvtxRangePop();
     return record(cuda, end_event(cuda, launch), error) && started;
 }
 

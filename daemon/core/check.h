@@ -7,6 +7,10 @@ bool check_gemm(struct holds *holds, const Wire__Gemm *message, struct job *job,
                 struct error *error);
 bool check_quantise(struct holds *holds, const Wire__Quantise *message, struct job *job,
                     struct error *error);
+bool check_rms_norm(struct holds *holds, const Wire__RmsNorm *message, struct job *job,
+                    struct error *error);
+bool check_gate(struct holds *holds, const Wire__Gate *message, struct job *job,
+                struct error *error);
 bool check_mla_append(struct holds *holds, const Wire__MlaAppend *message, struct job *job,
                       struct error *error);
 bool check_mla_decode(struct holds *holds, const Wire__MlaDecode *message, struct job *job,

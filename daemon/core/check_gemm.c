@@ -111,6 +111,9 @@ bool check_gemm(struct holds *holds, const Wire__Gemm *message, struct job *job,
     if (!resolve(holds, message, &o, error) || !check_shapes(&o, error) ||
         !check_x_scales(&o, error))
         return false;
+    if (message->starts_step && !o.handle)
+        return fail(error, BSK_INVALID,
+                    "a GEMM that starts a step needs a weight handle, which names its cohort");
     if (!isfinite(message->alpha) || !isfinite(message->beta))
         return fail(error, BSK_INVALID, "alpha is %g and beta %g; both must be finite",
                     message->alpha, message->beta);
@@ -143,6 +146,7 @@ bool check_gemm(struct holds *holds, const Wire__Gemm *message, struct job *job,
     *job = gemm.variant ? (struct job){JOB_PACKED, packed_parts(&gemm), .cost = packed_cost(&gemm)}
                         : (struct job){JOB_DENSE, dense_parts(&gemm), .cost = dense_cost(&gemm)};
     job->gemm = gemm;
+    job->cohort = message->starts_step ? o.handle->weight->id : 0;
     return job->parts <= GEMM_MAX_PARTS ||
            fail(error, BSK_LIMIT, "y is %s, which is more than %d tiles",
                 tensor_shape(&o.y.tensor).text, GEMM_MAX_PARTS);

@@ -1,6 +1,18 @@
 #include "daemon/core/chore.h"
 
-enum { LANE_WIDTH = 2 }; /* the two lanes share libuv's four threads */
+#include <stdio.h>
+#include <stdlib.h>
+
+void lanes_init(struct core *core) {
+    char threads[16];
+    core->imports = (struct lane){.width = 2};
+    core->packings =
+        (struct lane){.width = (int)min64(max64(uv_available_parallelism() / 2, 2), 8)};
+    list_init(&core->imports.waiting);
+    list_init(&core->packings.waiting);
+    snprintf(threads, sizeof threads, "%d", core->imports.width + core->packings.width);
+    setenv("UV_THREADPOOL_SIZE", threads, true);
+}
 
 bool chore_is_wanted(const struct chore *chore, struct error *error) {
     return !chore->request.session->customer.gone ||
@@ -17,7 +29,7 @@ static void work(uv_work_t *pool_work) {
 static void after_work(uv_work_t *pool_work, int status);
 
 static void advance(struct lane *lane, uv_loop_t *loop) {
-    if (lane->running == LANE_WIDTH || list_empty(&lane->waiting))
+    if (lane->running == lane->width || list_empty(&lane->waiting))
         return;
     struct chore *chore = CONTAINER_OF(list_pop(&lane->waiting), struct chore, link);
     lane->running++;

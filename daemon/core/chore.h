@@ -19,6 +19,9 @@ struct chore {
     struct error error;
 };
 
+/* Before the first chore, which starts the pool. */
+void lanes_init(struct core *core);
+
 /* With the first three fields set. Takes `fds`. `finish` always follows, perhaps at once. */
 void chore_start(struct chore *chore, struct lane *lane, struct frame_fds *fds);
 

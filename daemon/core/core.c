@@ -1,6 +1,7 @@
 #include "daemon/core/core.h"
 
 #include "base/clock.h"
+#include "daemon/core/chore.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -55,8 +56,7 @@ bool core_start(struct core *core, uv_loop_t *loop, const struct config *config,
                           .events = events,
                           .started_at = clock_now(),
                           .device_count = devices->count};
-    list_init(&core->imports.waiting);
-    list_init(&core->packings.waiting);
+    lanes_init(core);
     uv_async_init(loop, &core->alarm, on_alarm);
     uv_idle_init(loop, &core->spinner);
     for (size_t i = 0; i < devices->count; i++)
@@ -70,7 +70,11 @@ bool core_start(struct core *core, uv_loop_t *loop, const struct config *config,
 
     struct launcher_options options = {(int64_t)config->spin_us * MICROSECOND,
                                        (int64_t)config->doorbell_spin_us * MICROSECOND,
-                                       (int64_t)config->slice_us * MICROSECOND, wake_loop, core};
+                                       (int64_t)config->slice_us * MICROSECOND,
+                                       {(int64_t)config->cohort_step_wait_us * MICROSECOND,
+                                        (int64_t)config->cohort_plan_wait_us * MICROSECOND},
+                                       wake_loop,
+                                       core};
     for (size_t i = 0; i < devices->count; i++)
         if (!launcher_start(devices->devices[i], options, &core->devices[i].launcher, error))
             return false;

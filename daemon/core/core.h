@@ -22,7 +22,7 @@ struct device {
 /* A queue for the thread pool. Each kind of chore has one, so that none can starve another. */
 struct lane {
     struct list waiting;
-    int running;
+    int running, width;
 };
 
 struct core_events {

@@ -33,6 +33,8 @@ static bool handle(struct request request, const Wire__Request *m, struct frame_
         return buffer_remove(request, m->remove_buffer->id, error);
     case WIRE__REQUEST__BODY_CREATE_WEIGHT:
         return packing_start(request, m->create_weight, fds, error);
+    case WIRE__REQUEST__BODY_PUBLISH_WEIGHT:
+        return weight_publish(request, m->publish_weight, error);
     case WIRE__REQUEST__BODY_OPEN_WEIGHT: return weight_open(request, m->open_weight->name, error);
     case WIRE__REQUEST__BODY_DESCRIBE_WEIGHT:
         return report_weight(request, m->describe_weight->id, error);

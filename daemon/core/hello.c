@@ -3,6 +3,7 @@
 #include "daemon/core/doorbell.h"
 #include "daemon/core/name.h"
 #include "daemon/core/report.h"
+#include "daemon/log.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -74,6 +75,9 @@ bool hello_accept(struct request request, const Wire__Hello *hello, struct error
     session->device = device;
     device->clients++;
     launcher_count_client(device->launcher, session->customer.tenant.priority, 1);
+    session->customer.id = session->id;
+    log_debug("process %d of user %u has joined as \"%s\"", session->pid, session->account->uid,
+              session->name ? session->name : "");
     report_welcome(request, page);
     close(page);
     return true;

@@ -87,7 +87,7 @@ static void finish(struct chore *chore, struct error *error) {
     struct packing *packing = CONTAINER_OF(chore, struct packing, chore);
     struct core *core = chore->request.session->core;
     core_begin_work(core); /* the answer must not end a drain while the weight is still ours */
-    if (error->code || !weight_publish(chore->request, packing->weight, packing->name, error)) {
+    if (error->code || !weight_deliver(chore->request, packing->weight, packing->name, error)) {
         free(packing->name);
         request_fail(chore->request, error);
     }

@@ -9,6 +9,8 @@ static bool check_job(struct holds *holds, const Wire__Job *message, struct job 
     switch (message->op_case) {
     case WIRE__JOB__OP_GEMM: return check_gemm(holds, message->gemm, job, error);
     case WIRE__JOB__OP_QUANTISE: return check_quantise(holds, message->quantise, job, error);
+    case WIRE__JOB__OP_RMS_NORM: return check_rms_norm(holds, message->rms_norm, job, error);
+    case WIRE__JOB__OP_GATE: return check_gate(holds, message->gate, job, error);
     case WIRE__JOB__OP_MLA_APPEND: return check_mla_append(holds, message->mla_append, job, error);
     case WIRE__JOB__OP_MLA_DECODE: return check_mla_decode(holds, message->mla_decode, job, error);
     default: return fail(error, BSK_PROTOCOL, "it has no operation");

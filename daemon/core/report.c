@@ -6,12 +6,12 @@
 
 #include <unistd.h>
 
-enum { PAGE = 256 };
+enum { PAGE = 128 };
 
 static const char *const capabilities[] = {
-    "gemm",       "weight.dense", "weight.bsr",  "mla",          "mla.fp8",
-    "mla.nvfp4",  "plans",        "vmm",         "priorities",   "tuning",
-    "weight.2:4", "weight.fp8",   "weight.int8", "weight.nvfp4", "quantise"};
+    "gemm",        "weight.dense", "weight.bsr", "mla",      "mla.fp8",    "mla.nvfp4",
+    "plans",       "vmm",          "priorities", "tuning",   "weight.2:4", "weight.fp8",
+    "weight.int8", "weight.nvfp4", "quantise",   "rms_norm", "gate",       "cohorts"};
 
 struct limits {
     Wire__Limit limits[QUOTA_COUNT];
@@ -28,7 +28,23 @@ static Wire__Limit **list_limits(const struct account *account, struct limits *s
     return storage->list;
 }
 
-static Wire__Device describe_device(const struct device *device) {
+struct counts {
+    Wire__Histogram message;
+    uint64_t counts[HISTOGRAM_BUCKETS];
+};
+
+static Wire__Histogram *describe_histogram(const struct histogram *histogram,
+                                           struct counts *storage) {
+    storage->message =
+        (Wire__Histogram){MESSAGE(histogram), 0, storage->counts, histogram->total_ns};
+    for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++)
+        if ((storage->counts[i] = histogram->counts[i]))
+            storage->message.n_counts = i + 1;
+    return &storage->message;
+}
+
+static Wire__Device describe_device(const struct device *device, struct counts storage[2]) {
+    const struct tally *tally = launcher_tally(device->launcher);
     struct backend_device *hardware = device->hardware;
     return (Wire__Device){MESSAGE(device),
                           .uuid = hardware->uuid,
@@ -41,9 +57,17 @@ static Wire__Device describe_device(const struct device *device) {
                           .weights = device->weights,
                           .buffers = device->buffers,
                           .clients = device->clients,
-                          .jobs = launcher_jobs(device->launcher),
+                          .jobs = tally->jobs,
                           .plans = device->plans,
-                          .mps = hardware->mps};
+                          .mps = hardware->mps,
+                          .has_launches = true,
+                          .launches = tally->launches,
+                          .has_launched_jobs = true,
+                          .launched_jobs = tally->launched_jobs,
+                          .has_busy_ns = true,
+                          .busy_ns = tally->busy_ns,
+                          .handoffs = describe_histogram(&tally->handoffs, &storage[0]),
+                          .latencies = describe_histogram(&tally->latencies, &storage[1])};
 }
 
 static Wire__Weight describe_weight(const struct weight *weight) {
@@ -69,10 +93,12 @@ static Wire__Weight describe_weight(const struct weight *weight) {
                           .stored = packed->stored,
                           .tuned = tuning_is_set(&weight->tuning),
                           .has_two_of_four = true,
-                          .two_of_four = packed->format.two_of_four};
+                          .two_of_four = packed->format.two_of_four,
+                          .has_block_scaled = true,
+                          .block_scaled = packed->format.block_scaled};
 }
 
-static Wire__Client describe_client(const struct session *session) {
+static Wire__Client describe_client(const struct session *session, struct counts *storage) {
     return (Wire__Client){MESSAGE(client),
                           .id = session->id,
                           .name = session->name,
@@ -87,12 +113,16 @@ static Wire__Client describe_client(const struct session *session) {
                           .device_ns = session->customer.device_ns,
                           .priority = (Wire__Priority)session->customer.tenant.priority,
                           .share = (uint32_t)session->customer.tenant.claim.weight,
-                          .plans = (uint32_t)session->plans.count};
+                          .plans = (uint32_t)session->plans.count,
+                          .latencies = describe_histogram(&session->customer.latencies, storage),
+                          .has_open_runs = true,
+                          .open_runs = session->customer.open_runs};
 }
 
 void report_welcome(struct request request, int doorbell_page) {
     struct limits limits;
-    Wire__Device device = describe_device(request.session->device);
+    struct counts counts[2];
+    Wire__Device device = describe_device(request.session->device, counts);
     Wire__Welcome welcome = {MESSAGE(welcome),
                              .version = BSK_VERSION,
                              .instance = request.session->core->instance,
@@ -109,9 +139,10 @@ void report_status(struct request request) {
     const struct core *core = request.session->core;
     struct limits limits;
     Wire__Device devices[BACKEND_MAX_DEVICES];
+    struct counts counts[BACKEND_MAX_DEVICES][2];
     Wire__Device *list[BACKEND_MAX_DEVICES];
     for (size_t i = 0; i < core->device_count; i++) {
-        devices[i] = describe_device(&core->devices[i]);
+        devices[i] = describe_device(&core->devices[i], counts[i]);
         list[i] = &devices[i];
     }
     Wire__Status status = {MESSAGE(status),
@@ -153,6 +184,7 @@ void report_clients(struct request request, uint64_t after) {
     const struct table *all = &request.session->core->sessions;
     const struct account *viewer = request.session->account;
     Wire__Client clients[PAGE];
+    struct counts counts[PAGE];
     Wire__Client *list[PAGE];
     Wire__Clients page = {MESSAGE(clients), .clients = list};
     for (size_t i = table_after(all, after); i < all->count && page.n_clients < PAGE; i++) {
@@ -160,7 +192,8 @@ void report_clients(struct request request, uint64_t after) {
         if (session != request.session &&
             (session->account == viewer || account_is_administrator(viewer))) {
             list[page.n_clients] = &clients[page.n_clients];
-            clients[page.n_clients++] = describe_client(session);
+            clients[page.n_clients] = describe_client(session, &counts[page.n_clients]);
+            page.n_clients++;
         }
     }
     request_answer(request, &REPLY(CLIENTS, clients, &page));

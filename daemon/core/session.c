@@ -4,6 +4,7 @@
 #include "daemon/core/doorbell.h"
 #include "daemon/core/reservation.h"
 #include "daemon/core/weight.h"
+#include "daemon/log.h"
 
 #include <stdlib.h>
 
@@ -36,6 +37,7 @@ void session_close(struct session *session) {
     session->connection = NULL;
     session->customer.gone = true;
     if (session->device) {
+        log_debug("process %d has left", session->pid);
         session->device->clients--;
         launcher_count_client(session->device->launcher, session->customer.tenant.priority, -1);
         table_remove(&session->core->sessions, session->id);

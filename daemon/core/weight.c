@@ -113,7 +113,7 @@ static void drop_handle(struct session *session, struct handle *handle) {
     free(handle);
 }
 
-bool weight_publish(struct request request, struct weight *weight, char *name,
+bool weight_deliver(struct request request, struct weight *weight, char *name,
                     struct error *error) {
     struct session *session = request.session;
     weight->id = core_new_id(session->core);
@@ -129,6 +129,28 @@ bool weight_publish(struct request request, struct weight *weight, char *name,
         return false;
     }
     request_created(request, handle);
+    return true;
+}
+
+bool weight_publish(struct request request, const Wire__PublishWeight *message,
+                    struct error *error) {
+    struct handle *handle;
+    char *name;
+    if (!weight_find(request.session, message->handle, &handle, error))
+        return false;
+    struct weight *weight = handle->weight;
+    if (!weight_may_change(weight, request.session->account))
+        return fail(error, BSK_DENIED, "the weight belongs to user %u", weight->bill.account->uid);
+    if (weight->name)
+        return fail(error, BSK_INVALID, "the weight is named \"%s\" already", weight->name);
+    if (!name_copy(message->name, &name, error))
+        return false;
+    if (!weight_may_name(request.session, name, error) || !give_name(weight, name, error)) {
+        free(name);
+        return false;
+    }
+    weight->shared = message->shared;
+    request_succeed(request);
     return true;
 }
 

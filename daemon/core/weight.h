@@ -30,8 +30,10 @@ void weight_unref(struct weight *weight);
 bool weight_may_name(const struct session *session, const char *name, struct error *error);
 
 /* Lists a packed weight and answers with a handle on it. Success takes `name`, if any. */
-bool weight_publish(struct request request, struct weight *weight, char *name, struct error *error);
+bool weight_deliver(struct request request, struct weight *weight, char *name, struct error *error);
 
+bool weight_publish(struct request request, const Wire__PublishWeight *message,
+                    struct error *error);
 bool weight_open(struct request request, ProtobufCBinaryData name, struct error *error);
 bool weight_close(struct request request, uint64_t id, struct error *error);
 bool weight_unload(struct request request, ProtobufCBinaryData name, struct error *error);

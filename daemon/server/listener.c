@@ -9,6 +9,7 @@
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 static int new_socket(void) {
@@ -48,8 +49,24 @@ static bool remove_stale_socket(const struct sockaddr_un *address, struct error 
            fail_errno(error, "cannot remove the stale socket %s", address->sun_path);
 }
 
+static bool inherit(int count, struct listener *listener, struct error *error) {
+    int fd = SD_LISTEN_FDS_START;
+    if (count != 1 || sd_is_socket_unix(fd, SOCK_STREAM, true, NULL, 0) <= 0)
+        return fail(error, BSK_INVALID,
+                    "the service manager must pass one listening Unix stream socket");
+    listener->socket = fd;
+    listener->inherited = true;
+    return (!getsockname(fd, (struct sockaddr *)&listener->address,
+                         &(socklen_t){sizeof listener->address - 1}) &&
+            !fcntl(fd, F_SETFL, O_NONBLOCK)) ||
+           fail_errno(error, "cannot use the socket that was passed");
+}
+
 bool listener_claim(const char *path, struct listener *listener, struct error *error) {
     *listener = (struct listener){.lock = -1, .socket = -1};
+    int passed = sd_listen_fds(true);
+    if (passed)
+        return inherit(passed, listener, error);
     if (protocol_address(path, &listener->address, error) && take_lock(listener, error) &&
         remove_stale_socket(&listener->address, error))
         return true;
@@ -59,6 +76,8 @@ bool listener_claim(const char *path, struct listener *listener, struct error *e
 
 bool listener_listen(struct listener *listener, mode_t mode, struct error *error) {
     const struct sockaddr_un *address = &listener->address;
+    if (listener->inherited)
+        return true;
     listener->socket = new_socket();
     if (listener->socket < 0 ||
         bind(listener->socket, (const struct sockaddr *)address, sizeof *address) ||
@@ -68,10 +87,10 @@ bool listener_listen(struct listener *listener, mode_t mode, struct error *error
 }
 
 void listener_close(struct listener *listener) {
-    if (listener->socket >= 0) {
+    if (listener->socket >= 0 && !listener->inherited)
         unlink(listener->address.sun_path);
+    if (listener->socket >= 0)
         close(listener->socket);
-    }
     if (listener->lock >= 0)
         close(listener->lock);
     listener->socket = listener->lock = -1;

@@ -9,10 +9,14 @@
 struct listener {
     struct sockaddr_un address;
     int lock;
-    int socket; /* -1 until listener_listen() */
+    int socket;     /* -1 until listener_listen() */
+    bool inherited; /* from a service manager, which keeps it listening */
 };
 
-/* Makes the path this process's, and removes a stale socket from it. `path` may be NULL. */
+/*
+ * Takes the socket that a service manager has passed. With none, makes the path this process's, and
+ * removes a stale socket from it. `path` may be NULL.
+ */
 bool listener_claim(const char *path, struct listener *listener, struct error *error);
 
 /* The socket appears only now, so whoever can connect has a daemon that is ready. */

@@ -4,10 +4,12 @@
 #include "daemon/core/weight.h"
 #include "daemon/log.h"
 #include "daemon/server/connection.h"
+#include "daemon/server/watchdog.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 enum { ACCEPTS_A_TURN = 16, ACCEPT_PAUSE_MS = 100, LAST_REPLIES_MS = 2000 };
@@ -20,6 +22,7 @@ struct server {
     uv_poll_t arrivals;
     uv_timer_t timer; /* ends a pause in accepting, or a drain's wait for clients to read */
     uv_signal_t signals[2];
+    struct watchdog watchdog;
 };
 
 static void on_arrivals(uv_poll_t *poll, int status, int events);
@@ -79,6 +82,7 @@ static void on_signal(uv_signal_t *signal, int number) {
         _exit(EXIT_FAILURE);
     }
     log_info("%s: finishing accepted work", strsignal(number));
+    sd_notify(false, "STOPPING=1");
     server->core.draining = true;
     uv_timer_stop(&server->timer);
     uv_close((uv_handle_t *)&server->arrivals, NULL);
@@ -114,6 +118,8 @@ static bool start_serving(struct server *server, struct error *error) {
         return fail(error, BSK_SYSTEM, "cannot watch the socket: %s", uv_strerror(status));
     resume_accepting(&server->timer);
     log_info("ready on %s", server->listener->address.sun_path);
+    sd_notify(false, "READY=1");
+    watchdog_start(&server->watchdog, &server->core);
     return true;
 }
 

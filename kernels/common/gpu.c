@@ -5,14 +5,15 @@
 #include "kernels/formats/quantise.h"
 #include "kernels/mla/launch.h"
 #include "kernels/packed/launch.h"
+#include "kernels/rowwise/launch.h"
 
 #include <stdlib.h>
 
 static const struct kernel_set *const kernel_sets[] = {
-    &coarse_kernels,     &fine_kernels,        &sparse24_kernels,    &quantised_kernels,
-    &quantise_kernels,   &stream_sm90_kernels, &stream_sm80_kernels, &stream_merge_kernels,
-    &dense_pass_kernels, &mla_append_kernels,  &mla_split_kernels,   &mla_wide_kernels,
-    &mla_sm90_kernels,   &mla_sm80_kernels,
+    &coarse_kernels,       &fine_kernels,       &sparse24_kernels,    &quantised_kernels,
+    &quantise_kernels,     &rowwise_kernels,    &stream_sm90_kernels, &stream_sm80_kernels,
+    &stream_merge_kernels, &dense_pass_kernels, &mla_append_kernels,  &mla_split_kernels,
+    &mla_wide_kernels,     &mla_sm90_kernels,   &mla_sm80_kernels,
 };
 
 const struct kernel *gpu_find_kernel(uint64_t key) {

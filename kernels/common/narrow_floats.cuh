@@ -6,7 +6,8 @@
 
 #include "kernels/common/ptx.cuh"
 
-constexpr float NARROW_GAIN = 256;
+constexpr int NARROW_GAIN_BITS = 8;
+constexpr float NARROW_GAIN = 1 << NARROW_GAIN_BITS;
 
 // Each nibble of `pick` chooses a byte of {b, a}. With its top bit set, that byte's sign fills it.
 DEVICE uint32_t permute(uint32_t a, uint32_t b, uint32_t pick) {
@@ -36,34 +37,11 @@ DEVICE uint32_t e4m3_as_f16(uint32_t codes, int low) {
     return multiply_pairs<BSK_F16>(pair | nans, 0x5C005C00); // NARROW_GAIN
 }
 
-// What E2M1 codes are multiplied by, for the E4M3 scales in these bytes of `codes`.
-template <bsk_dtype Type>
-DEVICE uint32_t e2m1_factors(uint32_t codes, int low, int high) {
-    constexpr uint32_t exponent_gap = Type == BSK_F16 ? 0x74007400 : 0x7E807E80; // 2^14, 2^126
-    return multiply_pairs<Type>(e4m3_pair<Type>(codes, low, high), exponent_gap);
-}
-
+// The factor that e2m1_times() takes for the E4M3 scale in this byte of `codes`.
 template <bsk_dtype Type>
 DEVICE uint32_t e2m1_factor(uint32_t codes, int byte) {
-    return e2m1_factors<Type>(codes, byte, byte);
-}
-
-// A thread's registers of a 16x16 operand, from its word of a packed weight (formats/tile.h). The
-// scales of its two rows start at `byte`.
-template <bsk_dtype Type>
-DEVICE void nvfp4_operand(uint32_t (&a)[4], uint32_t codes, uint32_t scales, int byte) {
-    constexpr int shift = Type == BSK_F16 ? 8 : 5;
-    constexpr uint32_t kept = (0x8000 | 14 << shift) * 0x10001U;
-    uint32_t factors = e2m1_factors<Type>(scales, byte, byte + 1);
-#pragma unroll
-    for (int n = 0; n < 4; n++) {
-        int at = n % 2 * 4;
-        uint32_t two = codes >> n / 2 * 8 & 0x000F000FU << at;
-        // One copy of each code gives its sign, and another its magnitude.
-        uint32_t copies = two * (1 << (15 - at) | 1 << (shift - at));
-        a[n] =
-            multiply_pairs<Type>(copies & kept, __byte_perm(factors, 0, n % 2 ? 0x3232 : 0x1010));
-    }
+    constexpr uint32_t exponent_gap = Type == BSK_F16 ? 0x74007400 : 0x7E807E80; // 2^14, 2^126
+    return multiply_pairs<Type>(e4m3_pair<Type>(codes, byte, byte), exponent_gap);
 }
 
 // Eight codes, the first in the lowest nibble, times their scale.

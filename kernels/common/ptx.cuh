@@ -86,6 +86,17 @@ DEVICE float2 widen_pair(uint32_t pair) {
             widen<Type>(static_cast<uint16_t>(pair >> 16))};
 }
 
+// One half of a pair, in both. Written so, it costs multiply_pairs() nothing.
+DEVICE uint32_t doubled(uint32_t pair, bool high) {
+    if (high)
+        asm("{ .reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {high, high}; }"
+            : "+r"(pair));
+    else
+        asm("{ .reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {low, low}; }"
+            : "+r"(pair));
+    return pair;
+}
+
 template <bsk_dtype Type>
 DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b) {
     constexpr uint32_t minus_zeros = 0x80008000;

@@ -59,6 +59,9 @@ DEVICE void send_to(int rank, void *variable, Barrier &barrier, int4 value) {
 
 // ---- Bulk copies ----
 
+// What L2 is to do with the lines that a copy passes through.
+enum class Keep : uint64_t { usual = 0x1000000000000000, least = 0x12F0000000000000 };
+
 // Arrives, and makes the phase wait for copies of this many bytes too.
 DEVICE void arrive_expecting(Barrier &barrier, int bytes) {
     asm volatile(
@@ -88,30 +91,39 @@ DEVICE void bulk_multicast(void *to, const void *from, int bytes, Barrier &barri
                  : "memory");
 }
 
+DEVICE void bulk_prefetch(const void *from, int bytes, Keep keep) {
+    asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(from),
+                 "r"(bytes), "l"(static_cast<uint64_t>(keep)));
+}
+
 // Loads one box of a tensor map. What lies outside the tensor reads as zero.
-DEVICE void box_load(void *to, const CUtensorMap &map, int3 at, Barrier &barrier) {
-    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
-                 "[%0], [%1, {%2,%3,%4}], [%5];" ::"r"(shared_address(to)),
-                 "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&barrier))
+DEVICE void box_load(void *to, const CUtensorMap &map, int3 at, Barrier &barrier,
+                     Keep keep = Keep::usual) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".L2::cache_hint [%0], [%1, {%2,%3,%4}], [%5], %6;" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&barrier)),
+                 "l"(static_cast<uint64_t>(keep))
                  : "memory");
 }
 
 DEVICE void box_multicast(void *to, const CUtensorMap &map, int3 at, Barrier &barrier,
-                          uint16_t ranks) {
+                          uint16_t ranks, Keep keep = Keep::usual) {
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 ".multicast::cluster [%0], [%1, {%2,%3,%4}], [%5], %6;" ::"r"(shared_address(to)),
+                 ".multicast::cluster.L2::cache_hint [%0], [%1, {%2,%3,%4}], [%5], %6, %7;" ::"r"(
+                     shared_address(to)),
                  "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&barrier)),
-                 "h"(ranks)
+                 "h"(ranks), "l"(static_cast<uint64_t>(keep))
                  : "memory");
 }
 
 // Stores one box, less what lies outside the tensor, as a group of its own.
 DEVICE void box_store(const CUtensorMap &map, int3 at, const void *from) {
-    constexpr uint64_t EVICT_FIRST = 0x12F0000000000000; // L2 has better things to keep
+
     asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint "
                  "[%0, {%1,%2,%3}], [%4], %5;\n"
                  "cp.async.bulk.commit_group;" ::"l"(&map),
-                 "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(from)), "l"(EVICT_FIRST)
+                 "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(from)),
+                 "l"(static_cast<uint64_t>(Keep::least))
                  : "memory");
 }
 

@@ -23,9 +23,14 @@ struct tensor_map {
 
 enum { OUT_BOX = 64 }; /* tokens and features of a box of output */
 
-/* A box is 128 bytes of the contiguous axis by `box_lines` of the other. */
+/* A box is 128 bytes of the contiguous axis by some lines of the other. */
+struct box {
+    int lines;
+    bool with_neighbours; /* the boxes on either side are loaded at the same time */
+};
+
 bool tensor_map_init(struct tensor_map *map, const struct matrix *matrix, int64_t batch,
-                     int64_t rows, int64_t cols, int box_lines, struct error *error);
+                     int64_t rows, int64_t cols, struct box box, struct error *error);
 
 #ifdef __cplusplus
 }

@@ -100,21 +100,33 @@ static unsigned rotated(unsigned nibble, int left) {
     return (nibble & 15) * 0x11 >> (4 - left) & 15;
 }
 
+enum { SCALE_SHIFT = 20, SCALE_BIAS = (127 + NVFP4_LEAST_EXPONENT) << 3 }; /* from an F32's bits */
+
+static void write_nvfp4_block(const element *block, int row, int col, uint8_t *to) {
+    float scale = e4m3_to_float((uint8_t)(block[0] >> 8));
+    if (scale == 0)
+        return;
+    to[nvfp4_scale_byte(row, col)] = (uint8_t)((float_bits(scale) >> SCALE_SHIFT) - SCALE_BIAS);
+    for (int i = 0; i < NVFP4_BLOCK; i++)
+        nibble_add(to, nvfp4_nibble(row, col + i), rotated(block[i], 1) ^ (scale < 0));
+}
+
 static void write_nvfp4(const element *elements, uint8_t *to) {
-    for (int row = 0; row < COARSE_STRIP; row++) {
-        for (int col = 0; col < STEP_COLS; col++)
-            nibble_add(to, nvfp4_nibble(row, col), rotated(elements[row * STEP_COLS + col], 1));
+    for (int row = 0; row < COARSE_STRIP; row++)
         for (int col = 0; col < STEP_COLS; col += NVFP4_BLOCK)
-            to[nvfp4_scale_byte(row, col)] = (uint8_t)(elements[row * STEP_COLS + col] >> 8);
-    }
+            write_nvfp4_block(&elements[row * STEP_COLS + col], row, col, to);
 }
 
 static void read_nvfp4(const uint8_t *from, element *elements) {
-    for (int row = 0; row < COARSE_STRIP; row++)
-        for (int col = 0; col < STEP_COLS; col++)
-            elements[row * STEP_COLS + col] =
-                nvfp4_element(from[nvfp4_scale_byte(row, col)],
-                              rotated(nibble_get(from, nvfp4_nibble(row, col)), 3));
+    for (int row = 0; row < COARSE_STRIP; row++) {
+        for (int left = 0; left < STEP_COLS; left += NVFP4_BLOCK) {
+            uint32_t stored = from[nvfp4_scale_byte(row, left)];
+            uint8_t scale = float_to_e4m3(bits_float((stored + SCALE_BIAS) << SCALE_SHIFT));
+            for (int col = left; col < left + NVFP4_BLOCK; col++)
+                elements[row * STEP_COLS + col] =
+                    nvfp4_element(scale, rotated(nibble_get(from, nvfp4_nibble(row, col)), 3));
+        }
+    }
 }
 
 void tile_write(struct tile tile, const element *elements, uint8_t *to) {

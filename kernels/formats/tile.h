@@ -81,6 +81,12 @@ HOST_DEVICE int nvfp4_nibble(int row, int col) {
     return word * 8 + col % 2 * 4 + col / 8 % 2 * 2 + tile_is_second_row(row);
 }
 
+/*
+ * A scale is stored as five bits of exponent, counted from this one, and three of fraction. Unlike
+ * an E4M3 it is never subnormal, so it widens in one step. Its sign, or its zero, is in the codes.
+ */
+enum { NVFP4_LEAST_EXPONENT = -9 };
+
 HOST_DEVICE int nvfp4_scale_byte(int row, int col) {
     return NVFP4_TILE_SCALES_AT + (tile_thread(row) + col / NVFP4_BLOCK) * 2 +
            tile_is_second_row(row);

@@ -21,6 +21,17 @@ HOST_DEVICE int nvfp4_scale_at(int block) {
     return NVFP4_SCALES_AT + 8 * (block & 3) + (block >> 2);
 }
 
+/* Of a token, at its place in the cache's `latent`. */
+FOLDABLE int mla_latent_bytes(enum mla_format format) {
+    return format == MLA_16BIT ? 2 * MLA_LATENT
+           : format == MLA_FP8 ? MLA_FP8_BYTES
+                               : MLA_NVFP4_BYTES;
+}
+
+HOST_DEVICE bool mla_page_exists(const struct mla_cache *cache, int32_t page) {
+    return page >= 0 && page < cache->pages;
+}
+
 /* A token's place. A page of -1 means that it has none. */
 struct mla_slot {
     int32_t page, place;
@@ -77,7 +88,7 @@ HOST_DEVICE struct mla_slot mla_check_entry(const struct mla_decode *decode, int
                                             struct mla_entry entry, struct fault *fault) {
     struct mla_slot slot = {entry.unchecked_page, entry.place};
     struct mla_slot none = {-1, 0};
-    if (slot.page >= 0 && slot.page < decode->cache.pages)
+    if (mla_page_exists(&decode->cache, slot.page))
         return slot;
     if (slot.place >= 0)
         fault_report(fault, FAULT_PAGE, sequence, slot.page, decode->cache.pages);

@@ -18,8 +18,9 @@ DEVICE int quarter() {
     return lane_id() / WARP_TOKENS;
 }
 
+// Through L1: a quantised token starts within a sector, so one turn's loads overlap the next's.
 DEVICE uint4 load_chunk(const char *from, int index) {
-    return __ldcg(reinterpret_cast<const uint4 *>(from) + index);
+    return __ldca(reinterpret_cast<const uint4 *>(from) + index);
 }
 
 template <int Count>
@@ -82,7 +83,7 @@ struct Token<Type, MLA_FP8> {
     DEVICE Token(const char *token, const char *) {
         load_turns(codes, token);
         load_turns(rope, token + FP8_ROPE_AT);
-        scale = __ldcg(reinterpret_cast<const float *>(token + FP8_SCALES_AT) + quarter());
+        scale = __ldca(reinterpret_cast<const float *>(token + FP8_SCALES_AT) + quarter());
     }
 
     static DEVICE uint32_t from_bf16(uint32_t pair) {

@@ -47,9 +47,7 @@ class TokenFinder {
 
 template <mla_format Format>
 DEVICE void prefetch_token(const char *token) {
-    constexpr int BYTES = Format == MLA_16BIT ? 2 * MLA_LATENT
-                          : Format == MLA_FP8 ? MLA_FP8_BYTES
-                                              : MLA_NVFP4_BYTES;
+    constexpr int BYTES = mla_latent_bytes(Format);
 #pragma unroll
     for (int line = 0; line * 128 < BYTES + 112; line += 4)
         prefetch_line(token + min((line + quarter()) * 128, BYTES - 1));
@@ -82,7 +80,7 @@ __global__ __launch_bounds__(FED_THREADS,
     if (threadIdx.x == 0)
         shared.pipeline.init(FEED_WARPS, 4);
     __syncthreads();
-    wait_for_schedule();
+    wait_for_schedule(p);
     int warp = warp_id();
     if (warp < 4) {
         Engine::take_registers();

@@ -12,10 +12,10 @@ static_assert(sizeof(struct mla_schedule) <= LSE_AT, "the schedule fits");
 static_assert(OUT_AT + PARTIAL_ROWS * MLA_LATENT * 4 <= GPU_SCRATCH_BYTES, "partial results fit");
 
 static bool map_lines(struct tensor_map *map, const struct lines *lines, int64_t line_stride,
-                      int64_t batch, int64_t rows, int64_t cols, int box_lines,
+                      int64_t batch, int64_t rows, int64_t cols, struct box box,
                       struct error *error) {
     struct matrix matrix = {lines->data, BSK_F16, lines->stride[0] / 2, line_stride / 2, 1};
-    return tensor_map_init(map, &matrix, batch, rows, cols, box_lines, error);
+    return tensor_map_init(map, &matrix, batch, rows, cols, box, error);
 }
 
 /* A map has no stride of 0: neither a page's lines nor, if there are several, its pages repeat. */
@@ -32,10 +32,14 @@ static bool cache_maps(const struct mla_cache *cache) {
 static bool map_cache(struct mla_mapped_work *p, struct error *error) {
     const struct mla_cache *cache = &p->work.decode.cache;
     p->box_tokens = (int32_t)min64(cache->page_size & -cache->page_size, MLA_TILE);
+    struct box box = {p->box_tokens, .with_neighbours = !p->cluster}; /* the narrow kernel */
+    int64_t stride = cache->latent.stride[1];
+    if (p->work.groups == 1 && stride <= 2 * MLA_CHANNELS)
+        p->prefetched_bytes = (int32_t)((p->box_tokens - 1) * stride + 2 * MLA_LATENT);
     return map_lines(&p->cache.latent, &cache->latent, cache->latent.stride[1], cache->pages,
-                     cache->page_size, MLA_LATENT, p->box_tokens, error) &&
+                     cache->page_size, MLA_LATENT, box, error) &&
            map_lines(&p->cache.rope, &cache->rope, cache->rope.stride[1], cache->pages,
-                     cache->page_size, MLA_ROPE, p->box_tokens, error);
+                     cache->page_size, MLA_ROPE, box, error);
 }
 
 /* True if a sequence's rows, over all of its tokens, are evenly spaced. */
@@ -47,9 +51,9 @@ static bool rows_map(const struct mla_decode *decode, const struct lines *q) {
 static bool map_queries(struct mla_mapped_work *p, struct error *error) {
     const struct mla_decode *decode = &p->work.decode;
     return map_lines(&p->q.latent, &decode->q, decode->q.stride[2], decode->batch, p->work.rows,
-                     MLA_LATENT, MLA_WIDE_ROWS, error) &&
+                     MLA_LATENT, (struct box){MLA_WIDE_ROWS}, error) &&
            map_lines(&p->q.rope, &decode->q_rope, decode->q_rope.stride[2], decode->batch,
-                     p->work.rows, MLA_ROPE, MLA_WIDE_ROWS, error);
+                     p->work.rows, MLA_ROPE, (struct box){MLA_WIDE_ROWS}, error);
 }
 
 bool mla_decode_launch(struct gpu *gpu, const struct mla_decode *decode, struct findings *findings,

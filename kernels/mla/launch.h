@@ -33,6 +33,7 @@ struct mla_mapped_work {
     struct mla_work work;
     int32_t box_tokens; /* a box never crosses a page */
     int32_t cluster;
+    int32_t prefetched_bytes; /* of each run of box_tokens, by the wide kernel. It may be 0 */
 };
 
 enum { MLA_WIDE_ROWS = 64 };

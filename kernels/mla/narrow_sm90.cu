@@ -85,7 +85,8 @@ DEVICE void feed_by_tma(const mla_mapped_work &p, Shared &shared) {
 #pragma unroll
             for (int panel = 0; panel < PANELS; panel++)
                 box_load(run_in(p, shared.tiles[cursor.stage], panel),
-                         map_of(p.cache, panel == ROPE_PANEL), box_at(panel, slot), full);
+                         map_of(p.cache, panel == ROPE_PANEL), box_at(panel, slot), full,
+                         Keep::least);
         __syncwarp();
     }
 }
@@ -103,7 +104,7 @@ __global__ __launch_bounds__(TMA_THREADS,
         shared.pipeline.init(1, 4);
     }
     publish_barriers();
-    wait_for_schedule();
+    wait_for_schedule(p);
     if (warp_id() < 4)
         Attention(p.work, shared).run();
     else

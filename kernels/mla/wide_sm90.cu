@@ -91,6 +91,10 @@ class Loader {
         step.tile++;
         slot = mla_check_entry(&p.work.decode, step.piece.sequence, entry, p.work.fault);
         entry = entry_of_run(p, step.piece, step.tile + 1);
+        // A stage is free too briefly to hide a trip to memory.
+        if (p.prefetched_bytes && panel == 0 && slot.page >= 0)
+            bulk_prefetch(lines_at(&p.work.decode.cache.latent, slot.page, slot.place, 0),
+                          p.prefetched_bytes, Keep::least);
         __syncwarp();
     }
 
@@ -129,7 +133,8 @@ class Loader {
                 box_load(to, map_of(p.q, rope), box_at(index, slot), shared.loaded[stage]);
         } else if (((index ^ blockIdx.x) & (p.cluster - 1)) == 0 && has_run(p)) {
             box_multicast(to, map_of(p.cache, rope), box_at(index, slot), shared.loaded[stage],
-                          (1 << p.cluster) - 1);
+                          (1 << p.cluster) - 1,
+                          p.cluster == p.work.groups ? Keep::least : Keep::usual);
         }
         __syncwarp();
     }
@@ -416,7 +421,7 @@ __global__ __launch_bounds__(THREADS, 1) void mla_wide(const __grid_constant__ m
         shared.summed[threadIdx.x].init(4 * SUMMERS * p.cluster);
     }
     publish_barriers();
-    wait_for_schedule();
+    wait_for_schedule(p);
     int warp = warp_id();
     if (warp < 4) {
         registers_grow<184>();

@@ -36,18 +36,39 @@ DEVICE void clear_values(Tile &tile, int first) {
         tile.chunk(min(token + thread / 64, MLA_TILE - 1), thread % 64) = {};
 }
 
-// In this order, so that the merge finds the schedule complete too.
-DEVICE void wait_for_schedule() {
-    wait_for_last_kernel();
-    let_next_kernel_start();
-}
-
 DEVICE int worker_id(const mla_work &work) {
     return static_cast<int>(blockIdx.x) / work.groups;
 }
 
 DEVICE int group_id(const mla_work &work) {
     return static_cast<int>(blockIdx.x) % work.groups;
+}
+
+// A large batch usually gives each worker the sequence with its number. So while the schedule is
+// being written, L2 fetches the start of that one. A bad index is left for later to report.
+DEVICE void prefetch_likely_start(const mla_mapped_work &p) {
+    const mla_decode &decode = p.work.decode;
+    int sequence = worker_id(p.work);
+    int token = static_cast<int>(threadIdx.x);
+    if (sequence >= decode.batch || group_id(p.work) > 0 || token >= MLA_TILE)
+        return;
+    int length = read_once(lines_at(&decode.lengths, sequence, 0, 0));
+    mla_entry entry = mla_fetch_entry(&decode, sequence, decode.longest, token);
+    for (int at = 0; token < p.work.rows && at < 2 * MLA_LATENT; at += 128)
+        prefetch_line(lines_at(&decode.q, sequence, token / decode.heads, token % decode.heads) +
+                      at);
+    if (token < length && mla_page_exists(&decode.cache, entry.unchecked_page))
+        for (int at = 0; at < mla_latent_bytes(decode.cache.format); at += 128)
+            prefetch_line(lines_at(&decode.cache.latent, entry.unchecked_page, entry.place, 0) +
+                          at);
+}
+
+// In this order, so that the merge finds the schedule complete too.
+DEVICE void wait_for_schedule(const mla_mapped_work &p) {
+    prefetch_likely_start(p);
+    __syncwarp();
+    wait_for_last_kernel();
+    let_next_kernel_start();
 }
 
 DEVICE mla_piece uniform(const mla_piece &piece) {

@@ -45,6 +45,26 @@ using Sparse24 = Format<Type, true, Type>;
 template <bsk_dtype Token>
 using Nvfp4 = Format<BSK_NVFP4, false, Token>;
 
+// A thread's registers of a 16x16 operand, over NARROW_GAIN, from its word of a tile
+// (formats/tile.h). The scales of its two rows start at `byte`.
+template <bsk_dtype Type>
+DEVICE void nvfp4_operand(uint32_t (&a)[4], uint32_t codes, uint32_t scales, int byte) {
+    constexpr int FRACTION = Type == BSK_F16 ? 10 : 7, BIAS = Type == BSK_F16 ? 15 : 127;
+    constexpr uint32_t BOTH = 0x10001, KEPT = (0x8000 | 7 << (FRACTION - 1)) * BOTH;
+    // A code in the lowest bits of an exponent is its value over 2^(BIAS - 1).
+    constexpr uint32_t EXPONENT = BIAS + NVFP4_LEAST_EXPONENT + (BIAS - 1) - NARROW_GAIN_BITS;
+    uint32_t factors = permute(scales, 0, 0x4140 + byte * 0x101) * (1 << (FRACTION - 3)) +
+                       (EXPONENT << FRACTION) * BOTH;
+#pragma unroll
+    for (int n = 0; n < 4; n++) {
+        int at = n % 2 * 4;
+        uint32_t two = codes >> n / 2 * 8 & 0xF * BOTH << at;
+        // One copy of each code gives its sign, and another its magnitude.
+        uint32_t copies = two * (1 << (15 - at) | 1 << (FRACTION - 2 - at));
+        a[n] = multiply_pairs<Type>(copies & KEPT, doubled(factors, n % 2));
+    }
+}
+
 // What a step's sums for one token are multiplied by.
 DEVICE float step_scale(const matrix &block_scales, const matrix &group_scales, Corner at,
                         step step) {

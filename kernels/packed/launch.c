@@ -28,12 +28,13 @@ static bool persistent_launch(const struct gpu *gpu, const struct gemm *gemm, st
     int x_lines = matrix_is_transposed(&gemm->x)
                       ? STEP_COLS
                       : persistent_tokens(weight->form.group_rows) / variant->cluster_groups;
-    if (!tensor_map_init(&p.x, &gemm->x, gemm->batch, out->tokens, gemm->depth, x_lines, error) ||
+    if (!tensor_map_init(&p.x, &gemm->x, gemm->batch, out->tokens, gemm->depth,
+                         (struct box){x_lines}, error) ||
         (p.y_maps && !tensor_map_init(&p.y, &out->y, gemm->batch, out->tokens, out->features,
-                                      OUT_BOX, error)) ||
+                                      (struct box){OUT_BOX}, error)) ||
         (weight->form.dense &&
          !tensor_map_init(&p.w, &gemm->w, gemm->batch, out->features, gemm->depth,
-                          COARSE_GROUP / variant->cluster_tokens, error)))
+                          (struct box){COARSE_GROUP / variant->cluster_tokens}, error)))
         return false;
     struct kernel_shape shape = {KERNEL_PERSISTENT, weight->form.strip_rows, 0, p.x.transposed};
     int64_t clusters = min64(p.parts, p.blocks == 4 ? gpu->quads : gpu->multiprocessors / p.blocks);
@@ -78,8 +79,9 @@ static int hopper_tile_tokens(const struct stream_work *work, const struct gemm 
     return tokens;
 }
 
-bool stream_launch(const struct gpu *gpu, const struct gemm *sources, int count, struct range range,
-                   struct error *error) {
+/* Runs some pieces or parts, as the variant has it. */
+static bool stream_launch(const struct gpu *gpu, const struct gemm *sources, int count,
+                          struct range range, struct error *error) {
     bool split = sources->variant->kind == VARIANT_SPLIT;
     struct stream_work work = {plan_for(sources),
                                .sources = count,
@@ -104,17 +106,34 @@ bool stream_launch(const struct gpu *gpu, const struct gemm *sources, int count,
            (!split || range.begin || launch_merge(gpu, &work, error));
 }
 
-bool packed_launch(struct gpu *gpu, const struct gemm *gemm, struct range parts,
+/* Cuts in two any source that would lie in two tiles. */
+static bool launch_round(const struct gpu *gpu, const struct gemm *gemms, int count,
+                         struct range pieces, struct error *error) {
+    struct gemm sources[STREAM_SOURCES];
+    int used = 0;
+    int32_t room = count > 1 ? stream_tokens(gemms->weight) : INT32_MAX;
+    for (const struct gemm *gemm = gemms; gemm < gemms + count; room -= gemm++->out.tokens) {
+        sources[used++] = *gemm;
+        if (room > 0 && room < gemm->out.tokens) {
+            sources[used - 1].out.tokens = room;
+            sources[used++] = gemm_from(gemm, 0, room);
+        }
+    }
+    return stream_launch(gpu, sources, used, pieces, error);
+}
+
+bool packed_launch(struct gpu *gpu, const struct gemm *gemms, int count, struct range parts,
                    struct error *error) {
-    if (gemm->variant->kind == VARIANT_PERSISTENT)
-        return persistent_launch(gpu, gemm, parts, error);
-    if (gemm->variant->kind == VARIANT_STREAM)
-        return stream_launch(gpu, gemm, 1, parts, error);
+    if (gemms->variant->kind == VARIANT_PERSISTENT)
+        return persistent_launch(gpu, gemms, parts, error);
+    if (gemms->variant->kind == VARIANT_STREAM)
+        return stream_launch(gpu, gemms, 1, parts, error);
     struct round round;
     bool ok = true;
     while (ok && parts.begin < parts.end) {
-        round_take(gemm, &parts, &round);
-        ok = stream_launch(gpu, round.sources, round.count, round.pieces, error);
+        round_take(gemms, &parts, &round);
+        ok = count > 1 ? launch_round(gpu, gemms, count, round.pieces, error)
+                       : launch_round(gpu, round.sources, round.count, round.pieces, error);
     }
     return ok;
 }

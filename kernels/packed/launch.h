@@ -22,6 +22,8 @@ struct persistent_work {
     bool y_maps;                /* TMA can store y */
 };
 
+enum { STREAM_SOURCES = MERGED_JOBS + 1 }; /* one may be cut in two */
+
 /* The streaming kernels. The tokens of several sources follow one another. */
 struct stream_work {
     struct plan plan;
@@ -46,8 +48,9 @@ struct stream_sm80_work {
 struct stream_sm90_work {
     CUtensorMap x[STREAM_SOURCES], w;
     struct stream_work work;
-    unsigned x_repeats;  /* a bit for each source whose one matrix serves the batch */
-    int stages, x_bytes; /* the second of one stage */
+    unsigned x_repeats;          /* a bit for each source whose one matrix serves the batch */
+    int stages, x_bytes;         /* the second of one stage */
+    int next_stage, first_stage; /* from a stage and from the last, in 16 bytes */
 };
 
 extern const struct kernel_set coarse_kernels, fine_kernels, sparse24_kernels, quantised_kernels,
@@ -86,14 +89,7 @@ FOLDABLE int step_room(bsk_dtype dtype, bool two_of_four) {
     return STEP_BYTES + (dtype == BSK_E4M3 ? 1024 : 0);
 }
 
-/*
- * Runs some pieces or parts, as the variant has it. Several sources have one weight, aligned rows
- * of x, and in all no more than stream_tokens().
- */
-bool stream_launch(const struct gpu *gpu, const struct gemm *sources, int count, struct range range,
-                   struct error *error);
-
-/* For stream_launch(). `tokens` is a tile's. */
+/* `tokens` is a tile's. */
 bool stream_launch_sm90(const struct gpu *gpu, const struct gemm *sources,
                         const struct stream_work *work, int tokens, int64_t blocks,
                         struct error *error);

@@ -219,7 +219,7 @@ class Persistent {
             if (!Tile::PROMOTES && step % STEPS_A_BOX == 0)
                 between_steps();
             cursor.advance();
-            operands.advance(cursor.stage, STAGES, sizeof(Stage));
+            operands.advance((cursor.stage ? 1 : 1 - STAGES) * int{sizeof(Stage) / 16});
         }
         wgmma_wait<0>();
         pin(sums);

@@ -56,8 +56,12 @@ struct plan plan_for(const struct gemm *gemm) {
 
 static int64_t sources_a_round(const struct gemm *gemm) {
     bool can_mix = matrix_has_aligned_rows(&gemm->x);
-    return can_mix ? max64(min64(stream_tokens(gemm->weight) / gemm->out.tokens, STREAM_SOURCES), 1)
-                   : 1;
+    return can_mix ? max64(min64(GEMM_FEW_TOKENS / gemm->out.tokens, MERGED_JOBS), 1) : 1;
+}
+
+bool packed_can_merge(const struct gemm *gemm) {
+    return gemm->variant->kind == VARIANT_SPLIT && gemm->batch == gemm->weight->batch &&
+           gemm->out.tokens <= GEMM_FEW_TOKENS && matrix_has_aligned_rows(&gemm->x);
 }
 
 static int64_t round_count(const struct gemm *gemm) {
@@ -71,11 +75,8 @@ static int64_t parts_a_round(const struct gemm *gemm) {
 }
 
 static struct gemm member_of(const struct gemm *whole, int64_t index) {
-    struct gemm member = *whole;
+    struct gemm member = gemm_from(whole, index, 0);
     member.batch = 1;
-    member.x = matrix_from(whole->x, index, 0, 0);
-    member.group_scales = matrix_from(whole->group_scales, index, 0, 0);
-    member.out = epilogue_from(&whole->out, index, 0, 0);
     return member;
 }
 

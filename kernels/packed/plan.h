@@ -7,7 +7,7 @@
 extern "C" {
 #endif
 
-enum { STREAM_PART_TOKENS = 512, STREAM_SOURCES = 8, SPLIT_SCRATCH_BYTES = 64 << 20 };
+enum { STREAM_PART_TOKENS = 512, SPLIT_SCRATCH_BYTES = 64 << 20 };
 
 /* Of one block of a persistent kernel. */
 HOST_DEVICE int32_t persistent_tokens(int32_t group_rows) {
@@ -58,11 +58,11 @@ HOST_DEVICE struct part plan_part(const struct plan *plan, uint32_t index) {
 
 /*
  * If groups are split, a job runs in rounds. Each multiplies the weight by the tokens of up to
- * STREAM_SOURCES products, which on one matrix are members of the job's batch. A part is some
+ * MERGED_JOBS products, which on one matrix are members of the job's batch. A part is some
  * pieces of a round, and the first has all that are split.
  */
 struct round {
-    struct gemm sources[STREAM_SOURCES];
+    struct gemm sources[MERGED_JOBS];
     int count;
     struct range pieces;
 };

@@ -7,6 +7,8 @@
 #include "kernels/packed/stream.cuh"
 #include "kernels/packed/tiles.cuh"
 
+#include <algorithm>
+
 namespace {
 
 constexpr int MOST_STAGES = 12;
@@ -113,17 +115,22 @@ class Streamer {
         });
     }
 
+    // A lone source may fill several tiles. One of several lies whole in one.
     DEVICE void load_x(int crew) const {
-        int first_row = 0; // of this lane's source
+        bool lone = p.work.sources == 1;
+        int token = lone ? errand.corner.token : 0; // of this lane's source
+        int row = token - errand.corner.token;      // and where that goes
         for (int i = 0; i < min(lane_id(), p.work.sources - 1); i++)
-            first_row += p.work.out[i].tokens;
+            row += p.work.out[i].tokens;
+        bool loads = lane_id() < p.work.sources && row >= 0 && row < Tile::TOKENS;
+        int rows = min(p.work.tokens - (lone ? 0 : errand.corner.token), Tile::TOKENS);
         int batch = p.x_repeats >> lane_id() & 1 ? 0 : errand.corner.batch;
         produce(crew, [&](step step, int stage, Barrier &full) {
             if (lane_id() == 0)
-                arrive_expecting(full, min(p.work.tokens, Tile::TOKENS) * 128);
-            if (lane_id() < p.work.sources)
-                box_load(x_of(stage) + first_row * 128, p.x[lane_id()],
-                         {Format::depth_of(step), errand.corner.token, batch}, full);
+                arrive_expecting(full, rows * 128);
+            if (loads)
+                box_load(x_of(stage) + row * 128, p.x[lane_id()],
+                         {Format::depth_of(step), token, batch}, full);
         });
     }
 
@@ -146,6 +153,7 @@ class Streamer {
         constexpr bool OVERLAPS = Tile::OVERLAPS && Tile::TOKENS < 128;
         int steps = earnest ? uniform(errand.count) : 0;
         Operands<Major::k> operands(w_of(0), x_of(0), is_dense(), has_step_scales());
+
         pin(sums);
         for (int step = 0, last = 0; step < steps; step++) {
             header.pipeline.wait_full(cursor);
@@ -155,7 +163,7 @@ class Streamer {
                 lane_id() == 0 && (!OVERLAPS || step > 0));
             last = cursor.stage;
             cursor.advance(p.stages);
-            operands.advance(cursor.stage, p.stages, p.x_bytes + Format::ROOM);
+            operands.advance(cursor.stage ? p.next_stage : p.first_stage);
         }
         wgmma_wait<0>();
         pin(sums);
@@ -212,14 +220,14 @@ bool stream_launch_sm90(const gpu *gpu, const gemm *sources, const stream_work *
     for (int i = 0; i < work->sources; i++) {
         const gemm &source = sources[i];
         if (!tensor_map_init(&map, &source.x, source.batch, source.out.tokens, source.depth,
-                             min64(source.out.tokens, tokens), error))
+                             {std::min(source.out.tokens, tokens)}, error))
             return false;
         p.x[i] = map.map;
         p.x_repeats |= static_cast<unsigned>(map.repeats) << i;
     }
     if (sources->weight->form.dense &&
         !tensor_map_init(&map, &sources->w, sources->batch, sources->out.features, sources->depth,
-                         COARSE_GROUP, error))
+                         {COARSE_GROUP}, error))
         return false;
     p.w = map.map;
 
@@ -232,6 +240,8 @@ bool stream_launch_sm90(const gpu *gpu, const gemm *sources, const stream_work *
     int stage_bytes = p.x_bytes + step_room(weight->format.dtype, weight->format.two_of_four);
     int fitting = (room - HEADER_BYTES) / stage_bytes;
     p.stages = static_cast<int>(min64(fitting, min64(BYTES_IN_FLIGHT / step_bytes, MOST_STAGES)));
+    p.next_stage = stage_bytes / 16;
+    p.first_stage = (1 - p.stages) * p.next_stage;
     return gpu_launch(gpu,
                       kernel_for(sources, {KERNEL_STREAM_SM90, weight->form.strip_rows, tokens}),
                       {blocks, 0, false, HEADER_BYTES + p.stages * stage_bytes}, &p, error);

@@ -1,8 +1,8 @@
 // A step's arithmetic on Hopper. Each of SHARES warpgroups takes its share of the group's rows.
 //
 // If a tile OVERLAPS, multiply() leaves only this step's wgmmas in the latest group. A group cannot
-// span a branch, so each branch has its own. If not, registers feed its wgmmas or take their sums,
-// so it waits for them, and the other warpgroup keeps the tensor cores busy.
+// span a branch, so each branch has its own. If not, it waits for them, and the other warpgroup
+// keeps the tensor cores busy.
 //
 // A warpgroup's sums are PANELS panels, each with 64 of the ROWS axis.
 #pragma once
@@ -17,17 +17,20 @@ struct Operands {
     Operand<Major::k> w;
     Operand<X> x;
     const char *bytes; // of w
+    int thread, quad;  // in the warpgroup
     bool dense;        // then w is a swizzled box, and not strips
     bool scaled;       // then the tokens' scales follow it
 
     DEVICE Operands(const char *w, const char *x, bool dense, bool scaled)
         : w(dense ? Operand<Major::k>(w) : Operand<Major::k>::unswizzled(w)), x(x, PANEL_BYTES),
-          bytes(w), dense(dense), scaled(scaled) {
+          bytes(w), thread(threadIdx.x % WARPGROUP), quad(thread / 4), dense(dense),
+          scaled(scaled) {
+        asm("" : "+r"(thread));
+        asm("" : "+r"(quad));
     }
 
-    // To `stage`, from the one before it.
-    DEVICE void advance(int stage, int stages, int stage_bytes) {
-        int units = (stage ? 1 : 1 - stages) * (stage_bytes / 16);
+    // By `units` of 16 bytes.
+    DEVICE void advance(int units) {
         bytes += 16 * units;
         w.low += units;
         x.low += units;
@@ -42,7 +45,7 @@ struct CoarseTile {
     static constexpr int SHARES = 2, PANELS = 1;
     static constexpr Rows ROWS = Rows::features;
     static constexpr bool PROMOTES = Format::W == BSK_E4M3;
-    static constexpr bool OVERLAPS = !Format::TILED && !PROMOTES;
+    static constexpr bool OVERLAPS = !Format::SPARSE && !PROMOTES;
     using Bits = uint32_t;
     using Sums = typename Format::Sum[PANELS][Tokens / 2];
 
@@ -98,9 +101,9 @@ struct CoarseTile {
     }
 
     template <class Words, Major X>
-    static DEVICE Words load(const Operands<X> &at, int share, int offset, int threads_each = 1) {
+    static DEVICE Words load(const Operands<X> &at, int share, int offset, int index) {
         return reinterpret_cast<const Words *>(at.bytes + share * Format::TILE_BYTES +
-                                               offset)[threadIdx.x % WARPGROUP / threads_each];
+                                               offset)[index];
     }
 
     template <Major X, class Run>
@@ -109,9 +112,9 @@ struct CoarseTile {
         auto kept = at.w + share * Format::TILE_BYTES;
         uint2 places;
         if constexpr (HALF)
-            places.x = places.y = load<uint32_t>(at, share, SPARSE24_PLACES_AT);
+            places.x = places.y = load<uint32_t>(at, share, SPARSE24_PLACES_AT, at.thread);
         else
-            places = load<uint2>(at, share, SPARSE24_PLACES_AT);
+            places = load<uint2>(at, share, SPARSE24_PLACES_AT, at.thread);
         run([&](auto &d, Operand<X> x, bool add) {
             wgmma_begin();
             wgmma<TYPE>(d, SparseOperand<0>{kept, places.x}, x, add);
@@ -122,10 +125,11 @@ struct CoarseTile {
 
     template <Major X, class Run>
     static DEVICE void with_nvfp4(const Operands<X> &at, int share, Run run) {
-        auto words = load<uint4>(at, share, 0);
-        auto scales = load<uint2>(at, share, NVFP4_TILE_SCALES_AT, 4);
+        auto words = load<uint4>(at, share, 0, at.thread);
+        auto scales = load<uint2>(at, share, NVFP4_TILE_SCALES_AT, at.quad);
         const uint32_t codes[] = {words.x, words.y, words.z, words.w};
         run([&](auto &d, Operand<X> x, bool) {
+            wgmma_wait<0>(); // for the last step's registers
 #pragma unroll
             for (int slice = 0; slice < STEP_SLICES; slice++) {
                 uint32_t a[4];
@@ -144,7 +148,7 @@ struct CoarseTile {
     template <class Issue>
     static DEVICE void promote(float (&sums)[Tokens / 2], const Operands<Major::k> &at,
                                Issue issue) {
-        constexpr int COUNT = Tokens < 128 ? Tokens / 2 : 64;
+        constexpr int COUNT = Tokens == 16 ? 8 : Tokens / 4; // as many as there are registers for
 #pragma unroll
         for (int first = 0; first < Tokens / 2; first += COUNT) {
             float step[COUNT] = {};

@@ -35,7 +35,7 @@ static bool import_to_heap(struct backend_device *device, int fd, uint64_t bytes
 
 static bool launch_if_quick(struct backend_device *device, const struct launch *launch,
                             struct error *error) {
-    const struct job *job = launch->job;
+    const struct job *job = launch->jobs[0];
     return job->cost.flops + job->cost.bytes < 1e7 && job->parts < 100
                ? cpu->launch(device, launch, error)
                : fail(error, BSK_LIMIT, "too slow to fuzz");

@@ -108,12 +108,21 @@ static void samples_of_jobs(void (*use)(const Wire__Request *request)) {
         TENSOR(BUFFER, SAMPLE_MEMORY_BYTES - 24, F32, LIST(2, 3, 1), LIST(3, 1, 1));
     Wire__Quantise quantise = {MESSAGE(quantise), X, codes, scales, true};
     Wire__Gemm scaled = {MESSAGE(gemm), true, FP8_WEIGHT, .x = codes, .y = X, .x_scales = scales};
+    Wire__Tensor *rows = TENSOR(BUFFER, 0, F16, LIST(3, 16), LIST(16, 1));
+    Wire__RmsNorm norm = {MESSAGE(rms_norm), rows,
+                          TENSOR(BUFFER, SAMPLE_MEMORY_BYTES - 96, BF16, LIST(3, 16), LIST(16, 1)),
+                          TENSOR(BUFFER, 0, F32, LIST(16), LIST(1)), 1};
+    Wire__Gate gate = {MESSAGE(gate), rows,
+                       TENSOR(BUFFER, SAMPLE_MEMORY_BYTES - 48, F16, LIST(3, 8), LIST(8, 1)),
+                       WIRE__ACTIVATION__SILU};
     Wire__Tensor *caches[] = {CACHE(BF16, 576, 1152), CACHE(U8, 656, 656), CACHE(U8, 352, 352)};
     Wire__Job *jobs[] = {BY_WEIGHT(DENSE_WEIGHT),
                          BY_WEIGHT(BSR_WEIGHT),
                          JOB(GEMM, gemm, &gemm),
                          JOB(GEMM, gemm, &scaled),
                          JOB(QUANTISE, quantise, &quantise),
+                         JOB(RMS_NORM, rms_norm, &norm),
+                         JOB(GATE, gate, &gate),
                          JOB(MLA_APPEND, mla_append, &append),
                          JOB(MLA_DECODE, mla_decode, &decode)};
     for (size_t i = 0; i < COUNT_OF(jobs) * COUNT_OF(caches); i++) {
@@ -133,6 +142,7 @@ void samples_of_use(void (*use)(const Wire__Request *request)) {
     Wire__SetTuning tuning = {
         MESSAGE(set_tuning), BSR_WEIGHT, COUNT_OF(choices), choices, true, true};
     Wire__Name name = {MESSAGE(name), protocol_bytes("w")};
+    Wire__PublishWeight publish = {MESSAGE(publish_weight), FP8_WEIGHT, protocol_bytes("v"), true};
     Wire__Request requests[] = {
         REQUEST(ADD_BUFFER, add_buffer, &vmm),
         REQUEST(BIND_DOORBELL, bind_doorbell, &bind),
@@ -142,6 +152,7 @@ void samples_of_use(void (*use)(const Wire__Request *request)) {
         REQUEST(GET_TUNING, get_tuning, ID(BSR_WEIGHT)),
         REQUEST(SET_TUNING, set_tuning, &tuning),
         REQUEST(UNLOAD_WEIGHT, unload_weight, &name),
+        REQUEST(PUBLISH_WEIGHT, publish_weight, &publish),
         REQUEST(DESCRIBE_WEIGHT, describe_weight, ID(BSR_WEIGHT)),
         REQUEST(CLOSE_WEIGHT, close_weight, ID(BSR_WEIGHT)),
         REQUEST(REMOVE_BUFFER, remove_buffer, ID(BUFFER)),

@@ -9,14 +9,14 @@ static const struct backend *sound;
 
 static bool launch_or_fault(struct backend_device *device, const struct launch *launch,
                             struct error *error) {
-    struct job job = *launch->job;
+    struct job job = *launch->jobs[0];
     struct launch changed = *launch;
     if (job.kind != JOB_PACKED || job.gemm.out.alpha != FATAL_ALPHA)
         return sound->launch(device, launch, error);
     if (!strcmp(sound->name, "cpu"))
         return fail(error, BSK_DEVICE_LOST, "device lost: an injected fault");
     job.gemm.out.y.data = NULL;
-    changed.job = &job;
+    changed.jobs[0] = &job;
     return sound->launch(device, &changed, error);
 }
 

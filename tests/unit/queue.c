@@ -25,7 +25,7 @@ static bool launch(struct backend_device *device, const struct launch *launch,
                    struct error *error) {
     (void)device;
     (void)error;
-    struct client *client = CONTAINER_OF(launch->job, struct client, job);
+    struct client *client = CONTAINER_OF(launch->jobs[0], struct client, job);
     int64_t parts = launch->parts.end - launch->parts.begin;
     assert_int_equal(launch->parts.begin, client->parts_run % client->job.parts);
     client->parts_run += parts;
@@ -60,6 +60,7 @@ static int setup(void **state) {
     static struct backend_device device = {&backend, .speed = {1, 1, 1}};
     world = (struct world){.queue = {&device, SLICE_NS, finished}};
     scheduler_init(&world.queue.scheduler);
+    cohorts_init(&world.queue.cohorts, (struct cohort_waits){0});
     return 0;
 }
 
@@ -67,7 +68,8 @@ static int setup(void **state) {
 static void join(struct client *client, bsk_priority priority, uint32_t share, int64_t parts,
                  double flattery) {
     *client = (struct client){
-        .job = {.parts = parts, .cost = {(double)(parts * PART_NS) / flattery, 0, 1}},
+        .customer.id = (uintptr_t)client,
+        .job = {JOB_DENSE, parts, .cost = {(double)(parts * PART_NS) / flattery, 0, 1}},
         .run = {.customer = &client->customer, .jobs = &client->job, .count = 1}};
     tenant_init(&client->customer.tenant, priority, share);
     world.queue.connected[priority]++;

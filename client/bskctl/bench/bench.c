@@ -1,4 +1,5 @@
 /* `bskctl bench`: reads its settings, prepares the device, and runs and prints the suites. */
+#include "client/bskctl/bench/comparison.h"
 #include "client/bskctl/bench/peers.h"
 #include "client/bskctl/commands.h"
 #include "client/bskctl/daemon.h"
@@ -18,10 +19,8 @@ static bool is_chosen(const struct options *options, const struct suite *suite) 
 
 static bool read_settings(const struct options *options, struct settings *settings,
                           struct error *error) {
-    static const char *const dtypes[] = {"f16", "bf16", "fp8", "int8", NULL};
-    static const bsk_dtype dtype_values[] = {BSK_F16, BSK_BF16, BSK_E4M3, BSK_I8};
     const char *const *given = options->value;
-    int dtype = -1;
+
     *settings = (struct settings){
         .repeats = USUAL_REPEATS,
         .density = -1,
@@ -37,14 +36,15 @@ static bool read_settings(const struct options *options, struct settings *settin
         !option_sizes(options, OPTION_CONTEXT, 1, LONGEST_AXIS, &settings->context, error) ||
         !option_choice(options, OPTION_CACHE, cache_names, &settings->cache, error) ||
         !option_share(options, OPTION_DENSITY, &settings->density, error) ||
-        !option_choice(options, OPTION_DTYPE, dtypes, &dtype, error))
+        !option_dtype(options, &settings->dtype, error))
         return false;
-    settings->dtype = dtype < 0 ? BSK_NO_DTYPE : dtype_values[dtype];
-    return true;
+    return settings->dtype != BSK_NVFP4 ||
+           fail(error, WRONG_USAGE, "--dtype is that of x here; nvfp4 has a suite of its own");
 }
 
 bool command_bench_check(const struct options *options, struct error *error) {
-    unsigned allowed = OPTION(SOCKET) | OPTION(JSON) | OPTION(DEVICE) | OPTION(REPEATS);
+    unsigned allowed =
+        OPTION(SOCKET) | OPTION(JSON) | OPTION(DEVICE) | OPTION(REPEATS) | OPTION(COMPARE);
     for (size_t i = 0; i < COUNT_OF(suites); i++)
         allowed |= is_chosen(options, suites[i]) ? suites[i]->options : 0;
     for (int word = 1; word < options->word_count; word++) {
@@ -107,14 +107,14 @@ bool bench_connect(const struct bench *bench, bsk_priority priority, uint32_t sh
     return succeeded(bsk_connect(&options, &venue->client), error);
 }
 
-static bool prepare(struct bench *bench, struct error *error) {
+bool bench_prepare(struct bench *bench, struct error *error) {
     if (!read_settings(bench->options, &bench->settings, error) || !bench_meet_device(bench, error))
         return false;
 #ifdef BSK_CUDA
     if (!bench->small && !peers_start(bench->info.device, &bench->peers, error))
         return false;
 #endif
-    return bench_prepare_flush(bench, error);
+    return true;
 }
 
 static bool run_suites(struct bench *bench, json_t *results, struct error *error) {
@@ -143,7 +143,11 @@ bool command_bench(bsk_client *client, const struct options *options, struct err
     struct bench bench = {.options = options, .venue.client = client};
     json_t *device = NULL;
     json_t *results = json_object();
-    bool ok = daemon_device(client, &device, error) && prepare(&bench, error);
+    json_t *old = NULL;
+    bool ok = (!options->value[OPTION_COMPARE] ||
+               comparison_read(options->value[OPTION_COMPARE], &old, error)) &&
+              daemon_device(client, &device, error) && bench_prepare(&bench, error) &&
+              bench_prepare_flush(&bench, error);
     const char *name = json_string_value(json_object_get(device, "name"));
     const char *kernels = json_string_value(json_object_get(device, "kernels"));
     bool mps = json_is_true(json_object_get(device, "mps"));
@@ -155,12 +159,13 @@ bool command_bench(bsk_client *client, const struct options *options, struct err
                name, kernels, mps ? "under" : "without", note ? "This is " : "", note ? note : "",
                note ? ".\n" : "");
     ok = ok && run_suites(&bench, results, error);
-    if (ok && options->value[OPTION_JSON]) {
-        json_t *report = json_pack("{ss ss ss sb ss* sO}", "version", BSK_VERSION, "device", name,
-                                   "kernels", kernels, "mps", mps, "note", note, "suites", results);
+    json_t *report = json_pack("{ss ss* ss* sb ss* sO}", "version", BSK_VERSION, "device", name,
+                               "kernels", kernels, "mps", mps, "note", note, "suites", results);
+    if (ok && options->value[OPTION_JSON])
         print_json(report);
-        json_decref(report);
-    }
+    ok = ok && (!old || comparison_run(old, report, error));
+    json_decref(report);
+    json_decref(old);
     bench_drop_flush(&bench);
     json_decref(results);
     json_decref(device);

@@ -38,6 +38,9 @@ struct suite {
 /* With `options` and the venue's client set, fills in the rest down to `rest_ns`. */
 bool bench_meet_device(struct bench *bench, struct error *error);
 
+/* The same, and then the settings and the peers. */
+bool bench_prepare(struct bench *bench, struct error *error);
+
 /* Does nothing a second time. */
 bool bench_prepare_flush(struct bench *bench, struct error *error);
 void bench_drop_flush(struct bench *bench);
@@ -59,3 +62,6 @@ static inline bool is_custom(const struct bench *bench, const struct suite *suit
 
 extern const struct suite bsr_suite, sweep_suite, dense_suite, sparse24_suite, nvfp4_suite,
     mla_suite, handoff_suite, tenants_suite;
+
+/* What a hand-off from a stream adds, or on a cpu daemon the time of a whole round. */
+bool handoff_measure(const struct bench *bench, double *us, struct error *error);

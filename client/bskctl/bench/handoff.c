@@ -79,19 +79,35 @@ static bool make_plans(bsk_client *client, struct trial *trial, struct error *er
     return ok;
 }
 
-static bool run(struct bench *bench, json_t *rows, struct error *error) {
+static bool measure_ways(const struct bench *bench, const struct way *first, size_t count,
+                         json_t *rows, struct error *error) {
     const struct gemm_case tiny = {WEIGHT_IN_BUFFER, 16, 64, 64, .in = BSK_F16, .out = BSK_F16};
     bsk_client *client = bench->venue.client;
     struct trial trial = {bench};
     bool ok = gemm_problem_create(bench->venue, &tiny, 1, &trial.job, error) &&
               gemm_problem_create(bench->venue, &tiny, 2, &trial.own, error) &&
               make_plans(client, &trial, error);
-    for (size_t i = 0; ok && i < COUNT_OF(ways); i++)
-        ok = measure(&trial, &ways[i], rows, error);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = measure(&trial, &first[i], rows, error);
     for (size_t i = 0; i < COUNT_OF(trial.plans); i++)
         bsk_plan_destroy(client, trial.plans[i]);
     gemm_problem_destroy(&trial.job);
     gemm_problem_destroy(&trial.own);
+    return ok;
+}
+
+static bool run(struct bench *bench, json_t *rows, struct error *error) {
+    return measure_ways(bench, ways, COUNT_OF(ways), rows, error);
+}
+
+bool handoff_measure(const struct bench *bench, double *us, struct error *error) {
+    const struct way *way = ways;
+    while (way->means != (bench->peers ? BY_STREAM : BY_CPU))
+        way++;
+    json_t *rows = json_array();
+    bool ok = measure_ways(bench, way, 1, rows, error);
+    *us = json_number(json_array_get(rows, 0), bench->peers ? "added_us" : "round_us");
+    json_decref(rows);
     return ok;
 }
 

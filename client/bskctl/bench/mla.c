@@ -56,9 +56,11 @@ static bool measure(const struct bench *bench, const struct mla_problem *problem
     struct timing kernel;
     struct timing client;
     struct mla_errors errors;
+    struct checksum checksum;
     if (!time_as_client(bench, &problem->job.job, (size_t)bench->settings.repeats, 0, &client,
                         error) ||
         !time_in_daemon(bench, &problem->job.job, &kernel, error) ||
+        !mirror_checksum(&problem->out, &checksum, error) ||
         !mla_problem_check(problem, CHECK_EFFORT, &errors, error))
         return false;
     int64_t queries = shape->tokens * shape->heads;
@@ -75,6 +77,7 @@ static bool measure(const struct bench *bench, const struct mla_problem *problem
                   "dtype", dtype_name(shape->dtype), "cache", cache_names[shape->cache],
                   "kernel_us", kernel.us, "spread", kernel.spread, "client_us", client.us, "gbps",
                   gbps, "tflops", tflops, "error", errors.arithmetic);
+    json_object_set_new(row, "checksum", json_string(checksum.text));
     if (problem->quantised.host.rank)
         json_object_set_new(row, "storage_error", json_real(errors.storage));
     if (bench->peers)

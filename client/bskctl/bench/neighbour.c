@@ -1,11 +1,13 @@
-/* A neighbour is `bskctl neighbour ROLE`. It answers each byte on its input with a double. */
+/* A neighbour is `bskctl neighbour ROLE INDEX`. It answers each byte on its input with a double. */
 #include "client/bskctl/bench/neighbour.h"
 
+#include "client/bskctl/bench/decoders.h"
 #include "client/bskctl/commands.h"
 #include "client/bskctl/daemon.h"
 
 #include <errno.h>
 #include <spawn.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -21,12 +23,13 @@ static const struct part {
     [ROLE_CHURN] = {"churn", 1},
     [ROLE_THREE_SHARES] = {"three-shares", 3, 4096, 96},
     [ROLE_ONE_SHARE] = {"one-share", 1, 8192, 192},
+    [ROLE_DECODER] = {"decoder", 1},
+    [ROLE_OWN_CUBLAS] = {"own-cublas", 1},
 };
 
 /* ---- In the neighbour ---- */
 
-/* False once the benchmark has hung up. */
-static bool answer_questions(double total) {
+bool neighbour_answer(double total) {
     char question;
     ssize_t count = recv(STDIN_FILENO, &question, 1, MSG_DONTWAIT);
     return count > 0 ? send(STDIN_FILENO, &total, sizeof total, MSG_NOSIGNAL) > 0
@@ -43,7 +46,7 @@ static bool flood(struct venue venue, int64_t side, struct error *error) {
     bool ok = gemm_problem_create(venue, &shape, 1, &problem, error);
     size_t sent = 0;
     for (size_t done = 0; ok && (!done || done < sent); done++) {
-        bool goes_on = !done || answer_questions(total);
+        bool goes_on = !done || neighbour_answer(total);
         for (; ok && goes_on && sent < done + QUEUED; sent++)
             ok = succeeded(bsk_submit(venue.client, (const bsk_job *[]){&problem.job.job}, 1,
                                       &(bsk_submit_options){sizeof(bsk_submit_options),
@@ -62,7 +65,7 @@ static bool churn(struct venue venue, struct error *error) {
     const struct venue kinds[] = {
         venue, {venue.client, venue.memory, .cuda_malloc = true}, {venue.client, BSK_MEMORY_HOST}};
     bool ok = true;
-    for (size_t count = 0; ok && (count < COUNT_OF(kinds) || answer_questions((double)count));
+    for (size_t count = 0; ok && (count < COUNT_OF(kinds) || neighbour_answer((double)count));
          count++) {
         struct mirror buffer = {0};
         ok = mirror_create(kinds[count % COUNT_OF(kinds)], BSK_U8, 1, &(int64_t){CHURNED_BYTES},
@@ -78,9 +81,14 @@ bool command_neighbour(bsk_client *client, const struct options *options, struct
         if (++part == parts + ROLE_COUNT)
             return fail(error, WRONG_USAGE, "there is no such neighbour");
     struct bench bench = {.options = options, .venue.client = client};
+    enum role role = (enum role)(part - parts);
     struct venue own;
-    if (!bench_meet_device(&bench, error) ||
-        !bench_connect(&bench, BSK_PRIORITY_DEFAULT, part->share, &own, error))
+    if (!(role == ROLE_OWN_CUBLAS ? bench_prepare : bench_meet_device)(&bench, error))
+        return false;
+    if (role == ROLE_DECODER || role == ROLE_OWN_CUBLAS)
+        return decoder_run(&bench, bench.peers != NULL,
+                           (uint8_t)strtol(options->words[2], NULL, 10), error);
+    if (!bench_connect(&bench, BSK_PRIORITY_DEFAULT, part->share, &own, error))
         return false;
     bool ok = part->side ? flood(own, bench.small ? part->small_side : part->side, error)
                          : churn(own, error);
@@ -90,11 +98,14 @@ bool command_neighbour(bsk_client *client, const struct options *options, struct
 
 /* ---- In the benchmark ---- */
 
-bool neighbour_start(const struct bench *bench, enum role role, struct neighbour *neighbour,
-                     struct error *error) {
+bool neighbour_spawn(const struct bench *bench, enum role role, int index,
+                     struct neighbour *neighbour, struct error *error) {
     const char *socket = bench->options->value[OPTION_SOCKET];
-    const char *arguments[] = {"bskctl",           "neighbour", parts[role].name,     "--device",
-                               bench->info.device, "--socket",  socket ? socket : "", NULL};
+    char number[16];
+    snprintf(number, sizeof number, "%d", index);
+    const char *arguments[] = {"bskctl",   "neighbour",          parts[role].name,
+                               number,     "--device",           bench->info.device,
+                               "--socket", socket ? socket : "", NULL};
     int ends[2];
     posix_spawn_file_actions_t actions;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
@@ -107,9 +118,15 @@ bool neighbour_start(const struct bench *bench, enum role role, struct neighbour
     close(ends[1]);
     neighbour->socket = ends[0];
     if (!failed)
-        return neighbour_ask(neighbour, &(double){0}, error);
+        return true;
     close(ends[0]);
     return fail(error, BSK_SYSTEM, "cannot start a process: %s", strerror(failed));
+}
+
+bool neighbour_start(const struct bench *bench, enum role role, struct neighbour *neighbour,
+                     struct error *error) {
+    return neighbour_spawn(bench, role, 0, neighbour, error) &&
+           neighbour_ask(neighbour, &(double){0}, error);
 }
 
 bool neighbour_ask(const struct neighbour *neighbour, double *total, struct error *error) {
@@ -118,12 +135,15 @@ bool neighbour_ask(const struct neighbour *neighbour, double *total, struct erro
            fail(error, BSK_SYSTEM, "a neighbouring process has stopped");
 }
 
-bool neighbour_stop(struct neighbour *neighbour, struct error *error) {
-    int status = 0;
-    if (neighbour->pid) {
-        close(neighbour->socket);
-        waitpid(neighbour->pid, &status, 0);
+bool neighbours_stop(struct neighbour *neighbours, int count, bool ok, struct error *error) {
+    for (int i = 0; i < count; i++)
+        if (neighbours[i].pid)
+            close(neighbours[i].socket);
+    for (int i = 0; i < count; i++) {
+        int status = 0;
+        if (neighbours[i].pid)
+            waitpid(neighbours[i].pid, &status, 0);
+        ok = ok && (!status || fail(error, BSK_SYSTEM, "a neighbouring process failed"));
     }
-    neighbour->pid = 0;
-    return !status || fail(error, BSK_SYSTEM, "a neighbouring process failed");
+    return ok;
 }

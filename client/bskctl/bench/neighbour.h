@@ -10,6 +10,8 @@ enum role {
     ROLE_CHURN,        /* registers and releases every kind of buffer */
     ROLE_THREE_SHARES, /* these two flood with jobs of different sizes */
     ROLE_ONE_SHARE,
+    ROLE_DECODER, /* decoders.h */
+    ROLE_OWN_CUBLAS,
     ROLE_COUNT
 };
 
@@ -18,12 +20,18 @@ struct neighbour {
     int socket;
 };
 
-/* Returns once it is at work. */
+bool neighbour_spawn(const struct bench *bench, enum role role, int index,
+                     struct neighbour *neighbour, struct error *error);
+
+/* The same, but it returns once the neighbour is at work. */
 bool neighbour_start(const struct bench *bench, enum role role, struct neighbour *neighbour,
                      struct error *error);
 
-/* `total` gets what it has done so far: its jobs' seconds on the device, or its buffers. */
+/* `total` gets what it has done so far: its jobs, their seconds on the device, or its buffers. */
 bool neighbour_ask(const struct neighbour *neighbour, double *total, struct error *error);
 
-/* Fails if its results were wrong. Harmless if it was never started. */
-bool neighbour_stop(struct neighbour *neighbour, struct error *error);
+/* Fails unless `ok`, or if their results were wrong. Harmless for one that was never started. */
+bool neighbours_stop(struct neighbour *neighbours, int count, bool ok, struct error *error);
+
+/* In a neighbour: answers any question. False once the benchmark has hung up. */
+bool neighbour_answer(double total);

@@ -143,14 +143,16 @@ static bool measure(const struct bench *bench, const struct product *product, js
     const bsk_job *job = &problem->job.job;
     struct timing kernel;
     struct timing client;
+    struct checksum checksum;
     if (!time_as_client(bench, job, (size_t)bench->settings.repeats, 0, &client, error) ||
         !check(problem, "bsk", error) || !time_in_daemon(bench, job, &kernel, error) ||
-        !check(problem, "bsk", error))
+        !mirror_checksum(&problem->y, &checksum, error) || !check(problem, "bsk", error))
         return false;
     json_t *row = describe(problem);
     json_array_append_new(rows, row);
     json_object_update_new(row, timing_json(kernel, gemm_problem_flops(problem)));
-    json_object_update_new(row, json_pack("{sf ss}", "client_us", client.us, "kernel",
+    json_object_update_new(row, json_pack("{sf ss ss}", "client_us", client.us, "checksum",
+                                          checksum.text, "kernel",
                                           product->kernel ? product->kernel : "default"));
     if (!add_packing(problem, row, error) ||
         (problem->shape.tokens <= FEW_TOKENS &&

@@ -1,5 +1,5 @@
 /* The tenants suite: how clients in several processes share one device. */
-#include "client/bskctl/bench/neighbour.h"
+#include "client/bskctl/bench/decoders.h"
 #include "client/bskctl/bench/timing.h"
 
 #define URGENT_PAUSE_NS (500 * MICROSECOND)
@@ -44,13 +44,6 @@ static bool time_beside(struct urgent *urgent, const char *name, const struct ne
     return true;
 }
 
-static bool stop_both(struct neighbour neighbours[2], bool ok, struct error *error) {
-    struct error ignored;
-    for (int i = 0; i < 2; i++)
-        ok = neighbour_stop(&neighbours[i], ok ? error : &ignored) && ok;
-    return ok;
-}
-
 static bool measure_urgency(const struct bench *bench, json_t *rows, struct error *error) {
     int64_t side = bench->small ? 64 : 8192;
     const struct gemm_case shape = {WEIGHT_DENSE, 16, side, side, .in = BSK_BF16, .out = BSK_BF16};
@@ -73,7 +66,7 @@ static bool measure_urgency(const struct bench *bench, json_t *rows, struct erro
     bsk_plan_destroy(venue->client, urgent.plan);
     gemm_problem_destroy(&urgent.problem);
     bsk_disconnect(venue->client);
-    return stop_both(neighbours, ok, error);
+    return neighbours_stop(neighbours, 2, ok, error);
 }
 
 static bool ask_both(const struct neighbour neighbours[2], double seconds[2], struct error *error) {
@@ -95,11 +88,12 @@ static bool measure_shares(const struct bench *bench, json_t *rows, struct error
         json_array_append_new(rows, json_pack("{ss sf}", "case",
                                               "two floods, with shares of 3 and 1", "time_ratio",
                                               (after[0] - before[0]) / (after[1] - before[1])));
-    return stop_both(neighbours, ok, error);
+    return neighbours_stop(neighbours, 2, ok, error);
 }
 
 static bool run(struct bench *bench, json_t *rows, struct error *error) {
-    return measure_urgency(bench, rows, error) && measure_shares(bench, rows, error);
+    return measure_urgency(bench, rows, error) && measure_shares(bench, rows, error) &&
+           decoders_measure(bench, rows, error);
 }
 
 static const struct column columns[] = {
@@ -111,6 +105,9 @@ static const struct column columns[] = {
     {"FLOOD'S TIME", "flood_device_share", CELL_PERCENT},
     {"BUFFERS/s", "buffers_a_second", CELL_TENTHS},
     {"TIME RATIO", "time_ratio", CELL_HUNDREDTHS},
+    {"JOBS/s", "jobs_a_second", CELL_COUNT},
+    {"JOBS A LAUNCH", "jobs_a_launch", CELL_HUNDREDTHS},
+    {"SPEEDUP", "speedup", CELL_HUNDREDTHS},
     {0},
 };
 

@@ -175,10 +175,11 @@ typedef struct bsk_weight {
 
 typedef enum bsk_structure { BSK_DENSE = 1, BSK_BSR = 2 } bsk_structure;
 
-#define BSK_WEIGHT_SHARED 1U       /* other users may open it by name */
-#define BSK_WEIGHT_STAYS_SPARSE 2U /* even if a dense form is faster with many tokens */
-#define BSK_WEIGHT_2_4 4U          /* each four columns of a row hold at most two non-zeros */
-#define BSK_WEIGHT_PRUNE 8U        /* make it 2:4, by keeping the two largest of each four */
+#define BSK_WEIGHT_SHARED 1U        /* other users may open it by name */
+#define BSK_WEIGHT_STAYS_SPARSE 2U  /* even if a dense form is faster with many tokens */
+#define BSK_WEIGHT_2_4 4U           /* each four columns of a row hold at most two non-zeros */
+#define BSK_WEIGHT_PRUNE 8U         /* make it 2:4, by keeping the two largest of each four */
+#define BSK_WEIGHT_BLOCK_SCALED 16U /* only in a bsk_weight_info: its x_scales may have groups */
 
 /* Its tensors may lie in any host or device memory, registered or not. */
 typedef struct bsk_weight_spec {
@@ -231,6 +232,17 @@ typedef struct bsk_weight_info {
 
 bsk_status bsk_weight_create(bsk_client *client, const bsk_weight_spec *spec, bsk_weight *weight);
 
+/*
+ * One weight with the rows of several, such as q, k and v. Each is one dense matrix. They have the
+ * same columns, types and flags, but scales of their own. The first gives the name.
+ */
+bsk_status bsk_weight_concatenate(bsk_client *client, const bsk_weight_spec *const *specs,
+                                  size_t count, bsk_weight *weight);
+
+/* Names a weight that has no name, as its spec could have. `flags` may be BSK_WEIGHT_SHARED. */
+bsk_status bsk_weight_publish(bsk_client *client, bsk_weight weight, const char *name,
+                              uint32_t flags);
+
 /* A handle keeps the version it opened, whatever happens to the name later. */
 bsk_status bsk_weight_open(bsk_client *client, const char *name, bsk_weight *weight);
 bsk_status bsk_weight_get_info(bsk_client *client, bsk_weight weight, bsk_weight_info *info);
@@ -246,7 +258,9 @@ typedef enum bsk_op {
     BSK_OP_MLA_APPEND = 2,
     BSK_OP_MLA_DECODE = 3,
     BSK_OP_MLA_STEP = 4,
-    BSK_OP_QUANTISE = 5
+    BSK_OP_QUANTISE = 5,
+    BSK_OP_RMS_NORM = 6,
+    BSK_OP_GATED_GEMM = 7
 } bsk_op;
 
 /* The first member of every job. */
@@ -263,6 +277,12 @@ typedef enum bsk_activation {
 } bsk_activation;
 
 /*
+ * Marks the first GEMM of a decoding step. Clients whose steps start on the same weight form a
+ * cohort, which the daemon keeps in step so that their jobs share launches.
+ */
+#define BSK_GEMM_STARTS_STEP 1U
+
+/*
  * y = activation(alpha * x * transpose(W) + bias + beta * y), summed in FP32.
  * For C = A * B with weight A, pass the transposes of B and C as x and y.
  */
@@ -275,7 +295,7 @@ typedef struct bsk_gemm {
     bsk_tensor bias;   /* [batch,] features, or none. F16, BF16 or F32 */
     float alpha, beta;
     bsk_activation activation;
-    uint32_t flags;      /* none yet */
+    uint32_t flags;
     bsk_tensor x_scales; /* of an 8-bit x, or none. F32: [batch,] tokens or 1, groups of 128 or 1 */
 } bsk_gemm;
 
@@ -289,6 +309,52 @@ static inline bsk_gemm bsk_gemm_job(bsk_weight weight, bsk_tensor x, bsk_tensor 
     gemm.y = y;
     gemm.alpha = 1;
     return gemm;
+}
+
+/*
+ * y = activation(gate) * up, where a GEMM's features are the gate's and then as many of up's. It
+ * counts as two of a submission's jobs.
+ */
+typedef struct bsk_gated_gemm {
+    bsk_job job;
+    const bsk_gemm *gemm; /* with no batch. Its y is room to work in; F32 saves a rounding */
+    bsk_tensor y;         /* tokens, half of the features. F16, BF16 or F32 */
+    bsk_activation activation;
+    uint32_t flags; /* none yet */
+} bsk_gated_gemm;
+
+/* SwiGLU. */
+static inline bsk_gated_gemm bsk_gated_gemm_job(const bsk_gemm *gemm, bsk_tensor y) {
+    bsk_gated_gemm gated;
+    memset(&gated, 0, sizeof gated);
+    gated.job.size = sizeof gated;
+    gated.job.op = BSK_OP_GATED_GEMM;
+    gated.gemm = gemm;
+    gated.y = y;
+    gated.activation = BSK_SILU;
+    return gated;
+}
+
+/* y = x / sqrt(mean(x * x) + epsilon) * gain, for each token. Each is F16, BF16 or F32. */
+typedef struct bsk_rms_norm {
+    bsk_job job;
+    bsk_tensor x, y; /* tokens, width */
+    bsk_tensor gain; /* width, or none */
+    float epsilon;
+    uint32_t flags; /* none yet */
+} bsk_rms_norm;
+
+static inline bsk_rms_norm bsk_rms_norm_job(bsk_tensor x, bsk_tensor gain, float epsilon,
+                                            bsk_tensor y) {
+    bsk_rms_norm norm;
+    memset(&norm, 0, sizeof norm);
+    norm.job.size = sizeof norm;
+    norm.job.op = BSK_OP_RMS_NORM;
+    norm.x = x;
+    norm.y = y;
+    norm.gain = gain;
+    norm.epsilon = epsilon;
+    return norm;
 }
 
 /* The scales are an input, and may be one for all tokens. */
@@ -469,6 +535,21 @@ bsk_status bsk_enqueue(bsk_client *client, const bsk_job *const *jobs, size_t co
  * call.
  */
 bsk_status bsk_check(bsk_client *client);
+
+/* ---- For frameworks, whose allocators own the memory --------------------------------------- */
+
+/*
+ * Runs jobs on a stream, which may be capturing. It registers the device memory that they touch,
+ * and keeps a plan for the next call with the same jobs. It first reports what bsk_check() would.
+ */
+bsk_status bsk_dispatch(bsk_client *client, const bsk_job *const *jobs, size_t count,
+                        bsk_stream stream);
+
+/* The same with no stream: it waits for the jobs. */
+bsk_status bsk_dispatch_and_wait(bsk_client *client, const bsk_job *const *jobs, size_t count);
+
+/* Has the daemon let go of registered memory that has been freed since. Call it now and then. */
+bsk_status bsk_trim(bsk_client *client);
 
 #ifdef __cplusplus
 }

@@ -32,6 +32,7 @@ struct cu_memory_operation {
 
 #define DRIVER_FUNCTIONS(X)                                                                        \
     X(cuInit, (unsigned flags))                                                                    \
+    X(cuDriverGetVersion, (int *version))                                                          \
     X(cuGetErrorString, (int result, const char **text))                                           \
     X(cuDeviceGetCount, (int *count))                                                              \
     X(cuDeviceGetUuid_v2, (void *uuid, int device))                                                \

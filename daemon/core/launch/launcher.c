@@ -26,7 +26,8 @@ struct launcher {
     struct list inbox, outbox;
     bool woken, stopping;
     struct error lost;
-    atomic_bool has_mail; /* a hint that spares the polling thread the lock */
+    atomic_bool has_mail;        /* a hint that spares the polling thread the lock */
+    _Atomic int64_t progress_at; /* NEVER while it sleeps */
 
     /* The thread's own. */
     struct queue queue;
@@ -169,6 +170,8 @@ static void *serve(void *argument) {
     for (unsigned idle_polls = 0;;) {
         int64_t now = clock_now();
         bool busy = queue_land(&launcher->queue, now);
+        if (busy || !launcher->queue.flying)
+            atomic_store_explicit(&launcher->progress_at, now, memory_order_relaxed);
         busy |= listen_to_belfries(launcher, now);
         busy |= now >= next_release_at(launcher, now) ? release_oldest(launcher)
                                                       : queue_launch(&launcher->queue, now);
@@ -177,6 +180,8 @@ static void *serve(void *argument) {
         else if (++idle_polls % POLLS_A_YIELD == 0)
             sched_yield();
         int64_t deadline = sleep_until(launcher, now);
+        if (deadline && !launcher->queue.flying)
+            launcher->progress_at = NEVER;
         if ((deadline || launcher->has_mail) && !read_mail(launcher, deadline))
             return NULL;
     }
@@ -188,6 +193,7 @@ bool launcher_start(struct backend_device *device, struct launcher_options optio
     if (!made)
         return fail_no_memory(error);
     *made = (struct launcher){.options = options,
+                              .progress_at = NEVER,
                               .queue = {device, options.slice_ns, finish_run},
                               .lock = PTHREAD_MUTEX_INITIALIZER,
                               .posted = PTHREAD_COND_INITIALIZER};
@@ -196,6 +202,7 @@ bool launcher_start(struct backend_device *device, struct launcher_options optio
     list_init(&made->releases);
     list_init(&made->belfries);
     scheduler_init(&made->queue.scheduler);
+    cohorts_init(&made->queue.cohorts, options.cohort_waits);
     if (pthread_create(&made->thread, NULL, serve, made)) {
         free(made);
         return fail(error, BSK_SYSTEM, "cannot start a launch thread");
@@ -217,6 +224,7 @@ void launcher_stop(struct launcher *launcher) {
     launcher->stopping = true;
     unlock_and_wake(launcher);
     pthread_join(launcher->thread, NULL);
+    cohorts_free(&launcher->queue.cohorts);
     free(launcher);
 }
 
@@ -253,6 +261,10 @@ bool launcher_collect(struct launcher *launcher, struct error *error) {
     return !lost;
 }
 
-uint64_t launcher_jobs(const struct launcher *launcher) {
-    return launcher->queue.jobs;
+const struct tally *launcher_tally(const struct launcher *launcher) {
+    return &launcher->queue.tally;
+}
+
+int64_t launcher_stalled_ns(const struct launcher *launcher) {
+    return max64(clock_now() - launcher->progress_at, 0);
 }

@@ -1,7 +1,7 @@
 /* A device's launch thread. It runs jobs, listens for doorbells, and frees memory in the gaps. */
 #pragma once
 
-#include "daemon/core/launch/task.h"
+#include "daemon/core/launch/cohort.h"
 
 struct launcher;
 
@@ -9,6 +9,7 @@ struct launcher_options {
     int64_t spin_ns;          /* how long an idle thread polls before it sleeps */
     int64_t doorbell_spin_ns; /* the same, after a doorbell */
     int64_t slice_ns;
+    struct cohort_waits cohort_waits;
     void (*notify)(void *context); /* called on the thread when there is something to collect */
     void *context;
 };
@@ -30,5 +31,7 @@ void launcher_count_client(struct launcher *launcher, bsk_priority priority, int
 /* Calls `done` for each finished task. False once the device is lost; all runs then fail. */
 bool launcher_collect(struct launcher *launcher, struct error *error);
 
-/* Jobs completed since the start. */
-uint64_t launcher_jobs(const struct launcher *launcher);
+const struct tally *launcher_tally(const struct launcher *launcher);
+
+/* How long it has had work without finishing any, or has been stuck in a call. */
+int64_t launcher_stalled_ns(const struct launcher *launcher);

@@ -4,13 +4,13 @@
  */
 #pragma once
 
-#include "daemon/core/launch/slice.h"
-#include "daemon/core/launch/task.h"
+#include "daemon/core/launch/cohort.h"
+#include "daemon/core/launch/merge.h"
 
 /* A launch that the device has not finished. */
 struct flight {
     struct launch launch;
-    struct run *run;
+    struct party party;
     int64_t launched_at, estimate_ns;
 };
 
@@ -21,14 +21,15 @@ struct queue {
 
     /* Any thread may use these two. */
     _Atomic int connected[BSK_PRIORITY_HIGH + 1];
-    _Atomic uint64_t jobs; /* completed since the start */
+    struct tally tally;
 
     struct error lost; /* once it is set, every run fails with it */
     struct scheduler scheduler;
+    struct cohorts cohorts;
     struct flight flights[BACKEND_SLOTS];
     int oldest, flying;
     int64_t last_landing;
-    uintptr_t last_customer;
+    uint64_t last_customer;
     int64_t shared_until; /* several customers have been active lately */
 };
 
@@ -39,5 +40,6 @@ bool queue_launch(struct queue *queue, int64_t now);
 bool queue_land(struct queue *queue, int64_t now);
 
 static inline bool queue_is_empty(const struct queue *queue) {
-    return !queue->flying && scheduler_is_empty(&queue->scheduler);
+    return !queue->flying && scheduler_is_empty(&queue->scheduler) &&
+           !cohorts_hold_any(&queue->cohorts);
 }

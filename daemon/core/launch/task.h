@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/histogram.h"
 #include "daemon/backend/backend.h"
 #include "daemon/core/launch/scheduler.h"
 
@@ -17,9 +18,19 @@ struct task {
 
 /* A client, as the launch thread knows it. It must outlive its runs. */
 struct customer {
+    uint64_t id;
     struct tenant tenant;
     atomic_bool gone; /* what has not been launched for it is dropped */
     _Atomic uint64_t jobs, device_ns;
+    _Atomic uint32_t open_runs;
+    struct histogram latencies;
+};
+
+/* What a device has done since the start. */
+struct tally {
+    _Atomic uint64_t jobs; /* completed */
+    _Atomic uint64_t launches, launched_jobs, busy_ns;
+    struct histogram handoffs, latencies; /* of runs: until the first launch, and until the end */
 };
 
 /* Jobs to run in order. A failed job skips the rest. */
@@ -34,7 +45,10 @@ struct run {
     /* The queue's own. */
     size_t next_job;
     int64_t next_part;
-    double part_ns; /* of the next job, once a slice of it has shown that */
+    double part_ns;     /* of the next job, once a slice of it has shown that */
+    int64_t yielded_ns; /* to runs that were about to catch up with that job */
+    int64_t arrived_at;
+    bool started;
     int launches;
 };
 

@@ -1,0 +1,11 @@
+/* `bskctl bench --compare`. */
+#pragma once
+
+#include "base/error.h"
+
+#include <jansson.h>
+
+bool comparison_read(const char *path, json_t **report, struct error *error);
+
+/* Lists what has changed on standard error. Fails if any case is slower, or none is in both. */
+bool comparison_run(const json_t *old, const json_t *new, struct error *error);

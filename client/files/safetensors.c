@@ -1,0 +1,170 @@
+#include "client/files/safetensors.h"
+
+#include <endian.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { LONGEST_HEADER = 100000000 }; /* the format's own limit */
+
+static const struct type {
+    const char *name;
+    bsk_dtype dtype;
+} types[] = {{"F16", BSK_F16},  {"BF16", BSK_BF16}, {"F32", BSK_F32},
+             {"F64", FILE_F64}, {"I32", BSK_I32},   {"I64", BSK_I64},
+             {"U8", BSK_U8},    {"I8", BSK_I8},     {"F8_E4M3", BSK_E4M3}};
+
+static bsk_dtype dtype_named(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (!strcmp(types[i].name, name))
+            return types[i].dtype;
+    return BSK_NO_DTYPE;
+}
+
+bool safetensors_recognise(FILE *file) {
+    char start[sizeof(uint64_t) + 1];
+    bool found = fread(start, sizeof start, 1, file) == 1 && start[7] == 0 && start[8] == '{';
+    rewind(file);
+    return found;
+}
+
+static bool count_elements(const json_t *shape, int64_t *elements) {
+    size_t i;
+    const json_t *length;
+    *elements = 1;
+    json_array_foreach (shape, i, length)
+        if (!json_is_integer(length) || json_integer_value(length) < 0 ||
+            __builtin_mul_overflow(*elements, json_integer_value(length), elements))
+            return false;
+    return json_is_array(shape);
+}
+
+/* The data lies between `start` and `end` in the file. This adds the entry's offset there. */
+static bool check_entry(json_t *entry, int64_t start, int64_t end, struct error *error) {
+    const char *type;
+    json_t *shape;
+    json_int_t from;
+    json_int_t to;
+    int64_t elements;
+    if (json_unpack(entry, "{ss so s[II!]}", "dtype", &type, "shape", &shape, "data_offsets", &from,
+                    &to))
+        return fail(error, BSK_INVALID, "it needs a dtype, a shape and two data_offsets");
+    if (!count_elements(shape, &elements))
+        return fail(error, BSK_INVALID, "its shape is not a list of possible lengths");
+    if (from < 0 || to < from || to > end - start)
+        return fail(error, BSK_INVALID,
+                    "it claims bytes %lld to %lld of the data, which has %" PRId64
+                    "; is the file cut short?",
+                    from, to, end - start);
+    int size = file_dtype_size(dtype_named(type));
+    if (size && ((to - from) % size || (to - from) / size != elements))
+        return fail(error, BSK_INVALID,
+                    "its shape has %" PRId64 " elements of %s, but it has %lld bytes", elements,
+                    type, to - from);
+    return !json_object_set_new(entry, "offset", json_integer(start + from)) ||
+           fail_no_memory(error);
+}
+
+static bool parse_header(FILE *file, size_t length, json_t **header, struct error *error) {
+    char *text = malloc(length + 1);
+    json_error_t problem = {.text = "the file ends within it"};
+    if (!text)
+        return fail_no_memory(error);
+    *header = fread(text, 1, length, file) == length
+                  ? json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem)
+                  : NULL;
+    free(text);
+    return *header || fail(error, BSK_INVALID, "its header is not JSON: %s, at byte %d",
+                           problem.text, problem.position);
+}
+
+bool safetensors_read_header(FILE *file, int64_t bytes, json_t **tensors, struct error *error) {
+    uint64_t length;
+    json_t *header;
+    if (fread(&length, sizeof length, 1, file) != 1)
+        return fail(error, BSK_INVALID, "its %" PRId64 " bytes are too few for safetensors", bytes);
+    length = le64toh(length);
+    if (length > (uint64_t)min64(bytes - (int64_t)sizeof length, LONGEST_HEADER))
+        return fail(error, BSK_INVALID,
+                    "it claims a header of %" PRIu64 " bytes, in a file of %" PRId64
+                    "; it is cut short, or is not safetensors",
+                    length, bytes);
+    if (!parse_header(file, length, &header, error))
+        return false;
+    const char *name;
+    json_t *entry;
+    bool ok = json_is_object(header) || fail(error, BSK_INVALID, "its header is not a JSON object");
+    json_object_del(header, "__metadata__");
+    json_object_foreach (header, name, entry)
+        ok = ok && (check_entry(entry, (int64_t)(sizeof length + length), bytes, error) ||
+                    fail_within(error, "tensor \"%s\"", name));
+    if (ok)
+        *tensors = header;
+    else
+        json_decref(header);
+    return ok;
+}
+
+struct stored_tensor safetensors_describe(const json_t *entry) {
+    const json_t *shape = json_object_get(entry, "shape");
+    struct stored_tensor stored = {.type = json_string_value(json_object_get(entry, "dtype")),
+                                   .offset = json_integer_value(json_object_get(entry, "offset"))};
+    int64_t lengths[BSK_MAX_RANK] = {1};
+    size_t rank = json_array_size(shape);
+    bool usable = rank <= BSK_MAX_RANK;
+    for (size_t i = 0; usable && i < rank; i++)
+        usable = (lengths[i] = json_integer_value(json_array_get(shape, i))) <= LONGEST_AXIS;
+    stored.tensor = bsk_array(NULL, dtype_named(stored.type),
+                              usable ? (int32_t)max64((int64_t)rank, 1) : 0, lengths);
+    return stored;
+}
+
+bool safetensors_read(FILE *file, struct stored_tensor stored, bsk_tensor *array,
+                      struct error *error) {
+    const bsk_tensor *tensor = &stored.tensor;
+    if (!tensor->dtype)
+        return fail(error, BSK_UNSUPPORTED, "its type, %s, is not supported", stored.type);
+    if (!tensor->rank)
+        return fail(error, BSK_LIMIT, "it has more than %d axes, or one longer than %d",
+                    BSK_MAX_RANK, LONGEST_AXIS);
+    if (!array_create(tensor->dtype, tensor->rank, tensor->shape, array, error))
+        return false;
+    size_t count = (size_t)tensor_elements(array);
+    if (!fseeko(file, stored.offset, SEEK_SET) &&
+        fread(array->data, (size_t)file_dtype_size(array->dtype), count, file) == count)
+        return true;
+    free(array->data);
+    array->data = NULL;
+    return feof(file) ? fail(error, BSK_INVALID, "the file ends within it")
+                      : fail_errno(error, "cannot read it");
+}
+
+static char *header_for(const char *name, const bsk_tensor *array, size_t bytes) {
+    const struct type *type = types;
+    while (type->dtype != array->dtype)
+        type++;
+    json_t *shape = json_array();
+    for (int i = 0; i < array->rank; i++)
+        json_array_append_new(shape, json_integer(array->shape[i]));
+    json_t *header = json_pack("{s{ss so s[iI]}}", name, "dtype", type->name, "shape", shape,
+                               "data_offsets", 0, (json_int_t)bytes);
+    char *text = json_dumps(header, JSON_COMPACT);
+    json_decref(header);
+    return text;
+}
+
+bool safetensors_write(const char *path, const char *name, const bsk_tensor *array,
+                       struct error *error) {
+    size_t bytes = (size_t)(tensor_elements(array) * dtype_size(array->dtype));
+    char *header = header_for(name, array, bytes);
+    if (!header)
+        return fail_no_memory(error);
+    int padded = (int)round_up((int64_t)strlen(header), 8);
+    uint64_t length = htole64((uint64_t)padded);
+    FILE *file = fopen(path, "wbe");
+    bool ok = file && fwrite(&length, sizeof length, 1, file) == 1 &&
+              fprintf(file, "%-*s", padded, header) == padded &&
+              fwrite(array->data, 1, bytes, file) == bytes;
+    ok = ((!file || !fclose(file)) && ok) || fail_errno(error, "cannot write %s", path);
+    free(header);
+    return ok;
+}

@@ -1,0 +1,205 @@
+"""Matrix products, and the norm that goes between them."""
+
+from typing import Literal
+
+import torch
+
+from ._connection import connection_for
+from ._dispatch import Encoder, Work, copied, operator, without_gradient
+from ._structs import ACTIVATIONS, GATED_GEMM, GEMM, NO_TENSOR, QUANTISE, RMS_NORM, address_of
+from ._weight import Weight, snapshot_of, weight_by_key
+
+Activation = Literal["relu", "gelu_tanh", "silu"]
+
+_EIGHT_BITS = (torch.float8_e4m3fn, torch.int8)
+_SCALE_GROUP = 128
+
+
+def _room_to_quantise(
+    x: torch.Tensor, weight: Weight | None
+) -> tuple[torch.Tensor | None, torch.Tensor | None]:
+    if weight is None or weight.dtype not in _EIGHT_BITS or x.dtype == weight.dtype:
+        return None, None
+    assert isinstance(weight.dtype, torch.dtype)
+    groups = -(-x.shape[-1] // _SCALE_GROUP) if weight._block_scaled else 1
+    return x.new_empty(x.shape, dtype=weight.dtype), x.new_empty(
+        (*x.shape[:-1], groups), dtype=torch.float32
+    )
+
+
+@operator("y")
+def _gemm(
+    x: torch.Tensor,
+    key: int,
+    dense: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    y: torch.Tensor,
+    beta: float,
+    activation: int,
+    gated: bool,
+    starts_step: bool,
+) -> Work:
+    weight = weight_by_key(key) if dense is None else None
+    codes, scales = _room_to_quantise(x, weight)
+    sums = y.new_empty((y.shape[0], 2 * y.shape[1]), dtype=torch.float32) if gated else y
+
+    def encode(encoder: Encoder) -> None:
+        tensor = encoder.tensor
+        tokens, token_scales = tensor(x), NO_TENSOR
+        if codes is not None:
+            source, tokens, token_scales = tokens, tensor(codes), tensor(scales)
+            encoder.jobs.append(QUANTISE.pack(source, tokens, token_scales, 0))
+        handle = 0 if weight is None else weight._handle
+        job = GEMM.pack(
+            handle,
+            tensor(dense),
+            tokens,
+            tensor(sums),
+            tensor(bias),
+            1,
+            beta,
+            0 if gated else activation,
+            starts_step,
+            token_scales,
+        )
+        if gated:
+            encoder.kept.append(job)
+            job = GATED_GEMM.pack(address_of(job), tensor(y), activation, 0)
+        encoder.jobs.append(job)
+
+    connection = connection_for(x.get_device()) if weight is None else weight._connection
+    return Work(connection, (x, dense, bias, codes, scales, sums if gated else None), (y,), encode)
+
+
+def _operand(
+    weight: Weight | torch.Tensor,
+) -> tuple[Weight | torch.Tensor, int, torch.Tensor | None]:
+    """What must stay alive, and then the key and the dense tensor, of which _gemm() uses one."""
+    if not isinstance(weight, Weight):
+        if not isinstance(weight, torch.Tensor):
+            raise TypeError(f"expected a tensor or a bsk.Weight, not {type(weight)}")
+        if weight.layout == torch.strided:
+            return weight, 0, weight
+        weight = snapshot_of(weight)
+    return weight, weight._key, None
+
+
+def _result_type(x: torch.Tensor) -> torch.dtype:
+    return torch.float32 if x.dtype in _EIGHT_BITS else x.dtype
+
+
+def _activation_code(activation: Activation | None) -> int:
+    if activation not in ACTIVATIONS:
+        raise ValueError(f"activation is one of {list(ACTIVATIONS)}, not {activation!r}")
+    return ACTIVATIONS[activation]
+
+
+def _as_tokens(x: torch.Tensor) -> torch.Tensor:
+    """[..., width] as [tokens, width]."""
+    if x.dim() == 0:
+        raise ValueError("x is a scalar, but must be [..., width]")
+    return x if x.dim() == 2 else copied(x, x.reshape(x.shape[:-1].numel(), x.shape[-1]))
+
+
+def _features(weight: Weight | torch.Tensor) -> int:
+    if len(weight.shape) != 2:
+        raise ValueError(f"the weight is {list(weight.shape)}, but must be one matrix")
+    return weight.shape[0]
+
+
+def sparse_mm(a: Weight | torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """a @ b, as torch.sparse.mm gives it, for a sparse tensor or a Weight and a dense `b`."""
+    held, key, dense = _operand(a)
+    shape = held.shape
+    if b.layout != torch.strided or b.dim() not in (2, 3) or b.shape[-2] != shape[-1]:
+        raise ValueError(
+            f"a is {list(shape)}, so b must be dense with {shape[-1]} rows, not {list(b.shape)}"
+        )
+    batch = shape[:-2] if len(shape) == 3 else b.shape[:-2]
+    c = b.new_empty((*batch, shape[-2], b.shape[-1]), dtype=_result_type(b))
+    _gemm(b.mT, key, dense, None, c.mT, 0.0, 0, False, False)
+    return without_gradient(c, a, b)
+
+
+def linear(
+    x: torch.Tensor,
+    weight: Weight | torch.Tensor,
+    bias: torch.Tensor | None = None,
+    *,
+    activation: Activation | None = None,
+    out_dtype: torch.dtype | None = None,
+    add_to: torch.Tensor | None = None,
+    starts_step: bool = False,
+) -> torch.Tensor:
+    """activation(x @ weight.T + bias), as torch.nn.functional.linear gives it.
+
+    An FP8 or INT8 weight has x quantised for it, token by token.
+
+    Args:
+        add_to: a residual, which joins the sum before the activation and takes the result in place.
+        starts_step: this is the first product of a decoding step; see the manual on cohorts.
+    """
+    held, key, dense = _operand(weight)
+    tokens = _as_tokens(x)
+    shape = (*x.shape[:-1], _features(held))
+    if add_to is not None and add_to.shape != shape:
+        raise ValueError(f"add_to is {list(add_to.shape)}, but the result is {list(shape)}")
+    y = x.new_empty(shape, dtype=out_dtype or _result_type(x)) if add_to is None else add_to
+    rows = y if y.dim() == 2 else y.view(tokens.shape[0], shape[-1])
+    _gemm(
+        tokens,
+        key,
+        dense,
+        bias,
+        rows,
+        float(add_to is not None),
+        _activation_code(activation),
+        False,
+        starts_step,
+    )
+    return without_gradient(y, x, weight, bias)
+
+
+def gated_linear(
+    x: torch.Tensor,
+    weight: Weight | torch.Tensor,
+    bias: torch.Tensor | None = None,
+    *,
+    activation: Activation = "silu",
+) -> torch.Tensor:
+    """activation(gate) * up, where the weight has the gate's rows and then up's. SwiGLU by default."""
+    held, key, dense = _operand(weight)
+    tokens = _as_tokens(x)
+    width, odd = divmod(_features(held), 2)
+    if odd:
+        raise ValueError(
+            f"the weight is {list(held.shape)}, but needs as many rows for up as for the gate"
+        )
+    y = x.new_empty((*x.shape[:-1], width), dtype=_result_type(x))
+    _gemm(
+        tokens,
+        key,
+        dense,
+        bias,
+        y.view(tokens.shape[0], width),
+        0.0,
+        _activation_code(activation),
+        True,
+        False,
+    )
+    return without_gradient(y, x, weight, bias)
+
+
+@operator("y")
+def _rms_norm(x: torch.Tensor, gain: torch.Tensor | None, epsilon: float, y: torch.Tensor) -> Work:
+    def encode(encoder: Encoder) -> None:
+        encoder.jobs.append(RMS_NORM.pack(*map(encoder.tensor, (x, y, gain)), epsilon, 0))
+
+    return Work(connection_for(x.get_device()), (x, gain), (y,), encode)
+
+
+def rms_norm(x: torch.Tensor, gain: torch.Tensor | None, epsilon: float) -> torch.Tensor:
+    """x / sqrt(mean(x * x) + epsilon) * gain, over the last axis."""
+    y = x.new_empty(x.shape)
+    _rms_norm(_as_tokens(x), gain, epsilon, _as_tokens(y))
+    return without_gradient(y, x, gain)

@@ -1,0 +1,58 @@
+"""libbsk's functions and errors, as bsk.h declares them."""
+
+import ctypes
+from ctypes import c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+NOT_FOUND, UNAVAILABLE, DEVICE_LOST = 4, 9, 10
+
+_SONAME = "libbsk.so.1"
+_ARGUMENTS: dict[str, list[Any]] = {
+    "bsk_connect": [c_void_p, c_void_p],
+    "bsk_disconnect": [c_void_p],
+    "bsk_get_info": [c_void_p, c_void_p],
+    "bsk_alloc": [c_void_p, c_int, c_size_t, c_void_p],
+    "bsk_free": [c_void_p, c_void_p],
+    "bsk_weight_create": [c_void_p, c_void_p, c_void_p],
+    "bsk_weight_concatenate": [c_void_p, c_void_p, c_size_t, c_void_p],
+    "bsk_weight_publish": [c_void_p, c_uint64, c_char_p, c_uint32],
+    "bsk_weight_open": [c_void_p, c_char_p, c_void_p],
+    "bsk_weight_get_info": [c_void_p, c_uint64, c_void_p],
+    "bsk_weight_close": [c_void_p, c_uint64],
+    "bsk_weight_unload": [c_void_p, c_char_p],
+    "bsk_dispatch": [c_void_p, c_char_p, c_size_t, c_void_p],
+    "bsk_dispatch_and_wait": [c_void_p, c_char_p, c_size_t],
+    "bsk_check": [c_void_p],
+    "bsk_trim": [c_void_p],
+}
+
+
+def _load() -> ctypes.CDLL:
+    bundled = Path(__file__).with_name(_SONAME)
+    library = ctypes.CDLL(str(bundled) if bundled.exists() else _SONAME)
+    for name, arguments in _ARGUMENTS.items():
+        getattr(library, name).argtypes = arguments
+    library.bsk_last_error.restype = c_char_p
+    return library
+
+
+libbsk = _load()
+
+
+class Error(RuntimeError):
+    """A refusal or failure of the daemon or libbsk. `status` is its bsk_status."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def last_error(status: int) -> Error:
+    return Error(libbsk.bsk_last_error().decode(errors="replace"), status)
+
+
+def c_text(text: str) -> bytes:
+    if "\0" in text:
+        raise ValueError(f"{text!r} holds a NUL")
+    return text.encode()

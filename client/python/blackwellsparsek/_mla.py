@@ -1,0 +1,182 @@
+"""Multi-head latent attention, for decoding.
+
+A vector of 576 channels is 512 latent ones, then 64 for RoPE. Give it whole, or give the 512 and put
+the 64 in the argument named `..._rope`. A cache is [pages, page size, channels]: 576 in the queries'
+type, or in uint8 656 for FP8 or 352 for NVFP4. It may have FlashMLA's head axis of length 1.
+"""
+
+import torch
+
+from ._connection import connection_for
+from ._dispatch import Encoder, Work, operator, without_gradient
+from ._structs import MLA_APPEND, MLA_DECODE, MLA_STEP, address_of
+from ._weight import Weight, weight_by_key
+
+_LATENT = 512
+
+
+def _pages(cache: torch.Tensor | None) -> torch.Tensor | None:
+    return cache.squeeze(2) if cache is not None and cache.dim() == 4 else cache
+
+
+def _check_queries(q: torch.Tensor) -> None:
+    if q.dim() != 4:
+        raise ValueError(f"q is {list(q.shape)}, but must be [batch, tokens, heads, channels]")
+
+
+@operator("cache", "cache_rope")
+def _mla_append(
+    kv: torch.Tensor,
+    kv_rope: torch.Tensor | None,
+    slots: torch.Tensor,
+    cache: torch.Tensor,
+    cache_rope: torch.Tensor | None,
+) -> Work:
+    inputs, outputs = (kv, kv_rope, slots), (_pages(cache), _pages(cache_rope))
+
+    def encode(encoder: Encoder) -> None:
+        encoder.jobs.append(MLA_APPEND.pack(*map(encoder.tensor, inputs + outputs)))
+
+    return Work(connection_for(kv.get_device()), inputs, outputs, encode)
+
+
+def mla_append(
+    kv: torch.Tensor,
+    slots: torch.Tensor,
+    cache: torch.Tensor,
+    *,
+    kv_rope: torch.Tensor | None = None,
+    cache_rope: torch.Tensor | None = None,
+) -> None:
+    """Writes tokens into the cache, quantising them if it is quantised.
+
+    `kv` is [batch,] tokens, channels. A slot is page * page size + place, or -1 to skip the token.
+    """
+    _mla_append(kv.detach(), kv_rope, slots, cache, cache_rope)
+
+
+@operator("out", "lse")
+def _mla_decode(
+    q: torch.Tensor,
+    q_rope: torch.Tensor | None,
+    cache: torch.Tensor,
+    cache_rope: torch.Tensor | None,
+    page_table: torch.Tensor,
+    lengths: torch.Tensor,
+    out: torch.Tensor,
+    lse: torch.Tensor,
+    scale: float,
+    causal: bool,
+) -> Work:
+    inputs = (q, q_rope, _pages(cache), _pages(cache_rope), page_table, lengths)
+
+    def encode(encoder: Encoder) -> None:
+        encoder.jobs.append(
+            MLA_DECODE.pack(*map(encoder.tensor, (*inputs, out, lse)), scale, causal)
+        )
+
+    return Work(connection_for(q.get_device()), inputs, (out, lse), encode)
+
+
+def mla_decode(
+    q: torch.Tensor,
+    cache: torch.Tensor,
+    page_table: torch.Tensor,
+    lengths: torch.Tensor,
+    scale: float,
+    causal: bool = True,
+    *,
+    q_rope: torch.Tensor | None = None,
+    cache_rope: torch.Tensor | None = None,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Returns out [batch, tokens, heads, 512], and lse [batch, heads, tokens] as a natural logarithm.
+
+    `q` is [batch, tokens, heads, channels]. `page_table` and `lengths` are int32, and the lengths
+    count the query tokens. `scale` is the model's own, which is seldom 576 ** -0.5.
+    """
+    _check_queries(q)
+    batch, tokens, heads, _ = q.shape
+    out = q.new_empty((batch, tokens, heads, _LATENT))
+    lse = q.new_empty((batch, heads, tokens), dtype=torch.float32)
+    _mla_decode(q, q_rope, cache, cache_rope, page_table, lengths, out, lse, scale, causal)
+    return without_gradient(out, q, q_rope, cache), without_gradient(lse, q, q_rope, cache)
+
+
+@operator("cache", "cache_rope", "y")
+def _mla_step(
+    q: torch.Tensor,
+    q_rope: torch.Tensor,
+    kv: torch.Tensor,
+    kv_rope: torch.Tensor | None,
+    slots: torch.Tensor,
+    cache: torch.Tensor,
+    cache_rope: torch.Tensor | None,
+    page_table: torch.Tensor,
+    lengths: torch.Tensor,
+    uk_key: int,
+    uv_key: int,
+    y: torch.Tensor,
+    scale: float,
+) -> Work:
+    w_uk, w_uv = weight_by_key(uk_key), weight_by_key(uv_key)
+    caches = (_pages(cache), _pages(cache_rope))
+    absorbed, attended = q.new_empty((2, *q.shape[:3], _LATENT))
+    appended = (kv, kv_rope, slots, *caches)
+    decoded = (absorbed, q_rope, *caches, page_table, lengths, attended, None)
+
+    def encode(encoder: Encoder) -> None:
+        append = MLA_APPEND.pack(*map(encoder.tensor, appended))
+        decode = MLA_DECODE.pack(*map(encoder.tensor, decoded), scale, True)
+        encoder.kept += (append, decode)
+        encoder.jobs.append(
+            MLA_STEP.pack(
+                address_of(append),
+                address_of(decode),
+                w_uk._handle,
+                w_uv._handle,
+                encoder.tensor(q),
+                encoder.tensor(y),
+            )
+        )
+
+    return Work(w_uk._connection, (q, *appended, *decoded), (*caches, y), encode)
+
+
+def mla_step(
+    q: torch.Tensor,
+    q_rope: torch.Tensor,
+    kv: torch.Tensor,
+    slots: torch.Tensor,
+    cache: torch.Tensor,
+    page_table: torch.Tensor,
+    lengths: torch.Tensor,
+    w_uk: Weight,
+    w_uv: Weight,
+    scale: float,
+    *,
+    kv_rope: torch.Tensor | None = None,
+    cache_rope: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """A layer's whole step in one hand-off: the append, W_UK, a causal decode, and W_UV.
+
+    `q` is [batch, tokens, heads, width], `w_uk` [heads, 512, width] and `w_uv` [heads, out, 512].
+    Returns [batch, tokens, heads, out].
+    """
+    _check_queries(q)
+    y = q.new_empty((*q.shape[:3], w_uv.shape[-2]))
+    _mla_step(
+        q,
+        q_rope,
+        kv,
+        kv_rope,
+        slots,
+        cache,
+        cache_rope,
+        page_table,
+        lengths,
+        w_uk._key,
+        w_uv._key,
+        y,
+        scale,
+    )
+    return without_gradient(y, q, q_rope, kv)

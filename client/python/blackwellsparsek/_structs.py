@@ -1,0 +1,107 @@
+"""libbsk's structs. Those of jobs are packed as bytes, which is quicker than ctypes."""
+
+import ctypes
+from ctypes import c_char, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_uint64
+from struct import Struct
+
+import torch
+
+NVFP4 = 9
+DTYPES = {
+    torch.float16: 1,
+    torch.bfloat16: 2,
+    torch.float32: 3,
+    torch.int32: 4,
+    torch.int64: 5,
+    torch.uint8: 6,
+    torch.float8_e4m3fn: 7,
+    torch.int8: 8,
+}
+ACTIVATIONS = {None: 0, "relu": 1, "gelu_tanh": 2, "silu": 3}
+HOST_MEMORY = 1
+DENSE, BSR = 1, 2
+SHARED, TWO_OF_FOUR, PRUNE, BLOCK_SCALED = 1, 4, 8, 16
+
+_MAX_RANK = 4
+_TENSORS = [
+    Struct("Qii" + f"{rank}q{8 * (_MAX_RANK - rank)}x" * 2) for rank in range(_MAX_RANK + 1)
+]
+NO_TENSOR = bytes(_TENSORS[0].size)
+_TENSOR = f"{len(NO_TENSOR)}s"
+
+
+def pack_tensor(tensor: torch.Tensor, address: int) -> bytes:
+    shape = tensor.shape
+    if tensor.dtype not in DTYPES or not 0 < len(shape) <= _MAX_RANK:
+        raise TypeError(f"bsk takes no {tensor.dtype} tensor of shape {list(shape)}")
+    return _TENSORS[len(shape)].pack(
+        address, DTYPES[tensor.dtype], len(shape), *shape, *tensor.stride()
+    )
+
+
+class JobType:
+    """`fields` follow the bsk_job, with T for a tensor."""
+
+    def __init__(self, operation: int, fields: str) -> None:
+        self._struct = Struct("Ii" + fields.replace("T", _TENSOR) + "0Q")
+        self._operation = operation
+
+    def pack(self, *fields: bytes | float) -> bytes:
+        return self._struct.pack(self._struct.size, self._operation, *fields)
+
+
+GEMM = JobType(1, "QTTTTffiIT")
+MLA_APPEND = JobType(2, "TTTTT")
+MLA_DECODE = JobType(3, "TTTTTTTTfI")
+MLA_STEP = JobType(4, "PPQQTT")
+QUANTISE = JobType(5, "TTTI")
+RMS_NORM = JobType(6, "TTTfI")
+GATED_GEMM = JobType(7, "PTiI")
+
+WEIGHT_SPEC = Struct("NPIiTqqqTTiiTT".replace("T", _TENSOR))  # the second i is padding
+
+
+class ConnectOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("socket", c_char_p),
+        ("device", c_char_p),
+        ("name", c_char_p),
+        ("priority", c_int),
+        ("share", c_uint32),
+    )
+
+
+class Info(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("instance", c_uint64),
+        ("version", c_char * 32),
+        ("device", c_char * 48),
+        ("device_name", c_char * 96),
+        ("memory", c_int),
+        ("max_jobs", c_uint32),
+    )
+
+
+class WeightInfo(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("structure", c_int),
+        ("dtype", c_int),
+        ("batch", c_int64),
+        ("rows", c_int64),
+        ("cols", c_int64),
+        ("bytes", c_uint64),
+        ("owner", c_uint32),
+        ("flags", c_uint32),
+    )
+
+
+def address_of(packed: bytes) -> int:
+    """It is valid while `packed` lives."""
+    return ctypes.c_void_p.from_buffer(c_char_p(packed)).value or 0
+
+
+def pack_pointers(structs: list[bytes]) -> bytes:
+    return b"".join([bytes(c_char_p(packed)) for packed in structs])

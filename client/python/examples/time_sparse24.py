@@ -1,0 +1,40 @@
+"""Runs `bskctl bench sparse24`, then cuSPARSELt on the same shapes. Needs a daemon and a GPU."""
+
+import json
+import subprocess
+
+import torch
+from cusparselt import cusparselt_linear
+from timing import check_product, gpu_microseconds
+
+TYPES = {"f16": torch.float16, "e4m3": torch.float8_e4m3fn}
+
+
+def time_cusparselt(
+    tokens: int, features: int, depth: int, dtype: torch.dtype
+) -> tuple[float, float]:
+    fours = torch.randn(features, depth // 4, 4, device="cuda")
+    w = fours.scatter_(2, fours.abs().topk(2, largest=False).indices, 0).flatten(1).to(dtype)
+    x = torch.randn(max(tokens, 8), depth, device="cuda").to(dtype)  # the fewest that it takes
+    multiply = cusparselt_linear(w)
+    return gpu_microseconds(lambda: multiply(x)), check_product(multiply(x), x, w, 2e-3)
+
+
+def main() -> None:
+    report = json.loads(subprocess.check_output(["bskctl", "bench", "sparse24", "--json"]))
+    print(report["device"])
+    print(
+        f"{'SHAPE':>18} {'TYPE':>5} {'bsk us':>8} {'cuSPARSELt us':>14} {'ITS ERROR':>10} {'SPEEDUP':>8}"
+    )
+    for row in report["suites"]["sparse24"]:
+        if row["dtype"] in TYPES and "block" not in row:
+            tokens, features, depth = map(int, row["shape"].split("x"))
+            ours = row["kernel_us"]
+            theirs, error = time_cusparselt(tokens, features, depth, TYPES[row["dtype"]])
+            print(
+                f"{row['shape']:>18} {row['dtype']:>5} {ours:8.1f} {theirs:14.1f} {error:10.1e} {theirs / ours:8.2f}"
+            )
+
+
+if __name__ == "__main__":
+    main()

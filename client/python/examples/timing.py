@@ -1,0 +1,46 @@
+"""Times GPU work as `bskctl bench` does: the median of 21 launches, each after an L2 flush."""
+
+import functools
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+REPEATS = 21
+
+
+@functools.cache
+def _ballast() -> tuple[torch.Tensor, torch.Tensor]:
+    weight = torch.randn(16384, 8192, device="cuda", dtype=torch.bfloat16)
+    return weight[:1].clone(), weight
+
+
+def gpu_microseconds(work: Callable[[], object]) -> float:
+    """The stream sleeps first, so that every launch is queued and the host's time does not count."""
+    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(REPEATS)]
+    flush = functools.partial(torch.nn.functional.linear, *_ballast())
+    flush()
+    work()
+    torch.cuda.synchronize()
+    time.sleep(0.15)
+    torch.cuda._sleep(100_000_000)
+    for start, end in events:
+        flush()
+        start.record()
+        work()
+        end.record()
+    torch.cuda.synchronize()
+    return 1e3 * statistics.median(start.elapsed_time(end) for start, end in events)
+
+
+def check_product(
+    product: torch.Tensor, x: torch.Tensor, w: torch.Tensor, tolerance: float
+) -> float:
+    """Returns the relative error of a sample of x @ w.T, against FP64."""
+    tokens, features = slice(None, None, -(-len(x) // 64)), slice(None, None, 61)
+    exact = x[tokens].double() @ w[features].double().T
+    error = float((product[tokens, features] - exact).norm() / exact.norm())
+    if not error <= tolerance:
+        raise ArithmeticError(f"a product is wrong by {error:.2%}")
+    return error

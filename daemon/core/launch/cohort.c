@@ -1,0 +1,144 @@
+#include "daemon/core/launch/cohort.h"
+
+#include "base/clock.h"
+
+#include <stdlib.h>
+
+enum { MOST_MISSES = 7 };
+
+#define MEMORY_NS SECOND /* a member that has been quiet for this long is forgotten */
+
+struct member {
+    struct list link; /* while it waits */
+    struct run *run;
+    int64_t deadline, seen_at;
+    uint64_t cohort;
+    uint64_t company;  /* 0 while it waits to start a step */
+    uint64_t position; /* runs since then */
+    int misses;        /* in a row */
+    int excused;       /* starts until it is waited for again */
+};
+
+void cohorts_init(struct cohorts *cohorts, struct cohort_waits waits) {
+    *cohorts = (struct cohorts){waits};
+    list_init(&cohorts->waiting);
+    list_init(&cohorts->released);
+}
+
+void cohorts_free(struct cohorts *cohorts) {
+    for (struct member *member; (member = table_pop(&cohorts->members));)
+        free(member);
+    table_free(&cohorts->members);
+}
+
+static struct member *member_at(const struct cohorts *cohorts, size_t index) {
+    return cohorts->members.entries[index].value;
+}
+
+static bool waits_with(const struct member *member, const struct member *other) {
+    return other->run && other->cohort == member->cohort && other->company == member->company &&
+           other->position == member->position;
+}
+
+static bool waits_for(const struct member *member, const struct member *other) {
+    if (!member->company)
+        return other->cohort == member->cohort && other->company && !other->excused;
+    return other->company == member->company && other->position + 1 == member->position;
+}
+
+/* Releases it with all that wait beside it. */
+static void depart(struct cohorts *cohorts, struct member leader) {
+    uint64_t company = leader.company ? leader.company : ++cohorts->companies;
+    for (size_t i = 0; i < cohorts->members.count; i++) {
+        struct member *other = member_at(cohorts, i);
+        if (waits_with(&leader, other)) {
+            list_remove(&other->link);
+            list_append(&cohorts->released, &other->run->task.link);
+            other->run = NULL;
+            other->company = company;
+        } else if (!leader.company && waits_for(&leader, other)) {
+            other->excused = 1 << other->misses;
+            other->misses += other->misses < MOST_MISSES;
+        }
+    }
+}
+
+/* The wait at a start counts from the first to arrive, and a later one from the last. */
+static void wait_or_depart(struct cohorts *cohorts, struct member *member, int64_t now) {
+    bool complete = true;
+    member->deadline = now + (member->company ? cohorts->waits.run_ns : cohorts->waits.step_ns);
+    list_append(&cohorts->waiting, &member->link);
+    for (size_t i = 0; i < cohorts->members.count; i++) {
+        struct member *other = member_at(cohorts, i);
+        complete &= !waits_for(member, other);
+        if (member->company && waits_with(member, other))
+            other->deadline = member->deadline;
+    }
+    if (complete)
+        depart(cohorts, *member);
+}
+
+static void forget_the_quiet(struct cohorts *cohorts, int64_t now) {
+    for (size_t i = cohorts->members.count; i--;)
+        if (!member_at(cohorts, i)->run &&
+            now - member_at(cohorts, i)->seen_at > MEMORY_NS + cohorts->waits.step_ns)
+            free(table_remove(&cohorts->members, cohorts->members.entries[i].key));
+}
+
+/* With no memory for it, the client just goes alone. */
+static struct member *enrol(struct cohorts *cohorts, uint64_t key) {
+    struct error ignored;
+    struct member *member = calloc(1, sizeof *member);
+    if (member && table_insert(&cohorts->members, key, member, &ignored))
+        return member;
+    free(member);
+    return NULL;
+}
+
+static void start_step(struct member *member, uint64_t cohort) {
+    member->cohort = cohort;
+    member->company = member->position = 0;
+    if (member->excused)
+        member->excused--;
+    else
+        member->misses = 0;
+}
+
+static uint64_t cohort_of(const struct run *run) {
+    for (size_t i = 0; i < run->count; i++)
+        if (run->jobs[i].cohort)
+            return run->jobs[i].cohort;
+    return 0;
+}
+
+void cohorts_admit(struct cohorts *cohorts, struct run *run, int64_t now) {
+    uint64_t cohort = cohort_of(run);
+    if (cohort)
+        forget_the_quiet(cohorts, now);
+    struct member *member = table_find(&cohorts->members, run->customer->id);
+    if (!member && cohort)
+        member = enrol(cohorts, run->customer->id);
+    if (!member || member->run) {
+        list_append(&cohorts->released, &run->task.link);
+        return;
+    }
+    if (cohort)
+        start_step(member, cohort);
+    else
+        member->position++;
+    member->run = run;
+    member->seen_at = now;
+    wait_or_depart(cohorts, member, now);
+}
+
+struct run *cohorts_release(struct cohorts *cohorts, int64_t now) {
+    list_for_each (link, &cohorts->waiting) {
+        const struct member *member = CONTAINER_OF(link, struct member, link);
+        if (now >= member->deadline) {
+            depart(cohorts, *member);
+            break;
+        }
+    }
+    struct list *link = list_pop(&cohorts->released);
+    return link ? CONTAINER_OF(link, struct run, task.link) : NULL;
+}
