@@ -203,7 +203,7 @@ static inline struct gemm gemm_from(const struct gemm *whole, int64_t batch, int
 enum { GEMM_FEW_TOKENS = 128 };
 
 /* The most that one launch serves. */
-enum { MERGED_JOBS = 8 };
+enum { MERGED_JOBS = 16 };
 
 /* Products that pass this, with one weight, one type of x and few tokens in all, can share a
  * launch. */

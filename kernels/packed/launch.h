@@ -27,13 +27,14 @@ enum { STREAM_SOURCES = MERGED_JOBS + 1 }; /* one may be cut in two */
 /* The streaming kernels. The tokens of several sources follow one another. */
 struct stream_work {
     struct plan plan;
-    struct epilogue out[STREAM_SOURCES];
     int sources, tokens;
     uint32_t first;  /* piece or part */
     int token_tiles; /* of each */
     float *partials; /* NULL unless it runs pieces */
     bool integers;   /* the sums are, until the epilogue */
-    struct matrix block_scales, group_scales[STREAM_SOURCES];
+    struct matrix block_scales;
+    struct epilogue out[STREAM_SOURCES];
+    struct matrix group_scales[STREAM_SOURCES];
 };
 
 enum { MERGE_WARPS = 8, MERGE_TOKENS = 16 }; /* a block's, and a warp's */
@@ -47,10 +48,10 @@ struct stream_sm80_work {
 
 struct stream_sm90_work {
     CUtensorMap x[STREAM_SOURCES], w;
-    struct stream_work work;
     unsigned x_repeats;          /* a bit for each source whose one matrix serves the batch */
     int stages, x_bytes;         /* the second of one stage */
     int next_stage, first_stage; /* from a stage and from the last, in 16 bytes */
+    struct stream_work work;
 };
 
 extern const struct kernel_set coarse_kernels, fine_kernels, sparse24_kernels, quantised_kernels,

@@ -129,16 +129,17 @@ struct CoarseTile {
         auto scales = load<uint2>(at, share, NVFP4_TILE_SCALES_AT, at.quad);
         const uint32_t codes[] = {words.x, words.y, words.z, words.w};
         run([&](auto &d, Operand<X> x, bool) {
+            uint32_t a[STEP_SLICES][4];
             wgmma_wait<0>(); // for the last step's registers
 #pragma unroll
-            for (int slice = 0; slice < STEP_SLICES; slice++) {
-                uint32_t a[4];
-                nvfp4_operand<TYPE>(a, codes[slice], slice < 2 ? scales.x : scales.y,
+            for (int slice = 0; slice < STEP_SLICES; slice++)
+                nvfp4_operand<TYPE>(a[slice], codes[slice], slice < 2 ? scales.x : scales.y,
                                     slice % 2 * 2);
-                pin(reinterpret_cast<int(&)[4]>(a));
-                wgmma_begin();
-                wgmma<TYPE>(d, a, x.at_step(slice), true);
-            }
+            pin(reinterpret_cast<int(&)[4 * STEP_SLICES]>(a));
+            wgmma_begin();
+#pragma unroll
+            for (int slice = 0; slice < STEP_SLICES; slice++)
+                wgmma<TYPE>(d, a[slice], x.at_step(slice), true);
             wgmma_commit();
         });
     }

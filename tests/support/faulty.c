@@ -1,9 +1,13 @@
 /*
  * Linked around bskd's own backend_open(), this makes faulty_bskd. A GEMM with FATAL_ALPHA loses
- * its device: on a GPU by a real illegal access.
+ * its device: on a GPU by a real illegal access. One with ENDLESS_ALPHA hangs its launch thread.
+ * With $BSK_TEST_WRONG_SUMS set, every product is doubled.
  */
 #include "tests/support/faulty.h"
 #include "daemon/backend/backend.h"
+
+#include <stdlib.h>
+#include <unistd.h>
 
 static const struct backend *sound;
 
@@ -11,12 +15,16 @@ static bool launch_or_fault(struct backend_device *device, const struct launch *
                             struct error *error) {
     struct job job = *launch->jobs[0];
     struct launch changed = *launch;
+    changed.jobs[0] = &job;
+    while (job.kind == JOB_PACKED && job.gemm.out.alpha == ENDLESS_ALPHA)
+        pause();
+    if (job.kind == JOB_PACKED && getenv("BSK_TEST_WRONG_SUMS"))
+        job.gemm.out.alpha *= 2;
     if (job.kind != JOB_PACKED || job.gemm.out.alpha != FATAL_ALPHA)
-        return sound->launch(device, launch, error);
+        return sound->launch(device, &changed, error);
     if (!strcmp(sound->name, "cpu"))
         return fail(error, BSK_DEVICE_LOST, "device lost: an injected fault");
     job.gemm.out.y.data = NULL;
-    changed.jobs[0] = &job;
     return sound->launch(device, &changed, error);
 }
 

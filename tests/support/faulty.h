@@ -1,3 +1,3 @@
 #pragma once
 
-enum { FATAL_ALPHA = 666 };
+enum { FATAL_ALPHA = 666, ENDLESS_ALPHA = 777 };

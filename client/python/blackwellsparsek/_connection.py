@@ -33,7 +33,7 @@ class Connection:
             raise Error(f"{error}. {_HOW_TO_START}", status) if status == UNAVAILABLE else error
         self.client = client.value
         self.is_current = True
-        weakref.finalize(self, libbsk.bsk_disconnect, client).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, libbsk.bsk_disconnect, client).atexit = False
 
         info = Info(ctypes.sizeof(Info))
         self.expect(libbsk.bsk_get_info(client, ctypes.byref(info)))

@@ -224,4 +224,4 @@ def without_gradient(result: torch.Tensor, *sources: object) -> torch.Tensor:
     tracked = [
         source for source in sources if isinstance(source, torch.Tensor) and source.requires_grad
     ]
-    return _NoGradient.apply(result, *tracked) if tracked else result
+    return _NoGradient.apply(result, *tracked) if tracked else result  # type: ignore[no-untyped-call]

@@ -167,7 +167,7 @@ def gated_linear(
     *,
     activation: Activation = "silu",
 ) -> torch.Tensor:
-    """activation(gate) * up, where the weight has the gate's rows and then up's. SwiGLU by default."""
+    """activation(gate) * up, where the weight has the gate's rows and then up's."""
     held, key, dense = _operand(weight)
     tokens = _as_tokens(x)
     width, odd = divmod(_features(held), 2)

@@ -1,8 +1,8 @@
 """Multi-head latent attention, for decoding.
 
-A vector of 576 channels is 512 latent ones, then 64 for RoPE. Give it whole, or give the 512 and put
-the 64 in the argument named `..._rope`. A cache is [pages, page size, channels]: 576 in the queries'
-type, or in uint8 656 for FP8 or 352 for NVFP4. It may have FlashMLA's head axis of length 1.
+A vector of 576 channels is 512 latent ones, then 64 for RoPE. Give it whole, or give the 512 and
+put the 64 in the argument named `..._rope`. A cache is [pages, page size, channels]: 576 in the
+queries' type, or in uint8 656 for FP8 or 352 for NVFP4. It may have FlashMLA's head axis of 1.
 """
 
 import torch
@@ -89,7 +89,7 @@ def mla_decode(
     q_rope: torch.Tensor | None = None,
     cache_rope: torch.Tensor | None = None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Returns out [batch, tokens, heads, 512], and lse [batch, heads, tokens] as a natural logarithm.
+    """Returns out [batch, tokens, heads, 512], and lse [batch, heads, tokens] in base e.
 
     `q` is [batch, tokens, heads, channels]. `page_table` and `lengths` are int32, and the lengths
     count the query tokens. `scale` is the model's own, which is seldom 576 ** -0.5.

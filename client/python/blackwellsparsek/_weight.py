@@ -152,7 +152,7 @@ class Weight:
     def _hold(self, connection: Connection, make: Any, *arguments: object) -> None:
         handle = ctypes.c_uint64()
         connection.expect(make(connection.client, *arguments, ctypes.byref(handle)))
-        weakref.finalize(self, _close, connection, handle.value).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, _close, connection, handle.value).atexit = False
         info = structs.WeightInfo(ctypes.sizeof(structs.WeightInfo))
         connection.expect(libbsk.bsk_weight_get_info(connection.client, handle, ctypes.byref(info)))
         self.shape = (info.batch, info.rows, info.cols)[info.batch == 1 :]
@@ -198,7 +198,8 @@ class _Snapshots:
             return known[1]
         if tensor.dtype not in HALVES:
             raise TypeError(
-                f"the sparse tensor is {tensor.dtype}; bsk multiplies float16 and bfloat16, so convert both operands"
+                f"the sparse tensor is {tensor.dtype}; "
+                "bsk multiplies float16 and bfloat16, so convert both operands"
             )
         weight = Weight(tensor)
         if not tensor.is_inference():  # which has no counter

@@ -19,9 +19,8 @@ def cusparselt_linear(matrix: torch.Tensor) -> Callable[[torch.Tensor], torch.Te
             x = torch.nn.functional.pad(x, (0, 0, 0, -tokens % 8))
         key = (shape, len(x), x.dtype)
         if key not in _found:
-            _found[key] = torch._C._cusparselt.mm_search(
-                compressed, x.T, None, None, out_dtype, False
-            )
+            search = torch._C._cusparselt.mm_search  # type: ignore[attr-defined]
+            _found[key] = search(compressed, x.T, None, None, out_dtype, False)
         algorithm, splits, split_mode, _ = _found[key]
         product = torch._cslt_sparse_mm(
             compressed, x.T, None, None, out_dtype, False, algorithm, splits, split_mode

@@ -75,7 +75,7 @@ class Plain:
 
 
 class Decoder:
-    """Owns its embeddings, attention and KV cache. step() touches only tensors, so a graph can replay it."""
+    """Has its own embeddings, attention and KV cache. A graph can replay its step()."""
 
     def __init__(
         self,

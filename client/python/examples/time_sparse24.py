@@ -1,4 +1,4 @@
-"""Runs `bskctl bench sparse24`, then cuSPARSELt on the same shapes. Needs a daemon and a GPU."""
+"""`bskctl bench sparse24 --json`, with cuSPARSELt added to its rows. Needs a daemon and a GPU."""
 
 import json
 import subprocess
@@ -22,18 +22,13 @@ def time_cusparselt(
 
 def main() -> None:
     report = json.loads(subprocess.check_output(["bskctl", "bench", "sparse24", "--json"]))
-    print(report["device"])
-    print(
-        f"{'SHAPE':>18} {'TYPE':>5} {'bsk us':>8} {'cuSPARSELt us':>14} {'ITS ERROR':>10} {'SPEEDUP':>8}"
-    )
     for row in report["suites"]["sparse24"]:
         if row["dtype"] in TYPES and "block" not in row:
             tokens, features, depth = map(int, row["shape"].split("x"))
-            ours = row["kernel_us"]
-            theirs, error = time_cusparselt(tokens, features, depth, TYPES[row["dtype"]])
-            print(
-                f"{row['shape']:>18} {row['dtype']:>5} {ours:8.1f} {theirs:14.1f} {error:10.1e} {theirs / ours:8.2f}"
-            )
+            us, error = time_cusparselt(tokens, features, depth, TYPES[row["dtype"]])
+            row["cusparselt"] = {"kernel_us": us, "error": error}
+            row["speedup_over_cusparselt"] = us / row["kernel_us"]
+    print(json.dumps(report, indent=2))
 
 
 if __name__ == "__main__":

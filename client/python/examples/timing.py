@@ -17,7 +17,7 @@ def _ballast() -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def gpu_microseconds(work: Callable[[], object]) -> float:
-    """The stream sleeps first, so that every launch is queued and the host's time does not count."""
+    """The stream sleeps until every launch is queued, so the host's time does not count."""
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(REPEATS)]
     flush = functools.partial(torch.nn.functional.linear, *_ballast())
     flush()
@@ -31,7 +31,7 @@ def gpu_microseconds(work: Callable[[], object]) -> float:
         work()
         end.record()
     torch.cuda.synchronize()
-    return 1e3 * statistics.median(start.elapsed_time(end) for start, end in events)
+    return 1e3 * statistics.median(float(start.elapsed_time(end)) for start, end in events)
 
 
 def check_product(

@@ -1,0 +1,156 @@
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from conftest import attempt, install, run, serving
+
+RIGHT = ": 0 of 16384 outputs wrong"
+STRANGER = 61234
+
+
+@pytest.fixture
+def project(root, tmp_path):
+    return shutil.copytree(root / "usr/share/doc/bsk/examples", tmp_path / "project")
+
+
+def build_with_cmake(project, finding, *options):
+    lines = [
+        "cmake_minimum_required(VERSION 3.22)",
+        "project(outside C)",
+        finding,
+        "add_executable(example sparse_gemm.c)",
+        "target_link_libraries(example PRIVATE bsk::bsk)",
+    ]
+    (project / "CMakeLists.txt").write_text("\n".join(lines))
+    run("cmake", "-G", "Ninja", "-S", project, "-B", project / "build", *options)
+    run("cmake", "--build", project / "build")
+    return project / "build/example"
+
+
+def test_pkg_config(root, project, daemon):
+    found = os.environ | {"PKG_CONFIG_PATH": str(next(root.rglob("bsk.pc")).parent)}
+    flags = run("pkg-config", "--cflags", "--libs", "bsk", env=found).split()
+    run("cc", "sparse_gemm.c", *flags, cwd=project)
+    assert RIGHT in run(project / "a.out")
+
+
+def test_find_package(root, project, daemon):
+    example = build_with_cmake(
+        project, "find_package(bsk 0.1 REQUIRED)", f"-DCMAKE_PREFIX_PATH={root}/usr"
+    )
+    assert RIGHT in run(example)
+
+
+def test_fetching_by_git_url(project, daemon, monkeypatch):
+    if "BSK_GIT_URL" not in os.environ:
+        pytest.skip("$BSK_GIT_URL is not set")
+    finding = f"""include(FetchContent)
+        FetchContent_Declare(bsk GIT_REPOSITORY {os.environ["BSK_GIT_URL"]} GIT_TAG main)
+        FetchContent_MakeAvailable(bsk)"""
+    monkeypatch.delenv("LD_LIBRARY_PATH")
+    assert RIGHT in run(build_with_cmake(project, finding))
+
+
+def test_the_library_exports_just_its_header(root):
+    declared = re.findall(
+        r"^(?!static)\w[\w *]*\b(bsk_\w+)\(", (root / "usr/include/bsk/bsk.h").read_text(), re.M
+    )
+    symbols = run("nm", "--dynamic", "--defined-only", next(root.rglob("libbsk.so.1")))
+    assert sorted(re.findall(r" T (\w+)@@BSK_", symbols)) == sorted(declared)
+    assert symbols.count(" T ") == len(declared)
+
+
+def test_an_upgrade_keeps_the_daemon_and_the_settings(root, package, daemon):
+    assert "libuv1" in run("dpkg-deb", "--field", package, "Depends")
+    assert re.search(r"^bsk:", (root / "etc/group").read_text(), re.M)
+    settings = root / "etc/bsk/bskd.conf"
+    settings.write_text("[daemon]\nslice_us = 100\n")
+    install(package, root)
+    assert "slice_us" in settings.read_text()
+    assert f"process {daemon.pid}," in run("bskctl", "status")
+
+
+def test_only_the_group_may_connect(folder):
+    with serving(group=STRANGER):
+        assert Path(os.environ["BSK_SOCKET"]).stat().st_mode & 0o777 == 0o660
+        user = {"user": STRANGER + 1, "group": STRANGER + 1, "cwd": folder}
+        run("bskctl", "bench", "handoff", extra_groups=[STRANGER], **user)
+        refusal = attempt("bskctl", "status", extra_groups=[], **user)
+        assert (refusal.returncode, "Permission denied" in refusal.stderr) == (1, True)
+        assert "usermod" in attempt("bskctl", "doctor", extra_groups=[], **user).stdout
+
+
+@pytest.fixture(scope="module")
+def system(root):
+    """The root, with what the units need of systemd."""
+    shutil.copytree("/lib/systemd/system", root / "lib/systemd/system", symlinks=True)
+    shutil.copytree(root / "usr/lib/systemd/system", root / "etc/systemd/system")
+    for program in ("bin/sh", "sbin/modprobe"):
+        (root / program).parent.mkdir(exist_ok=True)
+        shutil.copy("/bin/sh", root / program)
+    return root
+
+
+def test_systemd_accepts_every_unit(system):
+    units = [unit.name.replace("@", "@0") for unit in (system / "usr/lib/systemd/system").iterdir()]
+    assert len(units) == 9
+    assert (
+        run(
+            "systemd-analyze",
+            "verify",
+            f"--root={system}",
+            "--man=no",
+            "--recursive-errors=no",
+            *units,
+        )
+        == ""
+    )
+
+
+@pytest.mark.parametrize("unit", ["bskd.service", "bskd@0.service"])
+def test_the_service_is_hardened(system, unit):
+    run("systemd-analyze", "security", "--offline=yes", f"--root={system}", "--threshold=25", unit)
+
+
+def test_listed_weights_load(daemon, tmp_path):
+    (tmp_path / "a b.mtx").write_text("%%MatrixMarket matrix array real general\n1 1\n2\n")
+    lines = [
+        "\ufeff# name, file, options",
+        "",
+        'one "a b.mtx" --shared ',
+        "lost none.mtx",
+        "\ttwo 'a b.mtx'",
+    ]
+    (tmp_path / "list").write_text("\r\n".join(lines))
+    outcome = attempt("bsk-load-list", "list", cwd=tmp_path)
+    assert outcome.returncode != 0
+    assert "none.mtx: cannot open it" in outcome.stderr
+    assert re.findall(r"^(\w+) +dense", run("bskctl", "weights"), re.M) == ["one", "two"]
+
+
+def test_the_manual_pages_cover_the_help(root):
+    commands = re.findall(r"^  ([a-z]+) ", run("bskctl", "--help"), re.M)
+    options = re.findall(r"--[a-z-]+", run("bskd", "--help"))
+    for page, words in [("man1/bskctl.1", commands), ("man8/bskd.8", options)]:
+        text = (root / "usr/share/man" / page).read_text().replace("\\-", "-")
+        assert words
+        assert [word for word in words if word not in text] == []
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("bskctl t", "top tune"),
+        ("bskctl bench s", "sparse24"),
+        ("bskctl load a b --dtype f", "f16 fp8"),
+        ("bskd --lo", "--log-level"),
+    ],
+)
+def test_completion(root, line, offered):
+    script = f"""source {root}/usr/share/bash-completion/completions/bskctl
+        COMP_WORDS=({line}) COMP_CWORD={line.count(" ")}
+        _bsk "${{COMP_WORDS[0]}}" "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"
+        echo "${{COMPREPLY[*]}}" """
+    assert run("bash", "-c", script).strip() == offered
