@@ -65,6 +65,7 @@ struct form {
 struct cut {
     int32_t pieces;
     int32_t split_groups, split_pieces; /* the groups that have several, and the pieces of those */
+    int32_t ways;                       /* the pieces of each group, if all have as many. Else 0 */
 };
 
 struct packed_weight {

@@ -26,6 +26,11 @@ DEVICE void cluster_sync() {
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
+// The same, but what each thread has stored before it, all can read after it.
+DEVICE void cluster_share() {
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
 // The same variable in another block of the cluster.
 DEVICE uint32_t peer_address(const void *variable, int rank) {
     uint32_t address;
@@ -33,6 +38,14 @@ DEVICE uint32_t peer_address(const void *variable, int rank) {
         : "=r"(address)
         : "r"(shared_address(variable)), "r"(rank));
     return address;
+}
+
+DEVICE float4 load_from(int rank, const float4 &variable) {
+    float4 value;
+    asm volatile("ld.shared::cluster.v4.f32 {%0,%1,%2,%3}, [%4];"
+                 : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
+                 : "r"(peer_address(&variable, rank)));
+    return value;
 }
 
 DEVICE void arrive_at(Barrier &barrier, int rank) {

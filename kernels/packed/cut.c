@@ -20,6 +20,7 @@ static struct cut count_pieces(const struct knife *knife) {
         int32_t ways =
             ways_of(knife, knife->groups ? knife->groups[i].count : knife->weight->longest_group);
         cut.pieces += alike * ways;
+        cut.ways = i == 0 || cut.ways == ways ? ways : 0;
         cut.split_groups += ways > 1 ? alike : 0;
         cut.split_pieces += ways > 1 ? alike * ways : 0;
     }

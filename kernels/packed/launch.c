@@ -79,6 +79,14 @@ static int hopper_tile_tokens(const struct stream_work *work, const struct gemm 
     return tokens;
 }
 
+/* The size of clusters that add up their own groups, or 0. In a fuller card they lie unevenly. */
+static int cluster_for(const struct layout *layout, int64_t blocks) {
+    enum { LARGEST_CLUSTER = 8 };
+    bool fits = layout->group_rows == COARSE_GROUP && blocks <= MULTIPROCESSORS;
+    return fits && layout->cut.ways > 1 && layout->cut.ways <= LARGEST_CLUSTER ? layout->cut.ways
+                                                                               : 0;
+}
+
 /* Runs some pieces or parts, as the variant has it. */
 static bool stream_launch(const struct gpu *gpu, const struct gemm *sources, int count,
                           struct range range, struct error *error) {
@@ -101,9 +109,10 @@ static bool stream_launch(const struct gpu *gpu, const struct gemm *sources, int
     work.token_tiles =
         (int)ceil_div(split ? work.tokens : min64(work.tokens, STREAM_PART_TOKENS), tile);
     int64_t blocks = (range.end - range.begin) * work.token_tiles;
+    work.cluster = hopper && split ? cluster_for(&work.plan.layout, blocks) : 0;
     return (hopper ? stream_launch_sm90(gpu, sources, &work, tile, blocks, error)
                    : stream_launch_sm80(gpu, sources, &work, blocks, error)) &&
-           (!split || range.begin || launch_merge(gpu, &work, error));
+           (!split || range.begin || work.cluster || launch_merge(gpu, &work, error));
 }
 
 /* Cuts in two any source that would lie in two tiles. */

@@ -31,6 +31,7 @@ struct stream_work {
     uint32_t first;  /* piece or part */
     int token_tiles; /* of each */
     float *partials; /* NULL unless it runs pieces */
+    int cluster;     /* if not 0: so many blocks have a group, and add its pieces up themselves */
     bool integers;   /* the sums are, until the epilogue */
     struct matrix block_scales;
     struct epilogue out[STREAM_SOURCES];

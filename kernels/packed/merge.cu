@@ -7,10 +7,6 @@ namespace {
 constexpr int THREADS = MERGE_WARPS * WARP;
 constexpr int AT_ONCE = 4; // pieces that are loaded before any is used
 
-DEVICE void add(float &sum, float term, bool integers) {
-    sum = integers ? __int_as_float(__float_as_int(sum) + __float_as_int(term)) : sum + term;
-}
-
 __global__ __launch_bounds__(THREADS) void stream_merge(const __grid_constant__ stream_work work) {
     const layout &layout = work.plan.layout;
     int cell_rows = layout.group_rows / CELL_ROWS;
@@ -35,9 +31,8 @@ __global__ __launch_bounds__(THREADS) void stream_merge(const __grid_constant__ 
                                  i % 2 * WARP)
                         : float4{};
 #pragma unroll
-            for (int i = 0; i < 8 * AT_ONCE; i++)
-                add(reinterpret_cast<float *>(sums)[i % 8],
-                    reinterpret_cast<const float *>(loaded)[i], work.integers);
+            for (int i = 0; i < 2 * AT_ONCE; i++)
+                add_partials(sums[i % 2], loaded[i], work.integers);
         }
         finish<8, true>(work, corner.moved<Rows::features>(earnest ? 0 : NO_FEATURE, 0),
                         [&](int k) { return sums[k]; });

@@ -1,8 +1,8 @@
 // What the streaming kernels share: a block's errand, and where its sums go.
 //
 // The sums of a whole group go straight to y. Those of a piece wait in scratch memory, and merge.cu
-// adds them in the order of the pieces. Each token's arithmetic is the same whatever the others
-// are.
+// adds them in the order of the pieces; or on Hopper a cluster does the same in shared memory. Each
+// token's arithmetic is the same whatever the others are.
 #pragma once
 
 #include "kernels/packed/format.cuh"
@@ -20,6 +20,14 @@ DEVICE Errand errand_of(const layout &layout, piece piece, int token) {
             piece.first,
             piece.count,
             piece.ways > 1 ? piece.slot : -1};
+}
+
+// Integers stay so, in a float's bits, until they are complete.
+DEVICE void add_partials(float4 &sums, float4 terms, bool integers) {
+    auto add = [=](float sum, float term) {
+        return integers ? __int_as_float(__float_as_int(sum) + __float_as_int(term)) : sum + term;
+    };
+    sums = {add(sums.x, terms.x), add(sums.y, terms.y), add(sums.z, terms.z), add(sums.w, terms.w)};
 }
 
 // It may start past the last token.
@@ -47,7 +55,6 @@ DEVICE float step_scale(const stream_work &work, const Errand &errand, int token
     return step_scale(work.block_scales, work.group_scales[source], at, step);
 }
 
-// Integers stay so, in a float's bits, until they are complete.
 template <class Format>
 DEVICE float partial_sum(typename Format::Sum sum) {
     if constexpr (Format::X == BSK_I8)
@@ -108,6 +115,17 @@ DEVICE void rehearse(Body body) {
 // Outside every y.
 constexpr int NO_FEATURE = 2 * GEMM_MAX_LENGTH;
 
+// For a block that shares its sums with no other.
+struct Alone {
+    static DEVICE bool is_my_turn(int) {
+        return true;
+    }
+
+    static DEVICE float4 total(const float4 &mine) {
+        return mine;
+    }
+};
+
 // A block's sums in shared memory, where a loop can index them, in the order of Rows::features.
 template <class Format, int Features, int Tokens>
 struct ParkedSums {
@@ -138,15 +156,21 @@ struct ParkedSums {
     }
 
     // Each of the warps sends some rows of cells on.
-    DEVICE void deliver(const stream_work &work, const Errand &errand, int warp, int warps) const {
-        constexpr int AT_ONCE = Tokens < 32 ? Tokens : 32;
+    template <class Team = Alone>
+    DEVICE void deliver(const stream_work &work, const Errand &errand, int warp, int warps,
+                        Team team = {}) const {
+        constexpr int AT_ONCE = Tokens < 32 || Format::SCALED ? 16 : 32;
         int tokens = min(Tokens, work.tokens - errand.corner.token);
 #pragma unroll 1
         for (int cell_row = warp; cell_row < Features / CELL_ROWS; cell_row += warps) {
 #pragma unroll 1
             for (int token = 0; token < tokens; token += AT_ONCE) {
                 Corner corner = errand.corner.moved<Rows::features>(cell_row * CELL_ROWS, token);
-                auto load = [&](int k) { return fours[cell_row][token / 8 + k][lane_id()]; };
+                auto load = [&](int k) {
+                    return team.total(fours[cell_row][token / 8 + k][lane_id()]);
+                };
+                if (!team.is_my_turn(cell_row + token / AT_ONCE))
+                    continue;
                 if (errand.slot < 0) {
                     finish<AT_ONCE / 2, Format::SCALED>(work, corner, load);
                     continue;

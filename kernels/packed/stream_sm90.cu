@@ -23,6 +23,47 @@ struct alignas(1024) Header {
     Bits strips[MOST_STAGES];
 };
 
+// The blocks that have the pieces of one group. With no cluster, that is this block.
+template <bool Integers>
+struct Team {
+    int size, rank;
+
+    DEVICE bool is_my_turn(int turn) const {
+        return turn % size == rank;
+    }
+
+    DEVICE float4 total(const float4 &mine) const {
+        if (size == 1)
+            return mine;
+        float4 sums = {};
+#pragma unroll 1
+        for (int first = 0; first < size; first += 4) {
+            float4 pieces[4];
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                pieces[i] = load_from(min(first + i, size - 1), mine);
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                add_partials(sums, first + i < size ? pieces[i] : float4{}, Integers);
+        }
+        return sums;
+    }
+};
+
+DEVICE Errand cluster_errand(const stream_work &work, int tile_tokens) {
+    const layout &layout = work.plan.layout;
+    uint32_t cluster = blockIdx.x / work.cluster;
+    int index = static_cast<int>(cluster / work.token_tiles);
+    int matrix = index / layout.group_count;
+    group group = layout_group(&layout, matrix, index % layout.group_count);
+    piece piece = piece_of(group, static_cast<int>(blockIdx.x % work.cluster), work.cluster, 0);
+    return {{matrix, static_cast<int>(cluster % work.token_tiles) * tile_tokens,
+             group.index * layout.group_rows},
+            piece.first,
+            piece.count,
+            -1};
+}
+
 template <class Tile>
 class Streamer {
   public:
@@ -45,7 +86,8 @@ class Streamer {
             map_prefetch(p.x[lane_id()]);
         if (warp == CONSUMER_WARPS && lane_id() == 0 && is_dense())
             map_prefetch(p.w);
-        errand = block_errand(p.work, Tile::TOKENS);
+        errand = is_in_cluster() ? cluster_errand(p.work, Tile::TOKENS)
+                                 : block_errand(p.work, Tile::TOKENS);
         __syncthreads();
         let_next_kernel_start();
         if (errand.corner.token >= p.work.tokens)
@@ -69,6 +111,10 @@ class Streamer {
 
     DEVICE bool has_step_scales() const {
         return Format::STEP_SCALED && p.work.block_scales.data;
+    }
+
+    DEVICE bool is_in_cluster() const {
+        return Tile::FEATURES == COARSE_GROUP && p.work.cluster;
     }
 
     DEVICE bool is_dense() const {
@@ -174,12 +220,20 @@ class Streamer {
         threads_sync(1, CONSUMER_WARPS * WARP);
         if (earnest && errand.corner.token + mine.token < p.work.tokens)
             parked.template park<Tile::ROWS>(sums[0], mine.feature, mine.token);
-        threads_sync(1, CONSUMER_WARPS * WARP);
+        bool shares = earnest && is_in_cluster();
+        if (shares)
+            cluster_share(); // the producers have exited by now, and do not count
+        else
+            threads_sync(1, CONSUMER_WARPS * WARP);
         Errand wanted = errand;
+        Team<Format::X == BSK_I8> team = {shares ? p.work.cluster : 1};
+        team.rank = static_cast<int>(blockIdx.x % team.size);
         if (!earnest)
             wanted.corner = {0, p.work.tokens - 1, NO_FEATURE};
         if (earnest || errand.slot < 0)
-            parked.deliver(p.work, wanted, warp, CONSUMER_WARPS);
+            parked.deliver(p.work, wanted, warp, CONSUMER_WARPS, team);
+        if (shares)
+            cluster_sync(); // the others may still read this block's sums
     }
 };
 
@@ -232,7 +286,8 @@ bool stream_launch_sm90(const gpu *gpu, const gemm *sources, const stream_work *
     p.w = map.map;
 
     constexpr int HEADER_BYTES = sizeof(Header<uint64_t>);
-    bool alone = blocks <= gpu->multiprocessors || work->plan.layout.group_rows == FINE_GROUP;
+    bool alone = (blocks <= gpu->multiprocessors && !work->cluster) ||
+                 work->plan.layout.group_rows == FINE_GROUP;
     int room = alone ? SM90_SHARED_BYTES : HALF_SHARED_BYTES;
     p.x_bytes = static_cast<int>(round_up(min64(work->tokens, tokens), 8)) * 128;
     const packed_weight *weight = sources->weight;
@@ -242,7 +297,7 @@ bool stream_launch_sm90(const gpu *gpu, const gemm *sources, const stream_work *
     p.stages = static_cast<int>(min64(fitting, min64(BYTES_IN_FLIGHT / step_bytes, MOST_STAGES)));
     p.next_stage = stage_bytes / 16;
     p.first_stage = (1 - p.stages) * p.next_stage;
-    return gpu_launch(gpu,
-                      kernel_for(sources, {KERNEL_STREAM_SM90, weight->form.strip_rows, tokens}),
-                      {blocks, 0, false, HEADER_BYTES + p.stages * stage_bytes}, &p, error);
+    return gpu_launch(
+        gpu, kernel_for(sources, {KERNEL_STREAM_SM90, weight->form.strip_rows, tokens}),
+        {blocks, work->cluster, false, HEADER_BYTES + p.stages * stage_bytes}, &p, error);
 }

@@ -78,7 +78,7 @@ def test_only_the_group_may_connect(folder):
         user = {"user": STRANGER + 1, "group": STRANGER + 1, "cwd": folder}
         run("bskctl", "bench", "handoff", extra_groups=[STRANGER], **user)
         refusal = attempt("bskctl", "status", extra_groups=[], **user)
-        assert (refusal.returncode, "Permission denied" in refusal.stderr) == (1, True)
+        assert (refusal.returncode, "may not use" in refusal.stderr) == (1, True)
         assert "usermod" in attempt("bskctl", "doctor", extra_groups=[], **user).stdout
 
 

@@ -98,6 +98,14 @@ TEST(a_slow_member_costs_ever_fewer) {
     assert_in_range(waits, 1, 7);
 }
 
+TEST(a_member_that_is_only_just_in_time_is_left_behind_too) {
+    bring_all_into_step();
+    assert_int_equal(ring(A, starts) | ring(B, starts) | pass(STEP_WAIT - 1), 0);
+    assert_int_equal(ring(C, starts), 7);
+    assert_int_equal(ring(A, starts), 0);
+    assert_int_equal(ring(B, starts), 3);
+}
+
 TEST(the_long_quiet_are_forgotten) {
     bring_all_into_step();
     pass(2 * SECOND);
@@ -112,6 +120,8 @@ int main(void) {
                                         teardown),
         cmocka_unit_test_setup_teardown(a_dead_member_costs_one_wait, setup, teardown),
         cmocka_unit_test_setup_teardown(a_slow_member_costs_ever_fewer, setup, teardown),
+        cmocka_unit_test_setup_teardown(a_member_that_is_only_just_in_time_is_left_behind_too,
+                                        setup, teardown),
         cmocka_unit_test_setup_teardown(the_long_quiet_are_forgotten, setup, teardown),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;

@@ -38,10 +38,12 @@ class Shape(NamedTuple):
 SMALL = Shape(2, 4, 2, 16, 96, 200, 32)
 
 
-def random_matrix(seed: int, rows: int, cols: int, sparse: bool, device: str) -> torch.Tensor:
+def random_matrix(
+    seed: int, rows: int, cols: int, sparse: bool, device: str, dtype: torch.dtype = torch.bfloat16
+) -> torch.Tensor:
     """The same in every process. With `sparse`, the larger of each pair is kept, so it is 2:4."""
     generator = torch.Generator(device).manual_seed(seed)
-    matrix = torch.randn(rows, cols, generator=generator, device=device, dtype=torch.bfloat16)
+    matrix = torch.randn(rows, cols, generator=generator, device=device, dtype=dtype)
     if sparse:
         even, odd = matrix[:, 0::2], matrix[:, 1::2]
         keeps_even = even.abs() >= odd.abs()
@@ -83,15 +85,12 @@ class Decoder:
         weights: dict[str, Any],
         batch: int,
         device: str,
-        dtype: torch.dtype = torch.bfloat16,
+        dtype: torch.dtype,
     ) -> None:
         self.shape, self.weights = shape, weights
         self.operations: Any = bsk if isinstance(weights["head"], bsk.Weight) else Plain()
-        self.embeddings = (
-            random_matrix(-1, shape.vocabulary, shape.width, False, device)
-            .mul_(shape.width**0.5)
-            .to(dtype)
-        )
+        self.embeddings = random_matrix(-1, shape.vocabulary, shape.width, False, device)
+        self.embeddings *= shape.width**0.5
         self.gains = (1 + random_matrix(-2, 2 * shape.layers + 1, shape.width, False, device)).to(
             dtype
         )
@@ -134,7 +133,7 @@ class Decoder:
         ops, weights, gains = self.operations, self.weights, self.gains
         cos, sin = self.cosines[self.position], self.sines[self.position]
         mask = torch.where(self.places[None] <= self.position, 0, -torch.inf).to(gains.dtype)
-        state = self.embeddings[self.tokens]
+        state = self.embeddings[self.tokens].to(gains.dtype)
         with ops.chain():
             projected = ops.linear(
                 ops.rms_norm(state, gains[0], EPSILON), weights["0.qkv"], starts_step=True

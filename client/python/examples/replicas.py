@@ -30,11 +30,13 @@ class Replica:
 
     def __init__(self, shape: Shape, sparse: bool) -> None:
         self.shape, self.sparse = shape, sparse
+        # cuSPARSELt is much faster on a few tokens in FP16 than in BF16.
+        self.dtype = torch.float16 if sparse else torch.bfloat16
         self.weights: dict[str, Any] = {}
 
     def matrix(self, index: int) -> torch.Tensor:
         _, parts, cols = list(self.shape.matrices())[index]
-        return random_matrix(index, sum(parts), cols, self.sparse, DEVICE)
+        return random_matrix(index, sum(parts), cols, self.sparse, DEVICE, self.dtype)
 
     def load_daemon(self) -> None:
         def load(index: int, entry: tuple[str, list[int], int]) -> None:
@@ -68,7 +70,7 @@ class Replica:
         return self.prompt_logits()
 
     def prepare(self, batch: int) -> None:
-        self.decoder = Decoder(self.shape, self.weights, batch, DEVICE)
+        self.decoder = Decoder(self.shape, self.weights, batch, DEVICE, self.dtype)
         self.step = self.decoder.step
         self.step()
         if DEVICE == "cuda":
@@ -190,7 +192,7 @@ def compare(count: int, shape: Shape, sparse: bool, seconds: float) -> dict[str,
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dense", action="store_true", help="BF16 weights that are not 2:4")
+    parser.add_argument("--dense", action="store_true", help="dense BF16 weights, not 2:4 FP16")
     parser.add_argument("--small", action="store_true", help="a tiny model")
     parser.add_argument("--replicas", type=int, default=4)
     parser.add_argument("--seconds", type=float, default=3, help="to time each case for")
@@ -202,7 +204,7 @@ def main() -> None:
     )
     print(json.dumps(result, indent=2))
     if not result["bsk"]["logit_error"] <= 1.25 * result["pytorch"]["logit_error"]:
-        sys.exit("bsk's logits are further from FP32's than PyTorch's own in BF16")
+        sys.exit("bsk's logits are further from FP32's than PyTorch's own in 16 bits")
 
 
 if __name__ == "__main__":

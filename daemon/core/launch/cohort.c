@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_MISSES = 7 };
+enum { MOST_MISSES = 7, GRACE_SHARE = 8 }; /* of the wait at a start, for one that was in step */
 
 #define MEMORY_NS SECOND /* a member that has been quiet for this long is forgotten */
 
@@ -13,7 +13,8 @@ struct member {
     struct run *run;
     int64_t deadline, seen_at;
     uint64_t cohort;
-    uint64_t company;  /* 0 while it waits to start a step */
+    uint64_t company; /* 0 while it waits to start a step */
+    uint64_t last_company;
     uint64_t position; /* runs since then */
     int misses;        /* in a row */
     int excused;       /* starts until it is waited for again */
@@ -46,6 +47,11 @@ static bool waits_for(const struct member *member, const struct member *other) {
     return other->company == member->company && other->position + 1 == member->position;
 }
 
+static void leave_behind(struct member *member) {
+    member->excused = 1 << member->misses;
+    member->misses += member->misses < MOST_MISSES;
+}
+
 /* Releases it with all that wait beside it. */
 static void depart(struct cohorts *cohorts, struct member leader) {
     uint64_t company = leader.company ? leader.company : ++cohorts->companies;
@@ -57,8 +63,7 @@ static void depart(struct cohorts *cohorts, struct member leader) {
             other->run = NULL;
             other->company = company;
         } else if (!leader.company && waits_for(&leader, other)) {
-            other->excused = 1 << other->misses;
-            other->misses += other->misses < MOST_MISSES;
+            leave_behind(other);
         }
     }
 }
@@ -95,13 +100,28 @@ static struct member *enrol(struct cohorts *cohorts, uint64_t key) {
     return NULL;
 }
 
-static void start_step(struct member *member, uint64_t cohort) {
-    member->cohort = cohort;
-    member->company = member->position = 0;
+static bool has_kept_its_company_waiting(const struct cohorts *cohorts, const struct member *member,
+                                         int64_t now) {
+    list_for_each (link, &cohorts->waiting) {
+        const struct member *other = CONTAINER_OF(link, struct member, link);
+        if (member->company && !other->company && other->last_company == member->company &&
+            now - other->seen_at > cohorts->waits.step_ns / GRACE_SHARE)
+            return true;
+    }
+    return false;
+}
+
+static void start_step(const struct cohorts *cohorts, struct member *member, uint64_t cohort,
+                       int64_t now) {
     if (member->excused)
         member->excused--;
+    else if (has_kept_its_company_waiting(cohorts, member, now))
+        leave_behind(member);
     else
         member->misses = 0;
+    member->cohort = cohort;
+    member->last_company = member->company;
+    member->company = member->position = 0;
 }
 
 static uint64_t cohort_of(const struct run *run) {
@@ -123,7 +143,7 @@ void cohorts_admit(struct cohorts *cohorts, struct run *run, int64_t now) {
         return;
     }
     if (cohort)
-        start_step(member, cohort);
+        start_step(cohorts, member, cohort, now);
     else
         member->position++;
     member->run = run;

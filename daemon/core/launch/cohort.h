@@ -3,8 +3,9 @@
  *
  * A cohort is the clients whose steps start on one weight. At a step's first run each waits for the
  * others, and those that then leave together are a company. At each later run one waits, briefly,
- * for those of its company that are just one run behind. Whoever misses a start is not waited for
- * again until it has shown up: once after its first miss, twice after its second, then four times.
+ * for those of its company that are just one run behind. Whoever misses a start, or keeps its
+ * company waiting long at one, is not waited for again until it has shown up: once after its first
+ * miss, twice after its second, then four times.
  */
 #pragma once
 
