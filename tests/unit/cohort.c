@@ -75,7 +75,8 @@ TEST(later_runs_wait_briefly_from_the_last_arrival) {
 
 TEST(a_dead_member_costs_one_wait) {
     bring_all_into_step();
-    assert_int_equal(ring(A, starts) | pass(STEP_WAIT - 1) | ring(B, starts), 0);
+    assert_int_equal(ring(A, starts) | pass(RUN_WAIT) | ring(B, starts), 0);
+    assert_int_equal(pass(STEP_WAIT - RUN_WAIT - 1), 0);
     assert_int_equal(pass(1), 3);
     for (int i = 0; i < 3; i++) {
         assert_int_equal(ring(A, starts), 0);
