@@ -46,8 +46,9 @@ static bool read_line(struct reader *reader, bool *found, struct error *error) {
             reader->line[length++] = (char)c;
     }
     reader->line[length] = '\0';
-    if (c == '\r' && (c = getc_unlocked(reader->file)) != '\n')
-        ungetc(c, reader->file);
+    int after = c == '\r' ? getc_unlocked(reader->file) : '\n';
+    if (after != '\n')
+        ungetc(after, reader->file);
     return !ferror(reader->file) || fail_errno(error, "cannot read it");
 }
 

@@ -23,8 +23,7 @@ static bsk_dtype dtype_named(const char *name) {
 bool safetensors_recognise(FILE *file) {
     char start[sizeof(uint64_t) + 1];
     bool found = fread(start, sizeof start, 1, file) == 1 && start[7] == 0 && start[8] == '{';
-    rewind(file);
-    return found;
+    return !fseek(file, 0, SEEK_SET) && found;
 }
 
 static bool count_elements(const json_t *shape, int64_t *elements) {

@@ -37,9 +37,11 @@ static Wire__Histogram *describe_histogram(const struct histogram *histogram,
                                            struct counts *storage) {
     storage->message =
         (Wire__Histogram){MESSAGE(histogram), 0, storage->counts, histogram->total_ns};
-    for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++)
-        if ((storage->counts[i] = histogram->counts[i]))
+    for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++) {
+        storage->counts[i] = histogram->counts[i];
+        if (storage->counts[i])
             storage->message.n_counts = i + 1;
+    }
     return &storage->message;
 }
 

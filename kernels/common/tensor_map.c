@@ -21,7 +21,7 @@ bool tensor_map_init(struct tensor_map *map, const struct matrix *matrix, int64_
     const cuuint64_t lengths[] = {(cuuint64_t)(map->transposed ? rows : cols),
                                   (cuuint64_t)(map->transposed ? cols : rows),
                                   map->repeats ? 1 : (cuuint64_t)batch};
-    const cuuint32_t size = (cuuint32_t)dtype_size(matrix->dtype);
+    const cuuint32_t size = dtype_is_half(matrix->dtype) ? 2 : 1;
     const cuuint64_t line_bytes = size * (cuuint64_t)matrix_line_stride(matrix);
     const cuuint64_t strides[] = {
         line_bytes, map->repeats ? line_bytes : size * (cuuint64_t)matrix->batch_stride};

@@ -47,10 +47,9 @@ static bool stream_launch_sm80(const struct gpu *gpu, const struct gemm *sources
                                struct error *error) {
     struct stream_sm80_work p = {*work, .w = sources->w, sources->depth,
                                  matrix_is_aligned(&sources->x)};
-    for (int i = 0; i < work->sources; i++)
-        p.x[i] = sources[i].x;
+
     struct kernel_shape shape = {KERNEL_STREAM_SM80, work->plan.layout.group_rows, 0,
-                                 matrix_is_transposed(p.x)};
+                                 matrix_is_transposed(&sources->x)};
     return gpu_launch(gpu, kernel_for(sources, shape), (struct grid){blocks}, &p, error);
 }
 
@@ -66,15 +65,15 @@ static bool launch_merge(const struct gpu *gpu, const struct stream_work *work,
 static int hopper_tile_tokens(const struct stream_work *work, const struct gemm *gemm) {
     const struct layout *layout = &work->plan.layout;
     const struct variant *variant = gemm->variant;
-    if (stream_tokens(gemm->weight) < GEMM_FEW_TOKENS)
-        return layout->group_rows == COARSE_GROUP && work->tokens <= 16
-                   ? 16
-                   : stream_tokens(gemm->weight);
+    int widest = stream_tokens(gemm->weight);
+    if (layout->group_rows == FINE_GROUP)
+        return widest;
     /* Two blocks on a multiprocessor finish sooner than one. */
-    bool has_room = work->sources == 1 && work->tokens <= GEMM_FEW_TOKENS &&
+    bool has_room = work->source_count == 1 && work->tokens <= GEMM_FEW_TOKENS &&
                     layout->cut.pieces <= MULTIPROCESSORS;
-    int tokens = has_room ? variant->tokens / 2 : variant->tokens;
-    while (tokens > 16 && work->tokens <= tokens / 2)
+    int tokens = (int)min64(has_room ? variant->tokens / 2 : variant->tokens, widest);
+    while (tokens > 16 && work->tokens <= tokens / 2 &&
+           work->source_count <= tile_sources(tokens / 2))
         tokens /= 2;
     return tokens;
 }
@@ -92,14 +91,14 @@ static bool stream_launch(const struct gpu *gpu, const struct gemm *sources, int
                           struct range range, struct error *error) {
     bool split = sources->variant->kind == VARIANT_SPLIT;
     struct stream_work work = {plan_for(sources),
-                               .sources = count,
+                               .source_count = count,
                                .first = (uint32_t)range.begin,
                                .partials = split ? (float *)gpu->scratch : NULL,
                                .integers = sources->x.dtype == BSK_I8,
                                .block_scales = block_scales_of(sources->weight)};
     for (int i = 0; i < count; i++) {
-        work.out[i] = sources[i].out;
-        work.group_scales[i] = sources[i].group_scales;
+        work.sources[i] =
+            (struct stream_source){.x = sources[i].x, sources[i].out, sources[i].group_scales};
         work.tokens += sources[i].out.tokens;
     }
 
@@ -118,6 +117,7 @@ static bool stream_launch(const struct gpu *gpu, const struct gemm *sources, int
 /* Cuts in two any source that would lie in two tiles. */
 static bool launch_round(const struct gpu *gpu, const struct gemm *gemms, int count,
                          struct range pieces, struct error *error) {
+    assert(count > 0);
     struct gemm sources[STREAM_SOURCES];
     int used = 0;
     int32_t room = count > 1 ? stream_tokens(gemms->weight) : INT32_MAX;

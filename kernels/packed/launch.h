@@ -24,35 +24,48 @@ struct persistent_work {
 
 enum { STREAM_SOURCES = MERGED_JOBS + 1 }; /* one may be cut in two */
 
+/* The most that a Hopper tile of so many tokens takes. */
+FOLDABLE int tile_sources(int tokens) {
+    return tokens < 64 ? tokens / 4 : STREAM_SOURCES;
+}
+
+struct stream_source {
+    union {
+        CUtensorMap x_map; /* on Hopper */
+        struct matrix x;
+    };
+    struct epilogue out;
+    struct matrix group_scales;
+};
+
 /* The streaming kernels. The tokens of several sources follow one another. */
 struct stream_work {
     struct plan plan;
-    int sources, tokens;
+    int source_count, tokens;
     uint32_t first;  /* piece or part */
     int token_tiles; /* of each */
     float *partials; /* NULL unless it runs pieces */
     int cluster;     /* if not 0: so many blocks have a group, and add its pieces up themselves */
     bool integers;   /* the sums are, until the epilogue */
     struct matrix block_scales;
-    struct epilogue out[STREAM_SOURCES];
-    struct matrix group_scales[STREAM_SOURCES];
+    struct stream_source sources[STREAM_SOURCES];
 };
 
 enum { MERGE_WARPS = 8, MERGE_TOKENS = 16 }; /* a block's, and a warp's */
 
 struct stream_sm80_work {
     struct stream_work work;
-    struct matrix x[STREAM_SOURCES], w;
+    struct matrix w;
     int depth;
     bool x_aligned;
 };
 
 struct stream_sm90_work {
-    CUtensorMap x[STREAM_SOURCES], w;
+    CUtensorMap w;
     unsigned x_repeats;          /* a bit for each source whose one matrix serves the batch */
     int stages, x_bytes;         /* the second of one stage */
     int next_stage, first_stage; /* from a stage and from the last, in 16 bytes */
-    struct stream_work work;
+    struct stream_work work;     /* last, so that a kernel can do without its last sources */
 };
 
 extern const struct kernel_set coarse_kernels, fine_kernels, sparse24_kernels, quantised_kernels,

@@ -49,10 +49,10 @@ DEVICE Errand block_errand(const stream_work &work, int tile_tokens) {
 // What a step's sums are multiplied by, for one of the errand's tokens or for any past the last.
 DEVICE float step_scale(const stream_work &work, const Errand &errand, int token, step step) {
     Corner at = errand.corner;
-    int source = 0;
-    for (at.token = min(at.token + token, work.tokens - 1); at.token >= work.out[source].tokens;)
-        at.token -= work.out[source++].tokens;
-    return step_scale(work.block_scales, work.group_scales[source], at, step);
+    int i = 0;
+    for (at.token = min(at.token + token, work.tokens - 1); at.token >= work.sources[i].out.tokens;)
+        at.token -= work.sources[i++].out.tokens;
+    return step_scale(work.block_scales, work.sources[i].group_scales, at, step);
 }
 
 template <class Format>
@@ -80,23 +80,24 @@ DEVICE bool has_tokens(const stream_work &work, int token) {
 template <int Count, bool Scaled, class Load>
 DEVICE void finish(const stream_work &work, Corner corner, Load load) {
 #pragma unroll 1
-    for (int i = 0; i < work.sources && corner.token > -2 * Count;
-         corner.token -= work.out[i++].tokens) {
-        if (corner.token >= work.out[i].tokens)
+    for (int i = 0; i < work.source_count && corner.token > -2 * Count;
+         corner.token -= work.sources[i++].out.tokens) {
+        const epilogue &out = work.sources[i].out;
+        if (corner.token >= out.tokens)
             continue;
         float4 fours[Count / 4];
 #pragma unroll
         for (int k = 0; k < Count / 4; k++)
             fours[k] = load(k);
         auto &values = reinterpret_cast<float(&)[Count]>(fours);
-        if (Scaled && work.out[i].feature_scales.data) {
+        if (Scaled && out.feature_scales.data) {
 #pragma unroll
             for (float &value : values)
                 value = work.integers ? static_cast<float>(__float_as_int(value)) : value;
-            Scales<Count>(work.out[i], corner).apply(values);
+            Scales<Count>(out, corner).apply(values);
         }
-        epilogue_apply(values, work.out[i], corner);
-        epilogue_store(values, work.out[i], corner);
+        epilogue_apply(values, out, corner);
+        epilogue_store(values, out, corner);
     }
 }
 

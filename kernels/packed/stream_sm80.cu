@@ -83,10 +83,15 @@ class Streamer {
         return (pass * THREADS + thread()) / 8;
     }
 
+    // Its strides are those of every source.
+    DEVICE const matrix &first_x() const {
+        return p.work.sources[0].x;
+    }
+
     DEVICE const char *find_token(int token) const {
-        for (int i = 0; i < p.work.sources; token -= p.work.out[i++].tokens)
-            if (token < p.work.out[i].tokens)
-                return matrix_at(&p.x[i], errand.corner.batch, token, 0);
+        for (int i = 0; i < p.work.source_count; token -= p.work.sources[i++].out.tokens)
+            if (token < p.work.sources[i].out.tokens)
+                return matrix_at(&p.work.sources[i].x, errand.corner.batch, token, 0);
         return nullptr;
     }
 
@@ -98,7 +103,7 @@ class Streamer {
             int col = i / 8 % 8 * 8;
             int feature = errand.corner.feature + row;
             int depth = first + col / 8 * CHUNK;
-            bool inside = feature < p.work.out[0].features && depth < p.depth;
+            bool inside = feature < p.work.sources[0].out.features && depth < p.depth;
             int strip = row / COARSE_STRIP * STEP_SLICES + col / STRIP_COLS;
             copy_async(w + 2 * (strip * COARSE_STRIP * STRIP_COLS +
                                 strip_index(row % COARSE_STRIP, col % STRIP_COLS)),
@@ -110,7 +115,7 @@ class Streamer {
     // `count` elements, and zeros for the rest of the chunk.
     DEVICE void load_chunk(char *to, const char *from, int64_t stride, int count) const {
         if (p.x_aligned) {
-            copy_async(shared_address(to), count > 0 ? from : p.x[0].data,
+            copy_async(shared_address(to), count > 0 ? from : first_x().data,
                        SIZE * max(min(count, CHUNK), 0));
             return;
         }
@@ -128,12 +133,12 @@ class Streamer {
                 int token = errand.corner.token + row_of(pass) / 64 * 64 + 8 * chunk;
                 int depth = first + row_of(pass) % 64;
                 if (token < p.work.tokens)
-                    load_chunk(to, matrix_at(&p.x[0], errand.corner.batch, token, depth), 1,
+                    load_chunk(to, matrix_at(&first_x(), errand.corner.batch, token, depth), 1,
                                depth < p.depth ? p.work.tokens - token : 0);
             } else if (tokens[pass]) {
                 int depth = first + CHUNK * chunk;
-                load_chunk(to, tokens[pass] + SIZE * depth * p.x[0].col_stride, p.x[0].col_stride,
-                           p.depth - depth);
+                load_chunk(to, tokens[pass] + SIZE * depth * first_x().col_stride,
+                           first_x().col_stride, p.depth - depth);
             }
         }
     }

@@ -68,7 +68,7 @@ template <class Tile>
 class Streamer {
   public:
     using Format = typename Tile::Format;
-    static constexpr int CREWS = Tile::SHARES / 2;
+    static constexpr int SOURCES = tile_sources(Tile::TOKENS), CREWS = Tile::SHARES / 2;
     static constexpr int CONSUMER_WARPS = 8 * CREWS;
     static constexpr int THREADS = (CONSUMER_WARPS + 2 * CREWS + Format::STEP_SCALED) * WARP;
 
@@ -82,8 +82,8 @@ class Streamer {
             header.pipeline.init(2 + has_step_scales(), CONSUMER_WARPS);
             fence_async_reads();
         }
-        if (warp == CONSUMER_WARPS + 1 && lane_id() < p.work.sources)
-            map_prefetch(p.x[lane_id()]);
+        if (warp == CONSUMER_WARPS + 1 && lane_id() < p.work.source_count)
+            map_prefetch(p.work.sources[lane_id()].x_map);
         if (warp == CONSUMER_WARPS && lane_id() == 0 && is_dense())
             map_prefetch(p.w);
         errand = is_in_cluster() ? cluster_errand(p.work, Tile::TOKENS)
@@ -163,19 +163,19 @@ class Streamer {
 
     // A lone source may fill several tiles. One of several lies whole in one.
     DEVICE void load_x(int crew) const {
-        bool lone = p.work.sources == 1;
+        bool lone = p.work.source_count == 1;
         int token = lone ? errand.corner.token : 0; // of this lane's source
         int row = token - errand.corner.token;      // and where that goes
-        for (int i = 0; i < min(lane_id(), p.work.sources - 1); i++)
-            row += p.work.out[i].tokens;
-        bool loads = lane_id() < p.work.sources && row >= 0 && row < Tile::TOKENS;
+        for (int i = 0; i < min(lane_id(), p.work.source_count - 1); i++)
+            row += p.work.sources[i].out.tokens;
+        bool loads = lane_id() < p.work.source_count && row >= 0 && row < Tile::TOKENS;
         int rows = min(p.work.tokens - (lone ? 0 : errand.corner.token), Tile::TOKENS);
         int batch = p.x_repeats >> lane_id() & 1 ? 0 : errand.corner.batch;
         produce(crew, [&](step step, int stage, Barrier &full) {
             if (lane_id() == 0)
                 arrive_expecting(full, rows * 128);
             if (loads)
-                box_load(x_of(stage) + row * 128, p.x[lane_id()],
+                box_load(x_of(stage) + row * 128, p.work.sources[lane_id()].x_map,
                          {Format::depth_of(step), token, batch}, full);
         });
     }
@@ -237,11 +237,16 @@ class Streamer {
     }
 };
 
+// The start of a stream_sm90_work. A launch takes longer for each byte of its parameters.
+template <int Sources>
+struct alignas(stream_sm90_work) Parameters {
+    char bytes[sizeof(stream_sm90_work) - (STREAM_SOURCES - Sources) * sizeof(stream_source)];
+};
+
 template <class Kernel>
-__global__
-__launch_bounds__(Kernel::THREADS,
-                  2 / Kernel::CREWS) void stream_sm90(const __grid_constant__ stream_sm90_work p) {
-    Kernel(p).run();
+__global__ __launch_bounds__(Kernel::THREADS, 2 / Kernel::CREWS) void stream_sm90(
+    const __grid_constant__ Parameters<Kernel::SOURCES> p) {
+    Kernel(reinterpret_cast<const stream_sm90_work &>(p)).run();
 }
 
 template <class Tile>
@@ -250,17 +255,18 @@ kernel streamer() noexcept {
                      Tile::Format::key({KERNEL_STREAM_SM90, Tile::STRIP_ROWS, Tile::TOKENS}));
 }
 
-#define TWO_TILES(Format) streamer<CoarseTile<Format, 16>>(), streamer<CoarseTile<Format, 64>>()
+#define TILES(Format)                                                                              \
+    streamer<CoarseTile<Format, 16>>(), streamer<CoarseTile<Format, 32>>(),                        \
+        streamer<CoarseTile<Format, 64>>()
 #define PLAIN_TILES(type)                                                                          \
-    TWO_TILES(Strips<type>), streamer<CoarseTile<Strips<type>, 32>>(),                             \
-        streamer<CoarseTile<Strips<type>, 128>>(), streamer<FineTile<type, 16, 64, 4>>(),          \
-        streamer<FineTile<type, 32, 64, 4>>()
+    TILES(Strips<type>), streamer<CoarseTile<Strips<type>, 128>>(),                                \
+        streamer<FineTile<type, 16, 64, 4>>(), streamer<FineTile<type, 32, 64, 4>>()
 
-const kernel kernels[] = {PLAIN_TILES(BSK_F16),          PLAIN_TILES(BSK_BF16),
-                          TWO_TILES(Strips<BSK_E4M3>),   TWO_TILES(Strips<BSK_I8>),
-                          TWO_TILES(Sparse24<BSK_F16>),  TWO_TILES(Sparse24<BSK_BF16>),
-                          TWO_TILES(Sparse24<BSK_E4M3>), TWO_TILES(Sparse24<BSK_I8>),
-                          TWO_TILES(Nvfp4<BSK_F16>),     TWO_TILES(Nvfp4<BSK_BF16>)};
+const kernel kernels[] = {PLAIN_TILES(BSK_F16),      PLAIN_TILES(BSK_BF16),
+                          TILES(Strips<BSK_E4M3>),   TILES(Strips<BSK_I8>),
+                          TILES(Sparse24<BSK_F16>),  TILES(Sparse24<BSK_BF16>),
+                          TILES(Sparse24<BSK_E4M3>), TILES(Sparse24<BSK_I8>),
+                          TILES(Nvfp4<BSK_F16>),     TILES(Nvfp4<BSK_BF16>)};
 
 } // namespace
 
@@ -271,12 +277,12 @@ bool stream_launch_sm90(const gpu *gpu, const gemm *sources, const stream_work *
     stream_sm90_work p = {};
     tensor_map map;
     p.work = *work;
-    for (int i = 0; i < work->sources; i++) {
+    for (int i = 0; i < work->source_count; i++) {
         const gemm &source = sources[i];
         if (!tensor_map_init(&map, &source.x, source.batch, source.out.tokens, source.depth,
                              {std::min(source.out.tokens, tokens)}, error))
             return false;
-        p.x[i] = map.map;
+        p.work.sources[i].x_map = map.map;
         p.x_repeats |= static_cast<unsigned>(map.repeats) << i;
     }
     if (sources->weight->form.dense &&

@@ -149,7 +149,8 @@ struct CoarseTile {
     template <class Issue>
     static DEVICE void promote(float (&sums)[Tokens / 2], const Operands<Major::k> &at,
                                Issue issue) {
-        constexpr int COUNT = Tokens == 16 ? 8 : Tokens / 4; // as many as there are registers for
+        constexpr int COUNT =
+            Tokens < 64 ? Tokens / 2 : Tokens / 4; // as many as there are registers for
 #pragma unroll
         for (int first = 0; first < Tokens / 2; first += COUNT) {
             float step[COUNT] = {};

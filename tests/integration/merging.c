@@ -106,6 +106,8 @@ TEST(every_format_merges_and_no_bit_changes) {
     };
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         check_merging(shapes[i], (int64_t[]){1, 1, 2, 1, 0}, 1, 1);
+        check_merging(shapes[i], (int64_t[]){1, 1, 1, 1, 1, 0}, 1, 1);
+        check_merging(shapes[i], (int64_t[]){1, 1, 1, 1, 1, 1, 1, 1, 1, 0}, 1, 1);
         check_merging(shapes[i], (int64_t[]){9, 1, 8, 3, 70, 7, 20, 2, 1, 1, 1, 1, 1, 1, 1, 1}, 1,
                       1);
     }

@@ -23,7 +23,8 @@ static int setup(void **state) {
     setenv("WATCHDOG_USEC", microseconds, true);
     address.sun_path[0] = '\0';
     manager = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    return bind(manager, (struct sockaddr *)&address,
+    return manager < 0 ||
+           bind(manager, (struct sockaddr *)&address,
                 (socklen_t)(offsetof(struct sockaddr_un, sun_path) + (size_t)length));
 }
 

@@ -15,7 +15,7 @@ from ._structs import NO_TENSOR, pack_pointers, pack_tensor
 
 _ALIGNMENT = 256
 
-Operands = Sequence[torch.Tensor | None]
+Operands = tuple[torch.Tensor | None, ...]
 P = ParamSpec("P")
 
 
@@ -103,19 +103,18 @@ def _run_on_copies(works: Sequence[Work]) -> None:
 
 
 def _run(works: Sequence[Work]) -> None:
-    devices = {
-        tensor.device
-        for work in works
-        for operands in (work.inputs, work.outputs)
-        for tensor in operands
-        if tensor is not None
-    }
-    if len(devices) > 1:
-        raise ValueError(f"the tensors must be on one device, not on {sorted(map(str, devices))}")
-    device = devices.pop()
-    if device.type == "cuda":
+    first = works[0].inputs[0]
+    assert first is not None
+    device = first.device
+    for _, inputs, outputs, _ in works:
+        for tensor in inputs + outputs:
+            if tensor is not None and tensor.device != device:
+                raise ValueError(
+                    f"the tensors must be on one device, not on {device} and {tensor.device}"
+                )
+    if first.is_cuda:
         _run_on_stream(works, device.index)
-    elif device.type == "cpu":
+    elif first.is_cpu:
         _run_on_copies(works)
     else:
         raise ValueError(f"bsk takes CUDA and CPU tensors, not those on {device}")
@@ -208,7 +207,7 @@ def _returning_nothing(function: Callable[..., Work]) -> Callable[..., None]:
 
 class _NoGradient(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, result: torch.Tensor, *_sources: torch.Tensor) -> torch.Tensor:
+    def forward(ctx: Any, result: torch.Tensor, _source: torch.Tensor) -> torch.Tensor:
         ctx.mark_dirty(result)
         return result
 
@@ -219,9 +218,8 @@ class _NoGradient(torch.autograd.Function):
 
 def without_gradient(result: torch.Tensor, *sources: object) -> torch.Tensor:
     """The same tensor, which raises if a gradient is to flow from it to a source."""
-    if not torch.is_grad_enabled():
-        return result
-    tracked = [
-        source for source in sources if isinstance(source, torch.Tensor) and source.requires_grad
-    ]
-    return _NoGradient.apply(result, *tracked) if tracked else result  # type: ignore[no-untyped-call]
+    if torch.is_grad_enabled():
+        for source in sources:
+            if isinstance(source, torch.Tensor) and source.requires_grad:
+                result = _NoGradient.apply(result, source)  # type: ignore[no-untyped-call]
+    return result

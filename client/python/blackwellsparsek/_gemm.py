@@ -110,13 +110,12 @@ def _features(weight: Weight | torch.Tensor) -> int:
 def sparse_mm(a: Weight | torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """a @ b, as torch.sparse.mm gives it, for a sparse tensor or a Weight and a dense `b`."""
     held, key, dense = _operand(a)
-    shape = held.shape
-    if b.layout != torch.strided or b.dim() not in (2, 3) or b.shape[-2] != shape[-1]:
+    left, right = tuple(held.shape), tuple(b.shape)
+    if b.layout != torch.strided or len(right) not in (2, 3) or right[-2] != left[-1]:
         raise ValueError(
-            f"a is {list(shape)}, so b must be dense with {shape[-1]} rows, not {list(b.shape)}"
+            f"a is {list(left)}, so b must be dense with {left[-1]} rows, not {list(right)}"
         )
-    batch = shape[:-2] if len(shape) == 3 else b.shape[:-2]
-    c = b.new_empty((*batch, shape[-2], b.shape[-1]), dtype=_result_type(b))
+    c = b.new_empty((*(left[:-2] or right[:-2]), left[-2], right[-1]), dtype=_result_type(b))
     _gemm(b.mT, key, dense, None, c.mT, 0.0, 0, False, False)
     return without_gradient(c, a, b)
 

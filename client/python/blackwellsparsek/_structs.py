@@ -1,6 +1,8 @@
 """libbsk's structs. Those of jobs are packed as bytes, which is quicker than ctypes."""
 
 import ctypes
+import functools
+
 from ctypes import c_char, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_uint64
 from struct import Struct
 
@@ -31,23 +33,20 @@ _TENSOR = f"{len(NO_TENSOR)}s"
 
 
 def pack_tensor(tensor: torch.Tensor, address: int) -> bytes:
-    shape = tensor.shape
-    if tensor.dtype not in DTYPES or not 0 < len(shape) <= _MAX_RANK:
-        raise TypeError(f"bsk takes no {tensor.dtype} tensor of shape {list(shape)}")
-    return _TENSORS[len(shape)].pack(
-        address, DTYPES[tensor.dtype], len(shape), *shape, *tensor.stride()
-    )
+    dtype, strides = DTYPES.get(tensor.dtype), tensor.stride()
+    rank = len(strides)
+    if dtype is None or not 0 < rank <= _MAX_RANK:
+        raise TypeError(f"bsk takes no {tensor.dtype} tensor of shape {list(tensor.shape)}")
+    return _TENSORS[rank].pack(address, dtype, rank, *tensor.shape, *strides)
 
 
 class JobType:
     """`fields` follow the bsk_job, with T for a tensor."""
 
     def __init__(self, operation: int, fields: str) -> None:
-        self._struct = Struct("Ii" + fields.replace("T", _TENSOR) + "0Q")
-        self._operation = operation
+        layout = Struct("Ii" + fields.replace("T", _TENSOR) + "0Q")
+        self.pack = functools.partial(layout.pack, layout.size, operation)
 
-    def pack(self, *fields: bytes | float) -> bytes:
-        return self._struct.pack(self._struct.size, self._operation, *fields)
 
 
 GEMM = JobType(1, "QTTTTffiIT")
@@ -104,4 +103,4 @@ def address_of(packed: bytes) -> int:
 
 
 def pack_pointers(structs: list[bytes]) -> bytes:
-    return b"".join([bytes(c_char_p(packed)) for packed in structs])
+    return b"".join(map(c_char_p, structs))
