@@ -96,8 +96,23 @@ static void read_sparse24(struct tile tile, const uint8_t *from, element *elemen
     }
 }
 
-static unsigned rotated(unsigned nibble, int left) {
-    return (nibble & 15) * 0x11 >> (4 - left) & 15;
+/* Where each code of a half-word has its bits, from its lowest on. */
+static const int code_bits[4][4] = {{6, 7, 8, 15}, {3, 4, 5, 12}, {0, 1, 2, 9}, {14, 10, 11, 13}};
+
+static void code_add(uint8_t *bytes, int index, unsigned code) {
+    for (int i = 0; i < 4; i++) {
+        int bit = code_bits[index % 4][i];
+        bytes[index / 4 * 2 + bit / 8] |= (uint8_t)((code >> i & 1) << bit % 8);
+    }
+}
+
+static unsigned code_get(const uint8_t *bytes, int index) {
+    unsigned code = 0;
+    for (int i = 0; i < 4; i++) {
+        int bit = code_bits[index % 4][i];
+        code |= ((unsigned)bytes[index / 4 * 2 + bit / 8] >> bit % 8 & 1) << i;
+    }
+    return code;
 }
 
 enum { SCALE_SHIFT = 20, SCALE_BIAS = (127 + NVFP4_LEAST_EXPONENT) << 3 }; /* from an F32's bits */
@@ -108,7 +123,7 @@ static void write_nvfp4_block(const element *block, int row, int col, uint8_t *t
         return;
     to[nvfp4_scale_byte(row, col)] = (uint8_t)((float_bits(scale) >> SCALE_SHIFT) - SCALE_BIAS);
     for (int i = 0; i < NVFP4_BLOCK; i++)
-        nibble_add(to, nvfp4_nibble(row, col + i), rotated(block[i], 1) ^ (scale < 0));
+        code_add(to, nvfp4_code_index(row, col + i), block[i] ^ (scale < 0 ? 8U : 0));
 }
 
 static void write_nvfp4(const element *elements, uint8_t *to) {
@@ -124,7 +139,7 @@ static void read_nvfp4(const uint8_t *from, element *elements) {
             uint8_t scale = float_to_e4m3(bits_float((stored + SCALE_BIAS) << SCALE_SHIFT));
             for (int col = left; col < left + NVFP4_BLOCK; col++)
                 elements[row * STEP_COLS + col] =
-                    nvfp4_element(scale, rotated(nibble_get(from, nvfp4_nibble(row, col)), 3));
+                    nvfp4_element(scale, code_get(from, nvfp4_code_index(row, col)));
         }
     }
 }

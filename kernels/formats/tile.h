@@ -73,10 +73,14 @@ HOST_DEVICE unsigned sparse24_places(const element *four, bsk_dtype dtype) {
 }
 
 /*
- * A thread has a word for each slice. The two codes of its nth register are nibbles n and n + 4,
- * each with its sign moved to the lowest bit.
+ * A thread has a word for each slice. The two codes of its nth register are numbers n and n + 4 of
+ * that word, one in each half. From its highest bit down, a half is
+ *
+ *     s0 m3 s3 s1 e3 e3 s2 e0 e0 m0 e1 e1 m1 e2 e2 m2
+ *
+ * so a shift and a mask put the sign, exponent and mantissa of three codes where a BF16 has them.
  */
-HOST_DEVICE int nvfp4_nibble(int row, int col) {
+HOST_DEVICE int nvfp4_code_index(int row, int col) {
     int word = (tile_thread(row) + col % 8 / 2) * STEP_SLICES + col / STRIP_COLS;
     return word * 8 + col % 2 * 4 + col / 8 % 2 * 2 + tile_is_second_row(row);
 }

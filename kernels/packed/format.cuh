@@ -45,24 +45,35 @@ using Sparse24 = Format<Type, true, Type>;
 template <bsk_dtype Token>
 using Nvfp4 = Format<BSK_NVFP4, false, Token>;
 
+constexpr uint32_t BOTH = 0x10001; // halves of a word
+
+// The nth pair of a word's codes (formats/tile.h), each as a number whose exponent has only its
+// lowest two bits in use. A product here is a few shifted copies, which never overlap.
+template <bsk_dtype Type>
+DEVICE uint32_t nvfp4_pair(uint32_t codes, int n) {
+    constexpr uint32_t IN_BF16 = 0x81C0 * BOTH, IN_F16 = 0x8E00 * BOTH;
+    int shift = n % 3 * 3;
+    if (n == 3)
+        codes = (codes >> 10 & 0x1B * BOTH) * (1 << 2 | 1 << 7 | 1 << 12);
+    if constexpr (Type == BSK_BF16)
+        return codes << shift & IN_BF16;
+    else
+        return (codes & IN_BF16 >> shift) * ((1 | 1 << 3) << shift) & IN_F16;
+}
+
 // A thread's registers of a 16x16 operand, over NARROW_GAIN, from its word of a tile
 // (formats/tile.h). The scales of its two rows start at `byte`.
 template <bsk_dtype Type>
 DEVICE void nvfp4_operand(uint32_t (&a)[4], uint32_t codes, uint32_t scales, int byte) {
     constexpr int FRACTION = Type == BSK_F16 ? 10 : 7, BIAS = Type == BSK_F16 ? 15 : 127;
-    constexpr uint32_t BOTH = 0x10001, KEPT = (0x8000 | 7 << (FRACTION - 1)) * BOTH;
+
     // A code in the lowest bits of an exponent is its value over 2^(BIAS - 1).
     constexpr uint32_t EXPONENT = BIAS + NVFP4_LEAST_EXPONENT + (BIAS - 1) - NARROW_GAIN_BITS;
     uint32_t factors = permute(scales, 0, 0x4140 + byte * 0x101) * (1 << (FRACTION - 3)) +
                        (EXPONENT << FRACTION) * BOTH;
 #pragma unroll
-    for (int n = 0; n < 4; n++) {
-        int at = n % 2 * 4;
-        uint32_t two = codes >> n / 2 * 8 & 0xF * BOTH << at;
-        // One copy of each code gives its sign, and another its magnitude.
-        uint32_t copies = two * (1 << (15 - at) | 1 << (FRACTION - 2 - at));
-        a[n] = multiply_pairs<Type>(copies & KEPT, doubled(factors, n % 2));
-    }
+    for (int n = 0; n < 4; n++)
+        a[n] = multiply_pairs<Type>(nvfp4_pair<Type>(codes, n), doubled(factors, n % 2));
 }
 
 // What a step's sums for one token are multiplied by.

@@ -36,7 +36,7 @@ TEST(nvfp4_codes_are_in_the_order_of_an_a_fragment) {
         int reg = i % 4;
         int row = thread / 32 * 16 + thread % 32 / 4 + 8 * (reg & 1);
         int col = i / 8 % 4 * 16 + 8 * (reg >> 1) + thread % 4 * 2 + i / 4 % 2;
-        assert_int_equal(nvfp4_nibble(row, col), i);
+        assert_int_equal(nvfp4_code_index(row, col), i);
     }
 }
 
