@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
-from conftest import assert_product, device_status, pruned, relative_error
+from conftest import ask, assert_product, device_status, pruned, relative_error
 from torch.nn import functional
 
 HALVES = [torch.float16, torch.bfloat16]
@@ -149,14 +149,14 @@ def test_a_sparse_tensor_is_packed_again_only_once_it_has_changed(device):
     dense = blocky(3, 3, (16, 16), 1, torch.float16, device)
     a, b = dense.to_sparse_bsr((16, 16)), torch.randn(48, 4, device=device).half()
     gc.collect()
-    weights = device_status("weights")
+    before = ask("weights")
     bsk.sparse_mm(a, b)
     snapshot = bsk._weight.snapshot_of(a)
     assert bsk._weight.snapshot_of(a) is snapshot
     a.values().mul_(2)
     assert_product(bsk.sparse_mm(a, b), 2 * dense, b.T)
     del a, snapshot
-    assert device_status("weights") <= weights
+    assert ask("weights") == before
 
 
 def test_an_inference_tensor_is_never_stale():

@@ -27,8 +27,10 @@ class Encoder:
         self.kept: list[bytes] = []
         self._address = address
 
-    def tensor(self, tensor: torch.Tensor | None) -> bytes:
-        return NO_TENSOR if tensor is None else pack_tensor(tensor, self._address(tensor))
+    def tensor(self, tensor: torch.Tensor | None, transposed: bool = False) -> bytes:
+        if tensor is None:
+            return NO_TENSOR
+        return pack_tensor(tensor, self._address(tensor), transposed)
 
 
 class Work(NamedTuple):

@@ -71,6 +71,20 @@ def _gemm(
     return Work(connection, (x, dense, bias, codes, scales, sums if gated else None), (y,), encode)
 
 
+@operator("c")
+def _mm(key: int, b: torch.Tensor, c: torch.Tensor) -> Work:
+    """The plainest product. It needs no transposed views, which take PyTorch microseconds."""
+    weight = weight_by_key(key)
+
+    def encode(encoder: Encoder) -> None:
+        x, y = encoder.tensor(b, transposed=True), encoder.tensor(c, transposed=True)
+        encoder.jobs.append(
+            GEMM.pack(weight._handle, NO_TENSOR, x, y, NO_TENSOR, 1, 0, 0, 0, NO_TENSOR)
+        )
+
+    return Work(weight._connection, (b,), (c,), encode)
+
+
 def _operand(
     weight: Weight | torch.Tensor,
 ) -> tuple[Weight | torch.Tensor, int, torch.Tensor | None]:
@@ -115,8 +129,11 @@ def sparse_mm(a: Weight | torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         raise ValueError(
             f"a is {list(left)}, so b must be dense with {left[-1]} rows, not {list(right)}"
         )
-    c = b.new_empty((*(left[:-2] or right[:-2]), left[-2], right[-1]), dtype=_result_type(b))
-    _gemm(b.mT, key, dense, None, c.mT, 0.0, 0, False, False)
+    c = b.new_empty(*(left[:-2] or right[:-2]), left[-2], right[-1], dtype=_result_type(b))
+    if dense is None and held.dtype == b.dtype:
+        _mm(key, b, c)
+    else:
+        _gemm(b.mT, key, dense, None, c.mT, 0.0, 0, False, False)
     return without_gradient(c, a, b)
 
 

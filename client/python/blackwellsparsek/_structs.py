@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-
 from ctypes import c_char, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_uint64
 from struct import Struct
 
@@ -32,12 +31,15 @@ NO_TENSOR = bytes(_TENSORS[0].size)
 _TENSOR = f"{len(NO_TENSOR)}s"
 
 
-def pack_tensor(tensor: torch.Tensor, address: int) -> bytes:
-    dtype, strides = DTYPES.get(tensor.dtype), tensor.stride()
-    rank = len(strides)
+def pack_tensor(tensor: torch.Tensor, address: int, transposed: bool = False) -> bytes:
+    dtype, axes = DTYPES.get(tensor.dtype), [*tensor.shape, *tensor.stride()]
+    rank = len(axes) // 2
     if dtype is None or not 0 < rank <= _MAX_RANK:
         raise TypeError(f"bsk takes no {tensor.dtype} tensor of shape {list(tensor.shape)}")
-    return _TENSORS[rank].pack(address, dtype, rank, *tensor.shape, *strides)
+    if transposed:
+        for last in (rank - 1, -1):
+            axes[last - 1], axes[last] = axes[last], axes[last - 1]
+    return _TENSORS[rank].pack(address, dtype, rank, *axes)
 
 
 class JobType:
@@ -46,7 +48,6 @@ class JobType:
     def __init__(self, operation: int, fields: str) -> None:
         layout = Struct("Ii" + fields.replace("T", _TENSOR) + "0Q")
         self.pack = functools.partial(layout.pack, layout.size, operation)
-
 
 
 GEMM = JobType(1, "QTTTTffiIT")
