@@ -10,7 +10,7 @@ struct process {
 
 struct outcome {
     int status; /* its exit status, or 128 and the signal that ended it */
-    char out[1 << 17], err[1 << 14];
+    char out[1 << 18], err[1 << 14];
 };
 
 /* `command` is a shell command that starts with the program's name. It dies with this process. */
