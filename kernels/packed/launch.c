@@ -117,11 +117,13 @@ static bool stream_launch(const struct gpu *gpu, const struct gemm *sources, int
 /* Cuts in two any source that would lie in two tiles. */
 static bool launch_round(const struct gpu *gpu, const struct gemm *gemms, int count,
                          struct range pieces, struct error *error) {
-    assert(count > 0);
+    if (count < 2)
+        return stream_launch(gpu, gemms, 1, pieces, error);
     struct gemm sources[STREAM_SOURCES];
     int used = 0;
-    int32_t room = count > 1 ? stream_tokens(gemms->weight) : INT32_MAX;
-    for (const struct gemm *gemm = gemms; gemm < gemms + count; room -= gemm++->out.tokens) {
+    int32_t room = stream_tokens(gemms->weight);
+    for (int i = 0; i < count; room -= gemms[i++].out.tokens) {
+        const struct gemm *gemm = &gemms[i];
         sources[used++] = *gemm;
         if (room > 0 && room < gemm->out.tokens) {
             sources[used - 1].out.tokens = room;
