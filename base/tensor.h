@@ -4,6 +4,11 @@
 #include "base/error.h"
 #include "base/macros.h"
 
+enum {
+    GEMM_MAX_LENGTH = 1 << 24, /* of each axis of a matrix */
+    SCALE_BLOCK = 128, /* rows or columns that share one of an 8-bit matrix's block scales */
+};
+
 /* Bytes an element, or 0 for a value that is no tensor's type. */
 FOLDABLE int dtype_size(bsk_dtype dtype) {
     switch (dtype) {

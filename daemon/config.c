@@ -90,18 +90,23 @@ static bool parse_number(const struct key *key, const char *text, uint64_t *numb
     return true;
 }
 
-static bool parse_value(const struct key *key, const char *text, uint64_t *value,
-                        struct error *error) {
-    if (key->form == NUMBER || key->form == OCTAL)
-        return parse_number(key, text, value, error);
-    for (*value = BSK_PRIORITY_LOW; key->form == PRIORITY && *value <= BSK_PRIORITY_HIGH; ++*value)
+static bool parse_priority(const struct key *key, const char *text, uint64_t *value,
+                           struct error *error) {
+    for (*value = BSK_PRIORITY_LOW; *value <= BSK_PRIORITY_HIGH; ++*value)
         if (!strcasecmp(text, protocol_priority_name((bsk_priority)*value)))
             return true;
+    return fail(error, BSK_INVALID, "%s is low, normal or high, not \"%s\"", key->name, text);
+}
+
+static bool parse_value(const struct key *key, const char *text, uint64_t *value,
+                        struct error *error) {
+    if (key->form == PRIORITY)
+        return parse_priority(key, text, value, error);
+    if (key->form != YES_OR_NO)
+        return parse_number(key, text, value, error);
     *value = !strcasecmp(text, "yes");
-    if (key->form == YES_OR_NO && (*value || !strcasecmp(text, "no")))
-        return true;
-    return fail(error, BSK_INVALID, "%s is %s, not \"%s\"", key->name,
-                key->form == PRIORITY ? "low, normal or high" : "yes or no", text);
+    return *value || !strcasecmp(text, "no") ||
+           fail(error, BSK_INVALID, "%s is yes or no, not \"%s\"", key->name, text);
 }
 
 /* `name` is a user's name or number. */

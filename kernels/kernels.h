@@ -24,7 +24,6 @@ struct format {
 };
 
 enum {
-    SCALE_BLOCK = 128,
     NVFP4_BLOCK = 16,             /* columns that share a scale */
     I8_MAX_DEPTH = (1 << 17) - 1, /* so that no sum overflows 32 bits */
 };
@@ -178,7 +177,7 @@ static inline struct epilogue epilogue_from(const struct epilogue *whole, int64_
     return part;
 }
 
-enum { GEMM_MAX_LENGTH = 1 << 24, GEMM_MAX_BATCH = 65535, GEMM_MAX_PARTS = 1 << 28 };
+enum { GEMM_MAX_BATCH = 65535, GEMM_MAX_PARTS = 1 << 28 };
 
 struct gemm {
     int32_t batch, depth;

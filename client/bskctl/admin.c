@@ -25,7 +25,7 @@ bool command_status(bsk_client *client, const struct options *options, struct er
     } else {
         printf("bskd %s, process %" JSON_INTEGER_FORMAT ", up %.0f s\n\n",
                json_text(status, "version"), json_integer_value(json_object_get(status, "pid")),
-               json_number_value(json_object_get(status, "uptime_seconds")));
+               json_number(status, "uptime_seconds"));
         print_table(columns, json_object_get(status, "devices"));
     }
     json_decref(status);
@@ -77,16 +77,14 @@ static bool unload_one(bsk_client *client, const char *name, const char *uuid, j
     return true;
 }
 
-static bool unload_from(const struct options *options, const char *uuid, json_t *unloaded,
-                        struct error *error) {
+static bool unload_from(const struct options *options, const char *uuid, const json_t *weights,
+                        json_t *unloaded, struct error *error) {
     const char *name = options->words[1];
     size_t length = strlen(name);
     bsk_client *client;
-    json_t *weights = NULL;
     if (!daemon_connect(options, uuid, &client, error))
         return false;
-    bool ok =
-        daemon_weights(client, &weights, error) && unload_one(client, name, uuid, unloaded, error);
+    bool ok = unload_one(client, name, uuid, unloaded, error);
     size_t i;
     const json_t *weight;
     json_array_foreach (weights, i, weight) {
@@ -95,7 +93,6 @@ static bool unload_from(const struct options *options, const char *uuid, json_t 
             !strcmp(json_text(weight, "device"), uuid))
             ok = unload_one(client, other, uuid, unloaded, error);
     }
-    json_decref(weights);
     bsk_disconnect(client);
     return ok;
 }
@@ -108,14 +105,16 @@ bool command_unload(bsk_client *client, const struct options *options, struct er
     if (!succeeded(bsk_get_info(client, &own), error) || !daemon_status(client, &status, error))
         return false;
     json_t *unloaded = json_array();
-    bool ok = true;
+    json_t *weights = NULL;
+    bool ok = daemon_weights(client, &weights, error);
     size_t i;
     const json_t *device;
     json_array_foreach (json_object_get(status, "devices"), i, device) {
         const char *uuid = json_text(device, "uuid");
         if (ok && (!options->value[OPTION_DEVICE] || !strcmp(uuid, own.device)))
-            ok = unload_from(options, uuid, unloaded, error);
+            ok = unload_from(options, uuid, weights, unloaded, error);
     }
+    json_decref(weights);
     json_decref(status);
     if (!ok || !json_array_size(unloaded)) {
         json_decref(unloaded);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/tensor.h"
+#include "client/bskctl/print.h"
 #include "client/lib/client.h"
 #include "verify/mirror.h"
 
@@ -33,7 +34,7 @@ bool daemon_connect(const struct options *options, const char *device, bsk_clien
     bsk_disconnect(first);
     const json_t *entry =
         json_array_get(json_object_get(status, "devices"), strtoul(device, NULL, 10));
-    const char *uuid = json_string_value(json_object_get(entry, "uuid"));
+    const char *uuid = json_text(entry, "uuid");
     ok = ok && connect_by_uuid(options, uuid ? uuid : device, client, error);
     json_decref(status);
     return ok;
@@ -95,7 +96,7 @@ bool daemon_device(bsk_client *client, json_t **device, struct error *error) {
     json_t *entry;
     *device = NULL;
     json_array_foreach (json_object_get(status, "devices"), i, entry)
-        if (!strcmp(json_string_value(json_object_get(entry, "uuid")), client->info.device))
+        if (!strcmp(json_text(entry, "uuid"), client->info.device))
             *device = json_incref(entry);
     json_decref(status);
     return *device || fail(error, BSK_PROTOCOL, "the daemon does not list %s", client->info.device);

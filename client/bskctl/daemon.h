@@ -19,3 +19,8 @@ bool daemon_device(bsk_client *client, json_t **device, struct error *error);
 /* As daemon_weights() lists it. */
 bool daemon_weight(bsk_client *client, bsk_weight weight, json_t **description,
                    struct error *error);
+
+/* In one bucket (base/histogram.h) of a histogram among those answers. */
+static inline double daemon_bucket_count(const json_t *histogram, int bucket) {
+    return json_number_value(json_array_get(json_object_get(histogram, "counts"), (size_t)bucket));
+}

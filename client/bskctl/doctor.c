@@ -109,8 +109,7 @@ static void check_daemon(struct visitor *visitor) {
         report(visitor, "device", PROBLEM, json_string(error.text),
                "See `journalctl -u bskd` for why the daemon does not serve.");
     }
-    if (client)
-        bsk_disconnect(client);
+    bsk_disconnect(client);
 }
 
 bool command_doctor(bsk_client *unused, const struct options *options, struct error *error) {

@@ -30,8 +30,10 @@ struct load {
 
 static bool create(struct load *load, const char *name, const bsk_weight_spec *specs, size_t count,
                    struct error *error) {
-    const bsk_weight_spec *parts[MOST_PARTS] = {specs, specs + (count > 1), specs + count - 1};
+    const bsk_weight_spec *parts[MOST_PARTS];
     bsk_weight weight;
+    for (size_t i = 0; i < count; i++)
+        parts[i] = &specs[i];
     if (!name)
         return fail(error, BSK_INVALID, "a name must be UTF-8 text");
     return succeeded(count > 1 ? bsk_weight_concatenate(load->client, parts, count, &weight)

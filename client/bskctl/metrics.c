@@ -80,8 +80,7 @@ static void write_histogram(FILE *out, const struct metric *metric, const struct
     double count = 0;
     for (int bucket = 0; bucket < HISTOGRAM_BUCKETS; bucket++) {
         char bound[32] = "+Inf";
-        count +=
-            json_number_value(json_array_get(json_object_get(histogram, "counts"), (size_t)bucket));
+        count += daemon_bucket_count(histogram, bucket);
         if (bucket + 1 < HISTOGRAM_BUCKETS)
             snprintf(bound, sizeof bound, "%g", (double)histogram_bound_ns(bucket) / SECOND);
         if ((bucket + 1) % HISTOGRAM_STEPS == 0)
@@ -151,17 +150,17 @@ static bool write_file(const char *path, json_t *status, const json_t *clients,
 
 bool command_metrics(bsk_client *unused, const struct options *options, struct error *error) {
     const char *path = options->value[OPTION_OUTPUT];
-    bsk_client *client = unused;
+    bsk_client *client = NULL;
     json_t *status = NULL;
     json_t *clients = NULL;
+    (void)unused;
     bool ok = daemon_connect(options, NULL, &client, error) &&
               daemon_status(client, &status, error) && daemon_clients(client, &clients, error);
     if (path)
         ok &= write_file(path, status, clients, error);
     else
         write_all(stdout, status, clients);
-    if (client)
-        bsk_disconnect(client);
+    bsk_disconnect(client);
     json_decref(status);
     json_decref(clients);
     return ok;

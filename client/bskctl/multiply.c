@@ -7,8 +7,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { GROUP = 128 };
-
 static bool read_x(const char *path, bsk_tensor *x, struct error *error) {
     struct checkpoint checkpoint = {0};
     FILE *file;
@@ -48,7 +46,7 @@ static bool share(bsk_client *client, bsk_dtype dtype, int64_t batch, int64_t ro
 static bool quantise(bsk_client *client, const bsk_weight_info *info, bsk_gemm *gemm,
                      struct error *error) {
     bsk_tensor x = gemm->x;
-    int64_t groups = info->flags & BSK_WEIGHT_BLOCK_SCALED ? ceil_div(info->cols, GROUP) : 1;
+    int64_t groups = info->flags & BSK_WEIGHT_BLOCK_SCALED ? ceil_div(info->cols, SCALE_BLOCK) : 1;
     if (!share(client, info->dtype, x.shape[0], x.shape[1], x.shape[2], &gemm->x, error) ||
         !share(client, BSK_F32, x.shape[0], x.shape[1], groups, &gemm->x_scales, error))
         return false;

@@ -6,7 +6,7 @@ bool recipe_read(const struct options *options, struct recipe *recipe, struct er
     *recipe = (struct recipe){.flags = (options->value[OPTION_2_4] ? BSK_WEIGHT_2_4 : 0) |
                                        (options->value[OPTION_PRUNE] ? BSK_WEIGHT_PRUNE : 0)};
     return option_dtype(options, &recipe->dtype, error) &&
-           option_sizes(options, OPTION_BLOCK, 2, LONGEST_AXIS, recipe->block, error);
+           option_sizes(options, OPTION_BLOCK, 2, GEMM_MAX_LENGTH, recipe->block, error);
 }
 
 bsk_dtype recipe_half_type(const struct recipe *recipe, bsk_dtype given) {

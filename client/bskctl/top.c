@@ -35,8 +35,7 @@ static const json_t *find_before(const json_t *before, const json_t *client) {
 }
 
 static double runs_in(const json_t *client, int bucket) {
-    return json_number_value(json_array_get(
-        json_object_get(json_object_get(client, "latencies"), "counts"), (size_t)bucket));
+    return daemon_bucket_count(json_object_get(client, "latencies"), bucket);
 }
 
 /* The bound of the bucket that it lies in, or null if no run has ended. */

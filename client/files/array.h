@@ -6,8 +6,6 @@
 /* A file may hold this too, though libbsk takes none. */
 #define FILE_F64 ((bsk_dtype)64)
 
-enum { LONGEST_AXIS = 1 << 24 };
-
 static inline int file_dtype_size(bsk_dtype dtype) {
     return dtype == FILE_F64 ? 8 : dtype_size(dtype);
 }

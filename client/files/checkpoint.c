@@ -121,13 +121,10 @@ static const json_t *entry_of(const struct checkpoint *checkpoint, const json_t 
     return json_object_get(checkpoint->tensors, json_string_value(name));
 }
 
-bool checkpoint_find(const struct checkpoint *checkpoint, const char *prefix, const char *suffix,
-                     struct stored_tensor *stored) {
+bool checkpoint_has(const struct checkpoint *checkpoint, const char *prefix, const char *suffix) {
     json_t *name = join(prefix, suffix);
     const json_t *entry = entry_of(checkpoint, name);
     json_decref(name);
-    if (entry)
-        *stored = safetensors_describe(entry);
     return entry != NULL;
 }
 
@@ -137,7 +134,7 @@ bool checkpoint_read(const struct checkpoint *checkpoint, const char *prefix, co
     const json_t *entry = entry_of(checkpoint, name);
     bool ok = entry ? safetensors_read(
                           checkpoint->shards[json_integer_value(json_object_get(entry, "shard"))],
-                          safetensors_describe(entry), array, error) ||
+                          entry, array, error) ||
                           fail_within(error, "tensor \"%s\"", json_string_value(name))
                     : fail(error, BSK_NOT_FOUND, "there is no tensor \"%s\"",
                            name ? json_string_value(name) : suffix);

@@ -25,9 +25,7 @@ void checkpoint_close(struct checkpoint *checkpoint);
 
 /* These take a name in two parts, joined by a dot unless one is empty. */
 
-/* False if there is none. */
-bool checkpoint_find(const struct checkpoint *checkpoint, const char *prefix, const char *suffix,
-                     struct stored_tensor *stored);
+bool checkpoint_has(const struct checkpoint *checkpoint, const char *prefix, const char *suffix);
 
 /* free() takes the array's data. */
 bool checkpoint_read(const struct checkpoint *checkpoint, const char *prefix, const char *suffix,

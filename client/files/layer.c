@@ -13,8 +13,7 @@ struct layer {
 };
 
 static bool has(struct layer layer, const char *suffix) {
-    struct stored_tensor stored;
-    return checkpoint_find(layer.checkpoint, layer.name, suffix, &stored);
+    return checkpoint_has(layer.checkpoint, layer.name, suffix);
 }
 
 static bool load(struct layer layer, const char *suffix, bsk_tensor *array, struct error *error) {

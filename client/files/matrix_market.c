@@ -147,9 +147,9 @@ static bool read_size(struct reader *reader, int64_t bytes, struct header *heade
     if (!read_words(reader, true, error) ||
         !expect_words(reader, array ? 2 : 3,
                       array ? "the rows and columns" : "the rows, columns and entries", error) ||
-        !parse_count(reader->words[0], "the number of rows", 0, LONGEST_AXIS, &header->rows,
+        !parse_count(reader->words[0], "the number of rows", 0, GEMM_MAX_LENGTH, &header->rows,
                      error) ||
-        !parse_count(reader->words[1], "the number of columns", 0, LONGEST_AXIS, &header->cols,
+        !parse_count(reader->words[1], "the number of columns", 0, GEMM_MAX_LENGTH, &header->cols,
                      error) ||
         (!array && !parse_count(reader->words[2], "the number of entries", 0, INT64_MAX,
                                 &header->entries, error)))

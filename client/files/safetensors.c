@@ -103,32 +103,31 @@ bool safetensors_read_header(FILE *file, int64_t bytes, json_t **tensors, struct
     return ok;
 }
 
-struct stored_tensor safetensors_describe(const json_t *entry) {
+/* An array for an entry that has been checked. */
+static bool create_array(const json_t *entry, bsk_tensor *array, struct error *error) {
+    const char *type = json_string_value(json_object_get(entry, "dtype"));
     const json_t *shape = json_object_get(entry, "shape");
-    struct stored_tensor stored = {.type = json_string_value(json_object_get(entry, "dtype")),
-                                   .offset = json_integer_value(json_object_get(entry, "offset"))};
     int64_t lengths[BSK_MAX_RANK] = {1};
     size_t rank = json_array_size(shape);
-    bool usable = rank <= BSK_MAX_RANK;
-    for (size_t i = 0; usable && i < rank; i++)
-        usable = (lengths[i] = json_integer_value(json_array_get(shape, i))) <= LONGEST_AXIS;
-    stored.tensor = bsk_array(NULL, dtype_named(stored.type),
-                              usable ? (int32_t)max64((int64_t)rank, 1) : 0, lengths);
-    return stored;
+    bool fits = rank <= BSK_MAX_RANK;
+    for (size_t i = 0; fits && i < rank; i++) {
+        lengths[i] = json_integer_value(json_array_get(shape, i));
+        fits = lengths[i] <= GEMM_MAX_LENGTH;
+    }
+    bsk_dtype dtype = dtype_named(type);
+    if (!dtype)
+        return fail(error, BSK_UNSUPPORTED, "its type, %s, is not supported", type);
+    if (!fits)
+        return fail(error, BSK_LIMIT, "it has more than %d axes, or one longer than %d",
+                    BSK_MAX_RANK, GEMM_MAX_LENGTH);
+    return array_create(dtype, rank ? (int)rank : 1, lengths, array, error);
 }
 
-bool safetensors_read(FILE *file, struct stored_tensor stored, bsk_tensor *array,
-                      struct error *error) {
-    const bsk_tensor *tensor = &stored.tensor;
-    if (!tensor->dtype)
-        return fail(error, BSK_UNSUPPORTED, "its type, %s, is not supported", stored.type);
-    if (!tensor->rank)
-        return fail(error, BSK_LIMIT, "it has more than %d axes, or one longer than %d",
-                    BSK_MAX_RANK, LONGEST_AXIS);
-    if (!array_create(tensor->dtype, tensor->rank, tensor->shape, array, error))
+bool safetensors_read(FILE *file, const json_t *entry, bsk_tensor *array, struct error *error) {
+    if (!create_array(entry, array, error))
         return false;
     size_t count = (size_t)tensor_elements(array);
-    if (!fseeko(file, stored.offset, SEEK_SET) &&
+    if (!fseeko(file, json_integer_value(json_object_get(entry, "offset")), SEEK_SET) &&
         fread(array->data, (size_t)file_dtype_size(array->dtype), count, file) == count)
         return true;
     free(array->data);

@@ -6,25 +6,14 @@
 #include <jansson.h>
 #include <stdio.h>
 
-struct stored_tensor {
-    bsk_tensor tensor; /* with no data. A scalar is a vector of one. No type, or no rank, if bsk has
-                          no use for it */
-    const char *type;  /* as the file names it */
-    int64_t offset;    /* in the file */
-};
-
 /* True if the file starts as one does. */
 bool safetensors_recognise(FILE *file);
 
 /* Gives the header's tensors by name, checked against the file's size. */
 bool safetensors_read_header(FILE *file, int64_t bytes, json_t **tensors, struct error *error);
 
-/* For one of those, while it lasts. */
-struct stored_tensor safetensors_describe(const json_t *entry);
-
-/* free() takes the array's data. */
-bool safetensors_read(FILE *file, struct stored_tensor stored, bsk_tensor *array,
-                      struct error *error);
+/* One of those. A scalar is a vector of one. free() takes the array's data. */
+bool safetensors_read(FILE *file, const json_t *entry, bsk_tensor *array, struct error *error);
 
 /* A file of one contiguous tensor. */
 bool safetensors_write(const char *path, const char *name, const bsk_tensor *array,

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_PARTS = 64, SCALE_BLOCK = 128, MOST_ROWS = 1 << 24 };
+enum { MOST_PARTS = 64 };
 
 struct parts {
     bsk_weight_spec specs[MOST_PARTS];
@@ -34,12 +34,12 @@ static bool check_part(const bsk_weight_spec *spec, const bsk_weight_spec *first
                     "its columns, types, flags or kinds of scale differ from the first part's");
     int64_t rows = spec->values.shape[0];
     int64_t block_rows = spec->values.dtype == BSK_E4M3 ? SCALE_BLOCK : 1;
-    if (max64(rows, spec->values.shape[1]) > MOST_ROWS)
+    if (max64(rows, spec->values.shape[1]) > GEMM_MAX_LENGTH)
         return fail(error, BSK_LIMIT, "values is %s; the limit is %d for each axis",
-                    tensor_shape(&spec->values).text, MOST_ROWS);
+                    tensor_shape(&spec->values).text, GEMM_MAX_LENGTH);
     if (spec->block_scales.rank &&
         (spec->block_scales.shape[0] != ceil_div(rows, block_rows) ||
-         spec->block_scales.shape[1] > MOST_ROWS || (!is_last && rows % block_rows)))
+         spec->block_scales.shape[1] > GEMM_MAX_LENGTH || (!is_last && rows % block_rows)))
         return fail(error, BSK_INVALID,
                     "values is %s and block_scales %s; its rows must fill their blocks",
                     tensor_shape(&spec->values).text, tensor_shape(&spec->block_scales).text);

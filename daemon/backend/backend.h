@@ -78,7 +78,6 @@ struct backend_device {
 
 struct backend {
     const char *name;
-
     void (*close)(struct backend_device *device);
 
     /*

@@ -122,7 +122,6 @@ static enum launch_state cpu_poll(struct backend_device *device, const struct la
 
 static const struct backend cpu_backend = {
     .name = "cpu",
-
     .close = cpu_close,
     .allocate = cpu_allocate,
     .upload = cpu_upload,

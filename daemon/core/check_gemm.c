@@ -122,7 +122,6 @@ bool check_gemm(struct holds *holds, const Wire__Gemm *message, struct job *job,
         .batch = (int32_t)length(&o.y, 3),
         .depth = (int32_t)length(&o.x, 1),
         .x = as_matrix(&o.x),
-
         .out = {.tokens = (int32_t)length(&o.y, 2),
                 .features = (int32_t)length(&o.y, 1),
                 .y = as_matrix(&o.y),

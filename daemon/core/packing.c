@@ -100,7 +100,6 @@ static bool prepare(struct packing *packing, const Wire__CreateWeight *message,
                     struct error *error) {
     const struct session *session = packing->chore.request.session;
     if (!description_read(message, &packing->description, error) ||
-
         (message->has_name && !(name_copy(message->name, &packing->name, error) &&
                                 weight_may_name(session, packing->name, error))) ||
         !weight_new(session, &packing->weight, error))

@@ -18,7 +18,6 @@ void cpu_block_start(struct cpu_block *block, const struct gemm *gemm, int64_t b
     block->tokens = (int)min64(CPU_BLOCK_TOKENS, gemm->out.tokens - token);
     block->features = (int)min64(CPU_BLOCK_FEATURES, gemm->out.features - feature);
     block->depth = step_depth(gemm->x.dtype);
-
     block->block_scales = gemm->weight ? block_scales_of(gemm->weight) : (struct matrix){0};
     memset(block->sums, 0, (size_t)block->tokens * sizeof block->sums[0]);
     cpu_block_clear_w(block);

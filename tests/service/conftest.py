@@ -14,15 +14,15 @@ SOURCE = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("BSK_BUILD", SOURCE / "build")).absolute()
 
 
-def run(*command, **options):
-    """Returns what it printed."""
-    outcome = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert outcome.returncode == 0, outcome.stdout + outcome.stderr
-    return outcome.stdout + outcome.stderr
-
-
 def attempt(*command, **options):
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+
+
+def run(*command, **options):
+    """Returns what it printed."""
+    outcome = attempt(*command, **options)
+    assert outcome.returncode == 0, outcome.stdout + outcome.stderr
+    return outcome.stdout + outcome.stderr
 
 
 def install(package, root):

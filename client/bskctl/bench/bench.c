@@ -4,7 +4,7 @@
 #include "client/bskctl/commands.h"
 #include "client/bskctl/daemon.h"
 
-enum { USUAL_REPEATS = 21, LONGEST_AXIS = 1 << 24 };
+enum { USUAL_REPEATS = 21 };
 
 static const struct suite *const suites[] = {&bsr_suite,    &dense_suite, &sparse24_suite,
                                              &nvfp4_suite,  &mla_suite,   &handoff_suite,
@@ -28,12 +28,12 @@ static bool read_settings(const struct options *options, struct settings *settin
         .cache = -1,
     };
     if (!option_sizes(options, OPTION_REPEATS, 1, MOST_REPEATS, &settings->repeats, error) ||
-        !option_sizes(options, OPTION_SHAPE, 3, LONGEST_AXIS, settings->shape, error) ||
-        !option_sizes(options, OPTION_BLOCK, 2, LONGEST_AXIS, settings->block, error) ||
-        !option_sizes(options, OPTION_BATCH, 1, LONGEST_AXIS, &settings->batch, error) ||
-        !option_sizes(options, OPTION_HEADS, 1, LONGEST_AXIS, &settings->heads, error) ||
-        !option_sizes(options, OPTION_TOKENS, 1, LONGEST_AXIS, &settings->tokens, error) ||
-        !option_sizes(options, OPTION_CONTEXT, 1, LONGEST_AXIS, &settings->context, error) ||
+        !option_sizes(options, OPTION_SHAPE, 3, GEMM_MAX_LENGTH, settings->shape, error) ||
+        !option_sizes(options, OPTION_BLOCK, 2, GEMM_MAX_LENGTH, settings->block, error) ||
+        !option_sizes(options, OPTION_BATCH, 1, GEMM_MAX_LENGTH, &settings->batch, error) ||
+        !option_sizes(options, OPTION_HEADS, 1, GEMM_MAX_LENGTH, &settings->heads, error) ||
+        !option_sizes(options, OPTION_TOKENS, 1, GEMM_MAX_LENGTH, &settings->tokens, error) ||
+        !option_sizes(options, OPTION_CONTEXT, 1, GEMM_MAX_LENGTH, &settings->context, error) ||
         !option_choice(options, OPTION_CACHE, cache_names, &settings->cache, error) ||
         !option_share(options, OPTION_DENSITY, &settings->density, error) ||
         !option_dtype(options, &settings->dtype, error))
@@ -148,8 +148,8 @@ bool command_bench(bsk_client *client, const struct options *options, struct err
                comparison_read(options->value[OPTION_COMPARE], &old, error)) &&
               daemon_device(client, &device, error) && bench_prepare(&bench, error) &&
               bench_prepare_flush(&bench, error);
-    const char *name = json_string_value(json_object_get(device, "name"));
-    const char *kernels = json_string_value(json_object_get(device, "kernels"));
+    const char *name = json_text(device, "name");
+    const char *kernels = json_text(device, "kernels");
     bool mps = json_is_true(json_object_get(device, "mps"));
     const char *note = bench.small
                            ? "the cpu backend: small sizes, no peers, and no guide to a GPU's speed"

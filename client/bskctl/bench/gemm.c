@@ -35,7 +35,7 @@ static struct gemm_case case_of(const struct bench *bench, struct format_case fo
     int64_t tokens = given_or(variant.tokens, 8192);
     return (struct gemm_case){
         .weight = variant.block_rows ? WEIGHT_BSR : WEIGHT_DENSE,
-        .tokens = given_or(settings->shape[0], tokens > 128 ? tokens / shrink : tokens),
+        .tokens = given_or(settings->shape[0], tokens > FEW_TOKENS ? tokens / shrink : tokens),
         .features = given_or(settings->shape[1], given_or(variant.features, 8192) / shrink),
         .depth = given_or(settings->shape[2], given_or(variant.depth, 8192) / shrink),
         .block_rows = given_or(settings->block[0], variant.block_rows / block_shrink),

@@ -6,8 +6,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { FEW_TOKENS = 128 };
-
 static const double CHECKED_ELEMENTS = 4096;
 
 static bool check(const struct gemm_problem *problem, const char *who, struct error *error) {
@@ -124,7 +122,7 @@ static bool add_bandwidth(const struct bench *bench, const struct gemm_problem *
                           json_t *row, struct error *error) {
     double bytes = gemm_case_is_plain(&problem->shape)
                        ? gemm_problem_flops(problem) / (double)problem->shape.tokens
-                       : json_number_value(json_object_get(row, "weight_bytes"));
+                       : json_number(row, "weight_bytes");
     double gbps = bytes / us / 1e3;
     double copy_gbps;
     json_object_set_new(row, "gbps", json_real(gbps));

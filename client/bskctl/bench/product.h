@@ -3,6 +3,8 @@
 
 #include "client/bskctl/bench/bench.h"
 
+enum { FEW_TOKENS = 128 }; /* up to which memory is the limit */
+
 struct product {
     struct gemm_problem ours;
     struct gemm_problem full;  /* its shape, dense and in 16 bits, if cuBLAS needs that */

@@ -79,10 +79,9 @@ static bool identify(const struct tuner *tuner, struct subject *subject, struct 
     int64_t stored = json_integer_value(json_object_get(weight, "stored_elements"));
     snprintf(subject->key, sizeof subject->key,
              "%s, %s kernels, bsk %s: %" PRId64 "x%" PRId64 "x%" PRId64 " %s, %s, %" PRId64 "%%",
-             bench->info.device_name, json_string_value(json_object_get(tuner->device, "kernels")),
-             bench->info.version, info->batch, info->rows, info->cols, dtype_name(info->dtype),
-             json_string_value(json_object_get(weight, "form")),
-             (100 * stored / elements + 1) / 2 * 2);
+             bench->info.device_name, json_text(tuner->device, "kernels"), bench->info.version,
+             info->batch, info->rows, info->cols, dtype_name(info->dtype),
+             json_text(weight, "form"), (100 * stored / elements + 1) / 2 * 2);
     json_decref(weight);
     return true;
 }

@@ -17,11 +17,11 @@ from ._connection import forget_connections
 from ._library import NOT_FOUND, UNAVAILABLE, Error
 
 
-def find_program(name: str) -> str:
-    """bskd or bskctl: the one that came with this package, or else the one on the PATH."""
-    found = shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name)
+def _find_bskd() -> str:
+    """The one that came with this package, or else the one on the PATH."""
+    found = shutil.which("bskd", path=sysconfig.get_path("scripts")) or shutil.which("bskd")
     if found is None:
-        raise Error(f"{name} is not on the PATH", NOT_FOUND)
+        raise Error("bskd is not on the PATH", NOT_FOUND)
     return found
 
 
@@ -49,7 +49,7 @@ def local_daemon(device: str | None = None, *, config: str | Path | None = None)
     previous = os.environ.get("BSK_SOCKET")
     with tempfile.TemporaryDirectory(prefix="bsk-") as folder, tempfile.TemporaryFile("w+") as log:
         socket = Path(folder, "bsk.sock")
-        command = [find_program("bskd"), "--socket", str(socket), "--device", device or "all"]
+        command = [_find_bskd(), "--socket", str(socket), "--device", device or "all"]
         with subprocess.Popen(
             command + (["--config", str(config)] if config else []), stderr=log
         ) as daemon:
