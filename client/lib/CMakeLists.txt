@@ -1,7 +1,7 @@
 # bskctl links these objects itself, for the requests that libbsk does not export.
 add_library(bsk_client OBJECT
-    api.c channel.c client.c concatenate.c doorbell.c encode.c memory.c plan.c plan_cache.c region.c
-    ring.c socket.c submit.c thread.c weight.c
+    api.c channel.c client.c concatenate.c doorbell.c encode.c memory.c model.c plan.c
+    plan_cache.c region.c ring.c socket.c submit.c thread.c weight.c
     cuda/allocation.c cuda/driver.c cuda/stream.c)
 target_link_libraries(bsk_client PUBLIC bsk_proto Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -11,4 +11,4 @@ add_library(bsk::bsk ALIAS bsk)
 target_link_libraries(bsk PRIVATE bsk_client)
 target_include_directories(bsk PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/client/include>)
 target_link_options(bsk PRIVATE -Wl,--version-script=${exports})
-set_target_properties(bsk PROPERTIES VERSION 1.0.0 SOVERSION 1 LINK_DEPENDS ${exports})
+set_target_properties(bsk PROPERTIES VERSION 1.1.0 SOVERSION 1 LINK_DEPENDS ${exports})

@@ -3,6 +3,7 @@
 #include "daemon/core/buffer.h"
 #include "daemon/core/doorbell.h"
 #include "daemon/core/hello.h"
+#include "daemon/core/model.h"
 #include "daemon/core/packing.h"
 #include "daemon/core/report.h"
 #include "daemon/core/submission.h"
@@ -41,6 +42,15 @@ static bool handle(struct request request, const Wire__Request *m, struct frame_
     case WIRE__REQUEST__BODY_CLOSE_WEIGHT: return weight_close(request, m->close_weight->id, error);
     case WIRE__REQUEST__BODY_UNLOAD_WEIGHT:
         return weight_unload(request, m->unload_weight->name, error);
+    case WIRE__REQUEST__BODY_CREATE_MODEL: return model_create(request, m->create_model, error);
+    case WIRE__REQUEST__BODY_ADD_TO_MODEL: return model_add(request, m->add_to_model, error);
+    case WIRE__REQUEST__BODY_PUBLISH_MODEL:
+        return model_publish(request, m->publish_model->id, error);
+    case WIRE__REQUEST__BODY_OPEN_MODEL: return model_open(request, m->open_model->name, error);
+    case WIRE__REQUEST__BODY_OPEN_LAYER: return model_open_layer(request, m->open_layer, error);
+    case WIRE__REQUEST__BODY_CLOSE_MODEL: return model_close(request, m->close_model->id, error);
+    case WIRE__REQUEST__BODY_UNLOAD_MODEL:
+        return model_unload(request, m->unload_model->name, error);
     case WIRE__REQUEST__BODY_GET_TUNING: return tuning_report(request, m->get_tuning->id, error);
     case WIRE__REQUEST__BODY_SET_TUNING: return tuning_set(request, m->set_tuning, error);
     case WIRE__REQUEST__BODY_SUBMIT: return submission_start(request, m->submit, error);

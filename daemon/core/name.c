@@ -33,3 +33,18 @@ bool name_copy(ProtobufCBinaryData bytes, char **name, struct error *error) {
     *name = copy;
     return true;
 }
+
+bool name_join(const char *model, ProtobufCBinaryData layer, char **name, struct error *error) {
+    uint8_t joined[PROTOCOL_MAX_NAME];
+    size_t prefix = strlen(model);
+    if (!layer.len)
+        return name_copy(protocol_bytes(model), name, error);
+    if (prefix + 1 + layer.len > sizeof joined)
+        return fail(
+            error, BSK_INVALID,
+            "a name has 1 to %d bytes, not %zu: %zu for the model, a slash, and %zu for the layer",
+            PROTOCOL_MAX_NAME, prefix + 1 + layer.len, prefix, layer.len);
+    *(uint8_t *)mempcpy(joined, model, prefix) = '/';
+    memcpy(joined + prefix + 1, layer.data, layer.len);
+    return name_copy((ProtobufCBinaryData){prefix + 1 + layer.len, joined}, name, error);
+}

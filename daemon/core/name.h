@@ -5,3 +5,6 @@
 
 /* Checks `bytes` and copies them to a string, which the caller frees. */
 bool name_copy(ProtobufCBinaryData bytes, char **name, struct error *error);
+
+/* The same for "model/layer", or for "model" alone if the layer is empty. */
+bool name_join(const char *model, ProtobufCBinaryData layer, char **name, struct error *error);

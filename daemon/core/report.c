@@ -9,9 +9,10 @@
 enum { PAGE = 128 };
 
 static const char *const capabilities[] = {
-    "gemm",        "weight.dense", "weight.bsr", "mla",      "mla.fp8",    "mla.nvfp4",
-    "plans",       "vmm",          "priorities", "tuning",   "weight.2:4", "weight.fp8",
-    "weight.int8", "weight.nvfp4", "quantise",   "rms_norm", "gate",       "cohorts"};
+    "gemm",       "weight.dense", "weight.bsr",  "mla",          "mla.fp8",
+    "mla.nvfp4",  "plans",        "vmm",         "priorities",   "tuning",
+    "weight.2:4", "weight.fp8",   "weight.int8", "weight.nvfp4", "quantise",
+    "rms_norm",   "gate",         "cohorts",     "models"};
 
 struct limits {
     Wire__Limit limits[QUOTA_COUNT];

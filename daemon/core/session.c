@@ -2,6 +2,7 @@
 
 #include "daemon/core/buffer.h"
 #include "daemon/core/doorbell.h"
+#include "daemon/core/model.h"
 #include "daemon/core/reservation.h"
 #include "daemon/core/weight.h"
 #include "daemon/log.h"
@@ -46,6 +47,7 @@ void session_close(struct session *session) {
     doorbells_close(session);
     buffer_remove_all(session);
     reservation_forget_all(session);
+    model_close_all(session);
     weight_close_all(session);
     account_refund(session->account, QUOTA_CONNECTIONS, 1);
     session_unref(session);

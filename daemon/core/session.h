@@ -18,7 +18,7 @@ struct session {
     char *name;
     struct doorbells *doorbells; /* NULL again once they are closed */
 
-    struct table buffers, reservations, handles, plans;
+    struct table buffers, reservations, handles, models, plans;
     uint64_t buffer_bytes;
     uint32_t queued_jobs;
     struct customer customer;

@@ -39,7 +39,7 @@ static int by_name(const void *a, const void *b) {
     return strcmp(((const struct weight *)a)->name, ((const struct weight *)b)->name);
 }
 
-static struct weight *find_name(const struct device *device, const char *name) {
+struct weight *weight_named(const struct device *device, const char *name) {
     struct weight key = {.name = (char *)name};
     struct weight **node = (struct weight **)tfind(&key, &device->names, by_name);
     return node ? *node : NULL;
@@ -49,15 +49,16 @@ static struct weight *find_name(const struct device *device, const char *name) {
 static void forget_name(struct weight *weight) {
     free(weight->name);
     weight->name = NULL;
+    weight->model_name_bytes = 0;
     weight_unref(weight);
 }
 
-static void remove_name(struct weight *weight) {
+void weight_remove_name(struct weight *weight) {
     tdelete(weight, &weight->device->names, by_name);
     forget_name(weight);
 }
 
-static bool give_name(struct weight *weight, char *name, struct error *error) {
+bool weight_give_name(struct weight *weight, char *name, struct error *error) {
     weight->name = name;
     struct weight **node = (struct weight **)tsearch(weight, &weight->device->names, by_name);
     if (!node) {
@@ -67,8 +68,10 @@ static bool give_name(struct weight *weight, char *name, struct error *error) {
     struct weight *namesake = *node;
     *node = weight;
     weight->references++;
-    if (namesake != weight)
-        forget_name(namesake);
+    if (namesake == weight)
+        return true;
+    weight->model_name_bytes = namesake->model_name_bytes;
+    forget_name(namesake);
     return true;
 }
 
@@ -80,8 +83,23 @@ bool weight_is_visible(const struct weight *weight, const struct account *accoun
     return weight->shared || weight_may_change(weight, account);
 }
 
+bool weight_check_visible(const struct weight *weight, const struct account *account,
+                          struct error *error) {
+    return weight_is_visible(weight, account) ||
+           fail(error, BSK_DENIED, "weight \"%s\" belongs to user %u, who has not shared it",
+                weight->name, weight->bill.account->uid);
+}
+
+bool weight_check_nameable(const struct weight *weight, const struct account *account,
+                           struct error *error) {
+    if (!weight_may_change(weight, account))
+        return fail(error, BSK_DENIED, "the weight belongs to user %u", weight->bill.account->uid);
+    return !weight->name ||
+           fail(error, BSK_INVALID, "the weight is named \"%s\" already", weight->name);
+}
+
 bool weight_may_name(const struct session *session, const char *name, struct error *error) {
-    const struct weight *holder = find_name(session->device, name);
+    const struct weight *holder = weight_named(session->device, name);
     return !holder || weight_may_change(holder, session->account) ||
            fail(error, BSK_DENIED,
                 "weight \"%s\" belongs to user %u; only its owner or an administrator may replace "
@@ -113,6 +131,14 @@ static void drop_handle(struct session *session, struct handle *handle) {
     free(handle);
 }
 
+bool weight_answer_with_handle(struct request request, struct weight *weight, struct error *error) {
+    uint64_t handle;
+    if (!add_handle(request.session, weight, &handle, error))
+        return false;
+    request_created(request, handle);
+    return true;
+}
+
 bool weight_deliver(struct request request, struct weight *weight, char *name,
                     struct error *error) {
     struct session *session = request.session;
@@ -124,7 +150,7 @@ bool weight_deliver(struct request request, struct weight *weight, char *name,
         !table_insert(&session->core->weights, weight->id, weight, error) ||
         !add_handle(session, weight, &handle, error))
         return false;
-    if (name && !give_name(weight, name, error)) {
+    if (name && !weight_give_name(weight, name, error)) {
         drop_handle(session, table_remove(&session->handles, handle));
         return false;
     }
@@ -139,13 +165,10 @@ bool weight_publish(struct request request, const Wire__PublishWeight *message,
     if (!weight_find(request.session, message->handle, &handle, error))
         return false;
     struct weight *weight = handle->weight;
-    if (!weight_may_change(weight, request.session->account))
-        return fail(error, BSK_DENIED, "the weight belongs to user %u", weight->bill.account->uid);
-    if (weight->name)
-        return fail(error, BSK_INVALID, "the weight is named \"%s\" already", weight->name);
-    if (!name_copy(message->name, &name, error))
+    if (!weight_check_nameable(weight, request.session->account, error) ||
+        !name_copy(message->name, &name, error))
         return false;
-    if (!weight_may_name(request.session, name, error) || !give_name(weight, name, error)) {
+    if (!weight_may_name(request.session, name, error) || !weight_give_name(weight, name, error)) {
         free(name);
         return false;
     }
@@ -159,7 +182,7 @@ static bool look_up(const struct session *session, ProtobufCBinaryData bytes,
     char *name;
     if (!name_copy(bytes, &name, error))
         return false;
-    *weight = find_name(session->device, name);
+    *weight = weight_named(session->device, name);
     if (!*weight)
         error_set(error, BSK_NOT_FOUND, "no weight is named \"%s\" on %s", name,
                   session->device->hardware->uuid);
@@ -169,16 +192,9 @@ static bool look_up(const struct session *session, ProtobufCBinaryData bytes,
 
 bool weight_open(struct request request, ProtobufCBinaryData name, struct error *error) {
     struct weight *weight;
-    uint64_t handle;
-    if (!look_up(request.session, name, &weight, error))
-        return false;
-    if (!weight_is_visible(weight, request.session->account))
-        return fail(error, BSK_DENIED, "weight \"%s\" belongs to user %u, who has not shared it",
-                    weight->name, weight->bill.account->uid);
-    if (!add_handle(request.session, weight, &handle, error))
-        return false;
-    request_created(request, handle);
-    return true;
+    return look_up(request.session, name, &weight, error) &&
+           weight_check_visible(weight, request.session->account, error) &&
+           weight_answer_with_handle(request, weight, error);
 }
 
 bool weight_unload(struct request request, ProtobufCBinaryData name, struct error *error) {
@@ -186,7 +202,7 @@ bool weight_unload(struct request request, ProtobufCBinaryData name, struct erro
     if (!look_up(request.session, name, &weight, error) ||
         !weight_may_name(request.session, weight->name, error))
         return false;
-    remove_name(weight);
+    weight_remove_name(weight);
     request_succeed(request);
     return true;
 }
@@ -195,7 +211,7 @@ void weight_unload_all(struct core *core) {
     for (size_t i = core->weights.count; i--;) {
         struct weight *weight = core->weights.entries[i].value;
         if (weight->name)
-            remove_name(weight);
+            weight_remove_name(weight);
     }
 }
 

@@ -10,8 +10,9 @@ struct weight {
     int64_t block_rows, block_cols, blocks; /* as its creator gave them */
     uint64_t id;
     struct device *device;
-    struct bill bill; /* its account is the owner */
-    char *name;       /* NULL if it never had one, or has lost it */
+    struct bill bill;        /* its account is the owner */
+    char *name;              /* NULL if it never had one, or has lost it */
+    size_t model_name_bytes; /* if it is a layer of a model: how much of its name is the model's */
     bool shared;
     uint32_t handles;
     int references;
@@ -29,6 +30,22 @@ void weight_unref(struct weight *weight);
 /* Fails if `name` is taken on the session's device by someone whom it may not overrule. */
 bool weight_may_name(const struct session *session, const char *name, struct error *error);
 
+/* Fails unless it has no name, and this user may give it one. */
+bool weight_check_nameable(const struct weight *weight, const struct account *account,
+                           struct error *error);
+
+/* NULL if there is none. */
+struct weight *weight_named(const struct device *device, const char *name);
+
+/*
+ * Success takes `name`. A namesake loses its name and its place in any model to `weight`, and that
+ * case cannot fail.
+ */
+bool weight_give_name(struct weight *weight, char *name, struct error *error);
+void weight_remove_name(struct weight *weight);
+
+bool weight_answer_with_handle(struct request request, struct weight *weight, struct error *error);
+
 /* Lists a packed weight and answers with a handle on it. Success takes `name`, if any. */
 bool weight_deliver(struct request request, struct weight *weight, char *name, struct error *error);
 
@@ -44,3 +61,5 @@ bool weight_find(const struct session *session, uint64_t id, struct handle **han
                  struct error *error);
 bool weight_may_change(const struct weight *weight, const struct account *account);
 bool weight_is_visible(const struct weight *weight, const struct account *account);
+bool weight_check_visible(const struct weight *weight, const struct account *account,
+                          struct error *error);

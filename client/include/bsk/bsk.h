@@ -251,6 +251,41 @@ bsk_status bsk_weight_close(bsk_client *client, bsk_weight weight);
 /* Removes the name. The memory goes with the last handle. */
 bsk_status bsk_weight_unload(bsk_client *client, const char *name);
 
+/* ---- Models: sets of named weights that change all at once -------------------------------- */
+
+/* A handle on a set of weights. The weight of layer L in model M is named "M/L". */
+typedef struct bsk_model {
+    uint64_t id;
+} bsk_model;
+
+/* An empty model, which nobody sees until it is published. `flags` may be BSK_WEIGHT_SHARED. */
+bsk_status bsk_model_create(bsk_client *client, const char *name, uint32_t flags, bsk_model *model);
+
+/*
+ * The weight has no name yet, or has the one that it would get here. The layer "" gets the model's
+ * own name. The model holds the weight, so you may close `weight` afterwards.
+ */
+bsk_status bsk_model_add_weight(bsk_client *client, bsk_model model, const char *layer,
+                                bsk_weight weight);
+
+/*
+ * Names its weights, and removes every other weight of the earlier model of that name. Nobody sees
+ * a mixture of the two, and a failure changes nothing.
+ */
+bsk_status bsk_model_publish(bsk_client *client, bsk_model model);
+
+/* Takes the weights named `name` and "name/..." as they are now, whatever happens to them later. */
+bsk_status bsk_model_open(bsk_client *client, const char *name, bsk_model *model);
+
+/* A new handle on one layer's weight. It outlives the model's handle. */
+bsk_status bsk_model_get_weight(bsk_client *client, bsk_model model, const char *layer,
+                                bsk_weight *weight);
+
+bsk_status bsk_model_close(bsk_client *client, bsk_model model);
+
+/* Removes `name` and every "name/..." at once, apart from those that the caller may not unload. */
+bsk_status bsk_model_unload(bsk_client *client, const char *name);
+
 /* ---- Jobs -------------------------------------------------------------------------------- */
 
 typedef enum bsk_op {
