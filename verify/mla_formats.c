@@ -38,7 +38,8 @@ void token_encode(enum cache_kind cache, const double *values, uint8_t *token) {
     memset(token, 0, (size_t)cache_token_bytes(cache));
     for (int i = 0; i < LATENT; i++) {
         if (cache == CACHE_FP8) {
-            float scale = fmaxf(largest_in_group(values, i, 128) / 448, 0x1p-126F);
+            float scale =
+                (float)exp2(ceil(log2(fmax(largest_in_group(values, i, 128) / 448, 1e-4))));
             ((float *)(token + 512))[i / 128] = scale;
             token[i] = e4m3_encode((float)values[i] / scale);
         } else {

@@ -75,11 +75,13 @@ static bool read_channels(const struct channels *given, int first, struct lines 
 static bool read_quantised(const struct channels *given, struct mla_cache *cache,
                            struct error *error) {
     int64_t bytes = width(&given->latent);
-    if (given->rope.tensor.rank || (bytes != MLA_FP8_BYTES && bytes != MLA_NVFP4_BYTES))
-        return fail(
-            error, BSK_INVALID,
-            "a u8 cache is one tensor of %d bytes a token for FP8, or %d for NVFP4; this is %s",
-            MLA_FP8_BYTES, MLA_NVFP4_BYTES, tensor_shape(&given->latent.tensor).text);
+    bool is_nvfp4 = bytes == MLA_NVFP4_BYTES && given->latent.tensor.dtype == BSK_U8;
+    if (given->rope.tensor.rank || (bytes != MLA_FP8_BYTES && !is_nvfp4))
+        return fail(error, BSK_INVALID,
+                    "a quantised cache is one tensor of %d bytes a token for FP8, in u8 or e4m3, "
+                    "or of %d for NVFP4, in u8; this is %s %s",
+                    MLA_FP8_BYTES, MLA_NVFP4_BYTES, dtype_name(given->latent.tensor.dtype),
+                    tensor_shape(&given->latent.tensor).text);
     cache->format = bytes == MLA_FP8_BYTES ? MLA_FP8 : MLA_NVFP4;
     return as_vectors(&given->latent, 0, &cache->latent, error);
 }
@@ -87,7 +89,8 @@ static bool read_quantised(const struct channels *given, struct mla_cache *cache
 static bool read_cache(const struct channels *given, bsk_dtype dtype, struct mla_cache *cache,
                        struct error *error) {
     const bsk_tensor *tensor = &given->latent.tensor;
-    if (!operand_expect(&given->latent, DTYPE(dtype) | DTYPE(BSK_U8), 3, 3, error))
+    if (!operand_expect(&given->latent, DTYPE(dtype) | DTYPE(BSK_U8) | DTYPE(BSK_E4M3), 3, 3,
+                        error))
         return false;
     int64_t pages = tensor->shape[0];
     int64_t page_size = tensor->shape[1];
@@ -99,8 +102,8 @@ static bool read_cache(const struct channels *given, bsk_dtype dtype, struct mla
         return fail(error, BSK_LIMIT, "cache is %s; the limit is %d tokens",
                     tensor_shape(tensor).text, INT32_MAX);
     *cache = (struct mla_cache){MLA_16BIT, (int32_t)pages, (int32_t)page_size};
-    return tensor->dtype == BSK_U8 ? read_quantised(given, cache, error)
-                                   : read_channels(given, 0, &cache->latent, &cache->rope, error);
+    return tensor->dtype != dtype ? read_quantised(given, cache, error)
+                                  : read_channels(given, 0, &cache->latent, &cache->rope, error);
 }
 
 bool check_mla_append(struct holds *holds, const Wire__MlaAppend *message, struct job *job,

@@ -128,11 +128,20 @@ HOST_DEVICE float largest_magnitude(const uint16_t *values, int count, bsk_dtype
     return isfinite(magnitude) ? magnitude : NAN;
 }
 
+/*
+ * The least power of two that fits a group into E4M3, and at least 2^-13, as FlashMLA and vLLM have
+ * it. Some of their readers keep only a scale's exponent.
+ */
+HOST_DEVICE float fp8_cache_scale(float largest) {
+    const uint32_t fraction = (1 << 23) - 1;
+    float least = fmaxf(largest / 448, 1e-4F);
+    return isnan(largest) ? largest : bits_float((float_bits(least) + fraction) & ~fraction);
+}
+
 HOST_DEVICE void write_fp8_share(char *token, const uint16_t *latent, const uint16_t *rope,
                                  bsk_dtype dtype, int share) {
     int group = share * MLA_SHARE / FP8_GROUP;
-    float scale =
-        scale_for(largest_magnitude(latent + group * FP8_GROUP, FP8_GROUP, dtype), BSK_E4M3);
+    float scale = fp8_cache_scale(largest_magnitude(latent + group * FP8_GROUP, FP8_GROUP, dtype));
     ((float *)(token + FP8_SCALES_AT))[group] = scale;
     for (int i = share * MLA_SHARE; i < (share + 1) * MLA_SHARE; i++)
         token[i] = (char)float_to_e4m3(half_to_float(latent[i], dtype) / scale);

@@ -165,6 +165,15 @@ TEST(a_nan_in_use_is_not_hidden) {
     }
 }
 
+TEST(an_fp8_cache_may_be_typed_as_e4m3) {
+    const struct mla_case shape = {1, 1, 4, 16, BSK_BF16, CACHE_FP8, 16};
+    struct mla_problem problem;
+    assert_works(mla_problem_create(venue, &shape, 1, &problem, &error));
+    problem.job.cache.dtype = BSK_E4M3;
+    assert_decodes(&problem);
+    mla_problem_destroy(&problem);
+}
+
 /* The logits stay the same, but neither operand would fit F16 as it is. */
 TEST(fp8_with_scales_far_from_one) {
     for (int shift = -40; shift <= 40; shift += 80) {
@@ -203,6 +212,7 @@ TEST(wrong_operands_are_named) {
     assert_decode_refused((job.q.shape[2] = 129, job.q.stride[2] = 0), BSK_LIMIT, "1 to 128 heads");
     assert_decode_refused(job.cache.shape[1] = 24, BSK_UNSUPPORTED, "1 token or a multiple of 16");
     assert_decode_refused(job.cache.dtype = BSK_F16, BSK_INVALID, "must be bf16 or u8");
+    assert_decode_refused(job.cache.dtype = BSK_E4M3, BSK_INVALID, "656 bytes a token for FP8");
     assert_decode_refused(job.cache.dtype = BSK_U8, BSK_INVALID, "656 bytes a token for FP8");
     assert_decode_refused(job.cache.shape[0] = 5, BSK_INVALID, "past the end of its buffer");
     assert_decode_refused(job.lengths.shape[0] = 1, BSK_INVALID, "lengths is [1], but must be [2]");
@@ -329,6 +339,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_bad_index_fails_only_its_job),
         cmocka_unit_test(a_failed_job_skips_the_rest),
         cmocka_unit_test(a_nan_in_use_is_not_hidden),
+        cmocka_unit_test(an_fp8_cache_may_be_typed_as_e4m3),
         cmocka_unit_test(fp8_with_scales_far_from_one),
         cmocka_unit_test(wrong_operands_are_named),
         cmocka_unit_test(the_whole_step),
