@@ -7,7 +7,7 @@ add_library(bsk_daemon STATIC
     core/report.c core/reservation.c core/session.c core/submission.c core/tuning.c core/weight.c
     core/launch/belfry.c core/launch/cohort.c core/launch/launcher.c core/launch/merge.c
     core/launch/queue.c core/launch/scheduler.c core/launch/slice.c
-    server/connection.c server/listener.c server/server.c server/watchdog.c)
+    server/connection.c server/listener.c server/notify.c server/server.c server/watchdog.c)
 target_link_libraries(bsk_daemon PUBLIC
     bsk_kernels bsk_proto PkgConfig::uv PkgConfig::inih PkgConfig::systemd Threads::Threads)
 if(BSK_CUDA)

@@ -376,7 +376,7 @@ struct mla_decode mla_decode_from(const struct mla_decode *decode, int64_t first
 
 /* ---- The CPU ----------------------------------------------------------------------------- */
 
-void packed_run_cpu(const struct gemm *gemm, struct range parts);
+void packed_run_cpu(const struct gemm *gemms, int count, struct range parts);
 void dense_run_cpu(const struct gemm *gemm, struct range parts);
 void quantise_cpu(const struct quantise *quantise, struct range parts);
 void rowwise_cpu(const struct rowwise *rowwise, struct range parts);

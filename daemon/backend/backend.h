@@ -50,6 +50,13 @@ struct launch {
     bool timed;
 };
 
+/* Copies its jobs' products, and returns their count. */
+static inline int launch_gemms(const struct launch *launch, struct gemm gemms[MERGED_JOBS]) {
+    for (int i = 0; i < launch->count; i++)
+        gemms[i] = launch->jobs[i]->gemm;
+    return launch->count;
+}
+
 enum launch_state { LAUNCH_RUNNING, LAUNCH_SUCCEEDED, LAUNCH_FAILED };
 
 /* How a launch ended. */

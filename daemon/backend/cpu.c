@@ -87,13 +87,19 @@ static void cpu_release(struct backend_device *device, const struct memory *memo
         memfd_unmap(memory);
 }
 
-static void run_job(const struct job *job, struct range parts, struct findings *findings) {
+static void run_launch(const struct launch *launch, struct findings *findings) {
+    const struct job *job = launch->jobs[0];
+    struct range parts = launch->parts;
+    struct gemm gemms[MERGED_JOBS];
     struct mla_decode rest;
     switch (job->kind) {
-    case JOB_PACKED: packed_run_cpu(&job->gemm, parts); break;
+    case JOB_PACKED: packed_run_cpu(gemms, launch_gemms(launch, gemms), parts); break;
     case JOB_DENSE: dense_run_cpu(&job->gemm, parts); break;
     case JOB_QUANTISE: quantise_cpu(&job->quantise, parts); break;
-    case JOB_ROWWISE: rowwise_cpu(&job->rowwise, parts); break;
+    case JOB_ROWWISE:
+        for (int i = 0; i < launch->count; i++)
+            rowwise_cpu(&launch->jobs[i]->rowwise, parts);
+        break;
     case JOB_MLA_APPEND: mla_append_cpu(&job->append, &findings->fault); break;
     case JOB_MLA_DECODE:
         rest = mla_decode_from(&job->decode, parts.begin);
@@ -108,8 +114,8 @@ static bool cpu_launch(struct backend_device *device, const struct launch *launc
     struct cpu_device *cpu = cpu_of(device);
     int64_t start = clock_now();
     cpu->findings[launch->slot] = (struct findings){0};
-    for (int i = 0; i < launch->count && launch->jobs[i]->parts; i++)
-        run_job(launch->jobs[i], launch->parts, &cpu->findings[launch->slot]);
+    if (launch->jobs[0]->parts)
+        run_launch(launch, &cpu->findings[launch->slot]);
     cpu->launch_ns[launch->slot] = clock_now() - start;
     return true;
 }

@@ -8,9 +8,7 @@
 
 static bool start_packed(struct gpu *gpu, const struct launch *launch, struct error *error) {
     struct gemm gemms[MERGED_JOBS];
-    for (int i = 0; i < launch->count; i++)
-        gemms[i] = launch->jobs[i]->gemm;
-    return packed_launch(gpu, gemms, launch->count, launch->parts, error);
+    return packed_launch(gpu, gemms, launch_gemms(launch, gemms), launch->parts, error);
 }
 
 static bool start_rowwise(struct gpu *gpu, const struct launch *launch, struct error *error) {

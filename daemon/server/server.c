@@ -4,6 +4,7 @@
 #include "daemon/core/weight.h"
 #include "daemon/log.h"
 #include "daemon/server/connection.h"
+#include "daemon/server/notify.h"
 #include "daemon/server/watchdog.h"
 
 #include <errno.h>
@@ -82,7 +83,7 @@ static void on_signal(uv_signal_t *signal, int number) {
         _exit(EXIT_FAILURE);
     }
     log_info("%s: finishing accepted work", strsignal(number));
-    sd_notify(false, "STOPPING=1");
+    notify_if_possible("STOPPING=1");
     server->core.draining = true;
     uv_timer_stop(&server->timer);
     uv_close((uv_handle_t *)&server->arrivals, NULL);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "daemon/log.h"
+#include "daemon/server/notify.h"
 
 #include <systemd/sd-daemon.h>
 
@@ -18,7 +19,7 @@ static void look(uv_timer_t *timer) {
             return;
         }
     }
-    sd_notify(false, "WATCHDOG=1");
+    notify_if_possible("WATCHDOG=1");
 }
 
 void watchdog_start(struct watchdog *watchdog, const struct core *core) {

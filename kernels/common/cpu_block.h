@@ -3,26 +3,36 @@
 
 #include "kernels/packed/layout.h"
 
-enum { CPU_BLOCK_TOKENS = 64, CPU_BLOCK_FEATURES = COARSE_GROUP };
+enum { CPU_BLOCK_TOKENS = 64, CPU_BLOCK_FEATURES = COARSE_STRIP, CPU_BLOCK_DEPTH = 256 };
 
-struct cpu_block {
+struct cpu_token {
     const struct gemm *gemm;
-    int64_t batch, token, feature; /* where it starts */
-    int tokens, features;          /* how much of it lies inside y */
-    int depth;                     /* of a step */
-    struct matrix block_scales;
-    double sums[CPU_BLOCK_TOKENS][CPU_BLOCK_FEATURES]; /* exact for I8, as a step's are in FP32 */
-    float w[2 * STEP_COLS][CPU_BLOCK_FEATURES];        /* the caller fills this before each step */
+    int64_t batch, index;
 };
 
-void cpu_block_start(struct cpu_block *block, const struct gemm *gemm, int64_t batch, int64_t token,
-                     int64_t feature);
+/* Its tokens may belong to several products, if those have one weight. */
+struct cpu_block {
+    struct cpu_token tokens[CPU_BLOCK_TOKENS];
+    int token_count;
 
-void cpu_block_clear_w(struct cpu_block *block);
+    int64_t feature; /* its first */
+    int features;    /* that lie inside y */
+    struct matrix block_scales;
+    double sums[CPU_BLOCK_TOKENS][CPU_BLOCK_FEATURES]; /* exact for I8, as a step's are in FP32 */
+    float w[CPU_BLOCK_FEATURES][CPU_BLOCK_DEPTH];      /* one step of the weight */
+};
 
-/* Fills `w` from the product's dense matrix, starting at this depth. */
-void cpu_block_load_dense(struct cpu_block *block, int64_t first);
+/* Takes what it has room for off the front of `tokens`. True if the block is then full. */
+bool cpu_block_add_tokens(struct cpu_block *block, const struct gemm *gemm, int64_t batch,
+                          struct range *tokens);
 
-/* Adds x[tokens, first...] * w to the sums. */
-void cpu_block_step(struct cpu_block *block, int64_t first);
+/* Once it has its tokens, which stay for any later start. */
+void cpu_block_start(struct cpu_block *block, int64_t feature);
+
+/* Adds x[tokens, first...] * w to the sums, once the caller has filled `depth` columns of w. */
+void cpu_block_step(struct cpu_block *block, int64_t first, int depth);
+
+/* Takes every step of the product's dense matrix. */
+void cpu_block_add_dense(struct cpu_block *block);
+
 void cpu_block_finish(const struct cpu_block *block);

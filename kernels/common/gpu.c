@@ -38,6 +38,9 @@ static bool is_sticky(cudaError_t status) {
     case cudaErrorLaunchFailure:
     case cudaErrorECCUncorrectable:
     case cudaErrorNvlinkUncorrectable:
+    case cudaErrorContained:
+    case cudaErrorTensorMemoryLeak:
+    case cudaErrorExternalDevice:
     case cudaErrorMpsRpcFailure:
     case cudaErrorMpsClientTerminated: return true;
     default: return false;

@@ -17,14 +17,16 @@ HOST_DEVICE float bits_float(uint32_t bits) {
     return value;
 }
 
+/* With no branches. A subnormal gets the least normal exponent, and then loses its leading one. */
 HOST_DEVICE float f16_to_float(uint16_t half) {
-    uint32_t sign = (uint32_t)(half & 0x8000) << 16;
-    uint32_t magnitude = (uint32_t)(half & 0x7FFF) << 13;
-    if ((half & 0x7C00) == 0x7C00)
-        return bits_float(sign | 0x7F800000 | magnitude);
-    if (!(half & 0x7C00))
-        return bits_float(sign | float_bits((float)(half & 0x3FF) * 0x1p-24F));
-    return bits_float(sign | (magnitude + ((127 - 15) << 23)));
+    const uint32_t rebias = (127 - 15) << 23;
+    const uint32_t one = 1 << 23;
+    uint32_t subnormal = -(uint32_t)((half & 0x7C00) == 0);
+    uint32_t not_finite = -(uint32_t)((half & 0x7C00) == 0x7C00);
+    uint32_t bits =
+        ((uint32_t)(half & 0x7FFF) << 13) + rebias + (not_finite & rebias) + (subnormal & one);
+    float magnitude = bits_float(bits) - bits_float(subnormal & (rebias + one));
+    return bits_float((uint32_t)(half & 0x8000) << 16 | float_bits(magnitude));
 }
 
 HOST_DEVICE uint16_t float_to_f16(float value) {

@@ -42,8 +42,12 @@ struct Gather {
 
 __global__ void gather(const __grid_constant__ Gather p) {
     p.extent.for_each([&](int batch, int row, int col) {
-        *reinterpret_cast<uint16_t *>(matrix_at(&p.to, batch, row, col)) =
-            *reinterpret_cast<const uint16_t *>(matrix_at(&p.from, batch, row, col));
+        char *to = matrix_at(&p.to, batch, row, col);
+        const char *from = matrix_at(&p.from, batch, row, col);
+        if (dtype_is_8_bit(p.to.dtype))
+            *to = *from;
+        else
+            *reinterpret_cast<uint16_t *>(to) = *reinterpret_cast<const uint16_t *>(from);
     });
 }
 

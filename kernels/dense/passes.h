@@ -9,7 +9,7 @@ extern "C" {
 
 extern const struct kernel_set dense_pass_kernels;
 
-/* Copies 16-bit matrices between any strides. */
+/* Copies 8- or 16-bit matrices between any strides. */
 bool dense_gather(const struct gpu *gpu, struct matrix from, struct matrix to, int64_t batch,
                   int64_t rows, int64_t cols, struct error *error);
 

@@ -22,6 +22,19 @@ HOST_DEVICE float element_value(element code, bsk_dtype dtype) {
     }
 }
 
+/* The 16-bit types have loops of their own, which the compiler can vectorise. */
+static inline void element_values(float *to, const element *from, bsk_dtype dtype, int count) {
+    if (dtype == BSK_BF16)
+        for (int i = 0; i < count; i++)
+            to[i] = bf16_to_float(from[i]);
+    else if (dtype == BSK_F16)
+        for (int i = 0; i < count; i++)
+            to[i] = f16_to_float(from[i]);
+    else
+        for (int i = 0; i < count; i++)
+            to[i] = element_value(from[i], dtype);
+}
+
 /* The rest are for the types that a tensor can have. */
 
 HOST_DEVICE element element_load(const void *from, bsk_dtype dtype) {

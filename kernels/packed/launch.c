@@ -1,8 +1,12 @@
 #include "kernels/packed/launch.h"
 
+#include "kernels/dense/passes.h"
+
 #include <assert.h>
 
-static_assert(+SPLIT_SCRATCH_BYTES <= GPU_SCRATCH_BYTES, "partial sums fit");
+enum { ALIGNED_X_BYTES = GPU_SCRATCH_BYTES - SPLIT_SCRATCH_BYTES };
+
+static_assert(ALIGNED_X_BYTES > 0, "partial sums fit");
 static_assert(MOST_SPLIT_PIECES * FINE_GROUP * GEMM_FEW_TOKENS * 4 <= SPLIT_SCRATCH_BYTES,
               "those of few tokens always do");
 
@@ -86,6 +90,35 @@ static int cluster_for(const struct layout *layout, int64_t blocks) {
                                                                                : 0;
 }
 
+static int64_t aligned_x_bytes(const struct gemm *gemm, int64_t tokens) {
+    return tokens * round_up(gemm->depth, 16) * dtype_size(gemm->x.dtype);
+}
+
+/*
+ * The portable kernel sums in another order than Hopper's. So for few tokens the weight alone must
+ * choose between them: an x that Hopper's cannot read is copied, and if the weight is too deep for
+ * that, no x gets Hopper's.
+ */
+static bool has_hopper_kernel(const struct gpu *gpu, const struct gemm *gemm) {
+    return gpu->hopper && gemm->depth > 0 &&
+           (gemm->variant->kind != VARIANT_SPLIT ||
+            aligned_x_bytes(gemm, GEMM_FEW_TOKENS) <= ALIGNED_X_BYTES);
+}
+
+static bool should_align_x(const struct gpu *gpu, const struct gemm *gemm) {
+    return has_hopper_kernel(gpu, gemm) && !matrix_has_aligned_rows(&gemm->x) &&
+           aligned_x_bytes(gemm, (int64_t)gemm->batch * gemm->out.tokens) <= ALIGNED_X_BYTES;
+}
+
+/* Replaces x with a copy, after the partial sums in scratch memory. */
+static bool align_x(const struct gpu *gpu, struct gemm *gemm, struct error *error) {
+    struct matrix given = gemm->x;
+    int64_t row_stride = round_up(gemm->depth, 16);
+    gemm->x = (struct matrix){gpu->scratch + SPLIT_SCRATCH_BYTES, given.dtype,
+                              gemm->out.tokens * row_stride, row_stride, 1};
+    return dense_gather(gpu, given, gemm->x, gemm->batch, gemm->out.tokens, gemm->depth, error);
+}
+
 /* Runs some pieces or parts, as the variant has it. */
 static bool stream_launch(const struct gpu *gpu, const struct gemm *sources, int count,
                           struct range range, struct error *error) {
@@ -102,7 +135,7 @@ static bool stream_launch(const struct gpu *gpu, const struct gemm *sources, int
         work.tokens += sources[i].out.tokens;
     }
 
-    bool hopper = gpu->hopper && sources->depth > 0 && matrix_has_aligned_rows(&sources->x);
+    bool hopper = has_hopper_kernel(gpu, sources) && matrix_has_aligned_rows(&sources->x);
     int tile = hopper ? hopper_tile_tokens(&work, sources)
                       : persistent_tokens(work.plan.layout.group_rows) / 2;
     work.token_tiles =
@@ -142,9 +175,9 @@ bool packed_launch(struct gpu *gpu, const struct gemm *gemms, int count, struct 
     struct round round;
     bool ok = true;
     while (ok && parts.begin < parts.end) {
-        round_take(gemms, &parts, &round);
-        ok = count > 1 ? launch_round(gpu, gemms, count, round.pieces, error)
-                       : launch_round(gpu, round.sources, round.count, round.pieces, error);
+        round_take(gemms, count, &parts, &round);
+        ok = (!should_align_x(gpu, round.sources) || align_x(gpu, round.sources, error)) &&
+             launch_round(gpu, round.sources, round.count, round.pieces, error);
     }
     return ok;
 }

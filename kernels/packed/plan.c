@@ -80,7 +80,7 @@ static struct gemm member_of(const struct gemm *whole, int64_t index) {
     return member;
 }
 
-void round_take(const struct gemm *gemm, struct range *parts, struct round *round) {
+void round_take(const struct gemm *gemm, int count, struct range *parts, struct round *round) {
     int64_t index = parts->begin / parts_a_round(gemm);
     int64_t start = index * parts_a_round(gemm);
     int64_t end = min64(parts->end, start + parts_a_round(gemm));
@@ -88,9 +88,9 @@ void round_take(const struct gemm *gemm, struct range *parts, struct round *roun
         (struct range){(parts->begin - start) * MOST_SPLIT_PIECES,
                        min64((end - start) * MOST_SPLIT_PIECES, gemm->weight->cut.pieces)};
     parts->begin = end;
-    round->sources[0] = *gemm;
-    round->count = 1;
-    if (gemm->weight->batch > 1)
+    memcpy(round->sources, gemm, (size_t)count * sizeof *gemm);
+    round->count = count;
+    if (count > 1 || gemm->weight->batch > 1)
         return;
     int64_t first = index * sources_a_round(gemm);
     round->count = (int)min64(sources_a_round(gemm), gemm->batch - first);

@@ -67,8 +67,9 @@ struct round {
     struct range pieces;
 };
 
-/* Takes what it can off the front of `parts`, which must not be empty. */
-void round_take(const struct gemm *gemm, struct range *parts, struct round *round);
+/* Takes what it can off the front of `parts`, which must not be empty. Merged products have one
+ * round. */
+void round_take(const struct gemm *gemm, int count, struct range *parts, struct round *round);
 
 #ifdef __cplusplus
 }

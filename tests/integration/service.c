@@ -51,9 +51,32 @@ TEST(it_is_ready_then_alive_then_stopping) {
         if (i == 4)
             assert_serves(daemon->venue);
     }
-    daemon_stop(daemon);
-    for (const char *notice; strcmp(notice = next_notice(0), "STOPPING=1") != 0;)
+    while (*next_notice(0))
+        continue;
+    kill(daemon->pid, SIGTERM);
+    for (const char *notice; strcmp(notice = next_notice(PATIENCE_MS), "STOPPING=1") != 0;)
         assert_string_equal(notice, "WATCHDOG=1");
+    assert_int_equal(process_wait(daemon->process)->status, 0);
+    daemon_forget(daemon);
+}
+
+static bool manager_is_full(void) {
+    struct sockaddr_un address;
+    socklen_t length = sizeof address;
+    int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0);
+    assert_false(getsockname(manager, (struct sockaddr *)&address, &length));
+    bool full = sendto(probe, "", 1, 0, (struct sockaddr *)&address, length) < 0;
+    close(probe);
+    return full;
+}
+
+TEST(a_manager_that_does_not_read_holds_nothing_up) {
+    struct daemon *daemon = daemon_start("", "");
+    while (!manager_is_full())
+        continue;
+    clock_sleep(WATCHDOG_MS * MILLISECOND); /* in which it tries several times */
+    assert_serves(daemon->venue);
+    daemon_stop(daemon);
 }
 
 TEST(a_stuck_launch_thread_starves_the_watchdog) {
@@ -113,6 +136,8 @@ int main(int argc, char **argv) {
     daemon_program = "faulty_bskd";
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(it_is_ready_then_alive_then_stopping, setup, teardown),
+        cmocka_unit_test_setup_teardown(a_manager_that_does_not_read_holds_nothing_up, setup,
+                                        teardown),
         cmocka_unit_test_setup_teardown(a_stuck_launch_thread_starves_the_watchdog, setup,
                                         teardown),
         cmocka_unit_test_setup_teardown(a_device_with_wrong_sums_is_never_ready, setup, teardown),
