@@ -6,10 +6,21 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
+/* The thread pool has a queue for each kind of work, so that none can starve another. */
+enum lane_kind { LANE_IMPORTS, LANE_PACKINGS, LANE_COUNT };
+
+/* What a user or a client has had of one queue. The event loop's own. */
+struct pool_use {
+    int running;
+    uint64_t last_turn;
+};
+
 struct account {
     uid_t uid;
     uint64_t rights[RIGHT_COUNT];
     _Atomic uint64_t used[QUOTA_COUNT];
+    _Atomic uint64_t weights_dropped, weights_freed; /* the second follows, with the refunds */
+    struct pool_use pool_use[LANE_COUNT];
 };
 
 static inline bool account_is_administrator(const struct account *account) {

@@ -70,7 +70,8 @@ static void finish_import(struct chore *chore, struct error *error) {
         session->buffer_bytes += buffer->bytes;
         request_created(chore->request, id);
     } else {
-        bill_refund(&buffer->bill);
+        if (buffer->release.memory.kind == MEMORY_NONE) /* or else once that is released */
+            bill_refund(&buffer->bill);
         buffer_unref(buffer);
         request_fail(chore->request, error);
     }
@@ -139,7 +140,7 @@ bool buffer_add(struct request request, const Wire__AddBuffer *message, struct f
         free(buffer);
         return false;
     }
-    chore_start(&import->chore, &session->core->imports, fds);
+    chore_start(&import->chore, LANE_IMPORTS, fds);
     return true;
 }
 

@@ -1,4 +1,9 @@
-/* A request that is too slow for the event loop: it does its work on libuv's thread pool. */
+/*
+ * A request that is too slow for the event loop: it does its work on libuv's thread pool.
+ *
+ * Users take turns, and so do each user's clients. Work cannot be interrupted, so a few threads are
+ * kept for the clients that have nothing running, and a few more for such users.
+ */
 #pragma once
 
 #include "daemon/core/session.h"
@@ -14,7 +19,7 @@ struct chore {
     struct frame_fds fds; /* open until `work` has ended */
 
     struct list link;
-    struct lane *lane;
+    enum lane_kind lane;
     uv_work_t pool_work;
     struct error error;
 };
@@ -23,7 +28,7 @@ struct chore {
 void lanes_init(struct core *core);
 
 /* With the first three fields set. Takes `fds`. `finish` always follows, perhaps at once. */
-void chore_start(struct chore *chore, struct lane *lane, struct frame_fds *fds);
+void chore_start(struct chore *chore, enum lane_kind lane, struct frame_fds *fds);
 
 /* Fails if nobody waits for the result any more. Any thread may ask. */
 bool chore_is_wanted(const struct chore *chore, struct error *error);

@@ -81,19 +81,24 @@ bool core_start(struct core *core, uv_loop_t *loop, const struct config *config,
     return true;
 }
 
+static void free_all(struct table *table) {
+    for (void *value; (value = table_pop(table));)
+        free(value);
+    table_free(table);
+}
+
 void core_stop(struct core *core) {
     for (struct device *device = core->devices; device < core->devices + core->device_count;
          device++) {
         if (device->launcher)
             launcher_stop(device->launcher);
         device->hardware->backend->close(device->hardware);
+        free_all(&device->user_claims);
     }
     core->device_count = 0;
     uv_close((uv_handle_t *)&core->alarm, NULL);
     uv_close((uv_handle_t *)&core->spinner, NULL);
-    for (struct account *account; (account = table_pop(&core->accounts));)
-        free(account);
-    table_free(&core->accounts);
+    free_all(&core->accounts);
     table_free(&core->sessions);
     table_free(&core->weights);
 }
@@ -116,6 +121,24 @@ bool core_account(struct core *core, uid_t uid, struct account **account, struct
         }
     }
     *account = found;
+    return true;
+}
+
+bool device_user_claim(struct device *device, const struct account *account, bsk_priority priority,
+                       struct user_claim **claim, struct error *error) {
+    struct user_claim *by_class = table_find(&device->user_claims, account->uid);
+    if (!by_class) {
+        by_class = calloc(BSK_PRIORITY_HIGH + 1, sizeof *by_class);
+        if (!by_class)
+            return fail_no_memory(error);
+        for (int i = 0; i <= BSK_PRIORITY_HIGH; i++)
+            user_claim_init(&by_class[i], account->rights[RIGHT_SHARE]);
+        if (!table_insert(&device->user_claims, account->uid, by_class, error)) {
+            free(by_class);
+            return false;
+        }
+    }
+    *claim = &by_class[priority];
     return true;
 }
 

@@ -14,15 +14,17 @@ struct device {
     struct core *core;
     struct backend_device *hardware;
     struct launcher *launcher;
-    void *names; /* a tsearch() tree of its named weights */
+    void *names;              /* a tsearch() tree of its named weights */
+    struct table user_claims; /* by user id: an array with one for each priority class */
     uint32_t clients, buffers, weights, plans;
     uint64_t buffer_bytes, weight_bytes;
 };
 
-/* A queue for the thread pool. Each kind of chore has one, so that none can starve another. */
+/* A queue for the thread pool. */
 struct lane {
     struct list waiting;
     int running, width;
+    uint64_t turns;
 };
 
 struct core_events {
@@ -41,9 +43,11 @@ struct core {
     bool draining; /* new requests are refused */
     size_t busy;   /* open requests, and tasks at a launcher */
 
+    size_t connections, spare_connections; /* within the limits, and past them */
+
     struct device devices[BACKEND_MAX_DEVICES];
     size_t device_count;
-    struct lane imports, packings;
+    struct lane lanes[LANE_COUNT];
 
     /* A launcher's finished tasks are noticed by `spinner` while it is active, else by `alarm`. */
     uv_idle_t spinner;
@@ -70,6 +74,10 @@ void core_stay_awake(struct core *core);
 uint64_t core_new_id(struct core *core);
 
 bool core_account(struct core *core, uid_t uid, struct account **account, struct error *error);
+
+/* It belongs to the launch thread, and lasts as long as the device. */
+bool device_user_claim(struct device *device, const struct account *account, bsk_priority priority,
+                       struct user_claim **claim, struct error *error);
 
 /* Brackets anything that a drain must wait for. */
 void core_begin_work(struct core *core);

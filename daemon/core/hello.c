@@ -33,8 +33,8 @@ static bool choose_device(struct core *core, const Wire__Hello *hello, struct de
     return fail(error, BSK_NOT_FOUND, "the daemon does not serve that device; it has %s", served);
 }
 
-static bool choose_tenant(const struct account *account, const Wire__Hello *hello,
-                          struct tenant *tenant, struct error *error) {
+static bool choose_tenant(struct device *device, const struct account *account,
+                          const Wire__Hello *hello, struct tenant *tenant, struct error *error) {
     bsk_priority highest = (bsk_priority)account->rights[RIGHT_PRIORITY];
     bsk_priority priority =
         (bsk_priority)(hello->has_priority ? hello->priority : min64(BSK_PRIORITY_NORMAL, highest));
@@ -46,7 +46,10 @@ static bool choose_tenant(const struct account *account, const Wire__Hello *hell
         return fail(error, BSK_DENIED,
                     "user %u may have a share from 1 to its max_share of %" PRIu64 ", not %u",
                     account->uid, account->rights[RIGHT_SHARE], hello->share);
-    tenant_init(tenant, priority, hello->share);
+    struct user_claim *user;
+    if (!device_user_claim(device, account, priority, &user, error))
+        return false;
+    tenant_init(tenant, user, priority, hello->share);
     return true;
 }
 
@@ -60,8 +63,11 @@ bool hello_accept(struct request request, const Wire__Hello *hello, struct error
     if (hello->protocol != PROTOCOL_VERSION)
         return fail(error, BSK_UNSUPPORTED, "the client speaks protocol %u, and the daemon %d",
                     hello->protocol, PROTOCOL_VERSION);
+    /* Or an administrator's own clients would fill the spare places too. */
+    if (session->over_limit.code && !protocol_bytes_equal(hello->name, "bskctl"))
+        return fail(error, session->over_limit.code, "%s", session->over_limit.text);
     if (!choose_device(session->core, hello, &device, error) ||
-        !choose_tenant(session->account, hello, &session->customer.tenant, error) ||
+        !choose_tenant(device, session->account, hello, &session->customer.tenant, error) ||
         (hello->has_name && !name_copy(hello->name, &name, error)))
         return false;
     session->id = core_new_id(session->core);

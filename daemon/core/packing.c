@@ -1,5 +1,6 @@
 #include "daemon/core/packing.h"
 
+#include "base/clock.h"
 #include "daemon/backend/memfd.h"
 #include "daemon/core/chore.h"
 #include "daemon/core/description.h"
@@ -23,10 +24,29 @@ struct packing {
     uint64_t uploaded;
 };
 
+/*
+ * A dropped weight counts against its owner until the launch thread has freed it. So that an unload
+ * makes room for the next load, that waits for those dropped before it.
+ */
+static bool charge(struct packing *packing, enum quota quota, uint64_t amount,
+                   struct error *error) {
+    struct bill *bill = &packing->weight->bill;
+    uint64_t dropped = bill->account->weights_dropped;
+    for (;; clock_sleep(MILLISECOND)) {
+        bool all_freed = bill->account->weights_freed >= dropped;
+        struct error refusal;
+        if (bill_add(bill, quota, amount, all_freed ? error : &refusal))
+            return true;
+        if (all_freed || !chore_is_wanted(&packing->chore, error))
+            return false;
+    }
+}
+
 static bool reserve(struct weight_sink *sink, uint64_t bytes, struct error *error) {
-    struct weight *weight = CONTAINER_OF(sink, struct packing, sink)->weight;
+    struct packing *packing = CONTAINER_OF(sink, struct packing, sink);
+    struct weight *weight = packing->weight;
     struct backend_device *hardware = weight->device->hardware;
-    return bill_add(&weight->bill, QUOTA_WEIGHT_MEMORY, bytes, error) &&
+    return charge(packing, QUOTA_WEIGHT_MEMORY, bytes, error) &&
            hardware->backend->allocate(hardware, bytes ? bytes : 1, &weight->release.memory, error);
 }
 
@@ -71,7 +91,7 @@ static bool pack(struct chore *chore, struct error *error) {
     struct bill mapped = {.account = packing->weight->bill.account};
     struct memory file;
     bool ok =
-        bill_add(&packing->weight->bill, QUOTA_WEIGHTS, 1, error) &&
+        charge(packing, QUOTA_WEIGHTS, 1, error) &&
         bill_add(&mapped, QUOTA_HOST_MEMORY, description_host_bytes(&packing->description),
                  error) &&
         memfd_map(chore->fds.fd[0], NULL, packing->description.file_bytes, PROT_READ, &file, error);
@@ -129,6 +149,6 @@ bool packing_start(struct request request, const Wire__CreateWeight *message, st
         free(packing);
         return false;
     }
-    chore_start(&packing->chore, &request.session->core->packings, fds);
+    chore_start(&packing->chore, LANE_PACKINGS, fds);
     return true;
 }

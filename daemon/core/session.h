@@ -9,6 +9,7 @@ struct session {
     struct account *account;
     pid_t pid;
     int references;
+    struct error over_limit; /* set if it has a spare place, which only bskctl may use */
 
     void (*send)(void *connection, const Wire__Reply *reply, int fd);
     void *connection; /* NULL once it has closed */
@@ -21,6 +22,7 @@ struct session {
     struct table buffers, reservations, handles, models, plans;
     uint64_t buffer_bytes;
     uint32_t queued_jobs;
+    struct pool_use pool_use[LANE_COUNT];
     struct customer customer;
 };
 

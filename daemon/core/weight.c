@@ -23,6 +23,8 @@ static void weight_released(struct task *task) {
         weight->device->weights--;
         weight->device->weight_bytes -= weight->packed.bytes;
     }
+    bill_refund(&weight->bill);
+    weight->bill.account->weights_freed++;
     free(weight);
     core_end_work(core);
 }
@@ -31,7 +33,7 @@ void weight_unref(struct weight *weight) {
     if (--weight->references)
         return;
     table_remove(&weight->device->core->weights, weight->id);
-    bill_refund(&weight->bill); /* now, so that its owner can replace it straight away */
+    weight->bill.account->weights_dropped++;
     device_release(weight->device, &weight->release, weight_released);
 }
 

@@ -203,8 +203,6 @@ static bool admit(struct connections *set, int socket, struct error *error) {
     struct ucred peer;
     socklen_t size = sizeof peer;
     struct session *session;
-    if (set->count >= set->core->config->max_connections)
-        return fail(error, BSK_LIMIT, "the daemon is at its max_connections of %zu", set->count);
     if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size))
         return fail_errno(error, "cannot identify the client");
     if (!session_open(set->core, peer.uid, peer.pid, &session, error))

@@ -2,7 +2,7 @@
 
 #include "base/macros.h"
 
-enum { BUFFER = 2, DENSE_WEIGHT = 4, BSR_WEIGHT = 6, PLAN = 7, FP8_WEIGHT = 9 };
+enum { BUFFER = 2, DENSE_WEIGHT = 4, BSR_WEIGHT = 6, PLAN = 7, FP8_WEIGHT = 9, MODEL = 14 };
 
 #define LIST(...) ((int64_t[]){__VA_ARGS__})
 #define TENSOR(buffer, offset, dtype, shape, stride)                                               \
@@ -68,6 +68,9 @@ void samples_of_setup(void (*use)(const Wire__Request *request)) {
                                  true,
                                  true,
                                  WIRE__DTYPE__I8};
+    Wire__CreateModel model = {MESSAGE(create_model), protocol_bytes("m"), true};
+    Wire__AddToModel layer = {MESSAGE(add_to_model), MODEL, protocol_bytes("a"),
+                              WIRE__ADD_TO_MODEL__CONTENT_WEIGHT, .weight = DENSE_WEIGHT};
     Wire__Job *job = BY_WEIGHT(BSR_WEIGHT);
     Wire__Request requests[] = {
         REQUEST(HELLO, hello, &hello),
@@ -78,6 +81,8 @@ void samples_of_setup(void (*use)(const Wire__Request *request)) {
         REQUEST(CREATE_WEIGHT, create_weight, &fp8),
         REQUEST(CREATE_WEIGHT, create_weight, &nvfp4),
         REQUEST(CREATE_WEIGHT, create_weight, &pruned),
+        REQUEST(CREATE_MODEL, create_model, &model),
+        REQUEST(ADD_TO_MODEL, add_to_model, &layer),
     };
     use_all(requests, COUNT_OF(requests), use);
 }
@@ -142,6 +147,8 @@ void samples_of_use(void (*use)(const Wire__Request *request)) {
     Wire__SetTuning tuning = {
         MESSAGE(set_tuning), BSR_WEIGHT, COUNT_OF(choices), choices, true, true};
     Wire__Name name = {MESSAGE(name), protocol_bytes("w")};
+    Wire__Name model = {MESSAGE(name), protocol_bytes("m")};
+    Wire__Layer layer = {MESSAGE(layer), MODEL, protocol_bytes("a")};
     Wire__PublishWeight publish = {MESSAGE(publish_weight), FP8_WEIGHT, protocol_bytes("v"), true};
     Wire__Request requests[] = {
         REQUEST(ADD_BUFFER, add_buffer, &vmm),
@@ -153,6 +160,11 @@ void samples_of_use(void (*use)(const Wire__Request *request)) {
         REQUEST(SET_TUNING, set_tuning, &tuning),
         REQUEST(UNLOAD_WEIGHT, unload_weight, &name),
         REQUEST(PUBLISH_WEIGHT, publish_weight, &publish),
+        REQUEST(PUBLISH_MODEL, publish_model, ID(MODEL)),
+        REQUEST(OPEN_MODEL, open_model, &model),
+        REQUEST(OPEN_LAYER, open_layer, &layer),
+        REQUEST(CLOSE_MODEL, close_model, ID(MODEL)),
+        REQUEST(UNLOAD_MODEL, unload_model, &model),
         REQUEST(DESCRIBE_WEIGHT, describe_weight, ID(BSR_WEIGHT)),
         REQUEST(CLOSE_WEIGHT, close_weight, ID(BSR_WEIGHT)),
         REQUEST(REMOVE_BUFFER, remove_buffer, ID(BUFFER)),

@@ -2,8 +2,10 @@
 #include "tests/support/daemon.h"
 #include "tests/support/raw.h"
 
+#include <glob.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 
 enum { THREADS = 4, RUNS = 250 };
 
@@ -109,25 +111,44 @@ TEST(quotas_refuse_and_are_given_back) {
     daemon_stop(daemon);
 }
 
-static int64_t cpu_time(pid_t pid) {
-    clockid_t clock;
-    struct timespec time;
-    assert_false(clock_getcpuclockid(pid, &clock));
-    assert_false(clock_gettime(clock, &time));
-    return time.tv_sec * SECOND + time.tv_nsec;
+/* How often the daemon's own threads have slept, and whether any is running now. */
+struct activity {
+    long sleeps;
+    bool running;
+};
+
+static struct activity activity_of(pid_t pid) {
+    char pattern[64];
+    glob_t threads;
+    struct activity activity = {0};
+    snprintf(pattern, sizeof pattern, "/proc/%d/task/*/status", pid);
+    assert_false(glob(pattern, 0, NULL, &threads));
+    for (size_t i = 0; i < threads.gl_pathc; i++) {
+        static const char sleeps[] = "\nvoluntary_ctxt_switches:";
+        const char *status = process_run("cat %s", threads.gl_pathv[i])->out;
+        if (!strstr(status, "Name:\tbskd")) /* one of the driver's */
+            continue;
+        assert_contains(status, sleeps);
+        activity.sleeps += strtol(strstr(status, sleeps) + strlen(sleeps), NULL, 10);
+        activity.running |= strstr(status, "State:\tR") != NULL;
+    }
+    globfree(&threads);
+    return activity;
 }
 
+/* After a second of quiet its naps last 10 ms. A busy machine can only make them longer. */
 TEST(a_daemon_with_quiet_doorbells_rests) {
     const struct daemon *daemon = *state;
     struct counter counter;
     counter_create(daemon->venue, &counter);
     assert_ok(bsk_plan_run(daemon->venue.client, counter.plan));
+    assert_eventually(!activity_of(daemon->pid).running);
     clock_sleep(SECOND);
-    int64_t before = cpu_time(daemon->pid);
-    clock_sleep(3 * SECOND);
-    double share = (double)(cpu_time(daemon->pid) - before) / (3 * SECOND);
-    print_message("idle, the daemon takes %.2f%% of a core\n", 100 * share);
-    assert_true(share < 0.01);
+    int64_t start = clock_now();
+    long before = activity_of(daemon->pid).sleeps;
+    assert_eventually(activity_of(daemon->pid).sleeps >= before + 50);
+    long naps = activity_of(daemon->pid).sleeps - before;
+    assert_in_range(naps, 50, (clock_now() - start) / (8 * MILLISECOND));
     assert_ok(bsk_plan_run(daemon->venue.client, counter.plan));
     assert_int_equal(counter_read(&counter), 2);
     counter_destroy(&counter);

@@ -86,13 +86,16 @@ TEST(slices_change_no_bit) {
         {WEIGHT_IN_BUFFER, 70, 70, depth, .in = BSK_F16, .out = BSK_F32, .batch = 40},
     };
     struct mirror results[2][COUNT_OF(cases)];
+    int64_t launches[2][COUNT_OF(cases)];
     for (int sliced = 0; sliced < 2; sliced++) {
         struct daemon *daemon =
             daemon_start(sliced ? "[daemon]\nslice_us = 1" : "[daemon]\nslice_us = 1000000", "");
         for (size_t i = 0; i < COUNT_OF(cases); i++) {
             struct gemm_problem problem;
             assert_works(gemm_problem_create(daemon->venue, &cases[i], i, &problem, &error));
+            int64_t before = device_status("launches");
             assert_ok(bsk_run(daemon->venue.client, &problem.job.job));
+            launches[sliced][i] = device_status("launches") - before;
             assert_works(mirror_download(&problem.y, "y", &results[sliced][i], &error));
             assert_right(&problem);
             gemm_problem_destroy(&problem);
@@ -100,6 +103,8 @@ TEST(slices_change_no_bit) {
         daemon_stop(daemon);
     }
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        assert_int_equal(launches[0][i], 1);
+        assert_in_range(launches[1][i], 2, INT32_MAX);
         assert_false(memcmp(results[0][i].host_base, results[1][i].host_base, results[0][i].bytes));
         mirror_destroy(&results[0][i]);
         mirror_destroy(&results[1][i]);
@@ -121,6 +126,7 @@ TEST(a_long_decode_is_cut_between_sequences) {
     problem.job.page_table.stride[0] = problem.page_table.host.stride[0] = 0;
     assert_works(mirror_upload(&problem.lengths, &error));
     assert_ok(bsk_run(venue.client, &problem.job.job));
+    assert_in_range(device_status("launches"), 2, BATCH);
     assert_works(mla_problem_check(&problem, 1 << 20, NULL, &error));
 
     ((int32_t *)problem.page_table.host.data)[lengths[0] / 64 - 1] = -1;

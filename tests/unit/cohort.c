@@ -12,12 +12,14 @@ static const struct job starts[] = {{.cohort = 1}, {.cohort = 2}};
 static const struct job later;
 
 static struct cohorts cohorts;
-static struct customer customers[CLIENTS] = {{1}, {2}, {3}};
+static struct customer customers[CLIENTS];
 static struct run runs[CLIENTS];
 static int64_t now;
 
 static int setup(void **state) {
     (void)state;
+    for (int i = 0; i < CLIENTS; i++)
+        customers[i] = (struct customer){(uint64_t)i + 1};
     cohorts_init(&cohorts, (struct cohort_waits){STEP_WAIT, RUN_WAIT});
     return 0;
 }
@@ -59,6 +61,31 @@ TEST(nobody_waits_for_strangers) {
         assert_int_equal(ring(C, &later), 4);
         assert_int_equal(ring(A, &later), 1);
     }
+}
+
+TEST(nobody_waits_for_another_class) {
+    customers[A].tenant.priority = BSK_PRIORITY_HIGH;
+    customers[B].tenant.priority = BSK_PRIORITY_LOW;
+    for (int i = 0; i < 3; i++) {
+        assert_int_equal(ring(B, starts), 2);
+        assert_int_equal(ring(A, starts), 1);
+        assert_int_equal(ring(A, &later), 1);
+    }
+}
+
+static unsigned disconnect(int client) {
+    customers[client].gone = true;
+    cohorts_remove(&cohorts, &customers[client]);
+    return pass(0);
+}
+
+TEST(nobody_waits_for_a_client_that_has_disconnected) {
+    bring_all_into_step();
+    assert_int_equal(ring(A, starts) | ring(B, starts), 0);
+    assert_int_equal(disconnect(B), 2);
+    assert_int_equal(disconnect(C), 1);
+    assert_int_equal(ring(C, starts), 4); /* a run that was on its way */
+    assert_int_equal(ring(A, starts), 1);
 }
 
 TEST(later_runs_wait_briefly_from_the_last_arrival) {
@@ -117,6 +144,9 @@ TEST(the_long_quiet_are_forgotten) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(nobody_waits_for_strangers, setup, teardown),
+        cmocka_unit_test_setup_teardown(nobody_waits_for_another_class, setup, teardown),
+        cmocka_unit_test_setup_teardown(nobody_waits_for_a_client_that_has_disconnected, setup,
+                                        teardown),
         cmocka_unit_test_setup_teardown(later_runs_wait_briefly_from_the_last_arrival, setup,
                                         teardown),
         cmocka_unit_test_setup_teardown(a_dead_member_costs_one_wait, setup, teardown),

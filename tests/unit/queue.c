@@ -6,8 +6,11 @@
 #define SLICE_NS (250 * MICROSECOND)
 #define PART_NS (10 * MICROSECOND)
 
+enum { MAX_SHARE = 100 };
+
 /* One job, which is queued again as it ends if the client floods. */
 struct client {
+    struct user_claim user;
     struct customer customer;
     struct job job;
     struct run run;
@@ -71,7 +74,8 @@ static void join(struct client *client, bsk_priority priority, uint32_t share, i
         .customer.id = (uintptr_t)client,
         .job = {JOB_DENSE, parts, .cost = {(double)(parts * PART_NS) / flattery, 0, 1}},
         .run = {.customer = &client->customer, .jobs = &client->job, .count = 1}};
-    tenant_init(&client->customer.tenant, priority, share);
+    user_claim_init(&client->user, MAX_SHARE);
+    tenant_init(&client->customer.tenant, &client->user, priority, share);
     world.queue.connected[priority]++;
 }
 
@@ -103,6 +107,31 @@ TEST(shares_hold_whatever_the_jobs_sizes_and_stated_costs) {
     pass(SECOND);
     three[0].parts_run *= (int64_t)COUNT_OF(three);
     assert_ratio(three, &one, 3);
+}
+
+/* One user's clients, against another user with one client and half of the greatest share. */
+static void assert_users_ratio(size_t count, uint32_t share, int ratio) {
+    static struct client many[40];
+    struct client other;
+    setup(NULL);
+    join(&other, BSK_PRIORITY_NORMAL, MAX_SHARE / 2, 1000, 1);
+    flood(&other);
+    for (size_t i = 0; i < count; i++) {
+        join(&many[i], BSK_PRIORITY_NORMAL, share, 1000, 1);
+        many[i].customer.tenant.user = &many[0].user;
+        flood(&many[i]);
+    }
+    pass(SECOND);
+    assert_ratio(&many[0], &many[count - 1], 1);
+    for (size_t i = 1; i < count; i++)
+        many[0].parts_run += many[i].parts_run;
+    assert_ratio(many, &other, ratio);
+}
+
+TEST(a_users_shares_add_up_to_no_more_than_its_max_share) {
+    assert_users_ratio(2, MAX_SHARE / 4, 1);
+    assert_users_ratio(4, MAX_SHARE / 4, 2);
+    assert_users_ratio(40, MAX_SHARE, 2);
 }
 
 TEST(the_lowest_class_never_starves) {
@@ -170,6 +199,7 @@ TEST(a_client_that_has_gone_is_dropped_midway) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(shares_hold_whatever_the_jobs_sizes_and_stated_costs, setup),
+        cmocka_unit_test(a_users_shares_add_up_to_no_more_than_its_max_share),
         cmocka_unit_test_setup(the_lowest_class_never_starves, setup),
         cmocka_unit_test_setup(an_urgent_job_gets_into_a_long_one, setup),
         cmocka_unit_test_setup(idling_earns_no_credit, setup),

@@ -13,6 +13,7 @@ struct member {
     struct run *run;
     int64_t deadline, seen_at;
     uint64_t cohort;
+    bsk_priority priority;
     uint64_t company; /* 0 while it waits to start a step */
     uint64_t last_company;
     uint64_t position; /* runs since then */
@@ -36,14 +37,18 @@ static struct member *member_at(const struct cohorts *cohorts, size_t index) {
     return cohorts->members.entries[index].value;
 }
 
+static bool in_one_cohort(const struct member *a, const struct member *b) {
+    return a->cohort == b->cohort && a->priority == b->priority;
+}
+
 static bool waits_with(const struct member *member, const struct member *other) {
-    return other->run && other->cohort == member->cohort && other->company == member->company &&
+    return other->run && in_one_cohort(member, other) && other->company == member->company &&
            other->position == member->position;
 }
 
 static bool waits_for(const struct member *member, const struct member *other) {
     if (!member->company)
-        return other->cohort == member->cohort && other->company && !other->excused;
+        return in_one_cohort(member, other) && other->company && !other->excused;
     return other->company == member->company && other->position + 1 == member->position;
 }
 
@@ -68,18 +73,21 @@ static void depart(struct cohorts *cohorts, struct member leader) {
     }
 }
 
+static bool waits_for_any(const struct cohorts *cohorts, const struct member *member) {
+    for (size_t i = 0; i < cohorts->members.count; i++)
+        if (waits_for(member, member_at(cohorts, i)))
+            return true;
+    return false;
+}
+
 /* The wait at a start counts from the first to arrive, and a later one from the last. */
 static void wait_or_depart(struct cohorts *cohorts, struct member *member, int64_t now) {
-    bool complete = true;
     member->deadline = now + (member->company ? cohorts->waits.run_ns : cohorts->waits.step_ns);
     list_append(&cohorts->waiting, &member->link);
-    for (size_t i = 0; i < cohorts->members.count; i++) {
-        struct member *other = member_at(cohorts, i);
-        complete &= !waits_for(member, other);
-        if (member->company && waits_with(member, other))
-            other->deadline = member->deadline;
-    }
-    if (complete)
+    for (size_t i = 0; member->company && i < cohorts->members.count; i++)
+        if (waits_with(member, member_at(cohorts, i)))
+            member_at(cohorts, i)->deadline = member->deadline;
+    if (!waits_for_any(cohorts, member))
         depart(cohorts, *member);
 }
 
@@ -91,11 +99,13 @@ static void forget_the_quiet(struct cohorts *cohorts, int64_t now) {
 }
 
 /* With no memory for it, the client just goes alone. */
-static struct member *enrol(struct cohorts *cohorts, uint64_t key) {
+static struct member *enrol(struct cohorts *cohorts, const struct customer *customer) {
     struct error ignored;
     struct member *member = calloc(1, sizeof *member);
-    if (member && table_insert(&cohorts->members, key, member, &ignored))
+    if (member && table_insert(&cohorts->members, customer->id, member, &ignored)) {
+        member->priority = customer->tenant.priority;
         return member;
+    }
     free(member);
     return NULL;
 }
@@ -136,8 +146,8 @@ void cohorts_admit(struct cohorts *cohorts, struct run *run, int64_t now) {
     if (cohort)
         forget_the_quiet(cohorts, now);
     struct member *member = table_find(&cohorts->members, run->customer->id);
-    if (!member && cohort)
-        member = enrol(cohorts, run->customer->id);
+    if (!member && cohort && !run->customer->gone)
+        member = enrol(cohorts, run->customer);
     if (!member || member->run) {
         list_append(&cohorts->released, &run->task.link);
         return;
@@ -149,6 +159,20 @@ void cohorts_admit(struct cohorts *cohorts, struct run *run, int64_t now) {
     member->run = run;
     member->seen_at = now;
     wait_or_depart(cohorts, member, now);
+}
+
+void cohorts_remove(struct cohorts *cohorts, const struct customer *customer) {
+    struct member *member = table_remove(&cohorts->members, customer->id);
+    if (!member)
+        return;
+    if (member->run) {
+        list_remove(&member->link);
+        list_append(&cohorts->released, &member->run->task.link);
+    }
+    free(member);
+    for (size_t i = 0; i < cohorts->members.count; i++)
+        if (member_at(cohorts, i)->run && !waits_for_any(cohorts, member_at(cohorts, i)))
+            depart(cohorts, *member_at(cohorts, i));
 }
 
 struct run *cohorts_release(struct cohorts *cohorts, int64_t now) {

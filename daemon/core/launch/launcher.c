@@ -122,6 +122,9 @@ static void accept_task(struct launcher *launcher, struct task *task, int64_t no
         start_run(launcher, CONTAINER_OF(task, struct run, task), now);
     } else if (task->kind == TASK_RELEASE) {
         list_append(&launcher->releases, &task->link);
+    } else if (task->kind == TASK_DISCONNECT) {
+        cohorts_remove(&launcher->queue.cohorts, CONTAINER_OF(task, struct customer, disconnect));
+        hand_back(launcher, task);
     } else {
         CONTAINER_OF(task, struct belfry, task)->page->listening = launcher->listening;
         list_append(&launcher->belfries, &task->link);

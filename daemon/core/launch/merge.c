@@ -8,19 +8,26 @@ struct candidates {
 };
 
 /* The oldest few of each tenant, so that a long queue costs nothing here. */
+static void add_candidates(const struct claim *tenant, const struct run *except,
+                           struct candidates *found) {
+    int taken = 0;
+    list_for_each (work, &tenant->members) {
+        struct run *run = CONTAINER_OF(work, struct run, task.link);
+        if (found->count == MOST_CANDIDATES || taken++ == MERGED_JOBS || run->customer->gone)
+            return;
+        if (run != except)
+            found->runs[found->count++] = run;
+    }
+}
+
 static void list_candidates(const struct scheduler *scheduler, const struct run *except,
                             struct candidates *found) {
     found->count = 0;
-    list_for_each (tenant, &scheduler->classes[except->customer->tenant.priority].members) {
-        int taken = 0;
-        list_for_each (work, &CONTAINER_OF(tenant, struct claim, link)->members) {
-            struct run *run = CONTAINER_OF(work, struct run, task.link);
+    list_for_each (user, &scheduler->classes[except->customer->tenant.priority].members) {
+        list_for_each (tenant, &CONTAINER_OF(user, struct claim, link)->members) {
             if (found->count == MOST_CANDIDATES)
                 return;
-            if (taken++ == MERGED_JOBS || run->customer->gone)
-                break;
-            if (run != except)
-                found->runs[found->count++] = run;
+            add_candidates(CONTAINER_OF(tenant, struct claim, link), except, found);
         }
     }
 }

@@ -10,8 +10,15 @@ static void claim_init(struct claim *claim, double weight) {
     list_init(&claim->members);
 }
 
-void tenant_init(struct tenant *tenant, bsk_priority priority, uint32_t share) {
+void user_claim_init(struct user_claim *user, uint64_t max_share) {
+    *user = (struct user_claim){.max_share = max_share};
+    claim_init(&user->claim, 1);
+}
+
+void tenant_init(struct tenant *tenant, struct user_claim *user, bsk_priority priority,
+                 uint32_t share) {
     claim_init(&tenant->claim, share);
+    tenant->user = user;
     tenant->priority = priority;
 }
 
@@ -33,16 +40,33 @@ static void leave_if_idle(struct claim *claim) {
         list_remove(&claim->link);
 }
 
+/* A user with no work keeps its last weight, for the launches that are yet to be charged. */
+static void set_shares(struct user_claim *user, uint64_t shares) {
+    user->shares = shares;
+    if (shares)
+        user->claim.weight = (double)(shares < user->max_share ? shares : user->max_share);
+}
+
 void scheduler_add(struct scheduler *scheduler, struct tenant *tenant, struct list *work) {
     struct claim *class = &scheduler->classes[tenant->priority];
+    struct user_claim *user = tenant->user;
+    if (list_empty(&tenant->claim.members))
+        set_shares(user, user->shares + (uint64_t)tenant->claim.weight);
     list_append(&tenant->claim.members, work);
-    join(class, &tenant->claim);
+    join(&user->claim, &tenant->claim);
+    join(class, &user->claim);
     join(&scheduler->device, class);
 }
 
 void scheduler_remove(struct scheduler *scheduler, struct tenant *tenant, struct list *work) {
+    struct user_claim *user = tenant->user;
+    if (list_empty(work))
+        return;
     list_remove(work);
+    if (list_empty(&tenant->claim.members))
+        set_shares(user, user->shares - (uint64_t)tenant->claim.weight);
     leave_if_idle(&tenant->claim);
+    leave_if_idle(&user->claim);
     leave_if_idle(&scheduler->classes[tenant->priority]);
 }
 
@@ -59,11 +83,13 @@ static struct claim *choose(struct claim *parent) {
 }
 
 struct list *scheduler_next(struct scheduler *scheduler) {
-    return scheduler_is_empty(scheduler) ? NULL : choose(choose(&scheduler->device))->members.next;
+    return scheduler_is_empty(scheduler) ? NULL
+                                         : choose(choose(choose(&scheduler->device)))->members.next;
 }
 
 void scheduler_charge(struct scheduler *scheduler, struct tenant *tenant, int64_t ns) {
     struct claim *class = &scheduler->classes[tenant->priority];
     tenant->claim.service += (double)ns / tenant->claim.weight;
+    tenant->user->claim.service += (double)ns / tenant->user->claim.weight;
     class->service += (double)ns / class->weight;
 }

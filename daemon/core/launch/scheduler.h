@@ -1,9 +1,10 @@
 /*
  * Decides whose work a device runs next. No threads and no clock here.
  *
- * The same rule chooses a priority class, then a tenant in it: whoever has had the least of the
- * device's time for its weight. Each class weighs 16 times the one below, so an urgent job goes
- * next and the lowest class never starves.
+ * The same rule chooses a priority class, then a user in it, then one of that user's tenants:
+ * whoever has had the least of the device's time for its weight. Each class weighs 16 times the one
+ * below, so an urgent job goes next and the lowest class never starves. A user weighs as much as
+ * its tenants that have work, up to its max_share, so more connections buy no more than that.
  */
 #pragma once
 
@@ -11,7 +12,7 @@
 
 #include <bsk/bsk.h>
 
-/* A claim on a device's time: a tenant's, whose members are work, or a class's, of tenants. */
+/* A claim on a device's time: a class's, a user's in it, or a tenant's, whose members are work. */
 struct claim {
     struct list link; /* among its rivals, while it has members */
     struct list members;
@@ -20,8 +21,15 @@ struct claim {
     double clock;   /* the service of the member last chosen */
 };
 
+/* One user's claim in one class. */
+struct user_claim {
+    struct claim claim;
+    uint64_t shares, max_share; /* the first of its tenants that have work */
+};
+
 struct tenant {
     struct claim claim;
+    struct user_claim *user;
     bsk_priority priority;
 };
 
@@ -30,7 +38,9 @@ struct scheduler {
     struct claim classes[BSK_PRIORITY_HIGH + 1];
 };
 
-void tenant_init(struct tenant *tenant, bsk_priority priority, uint32_t share);
+void user_claim_init(struct user_claim *user, uint64_t max_share);
+void tenant_init(struct tenant *tenant, struct user_claim *user, bsk_priority priority,
+                 uint32_t share);
 void scheduler_init(struct scheduler *scheduler);
 
 void scheduler_add(struct scheduler *scheduler, struct tenant *tenant, struct list *work);

@@ -12,7 +12,7 @@
 
 struct task {
     struct list link;
-    enum { TASK_RUN, TASK_RELEASE, TASK_BELFRY, TASK_BELL } kind;
+    enum { TASK_RUN, TASK_RELEASE, TASK_BELFRY, TASK_BELL, TASK_DISCONNECT } kind;
     void (*done)(struct task *task); /* called on the event loop */
 };
 
@@ -20,7 +20,8 @@ struct task {
 struct customer {
     uint64_t id;
     struct tenant tenant;
-    atomic_bool gone; /* what has not been launched for it is dropped */
+    atomic_bool gone;       /* what has not been launched for it is dropped */
+    struct task disconnect; /* posted once it is gone */
     _Atomic uint64_t jobs, device_ns;
     _Atomic uint32_t open_runs;
     struct histogram latencies;
