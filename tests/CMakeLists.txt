@@ -17,13 +17,14 @@ function(unit_test name)
 endfunction()
 
 # One test for each backend: cpu, cuda, or portable (cuda with the kernels for other cards).
+# The paths are relative, so that a build can be copied to a machine with a GPU.
 function(daemon_test source)
     cmake_path(GET source STEM name)
     add_executable(test_${name} ${source})
     target_link_libraries(test_${name} PRIVATE test_support bsk_client)
     foreach(backend ${ARGN})
         if(BSK_CUDA OR backend STREQUAL cpu)
-            add_test(NAME ${backend}.${name} COMMAND test_${name} ${backend})
+            add_test(NAME ${backend}.${name} COMMAND ../bin/test_${name} ${backend})
             set_tests_properties(${backend}.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
         endif()
     endforeach()
@@ -67,7 +68,7 @@ if(BSK_CUDA)
     daemon_test(gpu/device_memory.c cuda portable)
     daemon_test(gpu/streams.c cuda)
     daemon_test(gpu/vmm.c cuda)
-    set_tests_properties(cuda.crowd cuda.faults PROPERTIES RUN_SERIAL ON) # they watch the whole GPU
+    set_tests_properties(cuda.crowd cuda.faults PROPERTIES RUN_SERIAL ON LABELS whole_gpu)
 endif()
 
 # Without a fuzzer its sources are still compiled, and so linted.

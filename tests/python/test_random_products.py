@@ -1,0 +1,220 @@
+"""Random products against PyTorch in FP64, held to the manual's accuracy and its equal bits."""
+
+import functools
+from typing import NamedTuple
+
+import blackwellsparsek as bsk
+import torch
+import torch.nn.functional as F
+from conftest import pruned
+from random_cases import (
+    LAYOUTS,
+    ROW_LAYOUTS,
+    Dice,
+    e2m1_values,
+    quotient,
+    random_cases,
+    same_bits,
+)
+
+FP8, INT8 = torch.float8_e4m3fn, torch.int8
+HALVES = [torch.float16, torch.bfloat16]
+FLOATS = [*HALVES, torch.float32]
+ACTIVATIONS = {
+    None: lambda sums: sums,
+    "relu": F.relu,
+    "gelu_tanh": functools.partial(F.gelu, approximate="tanh"),
+    "silu": F.silu,
+}
+STEEPEST = 1.13  # slope of any of those
+FEW_TOKENS = 128
+
+
+class Operand(NamedTuple):
+    weight: object  # as bsk takes it
+    exact: torch.Tensor  # the values that it stands for
+    half: torch.dtype
+    codes: torch.dtype | None = None  # that x is quantised to
+    group: int | None = None  # the columns of x that share a scale, if not all
+
+
+def quantised(values, dtype, group=None):
+    """The values of the codes and scales that docs/formats.md gives for these."""
+    limit = 448 if dtype == FP8 else 127
+    parts = []
+    for part in values.float().split(group or values.shape[-1], -1):
+        scale = quotient(part.abs().amax(-1, keepdim=True), limit).clamp(min=2**-126)
+        codes = (part / scale).to(FP8) if dtype == FP8 else (part / scale).round()
+        parts.append(codes.double() * scale.double())
+    return torch.cat(parts, -1)
+
+
+def spread(scales, rows, cols, shape):
+    return (
+        scales.double()
+        .repeat_interleave(rows, 0)
+        .repeat_interleave(cols, 1)[: shape[0], : shape[1]]
+    )
+
+
+def nvfp4_operand(dice, features, depth, half, device):
+    codes = torch.randint(256, (features, -(-depth // 2)), dtype=torch.uint8, device=device)
+    values = e2m1_values(codes)
+    blocks = (4 * torch.randn(features, -(-values.shape[1] // 16), device=device)).exp2()
+    blocks = blocks.clamp(max=448).to(FP8)
+    scales = (torch.rand(dice.choice([1, features]), 1, device=device) + 0.1) / 4096
+    weight = bsk.Weight(dice.laid_out(codes), dtype="nvfp4", scales=scales, block_scales=blocks)
+    return Operand(weight, values * spread(blocks, 1, 16, values.shape) * scales.double(), half)
+
+
+def block_fp8_operand(dice, features, depth, half, device):
+    codes = (100 * torch.randn(features, depth, device=device)).clamp(-448, 448).to(FP8)
+    blocks = (torch.rand(-(-features // 128), -(-depth // 128), device=device) + 0.1) / 1024
+    weight = bsk.Weight(dice.laid_out(codes), block_scales=blocks)
+    return Operand(weight, codes.double() * spread(blocks, 128, 128, codes.shape), half, FP8, 128)
+
+
+def tensor_operand(dice, features, depth, half, device):
+    matrix = torch.randn(features, depth, device=device).to(half)
+    return Operand(dice.laid_out(matrix), matrix.double(), half)
+
+
+def packed_operand(dice, features, depth, half, device):
+    """Dense, blocks or scattered; perhaps 2:4; and in 16 bits, or quantised by the daemon."""
+    block = dice.choice([None, None, (1, 1), (4, 8), (16, 16), (32, 32), (64, 16), (128, 128)])
+    rows, cols = block or (1, 1)
+    prune, codes = dice.chance(0.25), dice.choice([None, None, FP8, INT8])
+    unit = max(cols, 4 if prune else 1)
+    shape = (-(-features // rows) * rows, -(-depth // unit) * unit)
+    matrix = torch.randn(shape, device=device).to(half)
+    if block:
+        density = dice.choice([0.02, 0.1] if rows == 1 else [0.05, 0.2, 0.5, 0.9])
+        kept = torch.rand(shape[0] // rows, shape[1] // cols, device=device) < density
+        kept[0, 0] = True
+        matrix *= spread(kept, rows, cols, shape).to(half)
+        given = matrix.to_sparse_csr() if rows == 1 else matrix.to_sparse_bsr(block)
+    else:
+        given = dice.laid_out(matrix)
+    matrix = pruned(matrix) if prune else matrix
+    exact = quantised(matrix, codes) if codes else matrix.double()
+    return Operand(bsk.Weight(given, dtype=codes, prune=prune), exact, half, codes)
+
+
+def random_problem(dice, device):
+    """A weight, an x for it, and the values that x has once it is quantised."""
+    side, most_tokens = (4500, 2500) if device == "cuda" else (400, 300)
+    make = dice.choices(
+        [packed_operand, tensor_operand, nvfp4_operand, block_fp8_operand], [6, 2, 1, 1]
+    )[0]
+    w = make(dice, dice.length(side), dice.length(side), dice.choice(HALVES), device)
+    tokens = dice.choice(
+        [
+            1,
+            dice.length(FEW_TOKENS),
+            dice.length(most_tokens),
+            dice.randint(FEW_TOKENS, most_tokens),
+        ]
+    )
+    x = (torch.randn(tokens, w.exact.shape[1], device=device) * dice.choice([0.01, 1])).to(w.half)
+    return w, x, quantised(x, w.codes, w.group) if w.codes else x.double()
+
+
+def sums_and_error(w, x, *addends):
+    """The exact sums, and how far docs/operations.md lets bsk's be from them."""
+    addends = [addend.double() for addend in addends if addend is not None]
+    share = 2**-9 if w.codes == FP8 and x.is_cuda else 2**-19
+    products = share * (x.abs() @ w.exact.abs().T)
+    return x @ w.exact.T + sum(addends), products + 2**-19 * sum(a.abs() for a in addends)
+
+
+def assert_rounded_once(got, exact, error):
+    kind = torch.finfo(got.dtype)
+    allowed = error + kind.eps / 2 * (exact.abs() + error + kind.tiny)
+    assert got.shape == exact.shape
+    worst = float(((got.double() - exact).abs() / allowed).max())
+    assert worst <= 1, f"an element is off by {worst:.3g} times what is allowed"
+
+
+def random_bias(dice, w):
+    dtype = dice.choice([None, None, w.half, w.half, dice.choice(FLOATS)])
+    layouts = LAYOUTS if dice.chance(0.3) else ["contiguous"]
+    return dtype and dice.laid_out(torch.randn_like(w.exact[:, 0]).to(dtype), layouts)
+
+
+def gaps_of(view):
+    """The bytes of its storage that are not its own, with zeros for those that are."""
+    copy = torch.empty(0, dtype=view.dtype, device=view.device).set_(view.untyped_storage()).clone()
+    copy.as_strided(view.shape, view.stride(), view.storage_offset()).zero_()
+    return copy
+
+
+@random_cases(on_cpu=250, on_gpu=2000)
+def test_linear(device, seed):
+    dice = Dice(seed)
+    w, x, exact_x = random_problem(dice, device)
+    bias, activation = random_bias(dice, w), dice.choice([None, None, None, *ACTIVATIONS])
+    dtype = dice.choice([w.half, w.half, dice.choice(FLOATS)])
+    residual = (
+        torch.randn(len(x), len(w.exact), device=device).to(dtype) if dice.chance(0.25) else None
+    )
+    layouts = dice.choice([LAYOUTS, ["contiguous"]])
+
+    def run(dice, tokens):
+        own = dice.laid_out(x[tokens], layouts)
+        if residual is None:
+            return bsk.linear(own, w.weight, bias, activation=activation, out_dtype=dtype)
+        y = dice.laid_out(residual[tokens])
+        gaps = gaps_of(y)
+        bsk.linear(own, w.weight, bias, activation=activation, add_to=y)
+        assert same_bits(gaps_of(y), gaps)
+        return y
+
+    y = run(Dice(seed), slice(None))
+    sums, error = sums_and_error(w, exact_x, bias, residual)
+    assert_rounded_once(y, ACTIVATIONS[activation](sums), error * (STEEPEST if activation else 1))
+    assert same_bits(run(Dice(seed), slice(None)), y)
+    if isinstance(w.weight, bsk.Weight) and len(x) <= FEW_TOKENS:
+        first = dice.randrange(len(x))
+        for tokens in slice(first, first + 1), slice(first, dice.randint(first + 1, len(x))):
+            assert same_bits(run(dice, tokens), y[tokens])
+
+
+@random_cases(on_cpu=60, on_gpu=400)
+def test_sparse_mm(device, seed):
+    dice = Dice(seed)
+    w, x, exact_x = random_problem(dice, device)
+    batch = next(n for n in (dice.randint(1, 5), 1) if len(x) % n == 0)
+    b = x.T if batch == 1 else x.unflatten(0, (batch, -1)).mT
+    c = bsk.sparse_mm(w.weight, dice.laid_out(b))
+    assert_rounded_once(c.mT.reshape(len(x), -1), *sums_and_error(w, exact_x))
+    if isinstance(w.weight, bsk.Weight) and len(x) <= FEW_TOKENS:
+        assert same_bits(c.mT.reshape(len(x), -1), bsk.linear(x, w.weight))
+
+
+@random_cases(on_cpu=30, on_gpu=200)
+def test_gated_linear(device, seed):
+    dice = Dice(seed)
+    w, x, exact_x = random_problem(dice, device)
+    while len(w.exact) % 2:
+        w, x, exact_x = random_problem(dice, device)
+    bias, activation = random_bias(dice, w), dice.choice(["relu", "gelu_tanh", "silu"])
+    y = bsk.gated_linear(dice.laid_out(x), w.weight, bias, activation=activation)
+    sums, errors = sums_and_error(w, exact_x, bias)
+    (gate, up), (gate_error, up_error) = sums.chunk(2, 1), errors.chunk(2, 1)
+    gate = ACTIVATIONS[activation](gate)
+    error = STEEPEST * gate_error * (up.abs() + up_error) + gate.abs() * up_error
+    assert_rounded_once(y, gate * up, error)
+
+
+@random_cases(on_cpu=20, on_gpu=100)
+def test_rms_norm(device, seed):
+    dice = Dice(seed)
+    width, epsilon = dice.length(9000), dice.choice([1e-6, 1e-5, 0.1])
+    x = (torch.randn(dice.length(300), width, device=device) * dice.choice([0.01, 1, 300])).to(
+        dice.choice(FLOATS)
+    )
+    gain = torch.randn(width, device=device).to(dice.choice(FLOATS))
+    y = bsk.rms_norm(dice.laid_out(x), dice.laid_out(gain), epsilon)
+    exact = F.rms_norm(x.double(), (width,), gain.double(), epsilon)
+    assert_rounded_once(y, exact, 2**-19 * exact.abs())
+    assert same_bits(bsk.rms_norm(dice.laid_out(x[-1:], ROW_LAYOUTS), gain, epsilon), y[-1:])
