@@ -1,6 +1,7 @@
 #include "daemon/config.h"
 
 #include "base/macros.h"
+#include "daemon/log.h"
 #include "proto/protocol.h"
 
 #include <ctype.h>
@@ -12,6 +13,8 @@
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
+
+#define BOM "\xEF\xBB\xBF"
 
 enum form { NUMBER, OCTAL, PRIORITY, YES_OR_NO };
 
@@ -157,12 +160,92 @@ static bool apply(struct config *config, const char *section, const char *key, c
 
 struct parse {
     struct config *config;
+    const char *path;
+    FILE *file;
+    int line; /* the last that was read */
     struct error error;
 };
 
-static int on_line(void *context, const char *section, const char *key, const char *value) {
+/* Gives '\n' for each of LF, CRLF and CR. */
+static int read_character(FILE *file) {
+    int c = getc(file);
+    if (c != '\r')
+        return c;
+    c = getc(file);
+    if (c != '\n')
+        ungetc(c, file);
+    return '\n';
+}
+
+/*
+ * Reads up to the end of the line, and keeps its words with one space between them. A comment
+ * starts with # or ; at the start of a word.
+ */
+static bool read_words(struct parse *parse, char *text, size_t size) {
+    size_t length = 0;
+    bool in_word = false;
+    bool in_comment = false;
+    bool after_nul = false;
+    for (int c; (c = read_character(parse->file)) != '\n' && c != EOF;) {
+        in_comment |= !in_word && (c == '#' || c == ';');
+        after_nul |= c == '\0';
+        if (in_comment || isspace(c) || c == '\0') {
+            in_word = false;
+            continue;
+        }
+        if (after_nul)
+            return fail(&parse->error, BSK_INVALID, "it holds a NUL byte; save the file as UTF-8");
+        if (length + !in_word + 2 >= size)
+            return fail(&parse->error, BSK_INVALID,
+                        "it is over %zu bytes long, not counting any comment", size - 2);
+        if (length && !in_word)
+            text[length++] = ' ';
+        text[length++] = (char)c;
+        in_word = parse->line > 1 || length != strlen(BOM) || memcmp(text, BOM, length) != 0;
+        length = in_word ? length : 0;
+    }
+    text[length] = '\0';
+    return true;
+}
+
+/*
+ * inih's reader. Builds of inih differ on indents, comments and long lines, so it sees none of
+ * them, and nothing after a line that was refused.
+ */
+static char *read_line(char *text, int size, void *context) {
+    struct parse *parse = context;
+    if (parse->error.code || feof(parse->file) || ferror(parse->file))
+        return NULL;
+    parse->line++;
+    if (!read_words(parse, text, (size_t)size))
+        return NULL;
+    const char *bracket = *text == '[' ? strchr(text, ']') : NULL;
+    if (bracket && bracket[1] && bracket[1] != '#' && bracket[1] != ';')
+        log_warning("%s, line %d: the text after ] has no effect; give it a line of its own",
+                    parse->path, parse->line);
+    return text;
+}
+
+static int on_setting(void *context, const char *section, const char *key, const char *value) {
     struct parse *parse = context;
     return apply(parse->config, section, key, value, &parse->error);
+}
+
+static bool read_file(const char *path, struct config *config, struct error *error) {
+    struct parse parse = {config, path, fopen(path, "re")};
+    if (!parse.file)
+        return fail_errno(error, "cannot read %s", path);
+    int wrong_line = ini_parse_stream(read_line, &parse, on_setting, &parse);
+    bool read =
+        (wrong_line >= 0 && !ferror(parse.file)) || fail_errno(error, "cannot read %s", path);
+    fclose(parse.file);
+    if (!read)
+        return false;
+    if (wrong_line && (wrong_line < parse.line || !parse.error.code))
+        return fail(error, BSK_INVALID, "%s, line %d: expected [section] or key = value", path,
+                    wrong_line);
+    return !parse.error.code ||
+           fail(error, BSK_INVALID, "%s, line %d: %s", path, parse.line, parse.error.text);
 }
 
 bool config_load(const char *path, struct config *config, struct error *error) {
@@ -172,18 +255,7 @@ bool config_load(const char *path, struct config *config, struct error *error) {
         config->rights[right] = rights[right].fallback;
     config->user_count = 0;
     config->rights[QUOTA_HOST_MEMORY] = (uint64_t)(sysconf(_SC_PHYS_PAGES) * getpagesize() / 2);
-    if (!path)
-        return true;
-
-    struct parse parse = {.config = config};
-    ini_allow_multiline = false; /* an indented line is a line of its own */
-    ini_stop_on_first_error = true;
-    ini_inline_comment_prefixes = ";#";
-    int line = ini_parse(path, on_line, &parse);
-    if (line < 0)
-        return fail_errno(error, "cannot read %s", path);
-    return !line || fail(error, BSK_INVALID, "%s, line %d: %s", path, line,
-                         parse.error.code ? parse.error.text : "expected [section] or key = value");
+    return !path || read_file(path, config, error);
 }
 
 void config_rights(const struct config *config, uid_t uid, uint64_t theirs[RIGHT_COUNT]) {
