@@ -2,6 +2,10 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
+# Each has one RUNPATH, in the build and installed. CMake would otherwise pad the build's with empty
+# entries, to leave room for the other, and the loader takes those for the current directory.
+set_target_properties(bsk bskd bskctl PROPERTIES
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
 if(BSK_CUDA)
     set_target_properties(bskd bskctl PROPERTIES INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
 endif()

@@ -11,7 +11,8 @@ endfunction()
 install_units("" "" all /run/bsk/bsk.sock /etc/bsk/weights)
 install_units(@ @%i %i /run/bsk/gpu-%i.sock /etc/bsk/weights-%i)
 
-install(FILES bsk-metrics.service bsk-metrics.timer bsk-mps.service DESTINATION lib/systemd/system)
+install(FILES bsk-devices.service bsk-metrics.service bsk-metrics.timer bsk-mps.service
+    DESTINATION lib/systemd/system)
 install(FILES sysusers.conf DESTINATION lib/sysusers.d RENAME bsk.conf)
 install(FILES tmpfiles.conf DESTINATION lib/tmpfiles.d RENAME bsk.conf)
 install(PROGRAMS bsk-load-list TYPE BIN)
