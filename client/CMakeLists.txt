@@ -9,7 +9,7 @@ add_executable(bskctl
     bskctl/options.c bskctl/print.c bskctl/progress.c bskctl/recipe.c bskctl/top.c
     bskctl/bench/bench.c bskctl/bench/comparison.c bskctl/bench/decoders.c bskctl/bench/gemm.c
     bskctl/bench/handoff.c bskctl/bench/mla.c bskctl/bench/neighbour.c bskctl/bench/product.c
-    bskctl/bench/sweep.c bskctl/bench/tenants.c bskctl/bench/timing.c
+    bskctl/bench/report.c bskctl/bench/sweep.c bskctl/bench/tenants.c bskctl/bench/timing.c
     bskctl/tune/cache.c bskctl/tune/trial.c bskctl/tune/tune.c)
 target_link_libraries(bskctl PRIVATE bskctl_requests bsk_client bsk_files)
 
@@ -18,8 +18,9 @@ target_link_libraries(example_sparse_gemm PRIVATE bsk)
 
 if(BSK_CUDA)
     target_sources(bskctl PRIVATE
-        bskctl/bench/peers.c bskctl/bench/peers_cusparse.c bskctl/bench/peers_stream.c)
-    target_link_libraries(bskctl PRIVATE CUDA::cublas CUDA::cusparse)
+        bskctl/bench/peers.c bskctl/bench/peers_cublaslt.c bskctl/bench/peers_cusparse.c
+        bskctl/bench/peers_stream.c)
+    target_link_libraries(bskctl PRIVATE CUDA::cublas CUDA::cublasLt CUDA::cusparse)
 
     foreach(name device_memory graph)
         add_executable(example_${name} examples/${name}.c)

@@ -68,31 +68,19 @@ bool command_clients(bsk_client *client, const struct options *options, struct e
     return true;
 }
 
-/* One that is not there is no failure here. */
-static bool unload_one(bsk_client *client, const char *name, const char *uuid, json_t *unloaded,
-                       struct error *error) {
-    if (!succeeded(bsk_weight_unload(client, name), error))
-        return error->code == BSK_NOT_FOUND;
-    json_array_append_new(unloaded, json_pack("{ss ss}", "name", name, "device", uuid));
-    return true;
-}
-
-static bool unload_from(const struct options *options, const char *uuid, const json_t *weights,
-                        json_t *unloaded, struct error *error) {
-    const char *name = options->words[1];
-    size_t length = strlen(name);
+/* Adds a row for each name that goes. BSK_NOT_FOUND if the device has none. */
+static bool unload_from(const struct options *options, const char *uuid, json_t *unloaded,
+                        struct error *error) {
     bsk_client *client;
+    json_t *names = NULL;
     if (!daemon_connect(options, uuid, &client, error))
         return false;
-    bool ok = unload_one(client, name, uuid, unloaded, error);
-    size_t i;
-    const json_t *weight;
-    json_array_foreach (weights, i, weight) {
-        const char *other = json_text(weight, "name");
-        if (ok && other && !strncmp(other, name, length) && other[length] == '/' &&
-            !strcmp(json_text(weight, "device"), uuid))
-            ok = unload_one(client, other, uuid, unloaded, error);
-    }
+    bool ok = daemon_model_names(client, options->words[1], &names, error) &&
+              succeeded(bsk_model_unload(client, options->words[1]), error);
+    for (size_t i = 0; ok && i < json_array_size(names); i++)
+        json_array_append_new(
+            unloaded, json_pack("{sO ss}", "name", json_array_get(names, i), "device", uuid));
+    json_decref(names);
     bsk_disconnect(client);
     return ok;
 }
@@ -105,18 +93,21 @@ bool command_unload(bsk_client *client, const struct options *options, struct er
     if (!succeeded(bsk_get_info(client, &own), error) || !daemon_status(client, &status, error))
         return false;
     json_t *unloaded = json_array();
-    json_t *weights = NULL;
-    bool ok = daemon_weights(client, &weights, error);
+    bool ok = true;
+    bool found = false;
     size_t i;
     const json_t *device;
     json_array_foreach (json_object_get(status, "devices"), i, device) {
         const char *uuid = json_text(device, "uuid");
-        if (ok && (!options->value[OPTION_DEVICE] || !strcmp(uuid, own.device)))
-            ok = unload_from(options, uuid, weights, unloaded, error);
+        if (!ok || (options->value[OPTION_DEVICE] && strcmp(uuid, own.device) != 0))
+            continue;
+        if (unload_from(options, uuid, unloaded, error))
+            found = true;
+        else
+            ok = error->code == BSK_NOT_FOUND;
     }
-    json_decref(weights);
     json_decref(status);
-    if (!ok || !json_array_size(unloaded)) {
+    if (!ok || !found) {
         json_decref(unloaded);
         return false;
     }

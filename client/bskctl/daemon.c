@@ -180,6 +180,25 @@ bool daemon_weights(bsk_client *client, json_t **weights, struct error *error) {
                     WIRE__REPLY__BODY_WEIGHTS, weights, error);
 }
 
+bool daemon_model_names(bsk_client *client, const char *name, json_t **names, struct error *error) {
+    size_t length = strlen(name);
+    json_t *weights;
+    if (!daemon_weights(client, &weights, error))
+        return false;
+    size_t i;
+    const json_t *weight;
+    *names = json_array();
+    json_array_foreach (weights, i, weight) {
+        const char *found = json_text(weight, "name");
+        if (found && !strncmp(found, name, length) && (!found[length] || found[length] == '/') &&
+            !strcmp(json_text(weight, "device"), client->info.device))
+            json_array_insert_new(*names, found[length] ? json_array_size(*names) : 0,
+                                  json_string(found));
+    }
+    json_decref(weights);
+    return true;
+}
+
 bool daemon_clients(bsk_client *client, json_t **clients, struct error *error) {
     Wire__Id after = {MESSAGE(id)};
     return list_all(client, &REQUEST(LIST_CLIENTS, list_clients, &after), &after,

@@ -13,6 +13,9 @@ bool daemon_status(bsk_client *client, json_t **status, struct error *error);
 bool daemon_weights(bsk_client *client, json_t **weights, struct error *error);
 bool daemon_clients(bsk_client *client, json_t **clients, struct error *error);
 
+/* The names of NAME, and then of each NAME/..., among the weights on the client's device. */
+bool daemon_model_names(bsk_client *client, const char *name, json_t **names, struct error *error);
+
 /* The client's own entry among the status's devices. */
 bool daemon_device(bsk_client *client, json_t **device, struct error *error);
 

@@ -8,7 +8,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { OLDEST_DRIVER = 12080, SLOW_HANDOFF_US = 60 };
+#ifdef BSK_CUDA
+#include <cuda_runtime_api.h>
+enum { TOOLKIT = CUDART_VERSION };
+#else
+enum { TOOLKIT = 0 };
+#endif
+
+/* A program runs on any driver for its toolkit's major version, and bsk needs one for 12.8. */
+enum { OLDEST_DRIVER = TOOLKIT < 13000 ? 12080 : TOOLKIT / 1000 * 1000, SLOW_HANDOFF_US = 60 };
 
 enum verdict { FINE, WARNING, PROBLEM };
 
@@ -32,14 +40,17 @@ static void report(struct visitor *visitor, const char *check, enum verdict verd
 static void check_driver(struct visitor *visitor) {
     struct error error;
     int version = 0;
+    char upgrade[80];
+    snprintf(upgrade, sizeof upgrade,
+             "Upgrade to a driver for CUDA %d.%d or later, which this build needs.",
+             OLDEST_DRIVER / 1000, OLDEST_DRIVER % 1000 / 10);
     if (!driver_load(&error) || !driver_check(cu.cuInit(0), "start CUDA", &error) ||
         !driver_check(cu.cuDriverGetVersion(&version), "read the driver's version", &error))
         report(visitor, "driver", WARNING, json_string(error.text),
                "Install the NVIDIA driver, and check that nvidia-smi works for this user.");
     else
         report(visitor, "driver", version < OLDEST_DRIVER ? PROBLEM : FINE,
-               json_sprintf("for CUDA %d.%d", version / 1000, version % 1000 / 10),
-               "Upgrade to a driver for CUDA 12.8 or later.");
+               json_sprintf("for CUDA %d.%d", version / 1000, version % 1000 / 10), upgrade);
 }
 
 static bool check_socket(struct visitor *visitor) {

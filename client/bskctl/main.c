@@ -28,13 +28,14 @@ static const char usage[] =
     "      --device D            a UUID, or a place in the list that status prints\n"
     "  gemm NAME IN -o OUT       read tensor x from a safetensors file, and write y = x * W'\n"
     "  unload NAME [--device D]  remove NAME and NAME/..., from every device unless D is given\n"
-    "  tune NAME... [--device D] find each weight's fastest kernels, for the handles opened later\n"
+    "  tune NAME... [--device D] find the fastest kernels of NAME and NAME/..., for later handles\n"
     "      --cache FILE          where results are kept (~/.cache/bsk/tuning.json)\n"
     "      --again               measure, even if the cache has results\n"
     "  bench [SUITE...]          time checked jobs: bsr dense sparse24 nvfp4 mla handoff tenants\n"
     "      --device D\n"
     "      --compare OLD.json    fail if a case is slower than in that --json report\n"
     "      --repeats N           launches to take the median of (21)\n"
+    "      --small               small sizes and no rests: a quick check, and no guide to speed\n"
     "      --shape TxFxD         for the GEMM suites: tokens, features and depth\n"
     "      --dtype f16|bf16|fp8|int8\n"
     "      --kernel NAME         for the GEMM suites: one of the tuner's candidates\n"
@@ -66,7 +67,7 @@ static const struct command {
     {"unload", 1, 1, OPTION(DEVICE), command_unload, NULL},
     {"tune", 1, INT_MAX, OPTION(DEVICE) | OPTION(CACHE) | OPTION(AGAIN), command_tune, NULL},
     {"bench", 0, INT_MAX, UINT_MAX, command_bench, command_bench_check},
-    {"neighbour", 2, 2, OPTION(DEVICE), command_neighbour, NULL},
+    {"neighbour", 2, 2, OPTION(DEVICE) | OPTION(SMALL), command_neighbour, NULL},
 };
 
 static bool find_command(const struct options *options, const struct command **found,
@@ -112,7 +113,8 @@ static bool run(int argc, char **argv, struct error *error) {
 int main(int argc, char **argv) {
     struct error error;
     if (run(argc, argv, &error) &&
-        (!fflush(stdout) || fail_errno(&error, "cannot write the output")))
+        (!fflush(stdout) || fail_errno(&error, "cannot write the output")) &&
+        (!ferror(stdout) || fail(&error, BSK_SYSTEM, "cannot write the output")))
         return EXIT_SUCCESS;
     print_failure(error.text);
     if (error.code != WRONG_USAGE)

@@ -137,15 +137,19 @@ static void write_all(FILE *out, json_t *status, const json_t *clients) {
 static bool write_file(const char *path, json_t *status, const json_t *clients,
                        struct error *error) {
     char draft[PATH_MAX];
-    snprintf(draft, sizeof draft, "%s.new", path);
+    if (snprintf(draft, sizeof draft, "%s.new", path) >= PATH_MAX)
+        return fail(error, BSK_INVALID, "the output's path is too long");
     remove(draft);
     FILE *out = fopen(draft, "wxe");
     if (!out)
         return fail_errno(error, "cannot write %s", draft);
     write_all(out, status, clients);
     bool written = !ferror(out);
-    return (!fclose(out) && written && !rename(draft, path)) ||
-           fail_errno(error, "cannot write %s", path);
+    bool ok = (!fclose(out) && written && !rename(draft, path)) ||
+              fail_errno(error, "cannot write %s", path);
+    if (!ok)
+        remove(draft);
+    return ok;
 }
 
 bool command_metrics(bsk_client *unused, const struct options *options, struct error *error) {

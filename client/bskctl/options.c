@@ -24,6 +24,7 @@ static const struct option known[OPTION_COUNT + 1] = {
     [OPTION_SWEEP] = {"sweep", no_argument},
     [OPTION_AGAIN] = {"again", no_argument},
     [OPTION_REPEATS] = {"repeats", required_argument},
+    [OPTION_SMALL] = {"small", no_argument},
     [OPTION_TENSOR] = {"tensor", required_argument},
     [OPTION_2_4] = {"2:4", no_argument},
     [OPTION_PRUNE] = {"prune", no_argument},

@@ -21,6 +21,7 @@ enum option_id {
     OPTION_SWEEP,
     OPTION_AGAIN,
     OPTION_REPEATS,
+    OPTION_SMALL,
     OPTION_TENSOR,
     OPTION_2_4,
     OPTION_PRUNE,

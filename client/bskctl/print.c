@@ -1,12 +1,13 @@
 #include "client/bskctl/print.h"
 
+#include <locale.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <wchar.h>
 
-enum { MOST_COLUMNS = 16 };
-
-struct text {
-    char chars[272];
+struct figure {
+    char chars[32];
 };
 
 static const json_t *look_up(const json_t *row, const char *key) {
@@ -15,67 +16,87 @@ static const json_t *look_up(const json_t *row, const char *key) {
     return json_object_get(row, key);
 }
 
-static void format_bytes(double bytes, struct text *text) {
+static void format_bytes(double bytes, struct figure *figure) {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
     int unit = 0;
     for (; bytes >= 1024 && unit < 4; unit++)
         bytes /= 1024;
-    snprintf(text->chars, sizeof text->chars, "%.*f %s", unit > 0, bytes, units[unit]);
+    snprintf(figure->chars, sizeof figure->chars, "%.*f %s", unit > 0, bytes, units[unit]);
 }
 
-static struct text format(const struct column *column, const json_t *row) {
+/* With no row, the heading. A number is written into `figure`. */
+static const char *cell_text(const struct column *column, const json_t *row,
+                             struct figure *figure) {
+    if (!row)
+        return column->heading;
     const json_t *value = look_up(row, column->key);
     double number = json_number_value(value);
-    struct text text = {"-"};
     if (json_is_string(value))
-        snprintf(text.chars, sizeof text.chars, "%s", json_string_value(value));
-    else if (json_is_boolean(value))
-        snprintf(text.chars, sizeof text.chars, "%s", json_is_true(value) ? "yes" : "no");
-    else if (!json_is_number(value))
-        return text;
-    else if (column->cell == CELL_BYTES)
-        format_bytes(number, &text);
+        return json_string_value(value);
+    if (json_is_boolean(value))
+        return json_is_true(value) ? "yes" : "no";
+    if (!json_is_number(value))
+        return "-";
+    if (column->cell == CELL_BYTES)
+        format_bytes(number, figure);
     else if (column->cell == CELL_PERCENT)
-        snprintf(text.chars, sizeof text.chars, "%.1f%%", 100 * number);
+        snprintf(figure->chars, sizeof figure->chars, "%.1f%%", 100 * number);
     else
-        snprintf(text.chars, sizeof text.chars, "%.*f",
+        snprintf(figure->chars, sizeof figure->chars, "%.*f",
                  column->cell == CELL_HUNDREDTHS ? 2 : column->cell == CELL_TENTHS, number);
-    return text;
+    return figure->chars;
 }
 
-/* In characters of UTF-8. */
+/* On a terminal, where a character of UTF-8 takes from none to two places. */
 static int width_of(const char *text) {
+    static locale_t utf8;
+    if (!utf8)
+        utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+    locale_t previous = uselocale(utf8);
     int width = 0;
-    for (; *text; text++)
-        width += (*text & 0xC0) != 0x80;
+    for (; *text; text++) {
+        wchar_t character = L'?';
+        if ((*text & 0xC0) == 0x80)
+            continue;
+        mbrtowc(&character, text, strlen(text), &(mbstate_t){0});
+        width += wcwidth(character) < 0 ? 1 : wcwidth(character);
+    }
+    uselocale(previous);
     return width;
 }
 
-static void print_cell(const struct column *column, const char *text, int width) {
-    int padding = width - width_of(text);
-    bool last = !column[1].heading;
-    if (column->cell == CELL_TEXT)
-        printf("%s%*s", text, last ? 0 : padding, "");
-    else
-        printf("%*s%s", padding, "", text);
-    fputs(last ? "\n" : "  ", stdout);
+static int column_width(const struct column *column, const json_t *rows) {
+    int widest = width_of(column->heading);
+    for (size_t r = 0; r < json_array_size(rows); r++) {
+        int width = width_of(cell_text(column, json_array_get(rows, r), &(struct figure){0}));
+        widest = width > widest ? width : widest;
+    }
+    return widest;
+}
+
+/* With no row, the headings. */
+static void print_line(const struct column *columns, const json_t *widths, const json_t *row) {
+    for (size_t c = 0; columns[c].heading; c++) {
+        struct figure figure;
+        const char *text = cell_text(&columns[c], row, &figure);
+        int padding = (int)json_integer_value(json_array_get(widths, c)) - width_of(text);
+        bool last = !columns[c + 1].heading;
+        if (columns[c].cell == CELL_TEXT)
+            printf("%s%*s", text, last ? 0 : padding, "");
+        else
+            printf("%*s%s", padding, "", text);
+        fputs(last ? "\n" : "  ", stdout);
+    }
 }
 
 void print_table(const struct column *columns, const json_t *rows) {
-    int widths[MOST_COLUMNS];
-    size_t count = 0;
-    for (; count < MOST_COLUMNS && columns[count].heading; count++) {
-        widths[count] = width_of(columns[count].heading);
-        for (size_t r = 0; r < json_array_size(rows); r++) {
-            int width = width_of(format(&columns[count], json_array_get(rows, r)).chars);
-            widths[count] = width > widths[count] ? width : widths[count];
-        }
-    }
-    for (size_t c = 0; c < count; c++)
-        print_cell(&columns[c], columns[c].heading, widths[c]);
+    json_t *widths = json_array();
+    for (const struct column *column = columns; column->heading; column++)
+        json_array_append_new(widths, json_integer(column_width(column, rows)));
+    print_line(columns, widths, NULL);
     for (size_t r = 0; r < json_array_size(rows); r++)
-        for (size_t c = 0; c < count; c++)
-            print_cell(&columns[c], format(&columns[c], json_array_get(rows, r)).chars, widths[c]);
+        print_line(columns, widths, json_array_get(rows, r));
+    json_decref(widths);
 }
 
 void print_json(const json_t *value) {
@@ -92,12 +113,20 @@ void print_list(bool json, const char *key, const struct column *columns, json_t
     json_decref(answer);
 }
 
-void print_failure(const char *text) {
-    fputs("bskctl: ", stderr);
+void print_note(const char *format, ...) {
+    char text[1024];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
     for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
         bool c1_control = c[0] == 0xC2 && c[1] >= 0x80 && c[1] < 0xA0;
         c += c1_control;
         fprintf(stderr, c1_control || *c < ' ' || *c == 0x7F ? "\\x%02x" : "%c", *c);
     }
     fputc('\n', stderr);
+}
+
+void print_failure(const char *text) {
+    print_note("bskctl: %s", text);
 }

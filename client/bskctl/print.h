@@ -19,7 +19,10 @@ void print_json(const json_t *value);
 /* As a table, or as a JSON object with the rows under `key`. Takes `rows`. */
 void print_list(bool json, const char *key, const struct column *columns, json_t *rows);
 
-/* On standard error. It may quote a file, so anything that a terminal would obey is escaped. */
+/* A line on standard error. It may quote a file, so what a terminal would obey is escaped. */
+__attribute__((format(printf, 1, 2))) void print_note(const char *format, ...);
+
+/* The same, after the program's name. */
 void print_failure(const char *text);
 
 static inline const char *json_text(const json_t *object, const char *key) {

@@ -3,5 +3,10 @@
 
 #include <stddef.h>
 
+/* Shows nothing for a task of one step. */
 void progress_show(size_t done, size_t total);
+
+/* `total` is at least 1. */
+void progress_show_named(const char *name, size_t done, size_t total);
+
 void progress_clear(void);

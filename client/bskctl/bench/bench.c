@@ -1,6 +1,8 @@
-/* `bskctl bench`: reads its settings, prepares the device, and runs and prints the suites. */
+/* `bskctl bench`: reads its settings, prepares the device, and runs the suites. */
 #include "client/bskctl/bench/comparison.h"
+#include "client/bskctl/bench/decoders.h"
 #include "client/bskctl/bench/peers.h"
+#include "client/bskctl/bench/report.h"
 #include "client/bskctl/commands.h"
 #include "client/bskctl/daemon.h"
 
@@ -43,8 +45,8 @@ static bool read_settings(const struct options *options, struct settings *settin
 }
 
 bool command_bench_check(const struct options *options, struct error *error) {
-    unsigned allowed =
-        OPTION(SOCKET) | OPTION(JSON) | OPTION(DEVICE) | OPTION(REPEATS) | OPTION(COMPARE);
+    unsigned allowed = OPTION(SOCKET) | OPTION(JSON) | OPTION(DEVICE) | OPTION(REPEATS) |
+                       OPTION(COMPARE) | OPTION(SMALL);
     for (size_t i = 0; i < COUNT_OF(suites); i++)
         allowed |= is_chosen(options, suites[i]) ? suites[i]->options : 0;
     for (int word = 1; word < options->word_count; word++) {
@@ -65,10 +67,12 @@ bool command_bench_check(const struct options *options, struct error *error) {
 
 /* One token against a weight of 256 MiB. Reading, unlike writing, leaves no dirty lines in L2. */
 bool bench_prepare_flush(struct bench *bench, struct error *error) {
-    static const int64_t shapes[][2] = {{16384, 8192}, {1, 8192}, {1, 16384}};
+    int64_t features = 16384 / bench_shrink(bench);
+    int64_t depth = features / 2;
+    const int64_t shapes[][2] = {{features, depth}, {1, depth}, {1, features}};
     struct mirror *ballast = bench->ballast;
     struct random random = {0};
-    if (bench->small || ballast->bytes)
+    if (bench->on_cpu || ballast->bytes)
         return true;
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         if (!mirror_create(bench->venue, BSK_BF16, 2, shapes[i], (struct placement){0}, &ballast[i],
@@ -93,7 +97,8 @@ bool bench_meet_device(struct bench *bench, struct error *error) {
     if (!succeeded(bsk_get_info(bench->venue.client, &bench->info), error))
         return false;
     bench->venue.memory = bench->info.memory;
-    bench->small = bench->info.memory == BSK_MEMORY_HOST;
+    bench->on_cpu = bench->info.memory == BSK_MEMORY_HOST;
+    bench->small = bench->on_cpu || bench->options->value[OPTION_SMALL];
     bench->rest_ns = bench->small ? 0 : REST_NS;
     return true;
 }
@@ -111,13 +116,13 @@ bool bench_prepare(struct bench *bench, struct error *error) {
     if (!read_settings(bench->options, &bench->settings, error) || !bench_meet_device(bench, error))
         return false;
 #ifdef BSK_CUDA
-    if (!bench->small && !peers_start(bench->info.device, &bench->peers, error))
+    if (!bench->on_cpu && !peers_start(bench->info.device, &bench->peers, error))
         return false;
 #endif
     return true;
 }
 
-static bool run_suites(struct bench *bench, json_t *results, struct error *error) {
+static bool run_suites(struct bench *bench, struct error *error) {
     for (size_t i = 0; i < COUNT_OF(suites); i++) {
         const struct suite *suite = suites[i] == &bsr_suite && bench->options->value[OPTION_SWEEP]
                                         ? &sweep_suite
@@ -125,49 +130,37 @@ static bool run_suites(struct bench *bench, json_t *results, struct error *error
         if (!is_chosen(bench->options, suite))
             continue;
         json_t *rows = json_array();
-        json_object_set_new(results, suite->name, rows);
+        report_start_suite(suite);
         bool ok = suite->run(bench, rows, error);
-        if (!bench->options
-                 ->value[OPTION_JSON]) { /* even after a failure: these rows were checked */
-            printf("\n%s\n", suite->name);
-            print_table(suite->columns, rows);
-            fflush(stdout);
-        }
+        report_end_suite();
+        json_decref(rows);
         if (!ok)
             return fail_within(error, "%s", suite->name);
     }
     return true;
 }
 
+/* `old` is a report to compare with, or NULL. */
+static bool run_and_report(struct bench *bench, const json_t *old, struct error *error) {
+    bool ok = bench_prepare(bench, error) && bench_prepare_flush(bench, error) &&
+              run_suites(bench, error);
+    json_t *report = report_end(ok ? NULL : error->text);
+    ok = ok && (!old || comparison_run(old, report, error));
+    json_decref(report);
+    bench_drop_flush(bench);
+    return ok;
+}
+
 bool command_bench(bsk_client *client, const struct options *options, struct error *error) {
     struct bench bench = {.options = options, .venue.client = client};
     json_t *device = NULL;
-    json_t *results = json_object();
     json_t *old = NULL;
     bool ok = (!options->value[OPTION_COMPARE] ||
                comparison_read(options->value[OPTION_COMPARE], &old, error)) &&
-              daemon_device(client, &device, error) && bench_prepare(&bench, error) &&
-              bench_prepare_flush(&bench, error);
-    const char *name = json_text(device, "name");
-    const char *kernels = json_text(device, "kernels");
-    bool mps = json_is_true(json_object_get(device, "mps"));
-    const char *note = bench.small
-                           ? "the cpu backend: small sizes, no peers, and no guide to a GPU's speed"
-                           : NULL;
-    if (ok && !options->value[OPTION_JSON])
-        printf("%s, with the %s kernels, %s MPS. Every result is checked against FP64.\n%s%s%s",
-               name, kernels, mps ? "under" : "without", note ? "This is " : "", note ? note : "",
-               note ? ".\n" : "");
-    ok = ok && run_suites(&bench, results, error);
-    json_t *report = json_pack("{ss ss* ss* sb ss* sO}", "version", BSK_VERSION, "device", name,
-                               "kernels", kernels, "mps", mps, "note", note, "suites", results);
-    if (ok && options->value[OPTION_JSON])
-        print_json(report);
-    ok = ok && (!old || comparison_run(old, report, error));
-    json_decref(report);
+              daemon_device(client, &device, error) && bench_meet_device(&bench, error) &&
+              report_start(&bench, device, decoders_unload, error) &&
+              run_and_report(&bench, old, error);
     json_decref(old);
-    bench_drop_flush(&bench);
-    json_decref(results);
     json_decref(device);
     return ok;
 }

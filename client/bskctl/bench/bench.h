@@ -21,7 +21,8 @@ struct bench {
     struct settings settings;
     struct venue venue;
     bsk_info info;
-    bool small;                /* a cpu daemon */
+    bool on_cpu;               /* a cpu daemon */
+    bool small;                /* that, or --small */
     int64_t rest_ns;           /* before each timing */
     const struct peers *peers; /* NULL on a cpu daemon */
     struct mirror ballast[3];  /* w, x and y of `flush` */
@@ -32,7 +33,8 @@ struct suite {
     const char *name;
     unsigned options;
     const struct column *columns;
-    bool (*run)(struct bench *bench, json_t *rows, struct error *error);
+    bool (*run)(struct bench *bench, json_t *rows, struct error *error); /* see report_keep() */
+    const char *legend; /* lines to go under its table, or NULL */
 };
 
 /* With `options` and the venue's client set, fills in the rest down to `rest_ns`. */
@@ -53,6 +55,11 @@ extern const char *const cache_names[];
 
 static inline int64_t given_or(int64_t given, int64_t usual) {
     return given ? given : usual;
+}
+
+/* What the lengths of the usual GEMM cases are divided by. */
+static inline int64_t bench_shrink(const struct bench *bench) {
+    return bench->on_cpu ? 32 : bench->small ? 8 : 1;
 }
 
 /* Any of a suite's own options makes one case replace its usual ones. */

@@ -7,5 +7,8 @@
 
 bool comparison_read(const char *path, json_t **report, struct error *error);
 
-/* Lists what has changed on standard error. Fails if any case is slower, or none is in both. */
+/*
+ * Lists on standard error what has changed, and the cases that only one report has. Fails if any
+ * case is slower, or none is in both.
+ */
 bool comparison_run(const json_t *old, const json_t *new, struct error *error);

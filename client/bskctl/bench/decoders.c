@@ -3,6 +3,7 @@
 #include "client/bskctl/bench/peers.h"
 #include "client/bskctl/daemon.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 enum { DECODERS = 8, TOKENS = 8 };
@@ -56,6 +57,26 @@ bool decoder_run(const struct bench *bench, bool own_cublas, int index, struct e
 }
 
 /* ---- In the benchmark ---- */
+
+/* The connection that has named the decoders' weight, while it has that name. */
+static bsk_client *publisher;
+static pthread_mutex_t publisher_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static bool publish(bsk_client *client, bsk_weight weight, struct error *error) {
+    pthread_mutex_lock(&publisher_lock);
+    bool ok = succeeded(bsk_weight_publish(client, weight, weight_name(getpid()).text, 0), error);
+    publisher = ok ? client : NULL;
+    pthread_mutex_unlock(&publisher_lock);
+    return ok;
+}
+
+void decoders_unload(void) {
+    pthread_mutex_lock(&publisher_lock);
+    if (publisher)
+        bsk_weight_unload(publisher, weight_name(getpid()).text);
+    publisher = NULL;
+    pthread_mutex_unlock(&publisher_lock);
+}
 
 struct reading {
     double jobs[DECODERS], seconds[DECODERS];
@@ -113,15 +134,14 @@ static bool measure(const struct bench *bench, enum role role, json_t *rows, str
 
 bool decoders_measure(const struct bench *bench, json_t *rows, struct error *error) {
     bsk_client *client = bench->venue.client;
-    struct name name = weight_name(getpid());
     struct gemm_problem problem;
     bool ok = make_problem(bench, &problem, error);
     bsk_weight_spec spec = bsk_dense_spec(problem.w.host);
-    spec.name = name.text;
-    ok = ok && succeeded(bsk_weight_create(client, &spec, &problem.job.weight), error);
+    ok = ok && succeeded(bsk_weight_create(client, &spec, &problem.job.weight), error) &&
+         publish(client, problem.job.weight, error);
     gemm_problem_destroy(&problem);
     ok = ok && measure(bench, ROLE_DECODER, rows, error);
-    bsk_weight_unload(client, name.text);
+    decoders_unload();
     if (!ok || !bench->peers)
         return ok;
     json_t *ours = json_array_get(rows, json_array_size(rows) - 1);

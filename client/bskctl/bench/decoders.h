@@ -8,3 +8,6 @@ bool decoders_measure(const struct bench *bench, json_t *rows, struct error *err
 
 /* In the neighbour with this number. */
 bool decoder_run(const struct bench *bench, bool own_cublas, int index, struct error *error);
+
+/* Removes the weight that they share, which would outlive the benchmark. Any thread may call it. */
+void decoders_unload(void);

@@ -1,5 +1,6 @@
 /* The cases of the bsr, dense, sparse24 and nvfp4 suites. */
 #include "client/bskctl/bench/product.h"
+#include "client/bskctl/bench/report.h"
 #include "client/bskctl/tune/choices.h"
 
 /* What distinguishes one of a suite's usual cases from 8192³ in F16. */
@@ -25,8 +26,8 @@ struct family {
 static struct gemm_case case_of(const struct bench *bench, struct format_case format,
                                 struct variant variant) {
     const struct settings *settings = &bench->settings;
-    int64_t shrink = bench->small ? 32 : 1;
-    int64_t block_shrink = bench->small ? 8 : 1;
+    int64_t shrink = bench_shrink(bench);
+    int64_t block_shrink = bench->on_cpu ? 8 : 1;
     bsk_dtype dtype = settings->dtype ? settings->dtype : variant.dtype ? variant.dtype : BSK_F16;
     if (dtype_is_8_bit(dtype)) {
         format = (struct format_case){dtype, format.sparsity, false, ROW_SCALES, ROW_SCALES};
@@ -74,10 +75,12 @@ static bool run_variant(const struct bench *bench, const struct family *family,
 
 static bool run_family(const struct bench *bench, struct family family, json_t *rows,
                        struct error *error) {
+    size_t count = is_custom(bench, family.suite) ? family.custom : family.count;
     bool ok = true;
-    for (size_t i = 0; ok && i < (is_custom(bench, family.suite) ? family.custom : family.count);
-         i++)
+    for (size_t i = 0; ok && i < count; i++) {
+        report_progress(i, count);
         ok = run_variant(bench, &family, family.variants[i], rows, error);
+    }
     return ok;
 }
 
@@ -153,6 +156,9 @@ static bool run_nvfp4(struct bench *bench, json_t *rows, struct error *error) {
     {"CLIENT us", "client_us", CELL_TENTHS},                                                       \
     {"TFLOP/s", "tflops", CELL_HUNDREDTHS},                                                        \
     {"OF COPY", "bandwidth_over_copy", CELL_HUNDREDTHS}
+#define CUBLASLT_COLUMNS                                                                           \
+    {"cuBLASLt us", "cublaslt.kernel_us", CELL_TENTHS},                                            \
+    {"OVER cuBLASLt", "speedup_over_cublaslt", CELL_HUNDREDTHS}
 // clang-format on
 
 static const struct column bsr_columns[] = {
@@ -164,7 +170,8 @@ static const struct column bsr_columns[] = {
     RESULT_COLUMNS,
     {"DENSE cuBLAS", "cublas_full.tflops", CELL_TENTHS},
     {"RATIO", "rate_over_cublas", CELL_HUNDREDTHS},
-    {"SPEEDUP", "speedup_over_cublas", CELL_HUNDREDTHS},
+    {"OVER cuBLAS", "speedup_over_cublas", CELL_HUNDREDTHS},
+    CUBLASLT_COLUMNS,
     {"cuSPARSE", "cusparse.tflops", CELL_TENTHS},
     {"OVER 16 BITS", "speedup_over_plain", CELL_HUNDREDTHS},
     {0},
@@ -174,7 +181,8 @@ static const struct column dense_columns[] = {
     {"KERNEL", "kernel", CELL_TEXT},
     RESULT_COLUMNS,
     {"cuBLAS", "cublas.tflops", CELL_TENTHS},
-    {"SPEEDUP", "speedup_over_cublas", CELL_HUNDREDTHS},
+    {"OVER cuBLAS", "speedup_over_cublas", CELL_HUNDREDTHS},
+    CUBLASLT_COLUMNS,
     {0},
 };
 static const struct column format_columns[] = {
@@ -182,16 +190,31 @@ static const struct column format_columns[] = {
     {"STORED", "density", CELL_PERCENT},
     RESULT_COLUMNS,
     {"DENSE cuBLAS us", "cublas.kernel_us", CELL_TENTHS},
-    {"SPEEDUP", "speedup_over_cublas", CELL_HUNDREDTHS},
+    {"OVER cuBLAS", "speedup_over_cublas", CELL_HUNDREDTHS},
+    CUBLASLT_COLUMNS,
     {"OVER BLOCKS ALONE", "speedup_over_plain", CELL_HUNDREDTHS},
     {0},
 };
+
+#define PEERS_LEGEND                                                                               \
+    "OVER is a speed-up in kernel time. cuBLAS is dense, and always in 16 bits. cuBLASLt is "      \
+    "dense,\n"                                                                                     \
+    "in the case's own 8-bit type; in i8 it writes 32-bit sums, and applies no scales.\n"
 
 #define DENSE_OPTIONS (OPTION(SHAPE) | OPTION(DTYPE) | OPTION(KERNEL))
 
 const struct suite bsr_suite = {
     "bsr", DENSE_OPTIONS | OPTION(BLOCK) | OPTION(DENSITY) | OPTION(POWER_LAW) | OPTION(SWEEP),
-    bsr_columns, run_bsr};
-const struct suite dense_suite = {"dense", DENSE_OPTIONS, dense_columns, run_dense};
-const struct suite sparse24_suite = {"sparse24", DENSE_OPTIONS, format_columns, run_sparse24};
-const struct suite nvfp4_suite = {"nvfp4", DENSE_OPTIONS, format_columns, run_nvfp4};
+    bsr_columns, run_bsr,
+    PEERS_LEGEND
+    "DENSE cuBLAS and cuSPARSE are in TFLOP/s, and RATIO is of bsk's rate to cuBLAS's.\n"};
+const struct suite dense_suite = {"dense", DENSE_OPTIONS, dense_columns, run_dense,
+                                  PEERS_LEGEND "cuBLAS is in TFLOP/s.\n"};
+const struct suite sparse24_suite = {
+    "sparse24", DENSE_OPTIONS, format_columns, run_sparse24,
+    PEERS_LEGEND
+    "The 2:4 peer, cuSPARSELt, is not in the CUDA Toolkit, so it is not timed here.\n"};
+const struct suite nvfp4_suite = {
+    "nvfp4", DENSE_OPTIONS, format_columns, run_nvfp4,
+    PEERS_LEGEND
+    "The CUDA Toolkit has no product of 4-bit weights and 16-bit tokens to time here.\n"};

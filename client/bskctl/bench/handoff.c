@@ -1,5 +1,6 @@
 /* The handoff suite: what it costs to have the daemon run a tiny GEMM, over running it here. */
 #include "client/bskctl/bench/peers.h"
+#include "client/bskctl/bench/report.h"
 
 static const struct way {
     const char *name;
@@ -79,25 +80,33 @@ static bool make_plans(bsk_client *client, struct trial *trial, struct error *er
     return ok;
 }
 
-static bool measure_ways(const struct bench *bench, const struct way *first, size_t count,
-                         json_t *rows, struct error *error) {
+/* Destroy it even on failure. */
+static bool trial_create(const struct bench *bench, struct trial *trial, struct error *error) {
     const struct gemm_case tiny = {WEIGHT_IN_BUFFER, 16, 64, 64, .in = BSK_F16, .out = BSK_F16};
-    bsk_client *client = bench->venue.client;
-    struct trial trial = {bench};
-    bool ok = gemm_problem_create(bench->venue, &tiny, 1, &trial.job, error) &&
-              gemm_problem_create(bench->venue, &tiny, 2, &trial.own, error) &&
-              make_plans(client, &trial, error);
-    for (size_t i = 0; ok && i < count; i++)
-        ok = measure(&trial, &first[i], rows, error);
-    for (size_t i = 0; i < COUNT_OF(trial.plans); i++)
-        bsk_plan_destroy(client, trial.plans[i]);
-    gemm_problem_destroy(&trial.job);
-    gemm_problem_destroy(&trial.own);
-    return ok;
+    *trial = (struct trial){bench};
+    return gemm_problem_create(bench->venue, &tiny, 1, &trial->job, error) &&
+           gemm_problem_create(bench->venue, &tiny, 2, &trial->own, error) &&
+           make_plans(bench->venue.client, trial, error);
+}
+
+static void trial_destroy(struct trial *trial) {
+    for (size_t i = 0; i < COUNT_OF(trial->plans); i++)
+        bsk_plan_destroy(trial->bench->venue.client, trial->plans[i]);
+    gemm_problem_destroy(&trial->job);
+    gemm_problem_destroy(&trial->own);
 }
 
 static bool run(struct bench *bench, json_t *rows, struct error *error) {
-    return measure_ways(bench, ways, COUNT_OF(ways), rows, error);
+    struct trial trial;
+    bool ok = trial_create(bench, &trial, error);
+    for (size_t i = 0; ok && i < COUNT_OF(ways); i++) {
+        report_progress(i, COUNT_OF(ways));
+        ok = measure(&trial, &ways[i], rows, error);
+        if (ok)
+            report_keep(rows);
+    }
+    trial_destroy(&trial);
+    return ok;
 }
 
 bool handoff_measure(const struct bench *bench, double *us, struct error *error) {
@@ -105,7 +114,9 @@ bool handoff_measure(const struct bench *bench, double *us, struct error *error)
     while (way->means != (bench->peers ? BY_STREAM : BY_CPU))
         way++;
     json_t *rows = json_array();
-    bool ok = measure_ways(bench, way, 1, rows, error);
+    struct trial trial;
+    bool ok = trial_create(bench, &trial, error) && measure(&trial, way, rows, error);
+    trial_destroy(&trial);
     *us = json_number(json_array_get(rows, 0), bench->peers ? "added_us" : "round_us");
     json_decref(rows);
     return ok;

@@ -1,5 +1,6 @@
 /* The mla suite. Its yardsticks are a copy's bandwidth and cuBLAS's rate, in the same run. */
 #include "client/bskctl/bench/peers.h"
+#include "client/bskctl/bench/report.h"
 #include "verify/mla_problem.h"
 
 enum { CHECK_EFFORT = 1 << 17, SMALL = 64 };
@@ -34,8 +35,8 @@ struct yardsticks {
 
 static bool measure_yardsticks(const struct bench *bench, struct yardsticks *yardsticks,
                                struct error *error) {
-    enum { SIDE = 8192 };
-    const struct gemm_case square = {WEIGHT_IN_BUFFER, SIDE,           SIDE, SIDE,
+    int64_t side = 8192 / bench_shrink(bench);
+    const struct gemm_case square = {WEIGHT_IN_BUFFER, side,           side, side,
                                      .in = BSK_BF16,   .out = BSK_BF16};
     struct gemm_problem problem;
     struct timing product;
@@ -87,6 +88,7 @@ static bool measure(const struct bench *bench, const struct mla_problem *problem
                                          "cublas_tflops", yardsticks.cublas_tflops,
                                          "rate_over_cublas", tflops / yardsticks.cublas_tflops));
     json_array_append_new(rows, row);
+    report_keep(rows);
     return true;
 }
 
@@ -104,8 +106,11 @@ static struct mla_case case_of(const struct bench *bench, struct mla_case shape)
 
 static bool run(struct bench *bench, json_t *rows, struct error *error) {
     struct yardsticks yardsticks = {0};
+    size_t count = is_custom(bench, &mla_suite) ? 1 : COUNT_OF(cases);
+    report_progress(0, count);
     bool ok = !bench->peers || measure_yardsticks(bench, &yardsticks, error);
-    for (size_t i = 0; ok && i < (is_custom(bench, &mla_suite) ? 1 : COUNT_OF(cases)); i++) {
+    for (size_t i = 0; ok && i < count; i++) {
+        report_progress(i, count);
         struct mla_case shape = case_of(bench, cases[i]);
         struct mla_problem problem;
         ok = mla_problem_create(bench->venue, &shape, i + 1, &problem, error) &&
@@ -134,7 +139,10 @@ static const struct column columns[] = {
     {0},
 };
 
-const struct suite mla_suite = {"mla",
-                                OPTION(DTYPE) | OPTION(BATCH) | OPTION(HEADS) | OPTION(TOKENS) |
-                                    OPTION(CONTEXT) | OPTION(CACHE),
-                                columns, run};
+const struct suite mla_suite = {
+    "mla",
+    OPTION(DTYPE) | OPTION(BATCH) | OPTION(HEADS) | OPTION(TOKENS) | OPTION(CONTEXT) |
+        OPTION(CACHE),
+    columns, run,
+    "The CUDA Toolkit has no MLA to time here. OF COPY is a share of a plain copy's bandwidth,\n"
+    "and OF cuBLAS of a large 16-bit GEMM's rate.\n"};

@@ -6,8 +6,10 @@
 #include "client/bskctl/daemon.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -83,6 +85,7 @@ bool command_neighbour(bsk_client *client, const struct options *options, struct
     struct bench bench = {.options = options, .venue.client = client};
     enum role role = (enum role)(part - parts);
     struct venue own;
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* it inherits the benchmark's blocked signals */
     if (!(role == ROLE_OWN_CUBLAS ? bench_prepare : bench_meet_device)(&bench, error))
         return false;
     if (role == ROLE_DECODER || role == ROLE_OWN_CUBLAS)
@@ -105,7 +108,8 @@ bool neighbour_spawn(const struct bench *bench, enum role role, int index,
     snprintf(number, sizeof number, "%d", index);
     const char *arguments[] = {"bskctl",   "neighbour",          parts[role].name,
                                number,     "--device",           bench->info.device,
-                               "--socket", socket ? socket : "", NULL};
+                               "--socket", socket ? socket : "", bench->small ? "--small" : NULL,
+                               NULL};
     int ends[2];
     posix_spawn_file_actions_t actions;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))

@@ -64,29 +64,37 @@ static bool fill_out(const struct bench *bench, const struct gemm_problem *probl
                      struct mirror *dense, struct error *error) {
     const struct gemm_case *shape = &problem->shape;
     const int64_t size[] = {shape->features, shape->depth};
-    if (!mirror_create(bench->venue, shape->in, 2, size, (struct placement){0}, dense, error))
+    bsk_dtype dtype = problem->w.host.dtype;
+    if (!mirror_create(bench->venue, dtype, 2, size, (struct placement){0}, dense, error))
         return false;
-    memset(dense->host.data, 0, 2 * (size_t)(size[0] * size[1]));
+    memset(dense->host.data, 0, (size_t)(size[0] * size[1] * dtype_size(dtype)));
     for (int64_t row = 0; row < shape->features; row++) {
         struct block_range blocks = gemm_problem_blocks(problem, row / shape->block_rows);
         for (int64_t block = blocks.first; block < blocks.end; block++) {
             int64_t left = gemm_problem_column(problem, block) * shape->block_cols;
             memcpy(mirror_at(dense, 0, 0, row, left),
                    mirror_at(&problem->w, 0, block, row % shape->block_rows, 0),
-                   2 * (size_t)min64(shape->block_cols, shape->depth - left));
+                   (size_t)(min64(shape->block_cols, shape->depth - left) * dtype_size(dtype)));
         }
     }
     return mirror_upload(dense, error);
+}
+
+bool dense_weight(const struct bench *bench, const struct gemm_problem *problem,
+                  struct mirror *filled, bsk_tensor *w, struct error *error) {
+    bool sparse = problem->shape.weight == WEIGHT_BSR;
+    if (sparse && !fill_out(bench, problem, filled, error))
+        return false;
+    *w = sparse ? filled->shared : problem->w.shared;
+    return true;
 }
 
 static bool time_dense(const struct bench *bench, const struct gemm_problem *problem,
                        struct timing *timing, struct error *error) {
     struct mirror filled = {0};
     bsk_gemm gemm = problem->job;
-    bool sparse = problem->shape.weight == WEIGHT_BSR;
-    bool ok = !sparse || fill_out(bench, problem, &filled, error);
-    gemm.w = sparse ? filled.shared : problem->w.shared;
-    ok = ok && time_in_process(bench, (struct action){launch_gemm, &gemm}, timing, error);
+    bool ok = dense_weight(bench, problem, &filled, &gemm.w, error) &&
+              time_in_process(bench, (struct action){launch_gemm, &gemm}, timing, error);
     mirror_destroy(&filled);
     return ok;
 }
@@ -139,8 +147,9 @@ static bool select_device(const char *uuid, struct error *error) {
 }
 
 bool peers_start(const char *uuid, const struct peers **peers, struct error *error) {
-    static const struct peers table = {time_dense,   cusparse_time_bsr, cusparse_time_blocked_ell,
-                                       measure_copy, launch_and_wait,   time_stream_rounds};
+    static const struct peers table = {
+        time_dense,   cublaslt_time,   cusparse_time_bsr, cusparse_time_blocked_ell,
+        measure_copy, launch_and_wait, time_stream_rounds};
     if (!select_device(uuid, error) || !cublas_open(&cublas, error))
         return false;
     *peers = &table;

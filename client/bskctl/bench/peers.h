@@ -17,6 +17,13 @@ struct peers {
     bool (*dense)(const struct bench *bench, const struct gemm_problem *problem,
                   struct timing *timing, struct error *error);
 
+    /*
+     * The same in FP8 or INT8: the fastest of the algorithms that cuBLASLt proposes. It applies the
+     * problem's scales for each row, or else alpha. BSK_UNSUPPORTED if it has no algorithm.
+     */
+    bool (*dense_8_bit)(const struct bench *bench, const struct gemm_problem *problem,
+                        struct timing *timing, struct error *error);
+
     /* cuSPARSE, in either format. Each fails with BSK_UNSUPPORTED for what it does not take. */
     bool (*bsr)(const struct bench *bench, const struct gemm_problem *problem,
                 struct timing *timing, struct error *error);

@@ -8,7 +8,26 @@
 #include <library_types.h>
 
 static inline cudaDataType cuda_type(bsk_dtype dtype) {
-    return dtype == BSK_F16 ? CUDA_R_16F : dtype == BSK_BF16 ? CUDA_R_16BF : CUDA_R_32F;
+    static const cudaDataType types[] = {
+        [BSK_F16] = CUDA_R_16F,      [BSK_BF16] = CUDA_R_16BF, [BSK_F32] = CUDA_R_32F,
+        [BSK_E4M3] = CUDA_R_8F_E4M3, [BSK_I8] = CUDA_R_8I,     [BSK_I32] = CUDA_R_32I};
+    return types[dtype];
+}
+
+/* A job's alpha and beta, in the type of its sums. */
+struct scalars {
+    cudaDataType type;
+    union {
+        float real;
+        int32_t integer;
+    } alpha, beta;
+};
+
+static inline struct scalars scalars_of(const bsk_gemm *job) {
+    if (job->x.dtype == BSK_I8)
+        return (struct scalars){
+            CUDA_R_32I, {.integer = (int32_t)job->alpha}, {.integer = (int32_t)job->beta}};
+    return (struct scalars){CUDA_R_32F, {job->alpha}, {job->beta}};
 }
 
 static inline bool is_row_major(const bsk_tensor *matrix) {
@@ -23,8 +42,15 @@ static inline int64_t leading_dimension(const bsk_tensor *matrix) {
 bool time_in_process(const struct bench *bench, struct action launch, struct timing *timing,
                      struct error *error);
 
+/* The problem's weight as a matrix on the device. A sparse one is filled out, in `filled`. */
+bool dense_weight(const struct bench *bench, const struct gemm_problem *problem,
+                  struct mirror *filled, bsk_tensor *w, struct error *error);
+
 bool cublas_open(cublasHandle_t *handle, struct error *error);
 bool cublas_gemm(cublasHandle_t handle, const bsk_gemm *gemm, struct error *error);
+
+bool cublaslt_time(const struct bench *bench, const struct gemm_problem *problem,
+                   struct timing *timing, struct error *error);
 
 bool time_stream_rounds(const struct rounds *rounds, struct timing *timing, struct error *error);
 

@@ -9,10 +9,9 @@ struct product {
     cusparseHandle_t handle;
     cusparseSpMatDescr_t a;
     cusparseDnMatDescr_t b, c;
+    struct scalars scalars;
     void *workspace;
 };
-
-static const float one = 1, zero = 0;
 
 static bool check(cusparseStatus_t status, struct error *error) {
     bool refused =
@@ -25,8 +24,9 @@ static bool check(cusparseStatus_t status, struct error *error) {
 static bool launch(const void *context, struct error *error) {
     const struct product *p = context;
     return check(cusparseSpMM(p->handle, CUSPARSE_OPERATION_NON_TRANSPOSE,
-                              CUSPARSE_OPERATION_NON_TRANSPOSE, &one, p->a, p->b, &zero, p->c,
-                              CUDA_R_32F, CUSPARSE_SPMM_ALG_DEFAULT, p->workspace),
+                              CUSPARSE_OPERATION_NON_TRANSPOSE, &p->scalars.alpha, p->a, p->b,
+                              &p->scalars.beta, p->c, p->scalars.type, CUSPARSE_SPMM_ALG_DEFAULT,
+                              p->workspace),
                  error);
 }
 
@@ -69,6 +69,7 @@ static bool describe_blocked_ell(const struct bench *bench, const struct gemm_pr
                                  struct product *p, struct error *error) {
     const struct gemm_case *shape = &problem->shape;
     int64_t side = shape->block_rows;
+    bsk_dtype dtype = problem->w.host.dtype;
     int64_t columns[] = {shape->features / side, 1};
     for (int64_t row = 0; row < columns[0]; row++) {
         struct block_range blocks = gemm_problem_blocks(problem, row);
@@ -77,24 +78,24 @@ static bool describe_blocked_ell(const struct bench *bench, const struct gemm_pr
     const int64_t values[] = {shape->features, columns[1] * side};
     if (!mirror_create(bench->venue, BSK_I32, 2, columns, (struct placement){0}, &p->columns,
                        error) ||
-        !mirror_create(bench->venue, shape->in, 2, values, (struct placement){0}, &p->values,
-                       error))
+        !mirror_create(bench->venue, dtype, 2, values, (struct placement){0}, &p->values, error))
         return false;
-    memset(p->values.host.data, 0, 2 * (size_t)(values[0] * values[1]));
+    memset(p->values.host.data, 0, (size_t)(values[0] * values[1] * dtype_size(dtype)));
     for (int64_t row = 0; row < shape->features; row++) {
         struct block_range blocks = gemm_problem_blocks(problem, row / side);
         for (int64_t i = 0; i < blocks.end - blocks.first; i++) {
             *(int32_t *)mirror_at(&p->columns, 0, 0, row / side, i) =
                 (int32_t)gemm_problem_column(problem, blocks.first + i);
             memcpy(mirror_at(&p->values, 0, 0, row, i * side),
-                   mirror_at(&problem->w, 0, blocks.first + i, row % side, 0), 2 * (size_t)side);
+                   mirror_at(&problem->w, 0, blocks.first + i, row % side, 0),
+                   (size_t)(side * dtype_size(dtype)));
         }
     }
     return mirror_upload(&p->columns, error) && mirror_upload(&p->values, error) &&
            check(cusparseCreateBlockedEll(&p->a, shape->features, shape->depth, side, values[1],
                                           p->columns.shared.data, p->values.shared.data,
                                           CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO,
-                                          cuda_type(shape->in)),
+                                          cuda_type(dtype)),
                  error);
 }
 
@@ -108,14 +109,15 @@ static bool time_product(const struct bench *bench, const struct gemm_problem *p
     if (side != shape->block_cols || shape->features % side || shape->depth % side ||
         !problem->columns.host.shape[0])
         return fail(error, BSK_UNSUPPORTED, "cuSPARSE needs some whole, square blocks");
-    struct product p = {0};
+    struct product p = {.scalars = scalars_of(&problem->job)};
     size_t bytes = 0;
     bool ok = check(cusparseCreate(&p.handle), error) && describe(bench, problem, &p, error) &&
               describe_transpose(&problem->job.x, &p.b, error) &&
               describe_transpose(&problem->job.y, &p.c, error) &&
               check(cusparseSpMM_bufferSize(p.handle, CUSPARSE_OPERATION_NON_TRANSPOSE,
-                                            CUSPARSE_OPERATION_NON_TRANSPOSE, &one, p.a, p.b, &zero,
-                                            p.c, CUDA_R_32F, CUSPARSE_SPMM_ALG_DEFAULT, &bytes),
+                                            CUSPARSE_OPERATION_NON_TRANSPOSE, &p.scalars.alpha, p.a,
+                                            p.b, &p.scalars.beta, p.c, p.scalars.type,
+                                            CUSPARSE_SPMM_ALG_DEFAULT, &bytes),
                     error) &&
               check_cuda(cudaMalloc(&p.workspace, bytes + 1), error) &&
               time_in_process(bench, (struct action){launch, &p}, timing, error);

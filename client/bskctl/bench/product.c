@@ -1,6 +1,7 @@
 #include "client/bskctl/bench/product.h"
 
 #include "client/bskctl/bench/peers.h"
+#include "client/bskctl/bench/report.h"
 #include "client/bskctl/daemon.h"
 
 #include <inttypes.h>
@@ -82,11 +83,11 @@ static bool compare_with_plain(const struct bench *bench, const struct gemm_prob
     return true;
 }
 
-/* Reports the faster of its two formats, or neither if it takes neither. */
+/* Reports the faster of its two formats, or neither if it takes neither. BSR has no INT8. */
 static bool add_cusparse(const struct bench *bench, const struct gemm_problem *problem, json_t *row,
                          struct error *error) {
     double best_us = INFINITY;
-    for (int ell = 0; ell < 2; ell++) {
+    for (int ell = problem->x.host.dtype == BSK_I8; ell < 2; ell++) {
         struct timing timing;
         if (!(ell ? bench->peers->blocked_ell : bench->peers->bsr)(bench, problem, &timing,
                                                                    error)) {
@@ -104,6 +105,61 @@ static bool add_cusparse(const struct bench *bench, const struct gemm_problem *p
         }
     }
     return true;
+}
+
+/* `scales` says which of the job's it applies. Adds nothing for a product that it does not take. */
+static bool add_cublaslt(const struct bench *bench, const struct gemm_problem *problem,
+                         const char *scales, json_t *row, struct error *error) {
+    struct timing timing;
+    if (!bench->peers->dense_8_bit(bench, problem, &timing, error))
+        return error->code == BSK_UNSUPPORTED;
+    if (!check(problem, "cuBLASLt", error))
+        return false;
+    json_t *result = timing_json(timing, dense_flops(&problem->shape));
+    json_object_set_new(result, "scales", json_string(scales));
+    json_object_update_new(row, json_pack("{so sf}", "cublaslt", result, "speedup_over_cublaslt",
+                                          timing.us / json_number(row, "kernel_us")));
+    return true;
+}
+
+/* These two change `view`, a copy of the problem, into as much of it as the peers take. */
+
+/* cuBLASLt takes a scale for each row only on some cards. Elsewhere it gets one for them all. */
+static bool compare_in_fp8(const struct bench *bench, struct gemm_problem view, json_t *row,
+                           struct error *error) {
+    if (!add_cublaslt(bench, &view, "rows", row, error))
+        return false;
+    if (json_object_get(row, "cublaslt"))
+        return true;
+    view.job.alpha =
+        (float)(mirror_get(&view.scales, 0, 0, 0, 0) * mirror_get(&view.x_scales, 0, 0, 0, 0));
+    view.scales = view.x_scales = (struct mirror){0};
+    return add_cublaslt(bench, &view, "tensor", row, error);
+}
+
+static bool compare_in_int8(const struct bench *bench, struct gemm_problem view, json_t *row,
+                            struct error *error) {
+    const int64_t shape[] = {view.shape.tokens, view.shape.features};
+    view.scales = view.x_scales = view.y = (struct mirror){0};
+    bool ok = mirror_create(bench->venue, BSK_I32, 2, shape, (struct placement){0}, &view.y, error);
+    view.job.y = view.y.shared;
+    ok = ok && mirror_upload(&view.y, error) && add_cublaslt(bench, &view, "none", row, error) &&
+         (view.shape.weight != WEIGHT_BSR || add_cusparse(bench, &view, row, error));
+    mirror_destroy(&view.y);
+    return ok;
+}
+
+/* The peers that take the problem's own type, other than 16-bit cuBLAS. None of them prunes. */
+static bool compare_in_own_type(const struct bench *bench, const struct gemm_problem *problem,
+                                json_t *row, struct error *error) {
+    struct gemm_problem unpruned = *problem;
+    unpruned.shape.format.sparsity = NOT_2_4;
+    if (problem->x.host.dtype == BSK_E4M3)
+        return compare_in_fp8(bench, unpruned, row, error);
+    if (problem->x.host.dtype == BSK_I8)
+        return compare_in_int8(bench, unpruned, row, error);
+    bool for_cusparse = problem->shape.weight == WEIGHT_BSR && gemm_case_is_plain(&problem->shape);
+    return !for_cusparse || add_cusparse(bench, problem, row, error);
 }
 
 static bool add_packing(const struct gemm_problem *problem, json_t *row, struct error *error) {
@@ -159,9 +215,8 @@ static bool measure(const struct bench *bench, const struct product *product, js
     if (product->plain.x.bytes &&
         !compare_with_plain(bench, &product->plain, kernel.us, row, error))
         return false;
-    bool for_cusparse = problem->shape.weight == WEIGHT_BSR && gemm_case_is_plain(&problem->shape);
     return !bench->peers || (compare_with_cublas(bench, product, kernel.us, row, error) &&
-                             (!for_cusparse || add_cusparse(bench, problem, row, error)));
+                             compare_in_own_type(bench, problem, row, error));
 }
 
 bool product_measure(const struct bench *bench, const struct product *product, int64_t tokens,
@@ -171,7 +226,10 @@ bool product_measure(const struct bench *bench, const struct product *product, i
     for (size_t i = 0; i < COUNT_OF(problems); i++)
         if (tokens < problems[i]->shape.tokens)
             *problems[i] = gemm_problem_tokens(problems[i], 0, tokens);
-    return measure(bench, &view, rows, error);
+    if (!measure(bench, &view, rows, error))
+        return false;
+    report_keep(rows);
+    return true;
 }
 
 bool product_create(const struct bench *bench, const struct gemm_case *shape, uint64_t seed,

@@ -1,6 +1,7 @@
 /* `bench bsr --sweep`: every density, block and batch size on Llama 3's layers, against dense
  * cuBLAS. */
 #include "client/bskctl/bench/peers.h"
+#include "client/bskctl/bench/report.h"
 #include "client/bskctl/daemon.h"
 
 #include <inttypes.h>
@@ -74,20 +75,39 @@ static bool measure_weight(const struct layer *layer, const struct gemm_problem 
             json_object_update_new(point, json_pack("{sf sf}", "cublas_us", layer->cublas_us[i],
                                                     "time_over_cublas", us / layer->cublas_us[i]));
     }
+    report_keep(rows);
     return true;
+}
+
+static size_t layer_count(const struct bench *bench) {
+    return bench->settings.shape[0] || bench->small ? 1 : COUNT_OF(layers);
+}
+
+static size_t block_count(const struct bench *bench) {
+    return bench->settings.block[0] ? 1 : COUNT_OF(blocks);
+}
+
+static size_t density_count(const struct bench *bench) {
+    return bench->settings.density < 0 ? COUNT_OF(densities) : 1;
+}
+
+static void show_progress(const struct bench *bench, const json_t *rows) {
+    report_progress(json_array_size(rows),
+                    layer_count(bench) * block_count(bench) * density_count(bench));
 }
 
 static bool sweep_weights(const struct layer *layer, json_t *rows, struct error *error) {
     const struct settings *settings = &layer->bench->settings;
     const struct gemm_case *shape = &layer->dense.shape;
     bool ok = true;
-    for (size_t b = 0; ok && b < (settings->block[0] ? 1 : COUNT_OF(blocks)); b++) {
+    for (size_t b = 0; ok && b < block_count(layer->bench); b++) {
         int64_t block = given_or(settings->block[0], blocks[b]);
         if (shape->features % block || shape->depth % block ||
             settings->block[0] != settings->block[1])
             return fail(error, WRONG_USAGE, "a sweep's blocks are square, and divide the weight");
-        for (size_t d = 0; ok && d < (settings->density < 0 ? COUNT_OF(densities) : 1); d++) {
+        for (size_t d = 0; ok && d < density_count(layer->bench); d++) {
             struct gemm_problem sparse;
+            show_progress(layer->bench, rows);
             ok = gemm_problem_thin(&layer->dense, block,
                                    settings->density < 0 ? densities[d] : settings->density,
                                    json_array_size(rows), &sparse, error) &&
@@ -110,6 +130,7 @@ static bool sweep_layer(const struct bench *bench, const int64_t size[2], json_t
                                     .in = dtype,
                                     .out = dtype};
     struct layer layer = {bench};
+    show_progress(bench, rows);
     bool ok = gemm_problem_create(bench->venue, &shape, 1, &layer.dense, error);
     for (size_t i = 0;
          ok && bench->peers && i < COUNT_OF(token_counts) && token_counts[i] <= shape.tokens; i++)
@@ -126,8 +147,7 @@ static bool run(struct bench *bench, json_t *rows, struct error *error) {
     if (!bench->options->value[OPTION_REPEATS])
         brisk.settings.repeats = SWEEP_REPEATS;
     bool ok = true;
-    for (size_t i = 0; ok && i < (bench->settings.shape[0] || bench->small ? 1 : COUNT_OF(layers));
-         i++)
+    for (size_t i = 0; ok && i < layer_count(bench); i++)
         ok = sweep_layer(&brisk, layers[i], rows, error);
     return ok;
 }

@@ -1,5 +1,6 @@
 /* The tenants suite: how clients in several processes share one device. */
 #include "client/bskctl/bench/decoders.h"
+#include "client/bskctl/bench/report.h"
 #include "client/bskctl/bench/timing.h"
 
 #define URGENT_PAUSE_NS (500 * MICROSECOND)
@@ -92,8 +93,15 @@ static bool measure_shares(const struct bench *bench, json_t *rows, struct error
 }
 
 static bool run(struct bench *bench, json_t *rows, struct error *error) {
-    return measure_urgency(bench, rows, error) && measure_shares(bench, rows, error) &&
-           decoders_measure(bench, rows, error);
+    static bool (*const parts[])(const struct bench *, json_t *, struct error *) = {
+        measure_urgency, measure_shares, decoders_measure};
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        report_progress(i, COUNT_OF(parts));
+        if (!parts[i](bench, rows, error))
+            return false;
+        report_keep(rows); /* only now, because neighbours check their results as they stop */
+    }
+    return true;
 }
 
 static const struct column columns[] = {

@@ -21,7 +21,7 @@ bool time_in_daemon(const struct bench *bench, const bsk_job *job, struct timing
     size_t repeats = (size_t)bench->settings.repeats;
     size_t count = 0;
     for (size_t i = 0; i < repeats; i++) {
-        if (!bench->small)
+        if (!bench->on_cpu)
             jobs[count++] = &bench->flush.job;
         jobs[count++] = job;
     }

@@ -17,6 +17,7 @@ struct tuner {
     struct bench bench;
     struct cache cache;
     json_t *device, *rows;
+    json_t *measured; /* the keys that this run has measured, which --again takes from the cache */
 };
 
 struct subject {
@@ -94,8 +95,9 @@ static bool tune(struct tuner *tuner, struct subject *subject, struct error *err
         !choices_set(bench->venue.client, subject->weight, choices, true, error))
         return false;
     memset(choices->chosen, 0, sizeof choices->chosen);
-    bool recalled =
-        !bench->options->value[OPTION_AGAIN] && cache_recall(&tuner->cache, subject->key, choices);
+    bool stale =
+        bench->options->value[OPTION_AGAIN] && !json_object_get(tuner->measured, subject->key);
+    bool recalled = !stale && cache_recall(&tuner->cache, subject->key, choices);
     if (!recalled && !bench_prepare_flush(bench, error))
         return false;
     for (size_t index = 0; index < choices->class_count; index++) {
@@ -109,11 +111,34 @@ static bool tune(struct tuner *tuner, struct subject *subject, struct error *err
             row, "kernel",
             json_string(*choices->chosen[index] ? choices->chosen[index] : "default"));
     }
-    if (!recalled)
+    if (!recalled) {
         show_progress(subject, choices->class_count, 0);
-    if (!recalled && !cache_keep(&tuner->cache, subject->key, choices, error))
-        fprintf(stderr, "bskctl: %s, so the results are not kept\n", error->text);
+        if (cache_keep(&tuner->cache, subject->key, choices, error))
+            json_object_set_new(tuner->measured, subject->key, json_true());
+        else
+            print_note("bskctl: %s, so the results are not kept", error->text);
+    }
     return choices_set(bench->venue.client, subject->weight, choices, true, error);
+}
+
+/* NAME, and each NAME/... */
+static bool tune_model(struct tuner *tuner, const char *name, struct error *error) {
+    bsk_client *client = tuner->bench.venue.client;
+    json_t *names;
+    if (!daemon_model_names(client, name, &names, error))
+        return false;
+    if (!json_array_size(names)) /* the daemon is to say why there is none */
+        json_array_append_new(names, json_string_nocheck(name));
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(names); i++) {
+        struct subject subject = {json_string_value(json_array_get(names, i)),
+                                  .info.size = sizeof subject.info};
+        ok = tune(tuner, &subject, error);
+        if (subject.weight.id)
+            bsk_weight_close(client, subject.weight);
+    }
+    json_decref(names);
+    return ok;
 }
 
 bool command_tune(bsk_client *client, const struct options *options, struct error *error) {
@@ -135,14 +160,14 @@ bool command_tune(bsk_client *client, const struct options *options, struct erro
     tuner.bench.venue = patient;
     tuner.bench.rest_ns /= 10;
     tuner.rows = json_array();
+    tuner.measured = json_object();
     bool ok = daemon_device(client, &tuner.device, error);
     for (int word = 1; ok && word < options->word_count; word++)
-        ok = tune(&tuner,
-                  &(struct subject){options->words[word], .info.size = sizeof(bsk_weight_info)},
-                  error);
+        ok = tune_model(&tuner, options->words[word], error);
     if (ok)
         print_list(options->value[OPTION_JSON], "tuned", columns, json_incref(tuner.rows));
     json_decref(tuner.rows);
+    json_decref(tuner.measured);
     json_decref(tuner.device);
     bench_drop_flush(&tuner.bench);
     bsk_disconnect(patient.client);

@@ -1,0 +1,27 @@
+/*
+ * What `bskctl bench` prints: progress, then tables or JSON. A process has one report, which holds
+ * the cases that have finished, so that a run that fails or is interrupted still gives those.
+ */
+#pragma once
+
+#include "client/bskctl/bench/bench.h"
+
+/*
+ * `device` is from daemon_device(). From here on SIGINT and SIGTERM end the report, call `clean_up`
+ * on another thread, and end the process. Call it before anything else starts a thread.
+ */
+bool report_start(const struct bench *bench, const json_t *device, void (*clean_up)(void),
+                  struct error *error);
+
+void report_start_suite(const struct suite *suite);
+void report_end_suite(void);
+
+/* Within a suite, before each of its steps. */
+void report_progress(size_t done, size_t total);
+
+/* The suite's rows so far, at a moment when every one is whole and checked. */
+void report_keep(const json_t *rows);
+
+/* `cause` says why the run stopped early, or is NULL. Returns the report, for the caller to free.
+ */
+json_t *report_end(const char *cause);
