@@ -1,0 +1,119 @@
+"""The release's files still open, and mean today what they meant to it."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+EVERY_KEY = """[daemon]
+socket_mode = 0640
+max_connections = 9
+hello_timeout_ms = 5000
+spin_us = 0
+doorbell_spin_us = 2K
+slice_us = 100
+cohort_step_wait_us = 1000
+cohort_plan_wait_us = 10
+
+[quota]
+connections = 8
+buffers = 1234
+host_buffers = 12
+host_memory = 3G
+device_addresses = 1T
+weights = 56
+weight_handles = 78
+weight_memory = 40G
+plans = 90
+planned_jobs = 1K
+doorbells = 21
+queued_jobs = 43
+pending_loads = 65
+max_priority = normal
+max_share = 7
+"""
+
+CONFIGURATIONS = {
+    "as installed": "# See bskd(8).\n",
+    "every key": EVERY_KEY,
+    "a user": f"{EVERY_KEY}[user {os.getuid()}]\nplans = 9\nadministrator = yes\n",
+    "untidy": "\ufeff; a\r\n[Daemon]# b\r\n\tSocket_Mode:600 # c\r\n[QUOTA] d\r\n  plans=2m",
+    "long lines": f"{'#' * 500}\n[quota]\n{' ' * 150}plans = 3{' ' * 300}\n\0",
+}
+
+
+def ask(version, *command):
+    return json.loads(version.run("bskctl", *command, "--json"))
+
+
+@pytest.fixture
+def matrix(tmp_path):
+    path = tmp_path / "a b.mtx"
+    path.write_text("%%MatrixMarket matrix coordinate real general\n4 8 2\n1 1 5\n4 7 -2\n")
+    return path
+
+
+@pytest.mark.parametrize("name", CONFIGURATIONS)
+def test_a_configuration(name, release, today, tmp_path):
+    (tmp_path / "bskd.conf").write_bytes(CONFIGURATIONS[name].encode())
+
+    def meaning(version):
+        with version.serving("--config", tmp_path / "bskd.conf"):
+            mode = Path(os.environ["BSK_SOCKET"]).stat().st_mode
+            return {"socket_mode": mode, **ask(version, "status")["quota"]}
+
+    assert meaning(release).items() <= meaning(today).items()
+
+
+def test_a_load_list(release, today, matrix):
+    lines = [
+        "\ufeff# name, file, options",
+        "",
+        f'plain "{matrix.name}" --shared ',
+        f"\t'$HOME/*#1' '{matrix.name}' --block 2x2 --dtype bf16",
+        r"pruned a\ b.mtx --prune",
+    ]
+    (matrix.parent / "weights").write_text("\r\n".join(lines))
+
+    def meaning(version):
+        with version.serving():
+            version.run("bsk-load-list", "weights", cwd=matrix.parent)
+            return [weight | {"handles": 0} for weight in ask(release, "weights")["weights"]]
+
+    old = meaning(release)
+    assert [weight["name"] for weight in old] == ["plain", "$HOME/*#1", "pruned"]
+    assert meaning(today) == old
+
+
+def test_a_benchmark_report(release, today, tmp_path):
+    small = ("--shape", "16x64x64", "--batch", "1", "--context", "64", "--repeats", "1")
+    bench = ("bench", "bsr", "dense", "sparse24", "nvfp4", "mla", "handoff", *small)
+    with release.serving():
+        report = ask(release, *bench)
+    rows = [row for suite in report["suites"].values() for row in suite]
+
+    def verdict(us):
+        for row in rows:
+            row["kernel_us" if "kernel_us" in row else "round_us"] = us
+        (tmp_path / "old").write_text(json.dumps(report))
+        command = ["bskctl", *bench, "--compare", tmp_path / "old"]
+        outcome = subprocess.run(command, env=today.environment(), capture_output=True, text=True)
+        return outcome.returncode, outcome.stderr
+
+    with today.serving():
+        assert verdict(1e12) == (0, f"0 of {len(rows)} cases are slower\n")
+        status, lines = verdict(1e-6)
+    assert (status, f"{len(rows)} of {len(rows)} cases are slower" in lines) == (1, True)
+
+
+def test_a_tuning_cache(release, today, matrix, tmp_path):
+    def tuned(version):
+        with version.serving():
+            version.run("bskctl", "load", "w", matrix)
+            rows = ask(version, "tune", "w", "--cache", tmp_path / "cache")["tuned"]
+            return [(row["tokens"], row["kernel"], row["cached"]) for row in rows]
+
+    measured = tuned(release)
+    assert tuned(today) == [(tokens, kernel, True) for tokens, kernel, _ in measured]
