@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #define BOM "\xEF\xBB\xBF"
+#define NO_BREAK_SPACE "\xC2\xA0"
 
 enum form { NUMBER, OCTAL, PRIORITY, YES_OR_NO };
 
@@ -228,7 +229,11 @@ static char *read_line(char *text, int size, void *context) {
 
 static int on_setting(void *context, const char *section, const char *key, const char *value) {
     struct parse *parse = context;
-    return apply(parse->config, section, key, value, &parse->error);
+    if (apply(parse->config, section, key, value, &parse->error))
+        return true;
+    if (strstr(key, NO_BREAK_SPACE) || strstr(value, NO_BREAK_SPACE))
+        error_prefix(&parse->error, "it holds a no-break space, which is not a blank");
+    return false;
 }
 
 static bool read_file(const char *path, struct config *config, struct error *error) {

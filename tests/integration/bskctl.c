@@ -1,5 +1,6 @@
 /* bskctl and the examples, run as a user runs them. */
 #include "tests/support/bskctl.h"
+#include "client/bskctl/print.h"
 #include "tests/support/daemon.h"
 
 #include <math.h>
@@ -82,10 +83,10 @@ TEST(bench_counts_stored_blocks_only) {
     double tflops;
     double kernel_us;
     const char *shape;
-    assert_unpacks(
-        ask("bench bsr --shape 64x256x512 --block 32x16 --density 25% --dtype bf16 --repeats 3"),
-        "{s{s[{ss sF sF sF}{}!]!}}", "suites", "bsr", "shape", &shape, "density", &density,
-        "tflops", &tflops, "kernel_us", &kernel_us);
+    assert_unpacks(ask("bench bsr --shape 64x256x512 --block 32x16 --density 25% --dtype bf16 "
+                       "--repeats 3 --small"),
+                   "{s{s[{ss sF sF sF}{}!]!}}", "suites", "bsr", "shape", &shape, "density",
+                   &density, "tflops", &tflops, "kernel_us", &kernel_us);
     assert_string_equal(shape, "64x256x512");
     assert_true(density == 0.25);
     assert_true(fabs(tflops * kernel_us * 1e6 / (2.0 * 64 * 256 * 512) - 0.25) < 1e-6);
@@ -94,20 +95,34 @@ TEST(bench_counts_stored_blocks_only) {
 TEST(a_sweep_covers_every_block_and_density) {
     json_t *rows;
     double us;
-    assert_unpacks(ask("bench bsr --sweep --shape 16x128x256 --repeats 1"), "{s{so}}", "suites",
-                   "bsr", &rows);
+    assert_unpacks(ask("bench bsr --sweep --shape 16x128x256 --repeats 1 --small"), "{s{so}}",
+                   "suites", "bsr", &rows);
     assert_int_equal(json_array_size(rows), 4 * 8);
     assert_unpacks(json_array_get(rows, 31), "{s{sF}}", "tokens_16", "kernel_us", &us);
     assert_true(us > 0);
 }
 
+static void assert_has_peers(const json_t *row, const char *kernels) {
+    const char *dtype = json_text(row, "dtype");
+    bool is_8_bit = !strcmp(dtype, "e4m3") || !strcmp(dtype, "i8");
+    assert_true(json_number(row, "speedup_over_cublas") > 0);
+    if (strcmp(dtype, "e4m3") != 0 || strcmp(kernels, "hopper") == 0) /* older cards have no FP8 */
+        assert_int_equal(json_number(row, "speedup_over_cublaslt") > 0, is_8_bit);
+}
+
 TEST(bench_runs_every_suite) {
-    const struct outcome *outcome = process_run("bskctl bench --repeats 1");
-    assert_int_equal(outcome->status, 0);
-    assert_contains(outcome->out, backend_is_gpu() ? "NVIDIA" : "cpu backend: small sizes");
-    assert_contains(outcome->out, "power-law");
-    assert_contains(outcome->out, "\ndense\n");
-    assert_contains(outcome->out, "\nhandoff\n");
+    static const char *const suites[] = {"bsr", "dense",   "sparse24", "nvfp4",
+                                         "mla", "handoff", "tenants"};
+    const json_t *report = ask("bench --repeats 1 --small");
+    assert_contains(json_text(report, "note"), "small sizes");
+    assert_int_equal(json_object_size(json_object_get(report, "suites")), COUNT_OF(suites));
+    for (size_t i = 0; i < COUNT_OF(suites); i++) {
+        const json_t *rows = json_object_get(json_object_get(report, "suites"), suites[i]);
+        assert_true(json_array_size(rows) >= 3);
+        for (size_t r = 0; backend_is_gpu() && r < json_array_size(rows); r++)
+            if (json_text(json_array_get(rows, r), "shape"))
+                assert_has_peers(json_array_get(rows, r), json_text(report, "kernels"));
+    }
 }
 
 TEST(wrong_usage) {
@@ -129,7 +144,7 @@ TEST(wrong_usage) {
     for (size_t i = 0; i < COUNT_OF(wrong); i++)
         assert_int_equal(process_run("bskctl %s", wrong[i])->status, 2);
     const struct outcome *outcome =
-        process_run("bskctl status --socket %s/none", ((struct daemon *)*state)->folder);
+        process_run("bskctl status --socket %s.none", getenv("BSK_SOCKET"));
     assert_int_equal(outcome->status, 1);
     assert_contains(outcome->err, "start bskd");
 }
@@ -150,11 +165,15 @@ int main(int argc, char **argv) {
         WITH_DAEMON(weights_and_unload),
         WITH_DAEMON(a_long_list_comes_whole),
         WITH_DAEMON(clients),
-        WITH_DAEMON(bench_counts_stored_blocks_only),
-        WITH_DAEMON(a_sweep_covers_every_block_and_density),
-        WITH_DAEMON(bench_runs_every_suite),
-        WITH_DAEMON(wrong_usage),
-        WITH_DAEMON(examples),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL) != 0;
+    const struct CMUnitTest on_one_daemon[] = {
+        cmocka_unit_test(bench_counts_stored_blocks_only),
+        cmocka_unit_test(a_sweep_covers_every_block_and_density),
+        cmocka_unit_test(bench_runs_every_suite),
+        cmocka_unit_test(wrong_usage),
+        cmocka_unit_test(examples),
+    };
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    return run_with_daemon(on_one_daemon, COUNT_OF(on_one_daemon), "", &(struct venue){0}) ||
+           failed;
 }

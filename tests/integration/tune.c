@@ -96,17 +96,35 @@ TEST(a_damaged_cache_is_an_empty_one) {
     create(((struct daemon *)*state)->venue.client, "a", 16);
     assert_false(is_recalled("tune a"));
     edit_cache(json_string("no such kernel"));
-    assert_false(is_recalled("tune a"));
+    assert_contains(process_run("bskctl tune a")->err, "so they are measured again\na: 0%");
     edit_cache(json_integer(7));
     assert_false(is_recalled("tune a"));
     assert_false(truncate(cache, 40));
-    assert_false(is_recalled("tune a"));
+    assert_contains(process_run("bskctl tune a")->err, "is not a tuning cache (line 2: ");
     assert_true(is_recalled("tune a"));
 
     const struct outcome *outcome = process_run("bskctl tune a --cache /dev/null/cache");
     assert_int_equal(outcome->status, 0);
     assert_contains(outcome->err, "the results are not kept");
     assert_contains(process_run("bskctl tune b")->err, "no weight is named \"b\"");
+}
+
+TEST(a_name_stands_for_every_weight_under_it) {
+    static const char *const names[] = {"m/a", "more", "m", "m/b/c"};
+    int tuned[COUNT_OF(names)];
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        create(((struct daemon *)*state)->venue.client, names[i], 16);
+    const json_t *rows = json_object_get(ask("tune m --again"), "tuned");
+    assert_int_equal(json_array_size(rows), 3 * CLASSES);
+    for (size_t i = 0; i < json_array_size(rows); i++) /* one shape is measured once */
+        assert_int_equal(json_is_true(json_object_get(json_array_get(rows, i), "cached")),
+                         i >= CLASSES);
+
+    edit_cache(json_string("split"));
+    ask("tune m");
+    assert_unpacks(ask("weights"), "{s[{sb}{sb}{sb}{sb}]}", "weights", "tuned", &tuned[0], "tuned",
+                   &tuned[1], "tuned", &tuned[2], "tuned", &tuned[3]);
+    assert_true(tuned[0] && !tuned[1] && tuned[2] && tuned[3]);
 }
 
 static void as_bob(void *unused) {
@@ -140,6 +158,8 @@ int main(int argc, char **argv) {
                                         daemon_teardown),
         cmocka_unit_test_setup_teardown(a_quantised_weight_is_tuned_too, setup, daemon_teardown),
         cmocka_unit_test_setup_teardown(a_damaged_cache_is_an_empty_one, setup, daemon_teardown),
+        cmocka_unit_test_setup_teardown(a_name_stands_for_every_weight_under_it, setup,
+                                        daemon_teardown),
         cmocka_unit_test_setup_teardown(another_user_tunes_only_its_own_handle, setup,
                                         daemon_teardown),
     };

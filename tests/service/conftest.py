@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 import time
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -23,6 +25,26 @@ def run(*command, **options):
     outcome = attempt(*command, **options)
     assert outcome.returncode == 0, outcome.stdout + outcome.stderr
     return outcome.stdout + outcome.stderr
+
+
+def cells(lines, headings):
+    """A table's rows, once its headings are these and its every column is aligned."""
+
+    def width(text):
+        return sum(
+            0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF")
+            for c in text
+        )
+
+    table = [list(re.finditer(r"\S+( \S+)*", line)) for line in lines]
+    assert [cell[0] for cell in table[0]] == headings
+    assert [len(row) for row in table] == [len(headings)] * len(table)
+    assert not any(line.endswith(" ") for line in lines)
+    for column in zip(*table, strict=True):
+        starts = {width(cell.string[: cell.start()]) for cell in column}
+        ends = {width(cell.string[: cell.end()]) for cell in column}
+        assert len(starts) == 1 or len(ends) == 1, f"{column[0][0]} is not aligned"
+    return [dict(zip(headings, (cell[0] for cell in row), strict=True)) for row in table[1:]]
 
 
 def install(package, root):
@@ -87,3 +109,48 @@ def serving(*flags, **options):
 def daemon():
     with serving() as process:
         yield process
+
+
+BUSY_CLIENT = r"""
+#include <bsk/bsk.h>
+#include <stdio.h>
+int main(int argc, char **argv) {
+    bsk_client *client;
+    float *x;
+    bsk_connect_options options = {sizeof options, .name = argv[1]};
+    if (bsk_connect(&options, &client) || bsk_alloc(client, BSK_MEMORY_HOST, 1 << 20, (void **)&x))
+        return 1;
+    bsk_rms_norm norm = bsk_rms_norm_job(bsk_matrix(x, BSK_F32, 64, 1024), (bsk_tensor){0}, 1,
+                                         bsk_matrix(x + 65536, BSK_F32, 64, 1024));
+    for (int i = 0; bsk_run(client, &norm.job) == BSK_OK; i++)
+        if (i == 0)
+            fclose(stdout);
+}
+"""
+
+
+@pytest.fixture
+def busy_client(root, tmp_path):
+    program = tmp_path / "busy"
+    run(
+        "cc",
+        "-xc",
+        "-",
+        f"-I{root}/usr/include",
+        f"-L{os.environ['LD_LIBRARY_PATH']}",
+        "-lbsk",
+        "-o",
+        program,
+        input=BUSY_CLIENT,
+    )
+
+    @contextlib.contextmanager
+    def running(name):
+        with subprocess.Popen([program, name], stdout=subprocess.PIPE) as client:
+            client.stdout.read()
+            try:
+                yield client
+            finally:
+                client.kill()
+
+    return running

@@ -1,10 +1,12 @@
 import os
 import re
+import shlex
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
-from conftest import attempt, install, run, serving
+from conftest import BUILD, attempt, install, run, serving
 
 RIGHT = ": 0 of 16384 outputs wrong"
 STRANGER = 61234
@@ -62,6 +64,28 @@ def test_the_library_exports_just_its_header(root):
     assert symbols.count(" T ") == len(declared)
 
 
+@pytest.mark.parametrize("origin", ["build", "deb", "wheel"])
+def test_no_program_looks_for_libraries_in_the_current_directory(origin, root, tmp_path):
+    folders = {"build": [BUILD / "bin", BUILD / "lib"], "deb": [root / "usr"], "wheel": [tmp_path]}
+    if origin == "wheel":
+        if "BSK_WHEEL" not in os.environ:
+            pytest.skip("$BSK_WHEEL is not set")
+        zipfile.ZipFile(os.environ["BSK_WHEEL"]).extractall(tmp_path)
+    files = [path for folder in folders[origin] for path in folder.rglob("*") if path.is_file()]
+    listings = {path.name: attempt("readelf", "--dynamic", path).stdout for path in files}
+    assert all("(NEEDED)" in listings[name] for name in ("bskd", "bskctl", "libbsk.so.1"))
+    for name, listing in listings.items():
+        for paths in re.findall(r"\(R(?:UN)?PATH\).*\[(.*)\]", listing):
+            for entry in paths.split(":"):
+                assert entry.startswith(("/", "$ORIGIN")), f"{name} has [{paths}]"
+                assert not entry.startswith(str(BUILD)), f"{name} has [{paths}]"
+
+
+def test_inih_is_used_only_as_upstream_offers_it(root):
+    needed = run("nm", "--dynamic", root / "usr/bin/bskd")
+    assert re.findall(r"\bini_\w+", needed) == ["ini_parse_stream"]
+
+
 def test_an_upgrade_keeps_the_daemon_and_the_settings(root, package, daemon):
     assert "libuv1" in run("dpkg-deb", "--field", package, "Depends")
     assert re.search(r"^bsk:", (root / "etc/group").read_text(), re.M)
@@ -95,7 +119,7 @@ def system(root):
 
 def test_systemd_accepts_every_unit(system):
     units = [unit.name.replace("@", "@0") for unit in (system / "usr/lib/systemd/system").iterdir()]
-    assert len(units) == 9
+    assert len(units) == 10
     assert (
         run(
             "systemd-analyze",
@@ -114,19 +138,40 @@ def test_the_service_is_hardened(system, unit):
     run("systemd-analyze", "security", "--offline=yes", f"--root={system}", "--threshold=25", unit)
 
 
-def test_listed_weights_load(daemon, tmp_path):
+def test_device_nodes_are_made_outside_the_daemons_unit(root, tmp_path):
+    units = root / "usr/lib/systemd/system"
+    for daemon_unit in ("bskd.service", "bskd@.service"):
+        text = (units / daemon_unit).read_text()
+        assert "nvidia-modprobe" not in text
+        assert re.findall(r"^(\w+)=.*bsk-devices.service", text, re.M) == ["Wants", "After"]
+
+    for address, minor in [("0000:17:00.0", 3), ("0000:2a:00.0", 0)]:
+        (tmp_path / address).mkdir()
+        (tmp_path / address / "information").write_text(f"IRQ: \t\t 9\nDevice Minor: \t {minor}\n")
+    (tmp_path / "nvidia-modprobe").symlink_to(shutil.which("echo"))
+    text = (units / "bsk-devices.service").read_text()
+    text = text.replace("/proc/driver/nvidia/gpus", str(tmp_path))
+    path = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    calls = [run(*shlex.split(line), env=path) for line in re.findall(r"ExecStart=(.*)", text)]
+    assert calls == ["-c 255\n", "-c 3 -c 0\n", "--unified-memory -c 0\n"]
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_listed_weights_load(line_end, daemon, tmp_path):
     (tmp_path / "a b.mtx").write_text("%%MatrixMarket matrix array real general\n1 1\n2\n")
     lines = [
         "\ufeff# name, file, options",
         "",
         'one "a b.mtx" --shared ',
         "lost none.mtx",
+        "unclosed 'a b.mtx' --dtype 'bf16",
         "\ttwo 'a b.mtx'",
     ]
-    (tmp_path / "list").write_text("\r\n".join(lines))
+    (tmp_path / "list").write_text(line_end.join(lines))
     outcome = attempt("bsk-load-list", "list", cwd=tmp_path)
     assert outcome.returncode != 0
     assert "none.mtx: cannot open it" in outcome.stderr
+    assert re.findall(r"list, line (\d) did not load", outcome.stderr) == ["4", "5"]
     assert re.findall(r"^(\w+) +dense", run("bskctl", "weights"), re.M) == ["one", "two"]
 
 

@@ -1,59 +1,12 @@
-import contextlib
 import json
 import os
 import re
-import subprocess
 import sys
 
 import pytest
-from conftest import SOURCE, attempt, run, serving
+from conftest import BUILD, SOURCE, attempt, run, serving
 
 NAME = 'a"b\\c%s{é}'
-BENCH = ("bskctl", "bench", "bsr", "--shape", "64x256x512", "--repeats", "5")
-
-BUSY_CLIENT = r"""
-#include <bsk/bsk.h>
-#include <stdio.h>
-int main(int argc, char **argv) {
-    bsk_client *client;
-    float *x;
-    bsk_connect_options options = {sizeof options, .name = argv[1]};
-    if (bsk_connect(&options, &client) || bsk_alloc(client, BSK_MEMORY_HOST, 1 << 20, (void **)&x))
-        return 1;
-    bsk_rms_norm norm = bsk_rms_norm_job(bsk_matrix(x, BSK_F32, 64, 1024), (bsk_tensor){0}, 1,
-                                         bsk_matrix(x + 65536, BSK_F32, 64, 1024));
-    for (int i = 0; bsk_run(client, &norm.job) == BSK_OK; i++)
-        if (i == 0)
-            fclose(stdout);
-}
-"""
-
-
-@pytest.fixture
-def busy_client(root, tmp_path):
-    program = tmp_path / "busy"
-    run(
-        "cc",
-        "-xc",
-        "-",
-        f"-I{root}/usr/include",
-        f"-L{os.environ['LD_LIBRARY_PATH']}",
-        "-lbsk",
-        "-o",
-        program,
-        input=BUSY_CLIENT,
-    )
-
-    @contextlib.contextmanager
-    def running(name):
-        with subprocess.Popen([program, name], stdout=subprocess.PIPE) as client:
-            client.stdout.read()
-            try:
-                yield client
-            finally:
-                client.kill()
-
-    return running
 
 
 def test_top(daemon, busy_client):
@@ -77,6 +30,13 @@ def test_metrics(daemon, busy_client, tmp_path):
     assert (
         int(samples["bsk_handoff_seconds_count"]) == int(samples["bsk_handoff_seconds_bucket"]) > 0
     )
+
+
+def test_metrics_that_cannot_be_written_leave_no_file(daemon, tmp_path):
+    (tmp_path / "taken").mkdir()
+    outcome = attempt("bskctl", "metrics", "-o", tmp_path / "taken")
+    assert (outcome.returncode, "taken: Is a directory" in outcome.stderr) == (1, True)
+    assert [path.name for path in tmp_path.iterdir()] == ["taken"]
 
 
 def test_metrics_with_no_daemon():
@@ -109,27 +69,34 @@ def test_doctor(daemon):
     assert (outcome.returncode, "systemctl enable" in outcome.stdout) == (1, True)
 
 
-def test_comparing_benchmarks(daemon, tmp_path):
-    report = json.loads(run(*BENCH, "--json"))
-    rows = report["suites"]["bsr"]
-    assert re.fullmatch("[0-9a-f]{16}", rows[0]["checksum"])
+FAKE_DRIVER = r"""
+#include "client/lib/cuda/driver.h"
+#define DEFINE(name, parameters) int name() __attribute__((alias("succeed")));
+/* With no daemon to connect to, doctor calls only cuInit(0) and cuDriverGetVersion(). */
+static int succeed(int *version) {
+    if (version)
+        *version = VERSION;
+    return 0;
+}
+DRIVER_FUNCTIONS(DEFINE)
+"""
 
-    def compare(us):
-        for row in rows:
-            row["kernel_us"] = us
-        (tmp_path / "old").write_text(json.dumps(report))
-        outcome = attempt(*BENCH, "--compare", tmp_path / "old")
-        return outcome.returncode, outcome.stderr
 
-    assert compare(1e9) == (0, "0 of 2 cases are slower\n")
-    assert compare(1e-3)[0] == 1
-    rows[0]["checksum"] = "0"
-    assert compare(1e9)[1].count("its bits have changed") == 1
-    for row in rows:
-        row["shape"] = "other"
-    assert "none of these cases" in compare(1e9)[1]
-    report["device"] = "another card"
-    assert 'differs in "device"' in compare(1e9)[1]
+@pytest.mark.parametrize("version", [12060, 12080, 13000])
+def test_doctor_wants_a_driver_that_this_build_can_use(version, root, tmp_path):
+    folders = (SOURCE, SOURCE / "client/include", BUILD / "generated")
+    flags = ("-shared", "-w", f"-DVERSION={version}", *(f"-I{folder}" for folder in folders))
+    run("cc", "-xc", "-", *flags, "-o", tmp_path / "libcuda.so.1", input=FAKE_DRIVER)
+    toolkit = re.search(r"libcublas\.so\.(\d+)", run("readelf", "-d", root / "usr/bin/bskctl"))
+    oldest = max(12080, 1000 * int(toolkit[1]) if toolkit else 0)
+
+    with_it = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
+    driver = json.loads(
+        attempt("bskctl", "doctor", "--json", "--socket", "/nonexistent", env=with_it).stdout
+    )["checks"][0]
+    assert driver["verdict"] == ("problem" if version < oldest else "ok")
+    if version < oldest:
+        assert f"CUDA {oldest // 1000}.{oldest % 1000 // 10} or later" in driver["remedy"]
 
 
 def test_the_plots_are_drawn(tmp_path):

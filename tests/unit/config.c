@@ -64,6 +64,7 @@ TEST(a_wrong_line_is_named) {
     assert_fails(load("[daemon]\nspin\nspin_us = x\n", &error), BSK_INVALID, "line 2: expected");
     assert_fails(load("[daemon]\nspin_us = x\nspin\nslice = 1\n", &error), BSK_INVALID,
                  "line 2: \"x\" is not");
+    assert_fails(load("[quota]\nplans =\u00A07\n", &error), BSK_INVALID, "no-break space");
     assert_fails(load("#\r[quota]\r\n\rbuffers = 7#\r", &error), BSK_INVALID,
                  "line 4: \"7#\" is not");
 }

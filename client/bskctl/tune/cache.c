@@ -1,9 +1,20 @@
 #include "client/bskctl/tune/cache.h"
 
-#include <jansson.h>
+#include "client/bskctl/print.h"
+
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* Before anything is measured, so that a file that was named by mistake can still be saved. */
+static void warn_if_damaged(const char *path) {
+    json_error_t problem;
+    json_t *entries = json_load_file(path, 0, &problem);
+    if (entries ? !json_is_object(entries) : problem.line > 0)
+        print_note("bskctl: %s is not a tuning cache (line %d: %s), so it will be replaced", path,
+                   entries ? 1 : problem.line, entries ? "'{' expected" : problem.text);
+    json_decref(entries);
+}
 
 bool cache_locate(const char *path, struct cache *cache, struct error *error) {
     const char *caches = getenv("XDG_CACHE_HOME");
@@ -15,7 +26,10 @@ bool cache_locate(const char *path, struct cache *cache, struct error *error) {
     int length = path ? snprintf(cache->path, PATH_MAX, "%s", path)
                       : snprintf(cache->path, PATH_MAX, "%s%s/bsk/tuning.json",
                                  has_caches ? caches : home, has_caches ? "" : "/.cache");
-    return length < PATH_MAX || fail(error, BSK_INVALID, "the cache's path is too long");
+    if (length >= PATH_MAX)
+        return fail(error, BSK_INVALID, "the cache's path is too long");
+    warn_if_damaged(cache->path);
+    return true;
 }
 
 static json_t *read_entries(const struct cache *cache) {
@@ -42,6 +56,10 @@ bool cache_recall(const struct cache *cache, const char *key, struct choices *ch
     for (size_t i = 0; whole && i < choices->class_count; i++)
         snprintf(choices->chosen[i], CHOICE_BYTES, "%s",
                  json_string_value(json_array_get(entry, i)));
+    if (entry && !whole)
+        print_note("bskctl: %s does not name this daemon's kernels for \"%s\", so they are "
+                   "measured again",
+                   cache->path, key);
     json_decref(entries);
     return whole;
 }

@@ -9,7 +9,7 @@ struct cache {
     char path[PATH_MAX];
 };
 
-/* `path` may be NULL, for the user's own cache. */
+/* `path` may be NULL, for the user's own cache. Warns if the file is damaged. */
 bool cache_locate(const char *path, struct cache *cache, struct error *error);
 
 /* Sets the choice of each class, if the cache has a candidate or "" for every one. */
