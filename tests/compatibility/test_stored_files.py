@@ -100,10 +100,12 @@ def test_a_benchmark_report(release, today, tmp_path):
         (tmp_path / "old").write_text(json.dumps(report))
         command = ["bskctl", *bench, "--compare", tmp_path / "old"]
         outcome = subprocess.run(command, env=today.environment(), capture_output=True, text=True)
-        return outcome.returncode, outcome.stderr
+        # Another version may add in another order.
+        lines = [line for line in outcome.stderr.splitlines() if "bits have changed" not in line]
+        return outcome.returncode, lines
 
     with today.serving():
-        assert verdict(1e12) == (0, f"0 of {len(rows)} cases are slower\n")
+        assert verdict(1e12) == (0, [f"0 of {len(rows)} cases are slower"])
         status, lines = verdict(1e-6)
     assert (status, f"{len(rows)} of {len(rows)} cases are slower" in lines) == (1, True)
 

@@ -93,11 +93,13 @@ def root(folder, package):
 
 @contextlib.contextmanager
 def serving(*flags, **options):
+    socket = Path(os.environ["BSK_SOCKET"])
+    socket.unlink(missing_ok=True)  # a killed daemon's would pass for this one's
     with subprocess.Popen(
         ["bskd", "--device", "cpu", *flags], stderr=subprocess.PIPE, text=True, **options
     ) as process:
         try:
-            while not Path(os.environ["BSK_SOCKET"]).exists():
+            while not socket.exists():
                 assert process.poll() is None, process.stderr.read()
                 time.sleep(0.01)
             yield process
