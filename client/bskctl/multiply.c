@@ -2,6 +2,7 @@
 #include "client/bskctl/commands.h"
 #include "client/bskctl/print.h"
 #include "client/files/checkpoint.h"
+#include "client/files/input.h"
 #include "verify/mirror.h"
 
 #include <inttypes.h>

@@ -1,3 +1,4 @@
 add_library(bsk_files STATIC
-    array.c blocks.c checkpoint.c layer.c matrix_market.c safetensors.c)
+    array.c blocks.c checkpoint.c config.c conv1d.c convention.c folder.c fusion.c harmless.c
+    input.c inventory.c layer.c matrix_market.c names.c safetensors.c)
 target_link_libraries(bsk_files PUBLIC bsk_base PkgConfig::jansson m)

@@ -2,6 +2,7 @@
 
 #include "kernels/common/scalar.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -22,6 +23,8 @@ double array_get(const bsk_tensor *array, int64_t index) {
     const void *at = (const char *)array->data + index * file_dtype_size(array->dtype);
     if (array->dtype == FILE_F64)
         return *(const double *)at;
+    if (array->dtype == FILE_E8M0)
+        return *(const uint8_t *)at == UINT8_MAX ? NAN : ldexp(1, *(const uint8_t *)at - 127);
     if (array->dtype == BSK_I32 || array->dtype == BSK_I64)
         return array->dtype == BSK_I32 ? *(const int32_t *)at : (double)*(const int64_t *)at;
     return scalar_load(at, array->dtype);
@@ -42,21 +45,70 @@ bool array_set_checked(const bsk_tensor *array, int64_t index, double value, str
                 array->dtype == BSK_F16 && fabs(value) < 3e38 ? "; bf16 has the range for it" : "");
 }
 
+bool array_set_rounded(const bsk_tensor *array, int64_t index, double value,
+                       struct rounding *rounding, struct error *error) {
+    if (!array_set_checked(array, index, value, error))
+        return false;
+    if (isfinite(value)) {
+        long double change = array_get(array, index) - value;
+        rounding->norm += (long double)value * value;
+        rounding->change += change * change;
+    }
+    return true;
+}
+
+bool rounding_check(const struct rounding *rounding, bsk_dtype dtype, struct error *error) {
+    long double norm = sqrtl(rounding->norm);
+    long double change = sqrtl(rounding->change);
+    return change <= norm * 0x1p-7 ||
+           fail(error, BSK_INVALID,
+                "its values are too small for %s, which changes them by %.3Lg%% of their norm%s",
+                dtype_name(dtype), 100 * change / norm,
+                dtype == BSK_F16 && norm > FLT_MIN ? "; bf16 has the range for them" : "");
+}
+
+/* One matrix of a batch: `count` elements from `first`. */
+static bool convert_matrix(const bsk_tensor *from, const bsk_tensor *to, int64_t first,
+                           int64_t count, struct error *error) {
+    struct rounding rounding = {0};
+    int64_t cols = tensor_length(from, 1);
+    for (int64_t i = first; i < first + count; i++)
+        if (!array_set_rounded(to, i, array_get(from, i), &rounding, error))
+            return fail_within(error, "row %" PRId64 ", column %" PRId64, i / cols, i % cols);
+    return rounding_check(&rounding, to->dtype, error);
+}
+
 bool array_convert(bsk_tensor *array, bsk_dtype dtype, struct error *error) {
     bsk_tensor made;
     if (array->dtype == dtype)
         return true;
     if (!array_create(dtype, array->rank, array->shape, &made, error))
         return false;
-    int64_t cols = tensor_length(array, 1);
-    for (int64_t i = 0, count = tensor_elements(array); i < count; i++) {
-        if (!array_set_checked(&made, i, array_get(array, i), error)) {
+    int64_t count = tensor_length(array, 2) * tensor_length(array, 1);
+    for (int64_t first = 0; first < tensor_elements(array); first += count) {
+        if (!convert_matrix(array, &made, first, count, error)) {
             free(made.data);
-            return fail_within(error, "row %" PRId64 ", column %" PRId64, i / cols, i % cols);
+            return false;
         }
     }
     free(array->data);
     *array = made;
+    return true;
+}
+
+bool array_transpose(bsk_tensor *matrix, struct error *error) {
+    size_t size = (size_t)file_dtype_size(matrix->dtype);
+    int64_t rows = matrix->shape[0];
+    int64_t cols = matrix->shape[1];
+    bsk_tensor made;
+    if (!array_create(matrix->dtype, 2, (int64_t[]){cols, rows}, &made, error))
+        return false;
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t col = 0; col < cols; col++)
+            memcpy((char *)made.data + (size_t)(col * rows + row) * size,
+                   (const char *)matrix->data + (size_t)(row * cols + col) * size, size);
+    free(matrix->data);
+    *matrix = made;
     return true;
 }
 

@@ -1,20 +1,22 @@
 /*
- * The matrices in a checkpoint. A layer is the tensors under one prefix, in any of the conventions
+ * Reads one matrix of a checkpoint. A layer is a module whose tensors follow one of the conventions
  * in docs/files.md, or else one tensor on its own.
  */
 #pragma once
 
-#include "client/files/checkpoint.h"
+#include "client/files/convention.h"
 
-/* An array of their names. With `linear_only`, just the linear layers of a model. */
-json_t *layer_list(const struct checkpoint *checkpoint, bool linear_only);
+/* For messages: the layer whose tensors have no prefix goes by "weight". */
+static inline const char *layer_title(const char *name) {
+    return *name ? name : "weight";
+}
 
-/* The name of the layer that has this name, or a tensor of this name. NULL if there is none. */
-json_t *layer_named(const struct checkpoint *checkpoint, const char *key);
+/* Finds what can be wrong with it without reading its tensors. */
+bool layer_check(const struct checkpoint *checkpoint, const char *name, struct error *error);
 
 /*
- * Floats stay in their own type; everything else is as libbsk takes it. Even on failure,
- * spec_free() frees the result.
+ * As [out, in]. Floats stay in their own type; everything else is as libbsk takes it. Even on
+ * failure, spec_free() frees the result.
  */
 bool layer_read(const struct checkpoint *checkpoint, const char *name, bsk_weight_spec *spec,
                 struct error *error);

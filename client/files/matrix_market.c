@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -95,6 +96,8 @@ static bool parse_value(const char *word, double *value, struct error *error) {
     *value = strtod(word, &end);
     if (*end)
         return fail(error, BSK_INVALID, "\"%.40s\" is not a number such as -1.25e3", word);
+    if (errno == ERANGE && *value == 0)
+        *value = copysign(DBL_TRUE_MIN, *value); /* so that its loss is counted */
     return !(errno == ERANGE && isinf(*value)) ||
            fail(error, BSK_INVALID, "%.40s is too large for any type", word);
 }
@@ -113,7 +116,8 @@ static bool parse_choice(const char *word, const char *const *choices, const cha
 static bool read_banner(struct reader *reader, struct header *header, struct error *error) {
     static const char *const objects[] = {"matrix", NULL};
     static const char *const formats[] = {"coordinate", "array", NULL};
-    static const char *const fields[] = {"pattern", "real", "double", "integer", NULL};
+    static const char *const fields[] = {"pattern",          "real", "double", "integer",
+                                         "unsigned-integer", NULL};
     static const char *const symmetries[] = {"general", "symmetric", "skew-symmetric", NULL};
     const char *const *words = reader->words;
     int object;
@@ -130,7 +134,8 @@ static bool read_banner(struct reader *reader, struct header *header, struct err
                       error) ||
         !parse_choice(words[1], objects, "matrix is", &object, error) ||
         !parse_choice(words[2], formats, "coordinate and array are", &format, error) ||
-        !parse_choice(words[3], fields, "real, double, integer and pattern are", &field, error) ||
+        !parse_choice(words[3], fields, "real, double, integer, unsigned-integer and pattern are",
+                      &field, error) ||
         !parse_choice(words[4], symmetries, "general, symmetric and skew-symmetric are", &symmetry,
                       error))
         return false;
@@ -206,15 +211,17 @@ static bool find_mirror_image(const struct header *header, struct entry entry,
 
 /* An array runs down its columns, and if it is symmetric from the diagonal. */
 static bool read_array(struct reader *reader, const struct header *header, const bsk_tensor *values,
-                       struct error *error) {
+                       struct rounding *rounding, struct error *error) {
     struct entry entry = {header->symmetry == SKEW};
     struct entry image;
     for (int64_t done = 0; done < header->entries; done++) {
         if (!read_entry(reader, header, done, &entry, error) ||
-            !array_set_checked(values, entry.row * header->cols + entry.col, entry.value, error))
+            !array_set_rounded(values, entry.row * header->cols + entry.col, entry.value, rounding,
+                               error) ||
+            (find_mirror_image(header, entry, &image) &&
+             !array_set_rounded(values, image.row * header->cols + image.col, image.value, rounding,
+                                error)))
             return false;
-        if (find_mirror_image(header, entry, &image))
-            array_set(values, image.row * header->cols + image.col, image.value);
         if (++entry.row == header->rows) {
             entry.col++;
             entry.row = header->symmetry == GENERAL ? 0 : entry.col + (header->symmetry == SKEW);
@@ -253,13 +260,14 @@ static bool make_rows(struct entry *entries, int64_t count, bsk_dtype dtype, bsk
         return false;
     int64_t *offsets = spec->row_offsets.data;
     int64_t kept = 0;
+    struct rounding rounding = {0};
     for (const struct entry *entry = entries; entry < entries + count;) {
         struct entry sum = *entry++;
         while (entry < entries + count && !in_row_order(&sum, entry))
             sum.value += entry++->value;
         if (sum.value == 0)
             continue;
-        if (!array_set_checked(&spec->values, kept, sum.value, error))
+        if (!array_set_rounded(&spec->values, kept, sum.value, &rounding, error))
             return fail_within(error, "the sum of the entries at row %d, column %d", sum.row + 1,
                                sum.col + 1);
         array_set(&spec->columns, kept++, sum.col);
@@ -268,7 +276,7 @@ static bool make_rows(struct entry *entries, int64_t count, bsk_dtype dtype, bsk
     for (int64_t row = 0; row < spec->rows; row++)
         offsets[row + 1] += offsets[row];
     spec->columns.shape[0] = spec->values.shape[0] = kept;
-    return true;
+    return rounding_check(&rounding, dtype, error);
 }
 
 static bool read_end(struct reader *reader, const struct header *header, struct error *error) {
@@ -305,13 +313,15 @@ bool matrix_market_read(FILE *file, int64_t bytes, bsk_dtype dtype, bsk_weight_s
                         struct error *error) {
     struct reader reader = {file};
     struct header header;
+    struct rounding rounding = {0};
     *spec = bsk_dense_spec((bsk_tensor){0});
     if (!read_banner(&reader, &header, error) || !read_size(&reader, bytes, &header, error))
         return fail_at(&reader, error);
     if (header.format == COORDINATE)
         return read_coordinates(&reader, &header, dtype, spec, error);
     return array_create(dtype, 2, (int64_t[]){header.rows, header.cols}, &spec->values, error) &&
-           ((read_array(&reader, &header, &spec->values, error) &&
+           ((read_array(&reader, &header, &spec->values, &rounding, error) &&
              read_end(&reader, &header, error)) ||
-            fail_at(&reader, error));
+            fail_at(&reader, error)) &&
+           rounding_check(&rounding, dtype, error);
 }

@@ -9,15 +9,31 @@ enum { LONGEST_HEADER = 100000000 }; /* the format's own limit */
 static const struct type {
     const char *name;
     bsk_dtype dtype;
-} types[] = {{"F16", BSK_F16},  {"BF16", BSK_BF16}, {"F32", BSK_F32},
-             {"F64", FILE_F64}, {"I32", BSK_I32},   {"I64", BSK_I64},
-             {"U8", BSK_U8},    {"I8", BSK_I8},     {"F8_E4M3", BSK_E4M3}};
+} types[] = {{"F16", BSK_F16},      {"BF16", BSK_BF16},    {"F32", BSK_F32}, {"F64", FILE_F64},
+             {"I32", BSK_I32},      {"I64", BSK_I64},      {"U8", BSK_U8},   {"I8", BSK_I8},
+             {"F8_E4M3", BSK_E4M3}, {"F8_E8M0", FILE_E8M0}};
 
 static bsk_dtype dtype_named(const char *name) {
-    for (size_t i = 0; i < COUNT_OF(types); i++)
+    for (size_t i = 0; name && i < COUNT_OF(types); i++)
         if (!strcmp(types[i].name, name))
             return types[i].dtype;
     return BSK_NO_DTYPE;
+}
+
+const char *entry_type(const json_t *entry) {
+    return json_string_value(json_object_get(entry, "dtype"));
+}
+
+bsk_dtype entry_dtype(const json_t *entry) {
+    return dtype_named(entry_type(entry));
+}
+
+size_t entry_rank(const json_t *entry) {
+    return json_array_size(json_object_get(entry, "shape"));
+}
+
+int64_t entry_length(const json_t *entry, size_t axis) {
+    return json_integer_value(json_array_get(json_object_get(entry, "shape"), axis));
 }
 
 bool safetensors_recognise(FILE *file) {
@@ -76,7 +92,8 @@ static bool parse_header(FILE *file, size_t length, json_t **header, struct erro
                            problem.text, problem.position);
 }
 
-bool safetensors_read_header(FILE *file, int64_t bytes, json_t **tensors, struct error *error) {
+bool safetensors_read_header(FILE *file, int64_t bytes, json_t *metadata, json_t **tensors,
+                             struct error *error) {
     uint64_t length;
     json_t *header;
     if (fread(&length, sizeof length, 1, file) != 1)
@@ -92,6 +109,7 @@ bool safetensors_read_header(FILE *file, int64_t bytes, json_t **tensors, struct
     const char *name;
     json_t *entry;
     bool ok = json_is_object(header) || fail(error, BSK_INVALID, "its header is not a JSON object");
+    json_object_update(metadata, json_object_get(header, "__metadata__"));
     json_object_del(header, "__metadata__");
     json_object_foreach (header, name, entry)
         ok = ok && (check_entry(entry, (int64_t)(sizeof length + length), bytes, error) ||
@@ -105,18 +123,16 @@ bool safetensors_read_header(FILE *file, int64_t bytes, json_t **tensors, struct
 
 /* An array for an entry that has been checked. */
 static bool create_array(const json_t *entry, bsk_tensor *array, struct error *error) {
-    const char *type = json_string_value(json_object_get(entry, "dtype"));
-    const json_t *shape = json_object_get(entry, "shape");
     int64_t lengths[BSK_MAX_RANK] = {1};
-    size_t rank = json_array_size(shape);
+    size_t rank = entry_rank(entry);
     bool fits = rank <= BSK_MAX_RANK;
     for (size_t i = 0; fits && i < rank; i++) {
-        lengths[i] = json_integer_value(json_array_get(shape, i));
+        lengths[i] = entry_length(entry, i);
         fits = lengths[i] <= GEMM_MAX_LENGTH;
     }
-    bsk_dtype dtype = dtype_named(type);
+    bsk_dtype dtype = entry_dtype(entry);
     if (!dtype)
-        return fail(error, BSK_UNSUPPORTED, "its type, %s, is not supported", type);
+        return fail(error, BSK_UNSUPPORTED, "its type, %s, is not supported", entry_type(entry));
     if (!fits)
         return fail(error, BSK_LIMIT, "it has more than %d axes, or one longer than %d",
                     BSK_MAX_RANK, GEMM_MAX_LENGTH);

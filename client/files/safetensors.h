@@ -9,10 +9,20 @@
 /* True if the file starts as one does. */
 bool safetensors_recognise(FILE *file);
 
-/* Gives the header's tensors by name, checked against the file's size. */
-bool safetensors_read_header(FILE *file, int64_t bytes, json_t **tensors, struct error *error);
+/*
+ * Gives the entry of each of the header's tensors, by name and checked against the file's size. It
+ * adds the header's metadata to the object `metadata`.
+ */
+bool safetensors_read_header(FILE *file, int64_t bytes, json_t *metadata, json_t **tensors,
+                             struct error *error);
 
-/* One of those. A scalar is a vector of one. free() takes the array's data. */
+/* These describe an entry, and give zero for NULL. */
+const char *entry_type(const json_t *entry); /* as the file spells it */
+bsk_dtype entry_dtype(const json_t *entry);  /* none if it cannot be read */
+size_t entry_rank(const json_t *entry);
+int64_t entry_length(const json_t *entry, size_t axis);
+
+/* An entry's tensor. A scalar is a vector of one. free() takes the array's data. */
 bool safetensors_read(FILE *file, const json_t *entry, bsk_tensor *array, struct error *error);
 
 /* A file of one contiguous tensor. */

@@ -1,9 +1,14 @@
-/* Fuzzes the readers of safetensors and Matrix Market, and the regrouping of what they read. */
+/* Fuzzes the readers of safetensors and Matrix Market, and the regrouping of what they read. A
+ * safetensors file may have a config.json after it, behind the mark CONFIG_MARK. */
 #include "client/files/blocks.h"
-#include "client/files/layer.h"
+#include "client/files/fusion.h"
+#include "client/files/input.h"
+#include "client/files/inventory.h"
 #include "client/files/matrix_market.h"
 
 #include <stdlib.h>
+
+#define CONFIG_MARK "config.json"
 
 enum { LONGEST_REGROUPED = 1 << 12 };
 
@@ -15,18 +20,46 @@ static void use(bsk_weight_spec *spec) {
         spec_regroup(spec, 2, 3, &error);
 }
 
-static void read_checkpoint(FILE *file, int64_t bytes) {
-    struct checkpoint checkpoint = {0};
+static void read_config(const uint8_t *bytes, size_t size, struct config *config) {
+    const uint8_t *mark = memmem(bytes, size, CONFIG_MARK, strlen(CONFIG_MARK));
+    size_t length = mark ? (size_t)(bytes + size - mark) - strlen(CONFIG_MARK) : 0;
+    FILE *file = length ? fmemopen((void *)(bytes + size - length), length, "rb") : NULL;
     struct error error;
-    json_t *layers =
-        checkpoint_add(&checkpoint, file, bytes, &error) ? layer_list(&checkpoint, false) : NULL;
-    for (size_t i = 0; i < json_array_size(layers); i++) {
+    if (file) {
+        parse_json_object(file, length, &config->model, &error);
+        fclose(file);
+    }
+}
+
+/* It reads even the layers of a refused checkpoint, and frees the inventory. */
+static void read_layers(const struct checkpoint *checkpoint, struct inventory *inventory) {
+    struct error error;
+    const char *name;
+    json_t *unused;
+    json_object_foreach (inventory->layers, name, unused) {
         bsk_weight_spec spec;
-        if (layer_read(&checkpoint, json_string_value(json_array_get(layers, i)), &spec, &error))
+        if (layer_read(checkpoint, name, &spec, &error))
             use(&spec);
         spec_free(&spec);
     }
-    json_decref(layers);
+    fusion_plan(inventory->layers, &error);
+    inventory_free(inventory);
+}
+
+static void read_checkpoint(FILE *file, const uint8_t *bytes, size_t size) {
+    struct checkpoint checkpoint = {0};
+    struct inventory inventory;
+    struct error error;
+    if (checkpoint_add(&checkpoint, file, (int64_t)size, &error)) {
+        read_config(bytes, size, &checkpoint.config);
+        if (size % 3 == 0)
+            inventory_of_model(&checkpoint, &inventory, &error);
+        else if (size % 3 == 1)
+            inventory_of_matrix(&checkpoint, &inventory, &error);
+        else
+            inventory_of_key(&checkpoint, "a", &inventory, &error);
+        read_layers(&checkpoint, &inventory);
+    }
     checkpoint_close(&checkpoint);
 }
 
@@ -37,7 +70,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     if (!file)
         return 0;
     if (safetensors_recognise(file)) {
-        read_checkpoint(file, (int64_t)size);
+        read_checkpoint(file, bytes, size);
         return 0;
     }
     if (matrix_market_read(file, (int64_t)size, BSK_F16, &spec, &error))

@@ -1,0 +1,240 @@
+#include "client/files/convention.h"
+
+#include "client/files/names.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+static bool load(const struct layer *layer, const char *suffix, bsk_tensor *array,
+                 struct error *error) {
+    return checkpoint_read(layer->checkpoint, layer->name, suffix, array, error);
+}
+
+static bool load_scales(const struct layer *layer, const char *suffix, bsk_tensor *scales,
+                        struct error *error) {
+    return load(layer, suffix, scales, error) &&
+           ((file_dtype_is_float(scales->dtype) || scales->dtype == FILE_E8M0
+                 ? array_convert(scales, BSK_F32, error)
+                 : fail(error, BSK_INVALID, "it must hold floats")) ||
+            fail_within(error, "%s", suffix));
+}
+
+/* ---- NVFP4 ---- */
+
+static bool read_nvfp4(const struct layer *layer, bsk_weight_spec *spec, struct error *error) {
+    const json_t *metadata = layer->checkpoint->metadata;
+    spec->dtype = BSK_NVFP4;
+    /* ModelOpt writes these only when it reworks an export for ComfyUI, and no more than these. */
+    if (json_object_get(metadata, "_quantization_metadata") ||
+        json_object_get(metadata, "quantization_config"))
+        return fail(
+            error, BSK_UNSUPPORTED,
+            "the file's header has quantisation metadata, as exports for ComfyUI do, so its "
+            "weight_scale may be swizzled; export it without post-processing");
+    if (!load(layer, layer->scale, &spec->block_scales, error))
+        return false;
+    if (spec->block_scales.dtype != BSK_E4M3)
+        return fail(error, BSK_UNSUPPORTED,
+                    "its codes have 4 bits but their scales are not F8_E4M3, so it is not NVFP4");
+    return load_scales(layer, layer->convention->others[0], &spec->scales, error);
+}
+
+/* ModelOpt multiplies by its tensor scale, and compressed-tensors divides. */
+static bool read_nvfp4_divided(const struct layer *layer, bsk_weight_spec *spec,
+                               struct error *error) {
+    if (!read_nvfp4(layer, spec, error))
+        return false;
+    for (int64_t i = 0; i < tensor_elements(&spec->scales); i++) {
+        double divisor = array_get(&spec->scales, i);
+        if (!isnormal((float)divisor))
+            return fail(error, BSK_INVALID, "its %s is %g, which it cannot be divided by",
+                        layer->convention->others[0], divisor);
+        array_set(&spec->scales, i, 1 / divisor);
+    }
+    return true;
+}
+
+/* ---- FP8 and INT8 ---- */
+
+static bool are_row_scales(const bsk_tensor *scales, const bsk_tensor *values) {
+    int64_t batch = tensor_length(values, 3);
+    int64_t rows = tensor_length(values, 2);
+    bsk_tensor column = *scales;
+    tensor_stand_up(&column);
+    bool may_be_for_each_matrix = column.rank == 2 && batch > 1 && column.shape[0] == batch;
+    return column.rank <= 3 && tensor_spans(&column, 3, batch) && tensor_spans(&column, 2, rows) &&
+           tensor_length(&column, 1) == 1 && !may_be_for_each_matrix;
+}
+
+static bool are_block_scales(const bsk_tensor *scales, const bsk_tensor *values) {
+    return scales->rank > 1 && tensor_length(scales, 3) == tensor_length(values, 3) &&
+           tensor_length(scales, 2) == ceil_div(tensor_length(values, 2), SCALE_BLOCK) &&
+           tensor_length(scales, 1) == ceil_div(tensor_length(values, 1), SCALE_BLOCK);
+}
+
+static bool read_8_bit_scales(const struct layer *layer, bsk_weight_spec *spec,
+                              struct error *error) {
+    bsk_tensor *scales = &spec->scales;
+    if (!load_scales(layer, layer->scale, scales, error))
+        return false;
+    /* ModelOpt keeps an axis of length 1 for the rows within a block, and one for the columns. */
+    if (scales->rank == 4 && scales->shape[1] == 1 && scales->shape[3] == 1)
+        *scales = bsk_matrix(scales->data, BSK_F32, scales->shape[0], scales->shape[2]);
+    if (are_row_scales(scales, &spec->values))
+        return true;
+    if (!are_block_scales(scales, &spec->values))
+        return fail(
+            error, BSK_UNSUPPORTED,
+            "its values are %s and its %s is %s; bsk takes a scale for the tensor, for each "
+            "row, or for each 128x128 block",
+            tensor_shape(&spec->values).text, layer->scale, tensor_shape(scales).text);
+    spec->block_scales = *scales;
+    *scales = (bsk_tensor){0};
+    return true;
+}
+
+/* ---- The 2:4 bitmask ---- */
+
+static bool expand_row(const bsk_tensor *kept, const bsk_tensor *mask, int64_t row,
+                       const bsk_tensor *whole, struct error *error) {
+    size_t size = (size_t)file_dtype_size(kept->dtype);
+    const uint8_t *bits = (const uint8_t *)mask->data + row * mask->shape[1];
+    int64_t used = 0;
+    for (int64_t col = 0; col < whole->shape[1]; col++) {
+        if (bits[col / 8] >> col % 8 & 1 && used++ < kept->shape[1])
+            memcpy((char *)whole->data + (size_t)(row * whole->shape[1] + col) * size,
+                   (const char *)kept->data + (size_t)(row * kept->shape[1] + used - 1) * size,
+                   size);
+    }
+    return used == kept->shape[1] ||
+           fail(error, BSK_INVALID,
+                "row %" PRId64 " of its bitmask has %" PRId64 " bits set, for %" PRId64 " values",
+                row, used, kept->shape[1]);
+}
+
+static bool check_bitmask(const bsk_tensor *kept, const bsk_tensor *mask, const bsk_tensor *shape,
+                          struct error *error) {
+    int64_t rows = kept->shape[0];
+    int64_t cols = 2 * kept->shape[1];
+    bool has_shape = (shape->dtype == BSK_I64 || shape->dtype == BSK_I32) &&
+                     tensor_elements(shape) == 2 && array_get(shape, 0) == (double)rows &&
+                     array_get(shape, 1) == (double)cols;
+    return (kept->rank == 2 && has_shape && mask->dtype == BSK_U8 && mask->rank == 2 &&
+            mask->shape[0] == rows && mask->shape[1] == ceil_div(cols, 8)) ||
+           fail(error, BSK_INVALID,
+                "compressed is %s and bitmask %s; 2:4 needs [rows, cols / 2], U8 [rows, cols / 8], "
+                "and a shape that agrees",
+                tensor_shape(kept).text, tensor_shape(mask).text);
+}
+
+static bool read_bitmask(const struct layer *layer, bsk_weight_spec *spec, struct error *error) {
+    bsk_tensor kept = spec->values;
+    bsk_tensor mask = {0};
+    bsk_tensor shape = {0};
+    spec->values = (bsk_tensor){0};
+    spec->flags |= BSK_WEIGHT_2_4;
+    bool ok = load(layer, "bitmask", &mask, error) && load(layer, "shape", &shape, error) &&
+              check_bitmask(&kept, &mask, &shape, error) &&
+              array_create(kept.dtype, 2, (int64_t[]){kept.shape[0], 2 * kept.shape[1]},
+                           &spec->values, error);
+    for (int64_t row = 0; ok && row < kept.shape[0]; row++)
+        ok = expand_row(&kept, &mask, row, &spec->values, error);
+    free(kept.data);
+    free(mask.data);
+    free(shape.data);
+    return ok;
+}
+
+static bool read_8_bit_bitmask(const struct layer *layer, bsk_weight_spec *spec,
+                               struct error *error) {
+    return read_bitmask(layer, spec, error) && read_8_bit_scales(layer, spec, error);
+}
+
+/* ---- The conventions ---- */
+
+#define SCALES "weight_scale", "weight_scale_inv"
+
+static const struct convention conventions[] = {
+    {"weight"},
+    {"weight", BSK_E4M3, {SCALES, "scale"}, {0}, read_8_bit_scales},
+    {"weight", BSK_I8, {SCALES}, {0}, read_8_bit_scales},
+    {"weight", BSK_U8, {"weight_scale"}, {"weight_scale_2"}, read_nvfp4},
+    {"weight_packed", BSK_U8, {"weight_scale"}, {"weight_global_scale"}, read_nvfp4_divided},
+    {"compressed", BSK_NO_DTYPE, {0}, {"bitmask", "shape"}, read_bitmask},
+    {"compressed", BSK_E4M3, {SCALES}, {"bitmask", "shape"}, read_8_bit_bitmask},
+    {"compressed", BSK_I8, {SCALES}, {"bitmask", "shape"}, read_8_bit_bitmask},
+    {""},
+};
+
+/* A tensor that no convention reads is refused in any case. These let the refusal say what it is.
+ */
+static const struct {
+    const char *tensors, *name;
+} unsupported[] = {
+    {"qweight qzeros g_idx", "GPTQ or AWQ"},
+    {"weight_packed weight_shape weight_g_idx", "compressed-tensors' pack-quantized"},
+    {"row_offsets", "compressed-tensors' sparse-bitmask"},
+    {"*_blocks *_proj_scales", "MXFP4"},
+    {"zero_point zero_points weight_zero_point zeros", "asymmetric quantisation"},
+    {"pre_quant_scale", "a scaled input"},
+    {"SCB weight_format absmax quant_map nested_absmax nested_quant_map bitsandbytes__*",
+     "bitsandbytes"},
+    {"W_q", "HQQ"},
+    {"_data _scale _shift", "quanto"},
+    {"_weight_*", "torchao"},
+    {"scales biases", "group quantisation, as in MLX"},
+    {"comfy_quant scale_weight scaled_fp8", "ComfyUI's quantisation"},
+    {"lora_[AB] lora_[AB].* lora_up lora_up.* lora_down lora_down.* base_layer.*",
+     "a LoRA adapter"},
+    {"weight_[gv] parametrizations.*", "a parametrisation such as weight norm"},
+    {"weight_orig weight_mask", "PyTorch's pruning or spectral norm"},
+};
+
+const char *convention_values(const struct checkpoint *checkpoint, const char *module) {
+    for (size_t i = 0; i < COUNT_OF(conventions); i++)
+        if (*conventions[i].values && checkpoint_has(checkpoint, module, conventions[i].values))
+            return conventions[i].values;
+    return NULL;
+}
+
+static const char *scale_of(const struct layer *layer) {
+    const char *const *scales = layer->convention->scales;
+    for (size_t i = 0; i < COUNT_OF(layer->convention->scales) && scales[i]; i++)
+        if (checkpoint_has(layer->checkpoint, layer->name, scales[i]))
+            return scales[i];
+    return scales[0];
+}
+
+struct layer convention_match(const struct checkpoint *checkpoint, const char *name) {
+    const char *values = convention_values(checkpoint, name);
+    struct layer layer = {checkpoint, name, values ? values : ""};
+    bsk_dtype dtype = entry_dtype(checkpoint_entry(checkpoint, name, layer.values));
+    for (const struct convention *c = conventions; c < conventions + COUNT_OF(conventions); c++) {
+        if (!strcmp(c->values, layer.values) &&
+            (c->dtype ? c->dtype == dtype : file_dtype_is_float(dtype))) {
+            layer.convention = c;
+            layer.scale = scale_of(&layer);
+        }
+    }
+    return layer;
+}
+
+bool convention_uses(const struct layer *layer, const char *tensor) {
+    const struct convention *convention = layer->convention;
+    if (!convention)
+        return false;
+    const char *used[] = {layer->values, layer->scale, convention->others[0],
+                          convention->others[1]};
+    for (size_t i = 0; i < COUNT_OF(used); i++)
+        if (used[i] && !strcmp(used[i], tensor))
+            return true;
+    return false;
+}
+
+const char *convention_unsupported(const char *tensor) {
+    for (size_t i = 0; i < COUNT_OF(unsupported); i++)
+        if (tail_matches_any(unsupported[i].tensors, tensor))
+            return unsupported[i].name;
+    return NULL;
+}

@@ -1,0 +1,20 @@
+/* Opens the files that a user names. */
+#pragma once
+
+#include "base/error.h"
+
+#include <jansson.h>
+#include <stdio.h>
+
+/* For reading, with its size. It refuses a Git LFS pointer. */
+bool open_regular_file(const char *path, FILE **file, int64_t *bytes, struct error *error);
+
+/* Likewise, for a file of a folder. */
+bool open_in_folder(const char *folder, const char *name, FILE **file, int64_t *bytes,
+                    struct error *error);
+
+/* An object, as Python's json module writes one, from the whole of a file of this size. */
+bool parse_json_object(FILE *file, size_t bytes, json_t **object, struct error *error);
+
+/* Likewise, from a file of a folder. If there is no such file, `object` gets NULL. */
+bool read_json_object(const char *folder, const char *name, json_t **object, struct error *error);
