@@ -183,7 +183,7 @@ static const struct {
     {"W_q", "HQQ"},
     {"_data _scale _shift", "quanto"},
     {"_weight_*", "torchao"},
-    {"scales biases", "group quantisation, as in MLX"},
+    {"scales biases", "group scales, as in MLX, GPTQ or AWQ"},
     {"comfy_quant scale_weight scaled_fp8", "ComfyUI's quantisation"},
     {"lora_[AB] lora_[AB].* lora_up lora_up.* lora_down lora_down.* base_layer.*",
      "a LoRA adapter"},

@@ -84,7 +84,7 @@ static bool leave_out(struct inventory *inventory, const char *kind, const char 
 
 static bool refuse_unsupported(const char *tensor, const char *convention, struct error *error) {
     return fail(error, BSK_UNSUPPORTED,
-                "\"%s\": it has %s, and tensor \"%s\" is a sign of %s, which bsk does not support",
+                "\"%s\": it has %s (\"%s\"), a sign of %s, which bsk does not support",
                 layer_title(module_of(tensor).text), last_part(tensor), tensor, convention);
 }
 
