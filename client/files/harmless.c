@@ -4,12 +4,14 @@
 
 /* Shell patterns, for the tail of a tensor's name. */
 #define EMBEDDINGS                                                                                 \
-    "*embed* *_emb *_emb.weight emb.weight wte.* wpe.* shared.weight* *attention_bias.weight "     \
-    "*_token *_token.weight *_tokens *_tokens.weight position_enc* rel_pos_[hw] codebook.weight "  \
-    "codevectors"
-#define LINEAR_DESPITE_NAME "embed_out.* *proj*.weight* unembed*"
+    "*embed* *_emb *_emb.weight emb.weight emb_rel_[kv] wte.* wpe.* shared.weight* "               \
+    "*attention_bias.weight *_token *_token.weight *_tokens *_tokens.weight *position*_encoding* " \
+    "position_enc* rel_pos_[hw] codebook.weight codevectors"
+#define LINEAR_DESPITE_NAME "embed_out unembed* *proj* *dense*" /* for a module's last part */
 #define CONVOLUTIONS "weight weight_[gv] parametrizations.weight.original[01]"
-#define EXPERTS "*expert* *moe* switch_mlp.*"
+#define EXPERTS "*expert* *moe* switch_mlp.* input_linear.weight output_linear.weight"
+
+#define VECTORS "norm gains and other vectors"
 
 static const struct {
     const char *kind;
@@ -19,14 +21,17 @@ static const struct {
     {"biases", true, "bias *_bias"},
     {"scales of activations or caches", true,
      "input_scale input_scale_ub input_global_scale input_zero_point activation_scale "
-     "output_scale output_zero_point [qkv]_scale [qkv]_zero_point kv_scale prob_scale"},
+     "output_scale output_zero_point [qkv]_scale [qkv]_zero_point kv_scale prob_scale logit_scale"},
     {"buffers", true, "tid2eid _extra_state"},
     {"buffers", false,
      "*inv_freq cos_cached sin_cached rotary_emb.* freqs_cis *_ids *position_index mask "
-     "*causal_mask "
-     "att*_mask num_batches_tracked"},
+     "*causal_mask att*_mask num_batches_tracked"},
     {"parameters of other kinds of layer", false,
-     "A_log in_proj_weight weight_[ih]h_l[0-9]* *_bias_[uv] *_bias_table"},
+     "A_log D x_proj_weight dt_proj_weight *_gate_weight *_decay weight_[ih]h_l[0-9]* "
+     "in_proj_weight *bias_[uv] *_bias_table attention_biases r_kernel *_compress_ape "
+     "*_compress_gate query latent_query latents latents_[12]d mm_input_projection_weight "
+     "fn hc_fn"},
+    {VECTORS, false, "*norm.weight"},
 };
 
 static const char *kind_of(const char *tensor, bool in_layer) {
@@ -41,10 +46,12 @@ const char *harmless_in_layer(const char *tensor) {
 }
 
 /* Only a linear layer has a bias, whatever its name. */
-bool is_embedding(const struct checkpoint *checkpoint, const char *tensor) {
-    return tail_matches_any(EMBEDDINGS, tensor) && !tail_matches_any(LINEAR_DESPITE_NAME, tensor) &&
-           !(matches_any("*.weight*", tensor) &&
-             checkpoint_has(checkpoint, module_of(tensor).text, "bias"));
+static bool is_embedding(const struct checkpoint *checkpoint, const char *tensor) {
+    struct tensor_name module = module_of(tensor);
+    return tail_matches_any(EMBEDDINGS, tensor) &&
+           !(matches_any("weight* compressed", last_part(tensor)) &&
+             (checkpoint_has(checkpoint, module.text, "bias") ||
+              matches_any(LINEAR_DESPITE_NAME, last_part(module.text))));
 }
 
 bool is_stacked_experts(const struct checkpoint *checkpoint, const char *tensor) {
@@ -68,6 +75,6 @@ const char *harmless_by_shape(const struct checkpoint *checkpoint, const char *t
         long_axes += entry_length(entry, axis) > 1;
     bool has_lost_its_layer = matches_any("weight_*", last_part(tensor));
     return long_axes <= 1 && file_dtype_is_float(entry_dtype(entry)) && !has_lost_its_layer
-               ? "norm gains and other vectors"
+               ? VECTORS
                : NULL;
 }

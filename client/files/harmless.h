@@ -14,7 +14,5 @@ const char *harmless_by_name(const struct checkpoint *checkpoint, const char *te
 /* For one that belongs to no layer, if its shape does. */
 const char *harmless_by_shape(const struct checkpoint *checkpoint, const char *tensor);
 
-bool is_embedding(const struct checkpoint *checkpoint, const char *tensor);
-
 /* True if it holds the matrices of several experts. */
 bool is_stacked_experts(const struct checkpoint *checkpoint, const char *tensor);

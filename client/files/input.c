@@ -41,6 +41,11 @@ bool open_in_folder(const char *folder, const char *name, FILE **file, int64_t *
                : fail(error, BSK_LIMIT, "its path is longer than %d bytes", PATH_MAX - 1);
 }
 
+size_t byte_order_mark_length(const char *text) {
+    static const char mark[] = "\xEF\xBB\xBF";
+    return strncmp(text, mark, sizeof mark - 1) ? 0 : sizeof mark - 1;
+}
+
 /* Python writes Infinity and NaN, as in Mamba's config.json, though JSON has neither. bsk reads no
  * setting that can have those values, so they become zeros. */
 static void zero_non_finite_numbers(char *text) {
@@ -59,11 +64,11 @@ static void zero_non_finite_numbers(char *text) {
 static bool parse_text(char *text, size_t length, json_t **object, struct error *error) {
     json_error_t problem;
     zero_non_finite_numbers(text);
-    json_t *value = json_loadb(text, length, 0, &problem);
+    size_t start = byte_order_mark_length(text);
+    json_t *value = json_loadb(text + start, length - start, 0, &problem);
     if (!value)
-        return fail(error, BSK_INVALID,
-                    "it must be JSON, in UTF-8 with no byte-order mark; line %d: %s", problem.line,
-                    problem.text);
+        return fail(error, BSK_INVALID, "it is not JSON: %s, on line %d", problem.text,
+                    problem.line);
     if (!json_is_object(value)) {
         json_decref(value);
         return fail(error, BSK_INVALID, "it is not a JSON object");

@@ -13,6 +13,9 @@ bool open_regular_file(const char *path, FILE **file, int64_t *bytes, struct err
 bool open_in_folder(const char *folder, const char *name, FILE **file, int64_t *bytes,
                     struct error *error);
 
+/* Of UTF-8's, or 0 if the text does not start with it. */
+size_t byte_order_mark_length(const char *text);
+
 /* An object, as Python's json module writes one, from the whole of a file of this size. */
 bool parse_json_object(FILE *file, size_t bytes, json_t **object, struct error *error);
 

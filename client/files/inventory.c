@@ -18,7 +18,7 @@ static bool holds_values(const struct checkpoint *checkpoint, const char *tensor
 
 static bool is_linear(const struct checkpoint *checkpoint, const char *tensor, size_t rank) {
     return (rank == 2 || (rank == 3 && tail_matches_any(BATCHED_LAYERS, tensor))) &&
-           holds_values(checkpoint, tensor) && !is_embedding(checkpoint, tensor) &&
+           holds_values(checkpoint, tensor) && !harmless_by_name(checkpoint, tensor) &&
            !convention_unsupported(module_of(tensor).text);
 }
 
@@ -91,7 +91,7 @@ static bool refuse_unsupported(const char *tensor, const char *convention, struc
 static bool account_for_part(struct audit *audit, const char *name, const char *part,
                              const char *tensor, struct error *error) {
     struct layer layer = convention_match(audit->checkpoint, name);
-    if (convention_uses(&layer, part) || !*part)
+    if (convention_uses(&layer, part) || (!*part && !*layer.values))
         return true;
     const char *kind = harmless_in_layer(part);
     if (kind)

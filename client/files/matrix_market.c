@@ -1,5 +1,7 @@
 #include "client/files/matrix_market.h"
 
+#include "client/files/input.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <float.h>
@@ -56,14 +58,13 @@ static bool read_line(struct reader *reader, bool *found, struct error *error) {
 /* Finds the next line that is neither blank nor, if `comments`, a comment. At the end it has no
  * words. */
 static bool read_words(struct reader *reader, bool comments, struct error *error) {
-    static const char byte_order_mark[] = "\xEF\xBB\xBF";
     reader->word_count = 0;
     for (bool found = true; found && !reader->word_count;) {
         if (!read_line(reader, &found, error))
             return false;
         char *rest = reader->line;
-        if (reader->number == 1 && !strncmp(rest, byte_order_mark, sizeof byte_order_mark - 1))
-            rest += sizeof byte_order_mark - 1;
+        if (reader->number == 1)
+            rest += byte_order_mark_length(rest);
         if (comments && *rest == '%')
             continue;
         for (char *word; (word = strtok_r(rest, " \t\f\v", &rest)); reader->word_count++)
@@ -127,9 +128,11 @@ static bool read_banner(struct reader *reader, struct header *header, struct err
     if (!read_words(reader, false, error))
         return false;
     if (!reader->word_count || strcasecmp(words[0], "%%MatrixMarket") != 0)
-        return fail(
-            error, BSK_INVALID,
-            "this is neither safetensors nor Matrix Market, which starts with %%%%MatrixMarket");
+        return fail(error, BSK_INVALID,
+                    "this is neither safetensors nor Matrix Market, which starts with "
+                    "%%%%MatrixMarket; it %s%.40s",
+                    reader->word_count ? "starts with " : "is empty",
+                    reader->word_count ? words[0] : "");
     if (!expect_words(reader, 5, "5, as in \"%%MatrixMarket matrix coordinate real general\"",
                       error) ||
         !parse_choice(words[1], objects, "matrix is", &object, error) ||

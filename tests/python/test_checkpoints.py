@@ -34,6 +34,7 @@ REFUSED_LAYERS = {
     '"l.weight_scale_inv" does': layer(weight=FP8, weight_scale=ONE, weight_scale_inv=ONE),
     '"l.weight_scale_2" does': layer(weight=FP8, weight_scale=ONE, weight_scale_2=ONE),
     '"l.weight_bias" does': layer(weight=FP8, weight_scale=ONE, weight_bias=ONE),
+    'what tensor "l" does': layer(weight=FLOATS) | {"l": ONE},
     '"l.mask" does': layer(weight=FLOATS, mask=I8[0]),
     '"l.v_input.weight" does': layer(weight=FLOATS, v_input__weight=FLOATS),
     '"l.zero_point"), a sign of asymmetric': layer(weight=I8, scale=ONE, zero_point=ONE),
@@ -159,10 +160,12 @@ def test_modelopts_configuration(tmp_path):
     assert_refused(tmp_path, 'quantization.quantized_layers.a.0.quant_algo is "W4A8_AWQ"')
 
 
-def test_json_as_python_writes_it(tmp_path):
+def test_json_as_python_and_editors_write_it(tmp_path):
     write(tmp_path, layer(weight=FLOATS))
     write_json(tmp_path, {"name": '"', "limits": [torch.inf, -torch.inf, torch.nan]})
     load(tmp_path)
+    write(tmp_path, '\ufeff{"quantization_config": {"quant_method": "NaN"}}', "config.json")
+    assert_refused(tmp_path, 'quant_method is "NaN"')
 
 
 @pytest.mark.parametrize("name", ["config.json", "hf_quant_config.json", INDEX, "1.safetensors"])
@@ -254,7 +257,7 @@ def test_a_bad_name_is_found_before_any_layer_is_read(tmp_path):
     write(tmp_path, {"a.weight": FLOATS, "b.weight": FLOATS})
     ask("load", "kept", tmp_path)
     write(tmp_path, {"a.weight": 1e9 * FLOATS, "b" * 255 + ".weight": FLOATS})
-    assert "255 bytes" in bskctl("load", "kept", tmp_path).stderr
+    assert "1 to 255 bytes" in bskctl("load", "kept", tmp_path).stderr
     assert loaded("kept") == {"kept/a", "kept/b"}
     assert torch.equal(contents("kept/a"), FLOATS)
 

@@ -61,7 +61,8 @@ def test_text_as_people_save_it(text, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "line 1: this is neither"),
+        ("", "starts with %%MatrixMarket; it is empty"),
+        ("\x1b[1m" + CLEAN, r"it starts with \x1b[1m%%MatrixMarket"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         (LFS_POINTER, "it is a Git LFS pointer"),
         (CLEAN.replace("real", "complex"), 'line 1: "complex" is not supported'),
