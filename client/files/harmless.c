@@ -7,7 +7,7 @@
     "*embed* *_emb *_emb.weight emb.weight emb_rel_[kv] wte.* wpe.* shared.weight* "               \
     "*attention_bias.weight *_token *_token.weight *_tokens *_tokens.weight *position*_encoding* " \
     "position_enc* rel_pos_[hw] codebook.weight codevectors"
-#define LINEAR_DESPITE_NAME "embed_out unembed* *proj* *dense*" /* for a module's last part */
+#define LINEAR_DESPITE_NAME "embed_out *proj* *dense*" /* for a module's last part */
 #define CONVOLUTIONS "weight weight_[gv] parametrizations.weight.original[01]"
 #define EXPERTS "*expert* *moe* switch_mlp.* input_linear.weight output_linear.weight"
 
@@ -48,7 +48,7 @@ const char *harmless_in_layer(const char *tensor) {
 /* Only a linear layer has a bias, whatever its name. */
 static bool is_embedding(const struct checkpoint *checkpoint, const char *tensor) {
     struct tensor_name module = module_of(tensor);
-    return tail_matches_any(EMBEDDINGS, tensor) &&
+    return tail_matches_any(EMBEDDINGS, tensor) && !matches_any("*unembed*", tensor) &&
            !(matches_any("weight* compressed", last_part(tensor)) &&
              (checkpoint_has(checkpoint, module.text, "bias") ||
               matches_any(LINEAR_DESPITE_NAME, last_part(module.text))));
