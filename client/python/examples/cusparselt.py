@@ -11,7 +11,7 @@ _found: dict[object, Any] = {}
 def cusparselt_linear(matrix: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor]:
     """x -> x @ matrix.T, with the fastest algorithm that its search finds for each shape."""
     compressed, shape = torch._cslt_compress(matrix), matrix.shape
-    out_dtype = torch.float16 if matrix.element_size() == 1 else None
+    out_dtype = {torch.float8_e4m3fn: torch.float16, torch.int8: torch.bfloat16}.get(matrix.dtype)
 
     def multiply(x: torch.Tensor) -> torch.Tensor:
         tokens = len(x)

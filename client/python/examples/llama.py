@@ -35,7 +35,7 @@ class Shape(NamedTuple):
         yield "head", [self.vocabulary], self.width
 
 
-SMALL = Shape(2, 4, 2, 16, 96, 200, 32)
+SMALL = Shape(2, 4, 2, 16, 96, 256, 32)
 
 
 def random_matrix(

@@ -4,8 +4,6 @@ The case is 8192 x 8192 x 8192 in FP16, with 22% of the 128 x 128 blocks. bsk's 
 hand-off to the daemon and back.
 """
 
-import functools
-import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -13,7 +11,7 @@ from collections.abc import Callable
 import blackwellsparsek as bsk
 import torch
 from timing import check_product, gpu_microseconds
-from torch.sparse._triton_ops import bsr_dense_addmm
+from triton_bsr import random_blocks, tuned_microseconds
 
 SIDE, BLOCK, KEPT = 8192, 128, 14
 
@@ -30,32 +28,21 @@ def host_microseconds(work: Callable[[], object]) -> float:
 
 
 def main() -> None:
-    blocks = SIDE // BLOCK
-    kept = torch.rand(blocks, blocks, device="cuda").argsort() < KEPT
-    dense = torch.randn(SIDE, SIDE, device="cuda").half() * kept.repeat_interleave(
-        BLOCK, 0
-    ).repeat_interleave(BLOCK, 1)
+    lengths = torch.full((SIDE // BLOCK,), KEPT, device="cuda")
+    dense = random_blocks(lengths, SIDE, (BLOCK, BLOCK)).half()
     a, b = dense.to_sparse_bsr(BLOCK), torch.randn(SIDE, SIDE, device="cuda").half()
 
     def checked_time(work: Callable[[], torch.Tensor]) -> float:
         check_product(work(), dense, b.T, 1e-3)
         return gpu_microseconds(work)
 
-    def triton(splits: int, stages: int, warps: int) -> torch.Tensor:
-        meta = {"SPLIT_N": splits, "GROUP_SIZE_ROW": 4, "num_stages": stages, "num_warps": warps}
-        product: torch.Tensor = bsr_dense_addmm(b, a, b, beta=0, meta=meta)
-        return product
-
     ours = checked_time(lambda: bsk.sparse_mm(a, b))
     host = host_microseconds(lambda: bsk.sparse_mm(a, b))
     torch.cuda.synchronize()
     bsk.check()
-    settings = [(32, 3, 8), (32, 2, 8), *itertools.product([64], [1, 3], [4, 8])]
     peers = {
         "PyTorch": checked_time(lambda: a @ b),
-        "Triton, tuned": min(
-            checked_time(functools.partial(triton, *setting)) for setting in settings
-        ),
+        "Triton, tuned": tuned_microseconds(dense, (BLOCK, BLOCK), b),
     }
     print(f"{torch.cuda.get_device_name()}\nbsk: {ours:.0f} us, and {host:.1f} us of host time")
     for name, theirs in peers.items():

@@ -1,13 +1,32 @@
 """Times GPU work as `bskctl bench` does: the median of 21 launches, each after an L2 flush."""
 
 import functools
+import json
 import statistics
+import subprocess
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
 REPEATS = 21
+TYPES = {
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "e4m3": torch.float8_e4m3fn,
+    "i8": torch.int8,
+}
+
+
+def bench(suite: str) -> Any:
+    """The report of one of bskctl's suites."""
+    return json.loads(subprocess.check_output(["bskctl", "bench", suite, "--json"]))
+
+
+def scaled_to(normal: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Normal random numbers, spread over an integer type's range."""
+    return ((30 * normal).round().clamp(-127, 127) if dtype == torch.int8 else normal).to(dtype)
 
 
 @functools.cache
