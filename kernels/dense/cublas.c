@@ -57,27 +57,15 @@ static void describe(struct call *call, const struct gemm *gemm) {
                            integers ? CUDA_R_32I : CUDA_R_32F);
     cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_TRANSA, &a_op, sizeof a_op);
     cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_TRANSB, &b_op, sizeof b_op);
-    if (out->bias.data) {
-        uint32_t epilogue = CUBLASLT_EPILOGUE_BIAS;
-        cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue,
-                                       sizeof epilogue);
-        cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
-                                       (const void *)&out->bias.data, sizeof out->bias.data);
-    }
 }
 
 static bool can_describe(const struct gemm *gemm) {
     const struct epilogue *out = &gemm->out;
-    const struct matrix *bias = &out->bias;
-    bool bias_fuses = !matrix_is_transposed(&out->y) && bias->dtype == gemm->x.dtype &&
-                      bias->dtype == out->y.dtype && bias->col_stride == 1 &&
-                      bias->batch_stride == 0 && (uintptr_t)bias->data % 16 == 0;
-    /* Some of its kernels round to 16 bits before they add beta * y, and again after. */
-    bool rounds_once =
-        dtype_size(out->y.dtype) == 4 || (out->y.dtype == gemm->x.dtype && out->beta == 0);
+    /* Some of its kernels round to 16 bits before they add a bias or beta * y, and again after. */
+    bool rounds_once = !out->bias.data && (dtype_size(out->y.dtype) == 4 ||
+                                           (out->y.dtype == gemm->x.dtype && out->beta == 0));
     return gemm->depth > 0 && !out->feature_scales.data && out->activation == BSK_IDENTITY &&
-           (!bias->data || bias_fuses) && rounds_once &&
-           cublas_addresses(&gemm->x, out->tokens, gemm->depth) &&
+           rounds_once && cublas_addresses(&gemm->x, out->tokens, gemm->depth) &&
            cublas_addresses(&gemm->w, out->features, gemm->depth) &&
            cublas_addresses(&out->y, out->tokens, out->features);
 }

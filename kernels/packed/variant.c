@@ -72,8 +72,9 @@ static int choose_default(const struct gemm *gemm, struct card card) {
     int64_t tiles = gemm->batch * ceil_div(weight->rows, weight->form.group_rows) *
                     ceil_div(gemm->out.tokens, persistent_tokens(weight->form.group_rows));
     bool persistent = hopper && tiles > MULTIPROCESSORS / 2 && suits_job(&variants[ALONE], gemm);
-    /* cuBLASLt fits middling sizes better, but needs a second pass for an activation or beta. */
-    bool beats_cublas = (weight->twins && tiles > 15 * MULTIPROCESSORS) ||
+    /* cuBLASLt fits middling sizes better, but needs a second pass for a bias, an activation or
+     * beta. */
+    bool beats_cublas = (weight->twins && tiles > 15 * MULTIPROCESSORS) || gemm->out.bias.data ||
                         gemm->out.activation != BSK_IDENTITY || gemm->out.beta != 0;
     /* With 8 bits it always does, so then it is for other cards. */
     if (suits_weight(CUBLAS, weight, card) && suits_job(&variants[CUBLAS], gemm) &&

@@ -90,6 +90,7 @@ TEST(slices_change_no_bit) {
     for (int sliced = 0; sliced < 2; sliced++) {
         struct daemon *daemon =
             daemon_start(sliced ? "[daemon]\nslice_us = 1" : "[daemon]\nslice_us = 1000000", "");
+        bsk_client *urgent = connect_as(BSK_PRIORITY_HIGH, 1).client; /* or slices are longer */
         for (size_t i = 0; i < COUNT_OF(cases); i++) {
             struct gemm_problem problem;
             assert_works(gemm_problem_create(daemon->venue, &cases[i], i, &problem, &error));
@@ -100,6 +101,7 @@ TEST(slices_change_no_bit) {
             assert_right(&problem);
             gemm_problem_destroy(&problem);
         }
+        bsk_disconnect(urgent);
         daemon_stop(daemon);
     }
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

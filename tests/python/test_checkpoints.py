@@ -228,10 +228,26 @@ def test_an_index_that_disagrees_with_the_shards(tmp_path):
         assert_refused(path, f'{second.name} lacks tensor "b.weight"')
 
 
+def memory_to_start():
+    """What bskctl's libraries take, which with CUDA is much."""
+    for limit in range(8 << 20, 1 << 30, 8 << 20):
+        command = ["prlimit", f"--data={limit}", "bskctl", "status"]
+        if subprocess.run(command, capture_output=True).returncode == 0:
+            return limit
+    pytest.fail("bskctl does not start")
+
+
 def test_a_folder_shows_progress_and_needs_little_memory(tmp_path):
     write(tmp_path, {f"{layer}.weight": torch.ones(1024, 2048).half() for layer in range(24)})
     ours, theirs = pty.openpty()
-    command = ["prlimit", f"--data={32 << 20}", "bskctl", "load", "big", tmp_path]
+    command = [
+        "prlimit",
+        f"--data={memory_to_start() + (24 << 20)}",
+        "bskctl",
+        "load",
+        "big",
+        tmp_path,
+    ]
     subprocess.run(command, stdout=subprocess.DEVNULL, stderr=theirs, check=True)
     assert b"] 23/24" in os.read(ours, 1 << 16)
     assert len(ask("unload", "big")["unloaded"]) == 24

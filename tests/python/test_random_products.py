@@ -4,9 +4,10 @@ import functools
 from typing import NamedTuple
 
 import blackwellsparsek as bsk
+import pytest
 import torch
 import torch.nn.functional as F
-from conftest import pruned
+from conftest import HAS_GPU, pruned
 from random_cases import (
     LAYOUTS,
     ROW_LAYOUTS,
@@ -122,7 +123,7 @@ def random_problem(dice, device):
 def sums_and_error(w, x, *addends):
     """The exact sums, and how far docs/operations.md lets bsk's be from them."""
     addends = [addend.double() for addend in addends if addend is not None]
-    share = 2**-9 if w.codes == FP8 and x.is_cuda else 2**-19
+    share = 2**-9 if w.codes == FP8 and HAS_GPU else 2**-19
     products = share * (x.abs() @ w.exact.abs().T)
     return x @ w.exact.T + sum(addends), products + 2**-19 * sum(a.abs() for a in addends)
 
@@ -177,6 +178,26 @@ def test_linear(device, seed):
         first = dice.randrange(len(x))
         for tokens in slice(first, first + 1), slice(first, dice.randint(first + 1, len(x))):
             assert same_bits(run(dice, tokens), y[tokens])
+
+
+@pytest.mark.parametrize(
+    ("features", "depth", "tokens", "packed"),
+    [(20, 888, 80, False), (24, 11528, 4, False), (1536, 2024, 392, True)],
+)
+def test_a_bias_costs_no_second_rounding(features, depth, tokens, packed, device):
+    """cuBLASLt would round these twice. The bias is as large as the sums, so that it shows."""
+    matrix, x = (torch.randn(n, depth, device=device).bfloat16() for n in (features, tokens))
+    bias = (torch.randn(features, device=device) * depth**0.5).bfloat16()
+    w = Operand(bsk.Weight(matrix) if packed else matrix, matrix.double(), x.dtype)
+    y = bsk.linear(F.pad(x, (0, 3))[:, :depth] if packed else x, w.weight, bias)
+    assert_rounded_once(y, *sums_and_error(w, x.double(), bias))
+
+
+def test_a_lone_token_is_aligned_differently_but_has_the_same_bits(device):
+    weight = bsk.Weight(torch.randn(256, 300, device=device).bfloat16(), dtype=FP8)
+    x = torch.randn(8, 300, device=device).bfloat16()
+    alone, together = (bsk.linear(x[:n], weight, out_dtype=torch.float32) for n in (1, 8))
+    assert same_bits(alone, together[:1])
 
 
 @random_cases(on_cpu=60, on_gpu=400)
