@@ -4,6 +4,7 @@
 #include "client/lib/thread.h"
 
 #include <inttypes.h>
+#include <poll.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -216,7 +217,8 @@ static enum frame_result send_request(struct channel *channel, const Wire__Reque
 void channel_tell(struct channel *channel, Wire__Request *request) {
     struct error ignored;
     request->id = UINT64_MAX;
-    send_request(channel, request, -1, &ignored);
+    if (poll(&(struct pollfd){channel->socket.fd, POLLOUT}, 1, 0) == 1)
+        send_request(channel, request, -1, &ignored);
 }
 
 /* If the daemon has gone, this still succeeds: whoever waits then reads why. */

@@ -60,7 +60,7 @@ bool channel_call(struct channel *channel, Wire__Request *request, int fd,
                   struct error *error);
 void answer_free(struct answer *answer);
 
-/* For a request that is never answered. */
+/* For a hint that is never answered. It is dropped if the daemon is far behind in its reading. */
 void channel_tell(struct channel *channel, Wire__Request *request);
 
 /* Reads until the connection ends, and gives the reason. */

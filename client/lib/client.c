@@ -78,7 +78,8 @@ static bool connect_client(const bsk_connect_options *given, bsk_client **client
     if (!made)
         return fail_no_memory(error);
     *made = (bsk_client){.register_lock = PTHREAD_MUTEX_INITIALIZER,
-                         .regions_lock = PTHREAD_MUTEX_INITIALIZER};
+                         .regions_lock = PTHREAD_MUTEX_INITIALIZER,
+                         .miss_lock = PTHREAD_MUTEX_INITIALIZER};
     plan_cache_init(&made->cache);
     if (!channel_open(&made->channel, &address, error)) {
         free(made);
@@ -113,6 +114,9 @@ void bsk_disconnect(bsk_client *client) {
 
 bsk_status bsk_get_info(bsk_client *client, bsk_info *info) {
     struct error *error = api_error();
-    return api_status(client_check(client, error) && REQUIRE(info, error) &&
-                      api_struct_write(GROWABLE(bsk_info, max_jobs), &client->info, info, error));
+    if (!client_check(client, error) || !REQUIRE(info, error))
+        return error->code;
+    bsk_info ours = client->info;
+    ours.graph_nodes = doorbells_in_graphs(client->doorbells);
+    return api_status(api_struct_write(GROWABLE(bsk_info, max_jobs), &ours, info, error));
 }

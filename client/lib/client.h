@@ -21,6 +21,7 @@ struct bsk_client {
     struct doorbells *doorbells;
     struct table plans;
     struct plan_cache cache;
+    pthread_mutex_t miss_lock; /* taken first, by a dispatch that needs the daemon */
 };
 
 /* Fails unless `client` is one that this process may use. */

@@ -21,6 +21,7 @@ bool doorbells_open(struct channel *channel, int memfd, struct doorbells **doorb
         mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0);
     if (page == MAP_FAILED)
         return fail_errno(error, "cannot map the doorbell page");
+    madvise(page, sizeof *page, MADV_DONTFORK);
     uint32_t version = page->version;
     struct doorbells *made = version == DOORBELL_VERSION ? malloc(sizeof *made) : NULL;
     if (!made) {
@@ -36,10 +37,14 @@ bool doorbells_open(struct channel *channel, int memfd, struct doorbells **doorb
     return true;
 }
 
+static bool await_hang_up(const struct doorbells *doorbells, int timeout_ms) {
+    return poll(&(struct pollfd){doorbells->channel->socket.fd, POLLRDHUP}, 1, timeout_ms) == 1;
+}
+
 /* It makes no CUDA call, because any of those could be waiting for a stream that waits for this. */
 static void *watch(void *argument) {
     struct doorbells *doorbells = argument;
-    while (poll(&(struct pollfd){doorbells->channel->socket.fd, POLLRDHUP}, 1, -1) < 1)
+    while (!await_hang_up(doorbells, -1))
         continue;
     doorbells->dead = true; /* first, so that whoever a stream releases finds it set */
     for (size_t i = 0; i < DOORBELL_COUNT; i++)
@@ -67,7 +72,7 @@ void doorbells_close(struct doorbells *doorbells) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static struct list orphans = {&orphans, &orphans};
     shutdown(doorbells->channel->socket.fd, SHUT_RDWR);
-    if (doorbells->all.count)
+    if (doorbells->watched)
         pthread_join(doorbells->watcher, NULL);
     if (!doorbells->pinned.context) {
         destroy(doorbells);
@@ -104,6 +109,7 @@ static bool make_bell(struct doorbells *doorbells, struct bell **bell, struct er
         free(made);
         return false;
     }
+    doorbells->watched = true;
     made->index = index;
     list_init(&made->link);
     *bell = made;
@@ -135,6 +141,30 @@ void doorbells_give_back(struct doorbells *doorbells, struct bell *bell) {
     bell->ringer = RUNG_BY_CPU; /* which owes no runs */
     bell->held = false;
     list_append(&doorbells->loose, &bell->link);
+}
+
+bool doorbells_daemon_has_gone(const struct doorbells *doorbells) {
+    return doorbells->watched ? doorbells->dead : await_hang_up(doorbells, 0);
+}
+
+uint32_t doorbells_in_graphs(struct doorbells *doorbells) {
+    uint32_t count = 0;
+    pthread_mutex_lock(&doorbells->lock);
+    for (size_t i = 0; i < doorbells->all.count; i++)
+        count += bell_is_in_a_graph(doorbells->all.entries[i].value);
+    pthread_mutex_unlock(&doorbells->lock);
+    return count;
+}
+
+bool doorbells_any_loose_is_queued(struct doorbells *doorbells) {
+    bool found = false;
+    pthread_mutex_lock(&doorbells->lock);
+    list_for_each (link, &doorbells->loose) {
+        const struct bell *bell = CONTAINER_OF(link, struct bell, link);
+        found = found || (!bell->held && !bell_is_idle(doorbells, bell));
+    }
+    pthread_mutex_unlock(&doorbells->lock);
+    return found;
 }
 
 void doorbells_alert(struct doorbells *doorbells) {

@@ -19,7 +19,7 @@ struct doorbells {
     struct list link; /* among the process's orphans */
     struct channel *channel;
     struct doorbell_page *page;
-    atomic_bool dead;
+    atomic_bool watched, dead; /* `watcher` has started; it has seen the daemon go */
 
     pthread_mutex_t lock; /* guards the rest, the bells, and the client's plans */
     struct table all;     /* by index */
@@ -40,6 +40,10 @@ void doorbells_close(struct doorbells *doorbells);
  * last outcome is at worst held until the next. */
 bool bell_is_idle(const struct doorbells *doorbells, const struct bell *bell);
 
+static inline bool bell_is_in_a_graph(const struct bell *bell) {
+    return bell->ringer == RUNG_BY_GRAPH && bell->held;
+}
+
 /* One that is held, in no list, and ready to be bound. */
 bool doorbells_take(struct doorbells *doorbells, enum ringer ringer, struct bell **bell,
                     struct error *error);
@@ -48,6 +52,15 @@ bool doorbells_take(struct doorbells *doorbells, enum ringer ringer, struct bell
 void doorbells_give_back(struct doorbells *doorbells, struct bell *bell);
 
 /* ---- Without it ---- */
+
+/* From the first doorbell on, this costs no system call. */
+bool doorbells_daemon_has_gone(const struct doorbells *doorbells);
+
+/* How many are in graphs that still exist. */
+uint32_t doorbells_in_graphs(struct doorbells *doorbells);
+
+/* True if one of no plan is waiting only for its stream to pass it. */
+bool doorbells_any_loose_is_queued(struct doorbells *doorbells);
 
 /* Makes sure that the daemon is listening hard. */
 void doorbells_alert(struct doorbells *doorbells);

@@ -12,6 +12,12 @@ struct footprint {
     struct table buffers, weights;
 };
 
+/* Leaves it empty. */
+static inline void footprint_free(struct footprint *footprint) {
+    table_free(&footprint->buffers);
+    table_free(&footprint->weights);
+}
+
 /* Fills in the jobs of `submit`. Given a footprint, it fills that too, and registers memory as
  * needed. */
 bool encode_jobs(bsk_client *client, struct arena *arena, const bsk_job *const *jobs, size_t count,

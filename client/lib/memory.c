@@ -1,5 +1,5 @@
 /* Allocating and registering memory. */
-#include "base/memfd.h"
+#include "client/lib/host_memory.h"
 #include "client/lib/plan_cache.h"
 #include "client/lib/region.h"
 
@@ -12,7 +12,7 @@ static bool allocate(bsk_client *client, bsk_memory kind, size_t bytes, void **p
     bool ok;
     if (kind == BSK_MEMORY_HOST) {
         region.origin = ALLOCATED_ON_HOST;
-        ok = memfd_allocate(region.memory.bytes, &memfd, &region.memory.base, error);
+        ok = host_memory_allocate(region.memory.bytes, &memfd, &region.memory.base, error);
     } else if (kind != BSK_MEMORY_DEVICE) {
         ok = fail(error, BSK_INVALID, "%d is not a kind of memory", (int)kind);
     } else if (client->info.memory != BSK_MEMORY_DEVICE) {
@@ -56,12 +56,13 @@ bsk_status bsk_free(bsk_client *client, void *pointer) {
 /* These take the allocation at `*at`, and move `*at` to its end. */
 
 static bool add_registration(bsk_client *client, const char **at, bool nests, struct error *error) {
-    struct region region = {.origin = REGISTERED, .registrations = 1};
+    struct region region = {.origin = REGISTERED, .registrations = 1, .adopted = !nests};
     pthread_mutex_lock(&client->regions_lock);
     struct region *known = region_find(client, *at);
     bool nested = known && !region_is_stale(known);
     if (nested) {
         known->registrations += nests;
+        known->adopted &= !nests;
         region = *known;
     }
     pthread_mutex_unlock(&client->regions_lock);
@@ -143,33 +144,48 @@ bool region_adopt(bsk_client *client, struct span span, struct error *error) {
     return ok;
 }
 
-/* Takes the first stale region after `*address` out of the table. */
-static struct region *take_stale(bsk_client *client, uint64_t *address) {
-    struct region *stale = NULL;
-    for (bool more = true; more && !stale;) { /* other threads get their turns in between */
+/* `kept` is NULL to keep all that is not stale. */
+static bool is_unwanted(const struct region *region, const struct table *kept) {
+    return region_is_stale(region) ||
+           (kept && region->adopted && !table_find(kept, region->buffer));
+}
+
+/* Takes the first unwanted region after `*address` out of the table. */
+static struct region *take_unwanted(bsk_client *client, const struct table *kept,
+                                    uint64_t *address) {
+    struct region *unwanted = NULL;
+    for (bool more = true; more && !unwanted;) { /* other threads get their turns in between */
         pthread_mutex_lock(&client->regions_lock);
         size_t index = table_after(&client->regions, *address);
         more = index < client->regions.count;
         if (more)
             *address = client->regions.entries[index].key;
-        if (more && region_is_stale(client->regions.entries[index].value))
-            stale = table_remove(&client->regions, *address);
+        if (more && is_unwanted(client->regions.entries[index].value, kept))
+            unwanted = table_remove(&client->regions, *address);
         pthread_mutex_unlock(&client->regions_lock);
     }
-    return stale;
+    return unwanted;
 }
 
 /* What one of the program's own plans still uses has to stay. */
-bsk_status bsk_trim(bsk_client *client) {
-    struct error *error = api_error();
+static void release_unwanted(bsk_client *client, const struct table *kept) {
     struct error in_use;
     uint64_t address = 0;
+    pthread_mutex_lock(&client->register_lock);
+    for (struct region *region; (region = take_unwanted(client, kept, &address));)
+        region_release(client, region, &in_use);
+    pthread_mutex_unlock(&client->register_lock);
+}
+
+void region_release_adopted(bsk_client *client, const struct table *kept) {
+    release_unwanted(client, kept);
+}
+
+bsk_status bsk_trim(bsk_client *client) {
+    struct error *error = api_error();
     if (!client_check(client, error))
         return error->code;
     plan_cache_trim(client);
-    pthread_mutex_lock(&client->register_lock);
-    for (struct region *region; (region = take_stale(client, &address));)
-        region_release(client, region, &in_use);
-    pthread_mutex_unlock(&client->register_lock);
+    release_unwanted(client, NULL);
     return BSK_OK;
 }

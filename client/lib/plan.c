@@ -1,6 +1,7 @@
 #include "client/lib/plan.h"
 
 #include "client/lib/encode.h"
+#include "client/lib/plan_cache.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -28,8 +29,9 @@ static bool remember(bsk_client *client, uint64_t id, struct error *error) {
 bool plan_from_message(bsk_client *client, Wire__Submit *message, bsk_plan *plan,
                        struct error *error) {
     uint64_t id;
-    if (!client_create(client, &REQUEST(CREATE_PLAN, create_plan, message), -1, &id, error))
-        return false;
+    while (!client_create(client, &REQUEST(CREATE_PLAN, create_plan, message), -1, &id, error))
+        if (error->code != BSK_LIMIT || !plan_cache_evict(client))
+            return false;
     if (!remember(client, id, error)) {
         send_destroy(client, id, NULL, 0);
         return false;
@@ -54,10 +56,8 @@ bool plan_is_in_a_graph(bsk_client *client, bsk_plan handle) {
     bool held = false;
     pthread_mutex_lock(&client->doorbells->lock);
     const struct plan *plan = table_find(&client->plans, handle.id);
-    list_for_each (link, &plan->bells) {
-        const struct bell *bell = CONTAINER_OF(link, struct bell, link);
-        held |= bell->ringer == RUNG_BY_GRAPH && bell->held;
-    }
+    list_for_each (link, &plan->bells)
+        held |= bell_is_in_a_graph(CONTAINER_OF(link, struct bell, link));
     pthread_mutex_unlock(&client->doorbells->lock);
     return held;
 }

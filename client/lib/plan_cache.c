@@ -1,54 +1,37 @@
 #include "client/lib/plan_cache.h"
 
 #include "base/hash.h"
-#include "client/lib/encode.h"
 #include "client/lib/plan.h"
 
 #include <stdlib.h>
 
 enum { MOST_PLANS = 2048 }; /* apart from those in graphs */
 
-struct entry {
-    struct list link; /* the least recently used first */
-    bsk_plan plan;
-    struct footprint footprint;
-    int users;
-    bool findable;
-    uint64_t hash;
-    size_t size;
-    uint8_t jobs[];
-};
-
 void plan_cache_init(struct plan_cache *cache) {
     *cache = (struct plan_cache){.lock = PTHREAD_MUTEX_INITIALIZER};
     list_init(&cache->entries);
 }
 
-static void footprint_free(struct footprint *footprint) {
-    table_free(&footprint->buffers);
-    table_free(&footprint->weights);
-}
-
-static void entry_free(struct entry *entry) {
+static void entry_free(struct cached_plan *entry) {
     footprint_free(&entry->footprint);
     free(entry);
 }
 
 void plan_cache_free(struct plan_cache *cache) {
     for (struct list *link; (link = list_pop(&cache->entries));)
-        entry_free(CONTAINER_OF(link, struct entry, link));
+        entry_free(CONTAINER_OF(link, struct cached_plan, link));
     table_free(&cache->by_hash);
 }
 
 /* ---- With the lock held ---- */
 
-static void hide(struct plan_cache *cache, struct entry *entry) {
+static void hide(struct plan_cache *cache, struct cached_plan *entry) {
     if (entry->findable)
         table_remove(&cache->by_hash, entry->hash);
     entry->findable = false;
 }
 
-static void drop(bsk_client *client, struct entry *entry, bool even_from_a_graph) {
+static void drop(bsk_client *client, struct cached_plan *entry, bool even_from_a_graph) {
     struct error ignored;
     hide(&client->cache, entry);
     if (entry->users || (!even_from_a_graph && plan_is_in_a_graph(client, entry->plan)))
@@ -62,92 +45,113 @@ static void make_room(bsk_client *client) {
     list_for_each (link, &client->cache.entries) {
         if (client->cache.by_hash.count < MOST_PLANS)
             return;
-        drop(client, CONTAINER_OF(link, struct entry, link), false);
+        drop(client, CONTAINER_OF(link, struct cached_plan, link), false);
     }
 }
 
-/* Takes `fresh`, which has the message's bytes but no plan. */
-static struct entry *find_or_add(bsk_client *client, struct entry *fresh, Wire__Submit *message,
-                                 struct error *error) {
-    struct plan_cache *cache = &client->cache;
-    struct entry *known = table_find(&cache->by_hash, fresh->hash);
-    if (known && known->size == fresh->size && !memcmp(known->jobs, fresh->jobs, fresh->size)) {
-        entry_free(fresh);
-        list_remove(&known->link);
-        return known;
-    }
-    if (known)
-        drop(client, known, false);
-    make_room(client);
-    if (!plan_from_message(client, message, &fresh->plan, error)) {
-        entry_free(fresh);
+static void use(struct plan_cache *cache, struct cached_plan *entry) {
+    entry->users++;
+    list_remove(&entry->link);
+    list_append(&cache->entries, &entry->link);
+}
+
+static struct cached_plan *take_equal(struct plan_cache *cache, const struct cached_plan *key) {
+    struct cached_plan *known = table_find(&cache->by_hash, key->hash);
+    if (!known || known->size != key->size || memcmp(known->jobs, key->jobs, key->size) != 0)
         return NULL;
-    }
-    fresh->findable = table_insert(&cache->by_hash, fresh->hash, fresh, error);
-    return fresh;
+    use(cache, known);
+    return known;
+}
+
+static void add(bsk_client *client, struct cached_plan *entry) {
+    struct error ignored;
+    struct cached_plan *collision = table_find(&client->cache.by_hash, entry->hash);
+    if (collision)
+        drop(client, collision, false);
+    make_room(client);
+    entry->findable = table_insert(&client->cache.by_hash, entry->hash, entry, &ignored);
+    use(&client->cache, entry);
 }
 
 /* ---- Without it ---- */
 
-/* Takes `footprint`. The entry stays until it is put back. */
-static struct entry *take_entry(bsk_client *client, Wire__Submit *message,
-                                struct footprint *footprint, struct error *error) {
+/* It has the message's bytes, but no plan. */
+static struct cached_plan *entry_new(const Wire__Submit *message) {
     size_t size = wire__submit__get_packed_size(message);
-    struct entry *entry = malloc(sizeof *entry + size);
-    if (!entry) {
-        (void)fail_no_memory(error);
+    struct cached_plan *entry = malloc(sizeof *entry + size);
+    if (!entry)
         return NULL;
-    }
-    *entry = (struct entry){.footprint = *footprint, .size = size};
-    *footprint = (struct footprint){0};
+    *entry = (struct cached_plan){.size = size};
+    list_init(&entry->link);
     entry->hash = hash_of(entry->jobs, wire__submit__pack(message, entry->jobs));
-    pthread_mutex_lock(&client->cache.lock);
-    entry = find_or_add(client, entry, message, error);
-    if (entry) {
-        entry->users++;
-        list_append(&client->cache.entries, &entry->link);
-    }
-    pthread_mutex_unlock(&client->cache.lock);
     return entry;
 }
 
-/* `stream` is NULL for none. */
-static bsk_status dispatch(bsk_client *client, const bsk_job *const *jobs, size_t count,
-                           const bsk_stream *stream) {
-    struct error *error = api_error();
-    struct arena arena = {.cap = PROTOCOL_DECODED_BYTES};
-    Wire__Submit message = {MESSAGE(submit)};
-    struct footprint footprint = {0};
-    struct entry *entry = NULL;
-    if (bsk_check(client) == BSK_OK &&
-        encode_jobs(client, &arena, jobs, count, &message, &footprint, error))
-        entry = take_entry(client, &message, &footprint, error);
-    footprint_free(&footprint);
-    arena_free(&arena);
-    if (!entry)
-        return error->code;
-    bsk_status status =
-        stream ? bsk_plan_enqueue(client, entry->plan, *stream) : bsk_plan_run(client, entry->plan);
+struct cached_plan *plan_cache_try_take(bsk_client *client, const Wire__Submit *message) {
+    struct cached_plan *key = entry_new(message);
+    struct cached_plan *known = NULL;
+    if (key && !pthread_mutex_trylock(&client->cache.lock)) {
+        known = take_equal(&client->cache, key);
+        pthread_mutex_unlock(&client->cache.lock);
+    }
+    free(key);
+    return known;
+}
+
+struct cached_plan *plan_cache_take(bsk_client *client, Wire__Submit *message,
+                                    struct footprint *footprint, struct error *error) {
+    struct cached_plan *fresh = entry_new(message);
+    if (!fresh) {
+        (void)fail_no_memory(error);
+        return NULL;
+    }
     pthread_mutex_lock(&client->cache.lock);
-    entry->users--;
+    struct cached_plan *known = take_equal(&client->cache, fresh);
     pthread_mutex_unlock(&client->cache.lock);
-    return status;
+    if (known || !plan_from_message(client, message, &fresh->plan, error)) {
+        free(fresh);
+        return known;
+    }
+    fresh->footprint = *footprint;
+    *footprint = (struct footprint){0};
+    pthread_mutex_lock(&client->cache.lock);
+    add(client, fresh);
+    pthread_mutex_unlock(&client->cache.lock);
+    return fresh;
 }
 
-bsk_status bsk_dispatch(bsk_client *client, const bsk_job *const *jobs, size_t count,
-                        bsk_stream stream) {
-    return dispatch(client, jobs, count, &stream);
+bool plan_cache_evict(bsk_client *client) {
+    bool evicted = false;
+    pthread_mutex_lock(&client->cache.lock);
+    list_for_each (link, &client->cache.entries) {
+        struct cached_plan *entry = CONTAINER_OF(link, struct cached_plan, link);
+        evicted = !entry->users && !plan_is_in_a_graph(client, entry->plan);
+        if (evicted) {
+            drop(client, entry, false);
+            break;
+        }
+    }
+    pthread_mutex_unlock(&client->cache.lock);
+    return evicted;
 }
 
-bsk_status bsk_dispatch_and_wait(bsk_client *client, const bsk_job *const *jobs, size_t count) {
-    return dispatch(client, jobs, count, NULL);
+bool plan_cache_list_buffers(bsk_client *client, struct table *buffers, struct error *error) {
+    bool ok = true;
+    pthread_mutex_lock(&client->cache.lock);
+    list_for_each (link, &client->cache.entries) {
+        const struct table *own = &CONTAINER_OF(link, struct cached_plan, link)->footprint.buffers;
+        for (size_t i = 0; ok && i < own->count; i++)
+            ok = table_add_key(buffers, own->entries[i].key, error);
+    }
+    pthread_mutex_unlock(&client->cache.lock);
+    return ok;
 }
 
 /* Ids are never 0. */
 static void sweep(bsk_client *client, uint64_t buffer, uint64_t weight) {
     pthread_mutex_lock(&client->cache.lock);
     list_for_each (link, &client->cache.entries) {
-        struct entry *entry = CONTAINER_OF(link, struct entry, link);
+        struct cached_plan *entry = CONTAINER_OF(link, struct cached_plan, link);
         bool loses_memory = table_find(&entry->footprint.buffers, buffer);
         if (loses_memory || !entry->findable ||
             (weight && table_find(&entry->footprint.weights, weight)))

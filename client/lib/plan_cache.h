@@ -4,12 +4,43 @@
  */
 #pragma once
 
-#include "client/lib/client.h"
+#include "client/lib/encode.h"
+
+struct cached_plan {
+    struct list link; /* the least recently used first */
+    bsk_plan plan;
+    struct footprint footprint;
+    atomic_int users; /* goes up only with the lock held */
+    bool findable;
+    uint64_t hash;
+    size_t size;
+    uint8_t jobs[];
+};
 
 void plan_cache_init(struct plan_cache *cache);
 
 /* Leaves the plans themselves alone. */
 void plan_cache_free(struct plan_cache *cache);
+
+/*
+ * Finds or makes the plan of these jobs, which stays until it is put back. It may take `footprint`,
+ * and leave it empty. The caller holds the miss lock.
+ */
+struct cached_plan *plan_cache_take(bsk_client *client, Wire__Submit *message,
+                                    struct footprint *footprint, struct error *error);
+
+/* The same with no wait: NULL if there is no such plan yet, or if another thread has the cache. */
+struct cached_plan *plan_cache_try_take(bsk_client *client, const Wire__Submit *message);
+
+static inline void plan_cache_put_back(struct cached_plan *entry) {
+    entry->users--;
+}
+
+/* Drops the least recently used plan that no call or graph is using. False if there is none. */
+bool plan_cache_evict(bsk_client *client);
+
+/* Adds the id of each buffer that a cached plan uses, as a key. */
+bool plan_cache_list_buffers(bsk_client *client, struct table *buffers, struct error *error);
 
 /* Drops the plans that use it, so that it can go. A graph's are dropped too, and then fail. */
 void plan_cache_forget_buffer(bsk_client *client, uint64_t buffer);

@@ -11,6 +11,7 @@ struct region {
     enum origin origin;
     uint64_t buffer;
     size_t registrations;
+    bool adopted; /* registered by bsk_dispatch() alone */
 };
 
 /* With the regions locked. */
@@ -41,3 +42,6 @@ bool region_locate(bsk_client *client, struct span span, Wire__Tensor *message,
 
 /* Registers each allocation under it that is not registered. They stay so until they are freed. */
 bool region_adopt(bsk_client *client, struct span span, struct error *error);
+
+/* Undoes that early, but for the buffers that are keys of `kept`. It waits for their jobs. */
+void region_release_adopted(bsk_client *client, const struct table *kept);

@@ -1,12 +1,12 @@
 /* Runs plans and other jobs through doorbells, from the CPU or from a stream. */
+#include "client/lib/ring.h"
+
 #include "client/lib/encode.h"
 #include "client/lib/plan.h"
 
-/* What to run: a plan, or with no plan some jobs, once. With neither, nothing. */
-struct target {
-    uint64_t plan;
-    Wire__Submit *once;
-};
+static enum ringer ringer_of(const struct stream *stream) {
+    return !stream ? RUNG_BY_CPU : stream->graph ? RUNG_BY_GRAPH : RUNG_BY_STREAM;
+}
 
 static bool bind_bell(bsk_client *client, const struct bell *bell, struct target target,
                       struct error *error) {
@@ -25,11 +25,12 @@ static bool bind_bell(bsk_client *client, const struct bell *bell, struct target
 
 /* With the lock held. A stream may ring again before it has passed: its rings are in order. */
 static struct bell *reuse_bell(const struct doorbells *doorbells, const struct plan *plan,
-                               enum ringer ringer, uint64_t stream) {
+                               const struct stream *stream) {
+    enum ringer ringer = ringer_of(stream);
     list_for_each (link, &plan->bells) {
         struct bell *bell = CONTAINER_OF(link, struct bell, link);
         if (bell->ringer == ringer && !bell->held &&
-            ((ringer == RUNG_BY_STREAM && bell->stream == stream) ||
+            ((ringer == RUNG_BY_STREAM && bell->stream == stream->id) ||
              bell_is_idle(doorbells, bell))) {
             bell->held = true;
             return bell;
@@ -38,18 +39,24 @@ static struct bell *reuse_bell(const struct doorbells *doorbells, const struct p
     return NULL;
 }
 
-/* Gives a doorbell that is bound to the target, and held. `stream` is NULL for the CPU. */
-static bool hold_bell(bsk_client *client, struct target target, const struct stream *stream,
-                      struct bell **held, struct error *error) {
+struct bell *ring_hold_spare(bsk_client *client, bsk_plan plan, const struct stream *stream) {
+    pthread_mutex_lock(&client->doorbells->lock);
+    const struct plan *found = table_find(&client->plans, plan.id);
+    struct bell *bell = found ? reuse_bell(client->doorbells, found, stream) : NULL;
+    pthread_mutex_unlock(&client->doorbells->lock);
+    return bell;
+}
+
+bool ring_hold(bsk_client *client, struct target target, const struct stream *stream,
+               struct bell **held, struct error *error) {
     struct doorbells *doorbells = client->doorbells;
-    enum ringer ringer = !stream ? RUNG_BY_CPU : stream->graph ? RUNG_BY_GRAPH : RUNG_BY_STREAM;
     struct plan *plan = NULL;
     struct bell *bell = NULL;
     pthread_mutex_lock(&doorbells->lock);
     bool ok = (target.once || plan_find(client, target.plan, &plan, error)) &&
               (!stream || stream_pin(stream, doorbells->page, &doorbells->pinned, error));
-    *held = ok && plan ? reuse_bell(doorbells, plan, ringer, stream ? stream->id : 0) : NULL;
-    ok = ok && (*held || doorbells_take(doorbells, ringer, &bell, error));
+    *held = ok && plan ? reuse_bell(doorbells, plan, stream) : NULL;
+    ok = ok && (*held || doorbells_take(doorbells, ringer_of(stream), &bell, error));
     pthread_mutex_unlock(&doorbells->lock);
     if (!ok || *held)
         return ok;
@@ -62,7 +69,7 @@ static bool hold_bell(bsk_client *client, struct target target, const struct str
     else
         doorbells_give_back(doorbells, bell);
     pthread_mutex_unlock(&doorbells->lock);
-    *held = bell;
+    *held = ok ? bell : NULL;
     return ok;
 }
 
@@ -71,40 +78,28 @@ static bool take_error(bsk_client *client, const struct bell *bell, struct error
     return client_call(client, &REQUEST(TAKE_ERROR, take_error, &message), error);
 }
 
-static bool check_alive(bsk_client *client, struct error *error) {
-    if (!client->doorbells->dead)
+bool ring_check_alive(bsk_client *client, struct error *error) {
+    if (!doorbells_daemon_has_gone(client->doorbells))
         return true;
     channel_await_failure(&client->channel, error);
     return false;
 }
 
-static bool run(bsk_client *client, uint64_t plan, struct error *error) {
-    struct bell *bell;
-    if (!hold_bell(client, (struct target){plan}, NULL, &bell, error))
-        return false;
+static bool ring_from_cpu(bsk_client *client, struct bell *bell, struct error *error) {
     uint32_t outcome = doorbells_ring(client->doorbells, bell);
     bool ok = outcome == DOORBELL_SUCCEEDED ||
-              (check_alive(client, error) && take_error(client, bell, error) &&
+              (ring_check_alive(client, error) && take_error(client, bell, error) &&
                fail(error, BSK_PROTOCOL, "the plan failed, and the daemon has no reason"));
     bell->held = false;
     return ok;
 }
 
-bsk_status bsk_plan_run(bsk_client *client, bsk_plan plan) {
-    struct error *error = api_error();
-    return api_status(client_check(client, error) && run(client, plan.id, error));
-}
-
-static bool ring_from(bsk_client *client, const struct stream *stream, struct target target,
-                      struct error *error) {
+bool ring_held(bsk_client *client, struct target target, const struct stream *stream,
+               struct bell *bell, struct error *error) {
     struct doorbells *doorbells = client->doorbells;
-    struct bell *bell;
     struct error ignored;
-    if (stream->graph && target.once)
-        return fail(error, BSK_UNSUPPORTED,
-                    "the stream is capturing a graph, which needs a plan and bsk_plan_enqueue()");
-    if (!hold_bell(client, target, stream, &bell, error))
-        return false;
+    if (!stream)
+        return ring_from_cpu(client, bell, error);
     if (stream->graph)
         return stream_watch_graph(stream, &bell->held, error) &&
                stream_ring(stream, &doorbells->pinned, bell->index, error);
@@ -121,12 +116,30 @@ static bool ring_from(bsk_client *client, const struct stream *stream, struct ta
     return ok;
 }
 
+static bool run(bsk_client *client, struct target target, const struct stream *stream,
+                struct error *error) {
+    struct bell *bell;
+    return ring_hold(client, target, stream, &bell, error) &&
+           ring_held(client, target, stream, bell, error);
+}
+
+bsk_status bsk_plan_run(bsk_client *client, bsk_plan plan) {
+    struct error *error = api_error();
+    return api_status(client_check(client, error) &&
+                      run(client, (struct target){plan.id}, NULL, error));
+}
+
 static bool enqueue(bsk_client *client, struct target target, bsk_stream handle,
                     struct error *error) {
     struct stream stream;
-    if (!check_alive(client, error) || !stream_open(handle, client->info.device, &stream, error))
+    if (!ring_check_alive(client, error) ||
+        !stream_open(handle, client->info.device, &stream, error))
         return false;
-    bool ok = ring_from(client, &stream, target, error);
+    bool ok =
+        stream.graph && target.once
+            ? fail(error, BSK_UNSUPPORTED,
+                   "the stream is capturing a graph, which needs a plan and bsk_plan_enqueue()")
+            : run(client, target, &stream, error);
     stream_close(&stream);
     return ok;
 }
@@ -151,6 +164,6 @@ bsk_status bsk_enqueue(bsk_client *client, const bsk_job *const *jobs, size_t co
 
 bsk_status bsk_check(bsk_client *client) {
     struct error *error = api_error();
-    return api_status(client_check(client, error) && check_alive(client, error) &&
+    return api_status(client_check(client, error) && ring_check_alive(client, error) &&
                       (!client->doorbells->page->failed || take_error(client, NULL, error)));
 }

@@ -182,6 +182,37 @@ TEST(doorbells_are_used_again_and_outlast_their_connection) {
     replay(orphan, stream);
 }
 
+static uint32_t graph_nodes(bsk_client *client) {
+    bsk_info info = {.size = sizeof info};
+    assert_ok(bsk_get_info(client, &info));
+    return info.graph_nodes;
+}
+
+TEST(a_prepared_dispatch_runs_once_and_only_when_it_is_tried) {
+    struct venue own = connect_venue();
+    struct counter counter;
+    cudaStream_t stream = new_stream();
+    counter_create(own, &counter);
+    const bsk_job *job = &counter.job.job;
+    assert_int_equal(bsk_try_dispatch(own.client, &job, 1, stream), BSK_TIMEOUT);
+    assert_ok(bsk_prepare_dispatch(own.client, &job, 1, stream));
+    assert_ok(bsk_try_dispatch(own.client, &job, 1, stream));
+    assert_cuda(cudaStreamSynchronize(stream));
+    assert_int_equal(counter_read(&counter), 1);
+
+    capture_begin(stream);
+    assert_ok(bsk_prepare_dispatch(own.client, &job, 1, stream));
+    assert_ok(bsk_try_dispatch(own.client, &job, 1, stream));
+    cudaGraphExec_t graph = capture_end(stream);
+    replay(graph, stream);
+    assert_int_equal(counter_read(&counter), 2);
+    assert_int_equal(graph_nodes(own.client), 1);
+    assert_cuda(cudaGraphExecDestroy(graph));
+    assert_eventually(graph_nodes(own.client) == 0);
+    counter_destroy(&counter);
+    bsk_disconnect(own.client);
+}
+
 int main(int argc, char **argv) {
     choose_backend(argc, argv);
     const struct CMUnitTest tests[] = {
@@ -191,6 +222,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_failed_job_releases_the_stream_and_is_reported_once),
         cmocka_unit_test(a_destroyed_plan_ends_its_queued_runs_and_fails_its_graphs),
         cmocka_unit_test(doorbells_are_used_again_and_outlast_their_connection),
+        cmocka_unit_test(a_prepared_dispatch_runs_once_and_only_when_it_is_tried),
     };
     return run_with_daemon(tests, COUNT_OF(tests), "", &venue);
 }

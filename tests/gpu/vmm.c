@@ -19,8 +19,8 @@ static void *driver_function(const char *name) {
     return function;
 }
 
-#define assert_driver(name, ...)                                                                   \
-    assert_int_equal(((__typeof__(&(name)))driver_function(#name))(__VA_ARGS__), CUDA_SUCCESS)
+#define DRIVER(name) ((__typeof__(&(name)))driver_function(#name))
+#define assert_driver(name, ...) assert_int_equal(DRIVER(name)(__VA_ARGS__), CUDA_SUCCESS)
 
 static char *reserve(void) {
     char *base;
@@ -120,6 +120,19 @@ TEST(memory_that_cannot_be_exported_is_refused_by_name) {
     assert_refused(bsk_register(venue.client, base), BSK_UNSUPPORTED, "POSIX file descriptor");
 }
 
+/* Only a host with an IMEX channel can make one. */
+TEST(a_fabric_handle_is_refused_by_name) {
+    CUmemAllocationProp properties = {
+        CU_MEM_ALLOCATION_TYPE_PINNED, CU_MEM_HANDLE_TYPE_FABRIC, {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+    CUmemGenericAllocationHandle handle;
+    char *base = reserve();
+    if (DRIVER(cuMemCreate)(&handle, PIECE, &properties, 0) != CUDA_SUCCESS)
+        skip();
+    assert_driver(cuMemRelease, handle);
+    map_piece(base, CU_MEM_HANDLE_TYPE_FABRIC);
+    assert_refused(bsk_register(venue.client, base), BSK_UNSUPPORTED, "fabric handle");
+}
+
 int main(int argc, char **argv) {
     choose_backend(argc, argv);
     const struct CMUnitTest tests[] = {
@@ -127,6 +140,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(the_allocator_works_across_pid_namespaces),
         cmocka_unit_test(a_tensor_spans_pieces_and_a_remapped_one_is_never_stale),
         cmocka_unit_test(memory_that_cannot_be_exported_is_refused_by_name),
+        cmocka_unit_test(a_fabric_handle_is_refused_by_name),
     };
     return run_with_daemon(tests, COUNT_OF(tests), "[daemon]\nsocket_mode = 0666", &venue);
 }

@@ -3,7 +3,11 @@
 
 #include <pthread.h>
 
-enum { MOST_PLANS = 2048, THREADS = 4, RUNS = 50 };
+#ifdef BSK_CUDA
+#include "tests/support/cuda.h"
+#endif
+
+enum { MOST_PLANS = 2048, THREADS = 4, RUNS = 50, SHAPES = 20 };
 
 static struct venue venue;
 
@@ -75,6 +79,82 @@ TEST(memory_that_cannot_be_shared_is_refused) {
     gemm_problem_destroy(&problem);
 }
 
+/* ---- At a quota. Each of these has a daemon of its own ---- */
+
+static int start_with_quota(void **state) {
+    struct daemon *daemon = daemon_start(*state, "");
+    venue = daemon->venue;
+    *state = daemon;
+    return 0;
+}
+
+#define WITH_QUOTA(test, quota)                                                                    \
+    cmocka_unit_test_prestate_setup_teardown(test, start_with_quota, daemon_teardown,              \
+                                             "[quota]\n" quota)
+
+static void count_in_many_shapes(bsk_client *client, const struct counter *counter) {
+    bsk_gemm job = counter->job;
+    int expected = counter_read(counter);
+    for (int i = 0; i < SHAPES; i++, expected++) {
+        job.x.stride[0] = i;
+        assert_ok(bsk_dispatch_and_wait(client, (const bsk_job *[]){&job.job}, 1));
+    }
+#ifdef BSK_CUDA
+    for (int i = 0; backend_is_gpu() && i < SHAPES; i++, expected++) {
+        job.x.stride[0] = i;
+        assert_ok(bsk_dispatch(client, (const bsk_job *[]){&job.job}, 1, NULL));
+    }
+    if (backend_is_gpu())
+        assert_cuda(cudaStreamSynchronize(NULL));
+#endif
+    assert_ok(bsk_check(client));
+    assert_int_equal(counter_read(counter), expected);
+}
+
+TEST(it_evicts_and_tries_again) {
+    struct counter counter;
+    counter_create(venue, &counter);
+    count_in_many_shapes(venue.client, &counter);
+    assert_ok(bsk_plan_destroy(venue.client, plan_of(venue.client, &counter.job.job)));
+    counter_destroy(&counter);
+}
+
+TEST(it_does_without_a_plan_when_it_has_none_to_evict) {
+    struct counter counter;
+    counter_create(venue, &counter);
+    count_in_many_shapes(venue.client, &counter);
+    assert_int_equal(device_status("plans"), 1);
+    counter_destroy(&counter);
+}
+
+#ifdef BSK_CUDA
+TEST(it_unregisters_what_earlier_calls_registered) {
+    enum { BYTES = 2 << 20 };
+    struct counter counter;
+    void *totals[SHAPES];
+    if (!backend_is_gpu())
+        skip();
+    counter_create(venue, &counter);
+    bsk_gemm job = counter.job;
+    for (int i = 0; i < SHAPES; i++) {
+        assert_cuda(cudaMalloc(&totals[i], BYTES));
+        assert_cuda(cudaMemset(totals[i], 0, BYTES));
+        job.y.data = totals[i];
+        assert_ok(bsk_dispatch(venue.client, (const bsk_job *[]){&job.job}, 1, NULL));
+    }
+    for (int i = 0; i < SHAPES; i++) {
+        float total;
+        assert_cuda(cudaMemcpy(&total, totals[i], sizeof total, cudaMemcpyDefault));
+        assert_true(total == 1);
+    }
+    assert_ok(bsk_check(venue.client));
+    counter_destroy(&counter);
+    for (int i = 0; i < SHAPES; i++)
+        assert_cuda(cudaFree(totals[i]));
+    assert_ok(bsk_trim(venue.client));
+}
+#endif
+
 int main(int argc, char **argv) {
     choose_backend(argc, argv);
     const struct CMUnitTest tests[] = {
@@ -83,5 +163,15 @@ int main(int argc, char **argv) {
         cmocka_unit_test(threads_share_it),
         cmocka_unit_test(memory_that_cannot_be_shared_is_refused),
     };
-    return run_with_daemon(tests, COUNT_OF(tests), "", &venue);
+    const struct CMUnitTest quota_tests[] = {
+        WITH_QUOTA(it_evicts_and_tries_again, "plans = 5"),
+        WITH_QUOTA(it_evicts_and_tries_again, "planned_jobs = 5"),
+        WITH_QUOTA(it_evicts_and_tries_again, "doorbells = 5"),
+        WITH_QUOTA(it_does_without_a_plan_when_it_has_none_to_evict, "plans = 1"),
+#ifdef BSK_CUDA
+        WITH_QUOTA(it_unregisters_what_earlier_calls_registered, "buffers = 5"),
+#endif
+    };
+    int status = run_with_daemon(tests, COUNT_OF(tests), "", &venue);
+    return cmocka_run_group_tests(quota_tests, NULL, NULL) || status;
 }

@@ -93,6 +93,19 @@ TEST(the_daemon_is_killed) {
     assert_all_fail_and_recover(*state, NULL);
 }
 
+TEST(a_check_needs_no_doorbell_to_see_the_death) {
+    struct daemon *daemon = *state;
+    bsk_client *client = connect_on_host().client;
+    assert_ok(bsk_check(client));
+    kill(daemon->pid, SIGKILL);
+    process_wait(daemon->process);
+    for (int i = 0; i < 2; i++)
+        assert_int_equal(bsk_check(client), BSK_UNAVAILABLE);
+    daemon_restart(daemon, "");
+    assert_int_equal(bsk_check(client), BSK_UNAVAILABLE);
+    bsk_disconnect(client);
+}
+
 TEST(a_kernel_faults) {
     struct venue venue = connect_on_host();
     struct gemm_problem problem;
@@ -107,6 +120,7 @@ int main(int argc, char **argv) {
     choose_backend(argc, argv);
     daemon_program = "faulty_bskd";
     const struct CMUnitTest tests[] = {WITH_DAEMON(the_daemon_is_killed),
+                                       WITH_DAEMON(a_check_needs_no_doorbell_to_see_the_death),
                                        WITH_DAEMON(a_kernel_faults)};
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

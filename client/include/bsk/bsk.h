@@ -79,6 +79,7 @@ typedef struct bsk_info {
     char device_name[96]; /* "NVIDIA H200", or "cpu" */
     bsk_memory memory;    /* the kind that this device reads fastest */
     uint32_t max_jobs;    /* in one submission */
+    uint32_t graph_nodes; /* the places in live CUDA graphs where this connection runs jobs */
 } bsk_info;
 
 /* `options` may be NULL. A connection does not survive fork(): the child makes its own. */
@@ -91,6 +92,7 @@ bsk_status bsk_get_info(bsk_client *client, bsk_info *info);
 
 /* ---- Memory: a job's operands lie in memory from bsk_alloc() or bsk_register() ------------ */
 
+/* A forked child may read host memory, but what it writes there stays its own. */
 bsk_status bsk_alloc(bsk_client *client, bsk_memory kind, size_t bytes, void **pointer);
 
 /* Waits for the jobs that use the memory, as does the last bsk_unregister(). BSK_IN_USE if a plan
@@ -566,8 +568,8 @@ bsk_status bsk_enqueue(bsk_client *client, const bsk_job *const *jobs, size_t co
 
 /*
  * Reports the first job on a stream to have failed since the last call, or that the daemon has
- * gone. Call it after waiting for a step, before trusting its results. Success costs no system
- * call.
+ * gone. Call it after waiting for a step, before trusting its results. Once the connection has
+ * used a doorbell, success costs no system call.
  */
 bsk_status bsk_check(bsk_client *client);
 
@@ -582,6 +584,16 @@ bsk_status bsk_dispatch(bsk_client *client, const bsk_job *const *jobs, size_t c
 
 /* The same with no stream: it waits for the jobs. */
 bsk_status bsk_dispatch_and_wait(bsk_client *client, const bsk_job *const *jobs, size_t count);
+
+/*
+ * For a thread that must not wait for the daemon. The first is bsk_dispatch(), but does nothing and
+ * returns BSK_TIMEOUT where that would wait. Another thread can then do the waiting in the second,
+ * which runs no job.
+ */
+bsk_status bsk_try_dispatch(bsk_client *client, const bsk_job *const *jobs, size_t count,
+                            bsk_stream stream);
+bsk_status bsk_prepare_dispatch(bsk_client *client, const bsk_job *const *jobs, size_t count,
+                                bsk_stream stream);
 
 /* Has the daemon let go of registered memory that has been freed since. Call it now and then. */
 bsk_status bsk_trim(bsk_client *client);

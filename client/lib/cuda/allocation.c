@@ -18,6 +18,7 @@ enum {
     CU_PINNED = 1,
     CU_ON_DEVICE = 1,
     CU_BY_DESCRIPTOR = 1,
+    CU_BY_FABRIC = 8,
     CU_READ_WRITE = 3
 };
 
@@ -60,14 +61,29 @@ bool allocation_is_live(const struct allocation *allocation) {
            now.block_id == allocation->block_id;
 }
 
-static int export_descriptor(char *base, int *fd) {
+static bool export_descriptor(char *base, int *fd, struct error *error) {
     uint64_t handle;
+    struct cu_allocation_properties properties = {0};
     int result = cu.cuMemRetainAllocationHandle(&handle, base);
-    if (result)
-        return result;
-    result = cu.cuMemExportToShareableHandle(fd, handle, CU_BY_DESCRIPTOR, 0);
-    cu.cuMemRelease(handle);
-    return result;
+    if (!result) {
+        cu.cuMemGetAllocationPropertiesFromHandle(&properties, handle);
+        result = cu.cuMemExportToShareableHandle(fd, handle, CU_BY_DESCRIPTOR, 0);
+        cu.cuMemRelease(handle);
+    }
+    if (result && properties.handle_types == CU_BY_FABRIC)
+        return fail(error, BSK_UNSUPPORTED,
+                    "this memory has a fabric handle, as PyTorch's expandable segments do on a "
+                    "host with IMEX, but bsk needs a POSIX file descriptor; in PyTorch, set "
+                    "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:False");
+    return driver_check(
+        result, "share this memory (cuMemCreate must request a POSIX file descriptor handle)",
+        error);
+}
+
+static bool export_handle(char *base, void *handle, struct error *error) {
+    return driver_check(
+        cu.cuIpcGetMemHandle(handle, base),
+        "share this memory (cudaMalloc's can be shared; managed and pool memory cannot)", error);
 }
 
 bool allocation_export(const struct allocation *allocation, struct export *export,
@@ -77,18 +93,12 @@ bool allocation_export(const struct allocation *allocation, struct export *expor
     if (!driver_device_uuid(allocation->ordinal, export->device, error) ||
         !driver_enter(allocation->context, allocation->ordinal, &visit, error))
         return false;
-    int result = allocation->reservation ? export_descriptor(allocation->base, &export->fd)
-                                         : cu.cuIpcGetMemHandle(export->handle, allocation->base);
+    bool ok = allocation->reservation ? export_descriptor(allocation->base, &export->fd, error)
+                                      : export_handle(allocation->base, export->handle, error);
     driver_leave(&visit);
-    if (driver_check(
-            result,
-            allocation->reservation
-                ? "share this memory (cuMemCreate must request a POSIX file descriptor handle)"
-                : "share this memory (cudaMalloc's can be shared; managed and pool memory cannot)",
-            error))
-        return true;
-    error->code = BSK_UNSUPPORTED;
-    return false;
+    if (!ok)
+        error->code = BSK_UNSUPPORTED;
+    return ok;
 }
 
 bool allocation_download(const struct allocation *allocation, void *to, const void *from,

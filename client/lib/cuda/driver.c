@@ -8,24 +8,27 @@ enum { CU_OUT_OF_MEMORY = 2, CU_CAPTURE_RELAXED = 2 };
 
 struct driver cu;
 
-static bool resolve(void *library) {
-    bool complete = library != NULL;
+static void *_Atomic library;
+static bool is_complete;
+
+static void resolve(void) {
+    is_complete = true;
 #define RESOLVE(name, parameters)                                                                  \
-    complete = complete && (*(void **)&cu.name = dlsym(library, #name));
+    is_complete = is_complete && (*(void **)&cu.name = dlsym(library, #name));
     DRIVER_FUNCTIONS(RESOLVE)
-    return complete;
 }
 
+/* It holds no lock of its own, which a fork() by another thread could leave held in the child. */
 static bool load(int flags) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static atomic_bool loaded;
-    if (loaded)
-        return true;
-    pthread_mutex_lock(&lock);
-    if (!loaded)
-        loaded = resolve(dlopen("libcuda.so.1", RTLD_NOW | flags));
-    pthread_mutex_unlock(&lock);
-    return loaded;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!library) {
+        void *found = dlopen("libcuda.so.1", RTLD_NOW | flags);
+        if (!found)
+            return false;
+        library = found;
+    }
+    pthread_once(&once, resolve);
+    return is_complete;
 }
 
 bool driver_is_loaded(void) {

@@ -50,6 +50,7 @@ struct cu_memory_operation {
     X(cuMemGetAllocationGranularity, (size_t *bytes, const void *properties, int option))          \
     X(cuMemCreate, (uint64_t *handle, size_t bytes, const void *properties, uint64_t flags))       \
     X(cuMemRetainAllocationHandle, (uint64_t *handle, void *at))                                   \
+    X(cuMemGetAllocationPropertiesFromHandle, (void *properties, uint64_t handle))                 \
     X(cuMemExportToShareableHandle, (int *fd, uint64_t handle, int type, uint64_t flags))          \
     X(cuMemRelease, (uint64_t handle))                                                             \
     X(cuMemAddressReserve, (char **base, size_t bytes, size_t align, char *hint, uint64_t flags))  \
