@@ -1,7 +1,14 @@
 """The tests use the installed package, and a private daemon: on the GPU if there is one."""
 
+import contextlib
 import json
+import os
+import signal
+import socket
+import struct
 import subprocess
+import threading
+import time
 
 import blackwellsparsek as bsk
 import pytest
@@ -13,8 +20,8 @@ needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")
 
 @pytest.fixture(scope="session", autouse=True)
 def daemon():
-    with bsk.local_daemon("0" if HAS_GPU else "cpu") as socket:
-        yield socket
+    with bsk.local_daemon("0" if HAS_GPU else "cpu") as path:
+        yield path
 
 
 @pytest.fixture(autouse=True)
@@ -25,6 +32,74 @@ def seeded():
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
 def device(request):
     return request.param
+
+
+@contextlib.contextmanager
+def own_daemon(device, config=None):
+    """One that a test may stop or kill. Yields its process id."""
+    with bsk.local_daemon("0" if device == "cuda" else "cpu", config=config) as path:
+        yield daemon_pid(path)
+
+
+def daemon_pid(path):
+    with socket.socket(socket.AF_UNIX) as probe:
+        eventually(lambda: probe.connect_ex(path) == 0)
+        return struct.unpack("3i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+
+
+def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+
+
+@contextlib.contextmanager
+def stopped(pid):
+    """If the block hangs, the daemon goes on after a while, and the test fails."""
+    os.kill(pid, signal.SIGSTOP)
+    os.waitid(os.P_PID, pid, os.WSTOPPED)
+    rescue = threading.Timer(30, os.kill, (pid, signal.SIGCONT))
+    rescue.start()
+    try:
+        yield
+        assert rescue.is_alive(), "the block waited for the stopped daemon"
+    finally:
+        rescue.cancel()
+        os.kill(pid, signal.SIGCONT)
+
+
+def assert_ctrl_c_ends(call):
+    """For a call that would wait for ever."""
+
+    def press_and_call():
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            call()
+        except Exception as error:
+            raised.append(error)
+        raised.append("it did not wait")
+        threading.Event().wait(30)
+
+    raised = []
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        press_and_call()
+    signal.signal(signal.SIGINT, previous)
+    assert not raised
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def check_fails():
+    try:
+        bsk.check()
+    except bsk.Error:
+        return True
+    return False
 
 
 def bskctl(*arguments):

@@ -7,7 +7,17 @@ import time
 import blackwellsparsek as bsk
 import pytest
 import torch
-from conftest import assert_product, device_status, needs_gpu
+from conftest import (
+    assert_ctrl_c_ends,
+    assert_product,
+    check_fails,
+    device_status,
+    eventually,
+    kill,
+    needs_gpu,
+    own_daemon,
+    stopped,
+)
 
 pytestmark = needs_gpu
 
@@ -75,6 +85,41 @@ def test_a_failure_on_the_stream_raises_later(next_call):
     with pytest.raises(bsk.Error, match="slot 99"):
         next_call()
     bsk.check()
+
+
+def test_check_fails_while_a_graph_of_a_dead_daemon_lives():
+    x, graph = random(8, 64), torch.cuda.CUDAGraph()
+    with own_daemon("cuda") as pid:
+        weight = bsk.Weight(random(64, 64))
+        with torch.cuda.graph(graph):
+            bsk.linear(x, weight)
+        del weight
+        graph.replay()
+        torch.cuda.synchronize()
+        bsk.check()
+        kill(pid)
+        graph.replay()
+        torch.cuda.synchronize()
+        assert check_fails()
+    try:
+        for _ in range(2):
+            with pytest.raises(bsk.Error, match="capture it again"):
+                bsk.check()
+    finally:
+        graph.reset()
+    eventually(lambda: not check_fails())
+
+
+def test_an_interrupted_call_puts_nothing_on_the_stream():
+    w, x = random(64, 64), random(8, 64)
+    total = torch.zeros_like(x)
+    with own_daemon("cuda") as pid:
+        weight = bsk.Weight(w)
+        bsk.linear(x, weight)
+        torch.cuda.synchronize()
+        with stopped(pid):
+            assert_ctrl_c_ends(lambda: bsk.linear(x, weight, add_to=total))
+        assert_product(bsk.linear(x, weight, add_to=total), x, w)
 
 
 def test_all_of_that_with_expandable_segments():

@@ -7,9 +7,12 @@ import blackwellsparsek as bsk
 import pytest
 import torch
 from conftest import HAS_GPU, ask, names, pruned, relative_error
+from torch.nn.utils import prune
 from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 
 EXAMPLES = Path(__file__).parents[2] / "client/python/examples"
+
+pytestmark = pytest.mark.filterwarnings("ignore:the model has torch.float32 layers")
 
 ATTACH = """
 import sys, torch, blackwellsparsek as bsk
@@ -45,7 +48,8 @@ def test_a_pruned_language_model():
         layer.weight.data = weight
     unpruned = model(tokens).logits
 
-    bsk.nn.offload(model, "smol", prune=True, exclude=["lm_head"])
+    with pytest.warns(UserWarning, match=r"removed 1\d\.\d% of the weights' energy"):
+        bsk.nn.offload(model, "smol", prune=True, exclude=["lm_head"])
     assert sum(isinstance(module, bsk.nn.Linear) for module in model.modules()) == len(layers)
     assert relative_error(model(tokens).logits, exact) < 2 * rounding
     assert relative_error(unpruned, exact) > 50 * rounding
@@ -69,6 +73,138 @@ def test_a_refused_layer_changes_nothing():
         bsk.nn.offload(model, "refused", two_of_four=True)
     assert type(model[0]) is torch.nn.Linear
     assert not any(name.startswith("refused") for name in names())
+
+
+def layers(*paths):
+    return torch.nn.ModuleDict({path: torch.nn.Linear(8, 8, bias=False).half() for path in paths})
+
+
+def names_under(name):
+    return {own for own in names() if own.startswith(f"{name}/")}
+
+
+def values_of(name):
+    return bsk.linear(torch.eye(8).half(), bsk.Weight.open(name)).T
+
+
+def test_a_refused_name_changes_nothing():
+    first, second = layers("a", "b"), layers("a", "n" * 255)
+    a = first["a"].weight
+    bsk.nn.offload(first, "kept")
+    with pytest.raises(bsk.Error, match="255"):
+        bsk.nn.offload(second, "kept")
+    assert type(second["a"]) is torch.nn.Linear
+    assert names_under("kept") == {"kept/a", "kept/b"}
+    assert torch.equal(values_of("kept/a"), a)
+
+
+def test_a_model_is_replaced_and_unloaded_whole():
+    bsk.nn.offload(layers("a", "b"), "whole")
+    bsk.nn.offload(layers("b", "c"), "whole")
+    assert names_under("whole") == {"whole/b", "whole/c"}
+    bsk.unload("whole")
+    assert not names_under("whole")
+
+
+@pytest.mark.parametrize("reconnects", [False, True])
+def test_a_second_offload_keeps_the_first_ones_layers(reconnects):
+    model = layers("a", "b")
+    a = model["a"].weight
+    bsk.nn.offload(model, "twice", exclude=["b"])
+    if reconnects:
+        with bsk.local_daemon("cpu"):
+            pass
+    bsk.nn.offload(model, "twice", dtype="int8")
+    assert torch.equal(values_of("twice/a"), a)
+    assert bsk.Weight.open("twice/b").dtype == torch.int8
+
+
+def test_attach_reads_one_version():
+    class Replacing(dict):
+        """Publishes another model as attach() comes to this layer's weight."""
+
+        def __getitem__(self, key):
+            if key == "weight":
+                bsk.nn.offload(layers("a", "b"), "moving")
+            return super().__getitem__(key)
+
+    first, replica, x = layers("a", "b"), layers("a", "b"), torch.eye(8).half()
+    bsk.nn.offload(first, "moving")
+    replica["b"].__dict__["_parameters"] = Replacing(replica["b"]._parameters)
+    bsk.nn.attach(replica, "moving")
+    assert torch.equal(replica["b"](x), first["b"](x))
+    assert not torch.equal(values_of("moving/b").T, first["b"](x))
+
+
+def test_a_refused_attach_changes_nothing():
+    bsk.nn.offload(layers("a"), "short")
+    replica = layers("a", "b")
+    with pytest.raises(bsk.Error, match='no weight is named "short/b"'):
+        bsk.nn.attach(replica, "short")
+    assert type(replica["a"]) is torch.nn.Linear
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.filterwarnings("error")
+def test_a_wider_layer_says_that_it_computes_in_fp16(dtype):
+    x = torch.full((1, 8), 1e5, dtype=dtype)
+    with pytest.warns(UserWarning, match="computes in FP16"):
+        bsk.nn.offload(layers("a").to(dtype), "range", dtype=torch.float16)
+    with pytest.warns(UserWarning, match="computes in FP16"):
+        bsk.nn.attach(layers("a").to(dtype), "range")
+    converted = bsk.nn.attach(layers("a"), "range").to(dtype)
+    with pytest.warns(UserWarning, match="computes in FP16"):
+        converted["a"](x)
+    assert bsk.nn.offload(layers("a").to(dtype), "range", dtype="bf16")["a"](x).isfinite().all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_load_state_dict_names_the_weights_that_it_ignores():
+    model, other = bsk.nn.offload(small_model().half(), "loaded"), small_model().half()
+    with pytest.warns(UserWarning, match=r"ignored 0\.weight, 2\.weight:") as caught:
+        model.load_state_dict(other.state_dict())
+    assert len(caught) == 1
+    assert torch.equal(model[2].bias, other[2].bias)
+    with pytest.warns(UserWarning, match="ignored weight:"):
+        model[0].load_state_dict(other[0].state_dict())
+    model.load_state_dict(model.state_dict())
+
+
+@pytest.mark.parametrize("move", [bsk.nn.offload, bsk.nn.attach])
+@pytest.mark.filterwarnings("error")
+def test_an_exclusion_that_matches_nothing_is_a_warning(move):
+    def make():
+        return torch.nn.ModuleDict({"attention": layers("q_proj", "k_proj")})
+
+    bsk.nn.offload(make(), "excluding")
+    with pytest.warns(UserWarning, match="'q_proj', which matches no linear layer"):
+        move(make(), "excluding", exclude=["q_proj"])
+    model = move(make(), "excluding", exclude=["*.q_proj"])
+    assert type(model["attention"]["q_proj"]) is torch.nn.Linear
+
+
+def test_hooks_stay_with_their_layer():
+    model, x = layers("a"), torch.eye(8).half()
+    model["a"].register_forward_pre_hook(lambda _, inputs: 2 * inputs[0])
+    negation = model["a"].register_forward_hook(lambda _, __, y: -y)
+    before = model["a"](x)
+    assert torch.equal(bsk.nn.offload(model, "hooked")["a"](x), before)
+    negation.remove()
+    assert torch.equal(model["a"](x), -before)
+
+
+def test_a_weight_that_a_hook_computes_is_not_stale():
+    model, x = layers("a"), torch.eye(8).half()
+    layer = prune.l1_unstructured(model["a"], "weight", 0.5)
+    layer.weight_orig.data *= 2
+    assert torch.equal(bsk.nn.offload(model, "masked")["a"](x), layer(x))
+
+
+def test_a_forward_that_would_be_lost_is_a_warning():
+    model = layers("a", "b")
+    model["b"].forward = torch.neg
+    with pytest.warns(UserWarning, match="set on b will be lost"):
+        bsk.nn.offload(model, "patched")
 
 
 @torch.no_grad()

@@ -100,7 +100,8 @@ def test_quantised_weights(dtype, loss, device):
 
 def test_pruning(device):
     x, w = torch.randn(5, 64, device=device).half(), torch.randn(40, 64, device=device).half()
-    assert_product(bsk.linear(x, bsk.Weight(w, prune=True)), x, pruned(w))
+    with pytest.warns(UserWarning, match="energy"):
+        assert_product(bsk.linear(x, bsk.Weight(w, prune=True)), x, pruned(w))
     with pytest.raises(bsk.Error, match="row 0, column 2"):
         bsk.Weight(w, two_of_four=True)
 
@@ -198,6 +199,7 @@ def test_a_weight_is_a_snapshot_that_a_name_keeps():
         (lambda: bsk.Weight(torch.eye(4) * 1e6), ValueError, "bfloat16 has more range"),
         (lambda: bsk.Weight(torch.eye(4).cfloat()), TypeError, "complex"),
         (lambda: bsk.Weight(torch.eye(4), name="a\0b"), ValueError, "NUL"),
+        (lambda: bsk.Weight(torch.eye(4), dtype="fp9"), TypeError, "'fp8'.*not 'fp9'"),
         (lambda: bsk.Weight([[1]]), TypeError, "a tensor or a SciPy"),
     ],
 )
@@ -242,10 +244,14 @@ def test_without_a_daemon_the_error_says_how_to_start_one(daemon, tmp_path):
             bsk.Weight(torch.eye(2))
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_connects_for_itself():
-    identity = torch.eye(2).half()
-    bsk.linear(identity, identity)
-    if (child := os.fork()) == 0:
-        os._exit(bsk.linear(identity, identity).tolist() != identity.tolist())
-    assert os.waitpid(child, 0)[1] == 0
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        ("f16", torch.float16),
+        ("bf16", torch.bfloat16),
+        ("fp8", torch.float8_e4m3fn),
+        ("int8", torch.int8),
+    ],
+)
+def test_types_have_the_names_that_bskctl_gives_them(name, dtype):
+    assert bsk.Weight(torch.eye(4), dtype=name).dtype == dtype

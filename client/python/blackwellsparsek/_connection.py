@@ -1,20 +1,27 @@
 """This process's connections: one for each of the daemon's devices that it uses."""
 
 import atexit
+import contextlib
 import ctypes
 import os
+import queue
 import re
 import sys
 import threading
+import time
 import weakref
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from ._library import DEVICE_LOST, UNAVAILABLE, Error, last_error, libbsk
+from ._library import DEVICE_LOST, NOT_FOUND, UNAVAILABLE, Error, last_error, libbsk
 from ._structs import HOST_MEMORY, ConnectOptions, Info
+from ._threads import interruptibly
 
 _TRIM_SECONDS = 0.25
+_RELEASE_SECONDS = 0.25  # the longest that freeing an object waits for the daemon
 _HOW_TO_START = (
     "Start one with `systemctl start bskd` or `bskd`, or a private one for this script "
     "with `with bsk.local_daemon():`"
@@ -32,12 +39,15 @@ class Connection:
             error = last_error(status)
             raise Error(f"{error}. {_HOW_TO_START}", status) if status == UNAVAILABLE else error
         self.client = client.value
-        self.is_current = True
-        weakref.finalize(self, libbsk.bsk_disconnect, client).atexit = False
+        self.socket = os.environ.get("BSK_SOCKET")
+        self.is_current = True  # calls that name no weight use it
+        self.has_ended = False  # its daemon has gone, and the program has been told
+        self._pool = _pool
+        weakref.finalize(self, _pool.release, partial(libbsk.bsk_disconnect, client)).atexit = False
 
-        info = Info(ctypes.sizeof(Info))
-        self.expect(libbsk.bsk_get_info(client, ctypes.byref(info)))
+        info = self._info()
         self.uuid: str = info.device.decode()
+        self.instance: int = info.instance
         self.staging_lock = threading.Lock()
         self._staging = ctypes.c_void_p()
         self._staging_bytes = 0
@@ -47,8 +57,56 @@ class Connection:
         if status:
             error = last_error(status)
             if status in (UNAVAILABLE, DEVICE_LOST):
-                self.is_current = False
+                self.is_current, self.has_ended = False, True
             raise error
+
+    def call(self, function: Callable[..., int], *arguments: object, keep: object = None) -> None:
+        """For a function of libbsk's that waits for the daemon. `keep` lives until that returns."""
+
+        def call_and_check(_kept: object) -> None:
+            self.expect(function(self.client, *arguments))
+
+        interruptibly(partial(call_and_check, keep))
+
+    def open_handle(
+        self,
+        owner: object,
+        close: Callable[..., int],
+        make: Callable[..., int],
+        *arguments: object,
+        keep: object = None,
+    ) -> tuple[int, Callable[[], object]]:
+        """A new handle, and a function that closes it sooner than `owner`'s end would."""
+
+        def make_and_own(_kept: object) -> tuple[int, Callable[[], object]]:
+            handle = ctypes.c_uint64()
+            self.expect(make(self.client, *arguments, ctypes.byref(handle)))
+            closer = weakref.finalize(owner, self._pool.release, lambda: close(self.client, handle))
+            closer.atexit = False
+            return handle.value, closer
+
+        return interruptibly(partial(make_and_own, keep))
+
+    def check_process(self) -> None:
+        """Raises in a forked child, where the staging lock may be held for ever."""
+        if self._pool is not _pool:
+            raise Error(
+                "a Weight does not survive fork(); give it a name, and open that in the child",
+                UNAVAILABLE,
+            )
+
+    def check_jobs(self) -> None:
+        if not self.has_ended:
+            self.call(libbsk.bsk_check)
+        elif self.is_in_a_graph():
+            raise Error(
+                "a CUDA graph has bsk calls for a daemon that has gone, and its replays skip them; "
+                "delete the graph, and capture it again",
+                UNAVAILABLE,
+            )
+
+    def is_in_a_graph(self) -> bool:
+        return bool(self._info().graph_nodes)
 
     def staging(self, size: int) -> int:
         """The address of shared host memory, for whoever holds the staging lock."""
@@ -61,39 +119,93 @@ class Connection:
             self._staging_bytes = 2 * size
         return self._staging.value or 0
 
+    def _info(self) -> Info:
+        info = Info(ctypes.sizeof(Info))
+        self.expect(libbsk.bsk_get_info(self.client, ctypes.byref(info)))
+        return info
+
+
+def _connect_to_gpu(index: int) -> Connection:
+    return interruptibly(partial(Connection, f"GPU-{torch.cuda.get_device_properties(index).uuid}"))
+
+
+def _connect_to_default() -> Connection:
+    """This thread's GPU if the daemon serves it, and else the daemon's first."""
+    if torch.cuda.is_initialized():
+        try:
+            return _connect_to_gpu(torch.cuda.current_device())
+        except Error as error:
+            if error.status != NOT_FOUND:
+                raise
+    return interruptibly(partial(Connection, None))
+
 
 class _Pool:
-    """Its thread tells the daemon of the memory that PyTorch has released."""
+    """Its thread closes handles, and tells the daemon of the memory that PyTorch has released."""
 
     def __init__(self) -> None:
         self.by_index: dict[int, Connection] = {}
+        self._all: weakref.WeakSet[Connection] = weakref.WeakSet()
+        self._kept_for_graphs: list[Connection] = []
         self._lock = threading.Lock()
-        self._stopping = threading.Event()
-        self._trimmer = threading.Thread(target=self._trim, name="bsk-trim", daemon=True)
+        self._releases: queue.SimpleQueue[tuple[Callable[[], object], threading.Event]]
+        self._releases = queue.SimpleQueue()
+        self._is_behind = self._is_stopping = False
+        self._thread = threading.Thread(target=self._tidy, name="bsk-tidy", daemon=True)
 
-    def current(self) -> set[Connection]:
-        return {connection for connection in self.by_index.copy().values() if connection.is_current}
+    def connections(self) -> list[Connection]:
+        with self._lock:
+            return list(self._all)
 
     def connect(self, index: int) -> Connection:
-        made = Connection(
-            None if index < 0 else f"GPU-{torch.cuda.get_device_properties(index).uuid}"
-        )
         with self._lock:
-            made = next((known for known in self.current() if known.uuid == made.uuid), made)
-            self.by_index[index] = made
-            if self._trimmer.ident is None:
-                self._trimmer.start()
-        return made
+            if self._thread.ident is None:
+                self._thread.start()
+        made = _connect_to_default() if index < 0 else _connect_to_gpu(index)
+        self.keep_those_in_graphs()
+        with self._lock:
+            same = (known for known in self._all if known.is_current and known.uuid == made.uuid)
+            connection = next(same, made)
+            self._all.add(connection)
+        self.by_index[index] = connection
+        return connection
+
+    def keep_those_in_graphs(self) -> None:
+        """An old connection would end with its last Weight, but a graph may still need it."""
+        self._kept_for_graphs = [
+            known for known in self.connections() if not known.is_current and known.is_in_a_graph()
+        ]
+
+    def release(self, function: Callable[[], object]) -> None:
+        """For finalisers, which Ctrl-C cannot end. So it waits only while the daemon is prompt."""
+        if self is not _pool:  # in a forked child
+            return
+        done = threading.Event()
+        self._releases.put((function, done))
+        if not self._is_behind and threading.get_ident() != self._thread.ident:
+            self._is_behind = not done.wait(_RELEASE_SECONDS)
 
     def stop(self) -> None:
-        self._stopping.set()
-        if self._trimmer.is_alive():
-            self._trimmer.join(timeout=1)
+        self._is_stopping = True
+        if self._thread.is_alive():
+            self.release(lambda: None)
+            self._thread.join(timeout=1)
 
-    def _trim(self) -> None:
-        while not self._stopping.wait(_TRIM_SECONDS):
-            for client in (connection.client for connection in self.current()):
-                libbsk.bsk_trim(client)
+    def _tidy(self) -> None:
+        while not self._is_stopping:
+            trim_at = time.monotonic() + _TRIM_SECONDS
+            while not self._is_stopping and (left := trim_at - time.monotonic()) > 0:
+                with contextlib.suppress(queue.Empty):
+                    self._release_next(left)
+            for client in [connection.client for connection in self.connections()]:
+                libbsk.bsk_trim(client)  # only this thread disconnects
+
+    def _release_next(self, timeout: float) -> None:
+        if self._releases.empty():
+            self._is_behind = False
+        function, done = self._releases.get(timeout=timeout)
+        function()
+        done.set()
 
 
 _pool = _Pool()
@@ -105,22 +217,29 @@ def connection_for(index: int) -> Connection:
     return known if known is not None and known.is_current else _pool.connect(index)
 
 
-def forget_connections() -> None:
-    """Later calls connect afresh. Each old connection ends with the last of its weights."""
-    for connection in _pool.current():
+def forget_connections(ending: str | None = None) -> None:
+    """Later calls connect afresh. `ending` is the socket of a daemon that is about to stop."""
+    for connection in _pool.connections():
         connection.is_current = False
+        connection.has_ended |= ending is not None and connection.socket == ending
+    _pool.keep_those_in_graphs()
     _pool.by_index.clear()
 
 
 def check() -> None:
-    """Raises if a job on a stream has failed. Call it after synchronising."""
-    for connection in _pool.current():
-        connection.expect(libbsk.bsk_check(connection.client))
+    """Raises if a job on a stream has failed. Call it after synchronising.
+
+    It also raises while the daemon is away, and while a CUDA graph has calls for one that has gone.
+    """
+    _pool.keep_those_in_graphs()
+    for connection in _pool.connections():
+        connection.check_jobs()
+    for index in list(_pool.by_index):
+        connection_for(index)
 
 
 def _start_over() -> None:
     global _pool
-    forget_connections()
     _pool = _Pool()
 
 

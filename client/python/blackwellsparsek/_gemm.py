@@ -4,10 +4,12 @@ from typing import Literal
 
 import torch
 
+from ._autograd import check_writable, without_gradient
 from ._connection import connection_for
-from ._dispatch import Encoder, Work, copied, operator, without_gradient
+from ._dispatch import copied, operator, unchained
 from ._structs import ACTIVATIONS, GATED_GEMM, GEMM, NO_TENSOR, QUANTISE, RMS_NORM, address_of
 from ._weight import Weight, snapshot_of, weight_by_key
+from ._work import Encoder, Work
 
 Activation = Literal["relu", "gelu_tanh", "silu"]
 
@@ -115,10 +117,27 @@ def _as_tokens(x: torch.Tensor) -> torch.Tensor:
     return x if x.dim() == 2 else copied(x, x.reshape(x.shape[:-1].numel(), x.shape[-1]))
 
 
+def _has_a_view_as_tokens(y: torch.Tensor) -> bool:
+    if y.dim() <= 2 or y.is_contiguous():
+        return True
+    axes = [(y.shape[axis], y.stride(axis)) for axis in range(y.dim() - 1) if y.shape[axis] != 1]
+    return all(axes[i - 1][1] == axes[i][0] * axes[i][1] for i in range(1, len(axes)))
+
+
 def _features(weight: Weight | torch.Tensor) -> int:
-    if len(weight.shape) != 2:
-        raise ValueError(f"the weight is {list(weight.shape)}, but must be one matrix")
-    return weight.shape[0]
+    shape = weight.shape
+    if len(shape) != 2 and not (isinstance(weight, Weight) and shape[0] == 1):
+        raise ValueError(f"the weight is {list(shape)}, but must be one matrix")
+    return shape[-2]
+
+
+def _batch_of_product(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[int, ...]:
+    """As in torch.matmul, a batch of one goes with any."""
+    if len(left) == 3 == len(right) and left[0] != right[0]:
+        if 1 not in (left[0], right[0]):
+            raise ValueError(f"a is {list(left)} and b is {list(right)}, but their batches differ")
+        return (left[0] * right[0],)
+    return left[:-2] or right[:-2]
 
 
 def sparse_mm(a: Weight | torch.Tensor, b: torch.Tensor) -> torch.Tensor:
@@ -129,12 +148,24 @@ def sparse_mm(a: Weight | torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         raise ValueError(
             f"a is {list(left)}, so b must be dense with {left[-1]} rows, not {list(right)}"
         )
-    c = b.new_empty(*(left[:-2] or right[:-2]), left[-2], right[-1], dtype=_result_type(b))
+    c = b.new_empty(*_batch_of_product(left, right), left[-2], right[-1], dtype=_result_type(b))
     if dense is None and held.dtype == b.dtype:
         _mm(key, b, c)
     else:
         _gemm(b.mT, key, dense, None, c.mT, 0.0, 0, False, False)
     return without_gradient(c, a, b)
+
+
+def _check_residual(
+    add_to: torch.Tensor, shape: tuple[int, ...], out_dtype: torch.dtype | None
+) -> None:
+    if add_to.shape != shape:
+        raise ValueError(f"add_to is {list(add_to.shape)}, but the result is {list(shape)}")
+    if out_dtype is not None and out_dtype != add_to.dtype:
+        raise ValueError(
+            f"add_to is {add_to.dtype} and takes the result, but out_dtype is {out_dtype}"
+        )
+    check_writable("add_to", add_to)
 
 
 def linear(
@@ -156,10 +187,17 @@ def linear(
         starts_step: this is the first product of a decoding step; see the manual on cohorts.
     """
     held, key, dense = _operand(weight)
-    tokens = _as_tokens(x)
     shape = (*x.shape[:-1], _features(held))
-    if add_to is not None and add_to.shape != shape:
-        raise ValueError(f"add_to is {list(add_to.shape)}, but the result is {list(shape)}")
+    if add_to is not None:
+        _check_residual(add_to, shape, out_dtype)
+        if not _has_a_view_as_tokens(add_to):
+            with unchained():
+                total = add_to.contiguous()
+                linear(
+                    x, weight, bias, activation=activation, add_to=total, starts_step=starts_step
+                )
+                return add_to.copy_(total)
+    tokens = _as_tokens(x)
     y = x.new_empty(shape, dtype=out_dtype or _result_type(x)) if add_to is None else add_to
     rows = y if y.dim() == 2 else y.view(tokens.shape[0], shape[-1])
     _gemm(
@@ -173,7 +211,8 @@ def linear(
         False,
         starts_step,
     )
-    return without_gradient(y, x, weight, bias)
+    # With no activation, autograd is right to pass the sum's gradient on to add_to.
+    return without_gradient(y, x, weight, bias, None if activation is None else add_to)
 
 
 def gated_linear(

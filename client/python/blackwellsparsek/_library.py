@@ -5,7 +5,7 @@ from ctypes import c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
-NOT_FOUND, UNAVAILABLE, DEVICE_LOST = 4, 9, 10
+TIMEOUT, NOT_FOUND, UNAVAILABLE, DEVICE_LOST = 1, 4, 9, 10
 
 _SONAME = "libbsk.so.1"
 _ARGUMENTS: dict[str, list[Any]] = {
@@ -20,7 +20,15 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "bsk_weight_open": [c_void_p, c_char_p, c_void_p],
     "bsk_weight_get_info": [c_void_p, c_uint64, c_void_p],
     "bsk_weight_close": [c_void_p, c_uint64],
-    "bsk_weight_unload": [c_void_p, c_char_p],
+    "bsk_model_create": [c_void_p, c_char_p, c_uint32, c_void_p],
+    "bsk_model_add_weight": [c_void_p, c_uint64, c_char_p, c_uint64],
+    "bsk_model_publish": [c_void_p, c_uint64],
+    "bsk_model_open": [c_void_p, c_char_p, c_void_p],
+    "bsk_model_get_weight": [c_void_p, c_uint64, c_char_p, c_void_p],
+    "bsk_model_close": [c_void_p, c_uint64],
+    "bsk_model_unload": [c_void_p, c_char_p],
+    "bsk_try_dispatch": [c_void_p, c_char_p, c_size_t, c_void_p],
+    "bsk_prepare_dispatch": [c_void_p, c_char_p, c_size_t, c_void_p],
     "bsk_dispatch": [c_void_p, c_char_p, c_size_t, c_void_p],
     "bsk_dispatch_and_wait": [c_void_p, c_char_p, c_size_t],
     "bsk_check": [c_void_p],

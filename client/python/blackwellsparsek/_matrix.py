@@ -1,9 +1,12 @@
 """Turns PyTorch's and SciPy's matrices into the tensors of a bsk_weight_spec."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+
+from ._loss import check_rounding
 
 HALVES = (torch.float16, torch.bfloat16)
 _CODES = (torch.float8_e4m3fn, torch.int8, torch.uint8)
@@ -16,6 +19,28 @@ class Matrix(NamedTuple):
     size: tuple[int, int, int] = (0, 0, 0)
     row_offsets: torch.Tensor | None = None
     columns: torch.Tensor | None = None
+
+    def values_by_matrix(self) -> Sequence[torch.Tensor]:
+        """One for each member of the batch."""
+        if self.row_offsets is None:
+            return self.values.unbind() if self.values.dim() == 3 else [self.values]
+        block_rows = max(1, (len(self.row_offsets) - 1) // max(1, self.size[0]))
+        return self.values.tensor_split(self.row_offsets[block_rows:-1:block_rows].tolist())
+
+    def in_fours(self) -> torch.Tensor:
+        """Its values, in rows that each start at a multiple of four columns."""
+        if self.row_offsets is None or self.columns is None:
+            return self.values.flatten(0, -2)
+        blocks = self.values if self.values.dim() == 3 else self.values[:, None, None]
+        _, height, width = blocks.shape
+        block_rows = torch.repeat_interleave(self.row_offsets.diff().long())
+        steps = torch.arange(max(height, width), device=blocks.device)
+        rows = block_rows[:, None, None] * height + steps[:height, None]
+        columns = self.columns.long()[:, None, None] * width + steps[:width]
+        places = (rows * (self.size[2] + -self.size[2] % 4) + columns).flatten()
+        groups, group_of = (places // 4).unique(return_inverse=True)
+        fours = blocks.new_zeros((len(groups), 4), dtype=torch.float32)
+        return fours.index_put_((group_of, places % 4), blocks.flatten().float(), accumulate=True)
 
 
 def _from_scipy(matrix: Any) -> Matrix:
@@ -42,11 +67,26 @@ def _from_compressed_rows(tensor: torch.Tensor) -> Matrix:
     )
 
 
+def _from_batch_of_coordinates(tensor: torch.Tensor) -> Matrix:
+    """PyTorch compresses no batch of them, so they are stacked into one tall matrix."""
+    batch, rows, cols = tensor.shape
+    member, row, column = tensor._indices()
+    tall = torch.sparse_coo_tensor(
+        torch.stack([member * rows + row, column]),
+        tensor._values(),
+        (batch * rows, cols),
+        check_invariants=True,
+    )
+    return _from_compressed_rows(tall.to_sparse_csr())._replace(size=(batch, rows, cols))
+
+
 def _from_torch(tensor: torch.Tensor) -> Matrix:
     if tensor.dim() not in (2, 3) or (tensor.layout != torch.strided and tensor.dense_dim()):
         raise ValueError(f"a weight is a matrix or a batch of them, not {list(tensor.shape)}")
     if tensor.layout == torch.strided:
         return Matrix(tensor)
+    if tensor.is_sparse and tensor.dim() == 3:
+        return _from_batch_of_coordinates(tensor)
     if tensor.layout == torch.sparse_bsc:
         tensor = tensor.to_sparse_bsr(tensor.values().shape[-2:])
     return _from_compressed_rows(
@@ -54,13 +94,14 @@ def _from_torch(tensor: torch.Tensor) -> Matrix:
     )
 
 
-def _narrow(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    if values.is_complex():
+def _narrow(matrix: Matrix, dtype: torch.dtype) -> Matrix:
+    if matrix.values.is_complex():
         raise TypeError("complex matrices are not supported")
-    narrow = values.to(dtype)
-    if narrow is not values and (narrow.isinf() & values.isfinite()).any():
-        advice = "; dtype=torch.bfloat16 has more range" if dtype == torch.float16 else ""
-        raise ValueError(f"the matrix has values that are too large for {dtype}{advice}")
+    if matrix.values.dtype == dtype:
+        return matrix
+    narrow = matrix._replace(values=matrix.values.to(dtype))
+    for values, rounded in zip(matrix.values_by_matrix(), narrow.values_by_matrix(), strict=True):
+        check_rounding(values, rounded)
     return narrow
 
 
@@ -78,9 +119,7 @@ def read_matrix(matrix: Any, dtype: torch.dtype | str | None) -> Matrix:
     given = result.values.dtype
     if dtype in HALVES:
         assert isinstance(dtype, torch.dtype)
-        return result._replace(values=_narrow(result.values, dtype))
+        return _narrow(result, dtype)
     if given in HALVES or given in _CODES:
         return result
-    return result._replace(
-        values=_narrow(result.values, torch.bfloat16 if dtype else torch.float16)
-    )
+    return _narrow(result, torch.bfloat16 if dtype else torch.float16)

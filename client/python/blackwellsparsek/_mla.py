@@ -2,21 +2,37 @@
 
 A vector of 576 channels is 512 latent ones, then 64 for RoPE. Give it whole, or give the 512 and
 put the 64 in the argument named `..._rope`. A cache is [pages, page size, channels]: 576 in the
-queries' type, or in uint8 656 for FP8 or 352 for NVFP4. It may have FlashMLA's head axis of 1.
+queries' type, or in uint8 656 for FP8 or 352 for NVFP4. The FP8 one may also be float8_e4m3fn. A
+cache may have FlashMLA's head axis of 1.
 """
 
 import torch
 
+from ._autograd import check_writable, without_gradient
 from ._connection import connection_for
-from ._dispatch import Encoder, Work, operator, without_gradient
+from ._dispatch import operator
 from ._structs import MLA_APPEND, MLA_DECODE, MLA_STEP, address_of
 from ._weight import Weight, weight_by_key
+from ._work import Encoder, Work
 
 _LATENT = 512
+_FP8_TOKEN_BYTES = 656
 
 
 def _pages(cache: torch.Tensor | None) -> torch.Tensor | None:
-    return cache.squeeze(2) if cache is not None and cache.dim() == 4 else cache
+    if cache is None:
+        return None
+    if cache.dtype == torch.float8_e4m3fn and cache.shape[-1:] == (_FP8_TOKEN_BYTES,):
+        cache = cache.view(torch.uint8)
+    return cache.squeeze(2) if cache.dim() == 4 else cache
+
+
+def _prepare_to_overwrite(cache: torch.Tensor, cache_rope: torch.Tensor | None) -> None:
+    """No gradient may flow to what an append replaces."""
+    for name, tensor in (("cache", cache), ("cache_rope", cache_rope)):
+        if tensor is not None and tensor.requires_grad:
+            check_writable(name, tensor)
+            without_gradient(tensor, tensor)
 
 
 def _check_queries(q: torch.Tensor) -> None:
@@ -37,7 +53,7 @@ def _mla_append(
     def encode(encoder: Encoder) -> None:
         encoder.jobs.append(MLA_APPEND.pack(*map(encoder.tensor, inputs + outputs)))
 
-    return Work(connection_for(kv.get_device()), inputs, outputs, encode)
+    return Work(connection_for(kv.get_device()), inputs, outputs, encode, slots, outputs)
 
 
 def mla_append(
@@ -52,6 +68,7 @@ def mla_append(
 
     `kv` is [batch,] tokens, channels. A slot is page * page size + place, or -1 to skip the token.
     """
+    _prepare_to_overwrite(cache, cache_rope)
     _mla_append(kv.detach(), kv_rope, slots, cache, cache_rope)
 
 
@@ -99,7 +116,8 @@ def mla_decode(
     out = q.new_empty((batch, tokens, heads, _LATENT))
     lse = q.new_empty((batch, heads, tokens), dtype=torch.float32)
     _mla_decode(q, q_rope, cache, cache_rope, page_table, lengths, out, lse, scale, causal)
-    return without_gradient(out, q, q_rope, cache), without_gradient(lse, q, q_rope, cache)
+    sources = (q, q_rope, cache, cache_rope)
+    return without_gradient(out, *sources), without_gradient(lse, *sources)
 
 
 @operator("cache", "cache_rope", "y")
@@ -139,7 +157,7 @@ def _mla_step(
             )
         )
 
-    return Work(w_uk._connection, (q, *appended, *decoded), (*caches, y), encode)
+    return Work(w_uk._connection, (q, *appended, *decoded), (*caches, y), encode, slots, caches)
 
 
 def mla_step(
@@ -163,6 +181,7 @@ def mla_step(
     Returns [batch, tokens, heads, out].
     """
     _check_queries(q)
+    _prepare_to_overwrite(cache, cache_rope)
     y = q.new_empty((*q.shape[:3], w_uv.shape[-2]))
     _mla_step(
         q,
@@ -179,4 +198,4 @@ def mla_step(
         y,
         scale,
     )
-    return without_gradient(y, q, q_rope, kv)
+    return without_gradient(y, q, q_rope, kv, kv_rope, cache, cache_rope)

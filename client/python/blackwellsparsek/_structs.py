@@ -81,6 +81,7 @@ class Info(ctypes.Structure):
         ("device_name", c_char * 96),
         ("memory", c_int),
         ("max_jobs", c_uint32),
+        ("graph_nodes", c_uint32),
     )
 
 

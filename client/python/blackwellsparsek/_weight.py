@@ -2,68 +2,38 @@
 
 import ctypes
 import itertools
+import os
+import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from . import _structs as structs
 from ._connection import Connection, connection_for
+from ._dispatch import check_computed
 from ._library import c_text, libbsk
-from ._matrix import HALVES, Matrix, read_matrix
+from ._loss import pruning_warning
+from ._matrix import HALVES
+from ._spec import TYPE_CODES, Spec, WeightType
 
-WeightType = torch.dtype | str
 Device = torch.device | str | int | None
 
-_TYPES: dict[WeightType, int] = {
-    **{dtype: structs.DTYPES[dtype] for dtype in (*HALVES, torch.float8_e4m3fn, torch.int8)},
-    "nvfp4": structs.NVFP4,
-}
 _keys = itertools.count(1)
 _by_key: weakref.WeakValueDictionary[int, "Weight"] = weakref.WeakValueDictionary()
 
 
-def _connect(device: Device) -> Connection:
+def connect(device: Device) -> Connection:
     device = torch.device("cpu" if device is None else device)
     if device.type != "cuda":
         return connection_for(-1)
     return connection_for(torch.cuda.current_device() if device.index is None else device.index)
 
 
-def _pack(tensor: torch.Tensor | None) -> bytes:
-    if tensor is None:
-        return structs.NO_TENSOR
-    if tensor.is_meta:
-        raise ValueError("a meta tensor has no values to make a weight of")
-    if tensor.is_cuda:
-        if torch.cuda.is_current_stream_capturing():
-            raise RuntimeError(
-                "a weight cannot be made while a graph is being captured; make a bsk.Weight first"
-            )
-        torch.cuda.current_stream(tensor.device).synchronize()
-    return structs.pack_tensor(tensor if tensor.dim() else tensor[None], tensor.data_ptr())
-
-
-def _spec(
-    matrix: Matrix, flags: int, dtype: WeightType | None, *scales: torch.Tensor | None
-) -> bytes:
-    if dtype is not None and dtype not in _TYPES:
-        raise TypeError(f"a weight's dtype is one of {list(_TYPES)}, not {dtype!r}")
-    return structs.WEIGHT_SPEC.pack(
-        structs.WEIGHT_SPEC.size, 0, flags,
-        structs.DENSE if matrix.row_offsets is None else structs.BSR,
-        _pack(matrix.values), *matrix.size, _pack(matrix.row_offsets), _pack(matrix.columns),
-        0 if dtype is None else _TYPES[dtype], 0, *map(_pack, scales),
-    )  # fmt: skip
-
-
-def _flags(two_of_four: bool, prune: bool) -> int:
-    return structs.TWO_OF_FOUR * two_of_four | structs.PRUNE * prune
-
-
-def _close(connection: Connection, handle: int) -> None:
-    libbsk.bsk_weight_close(connection.client, handle)
+def _warn_of_pruning(specs: Sequence[Spec]) -> None:
+    if warning := pruning_warning([spec.energy() for spec in specs]):
+        warnings.warn(warning, stacklevel=3)
 
 
 class Weight:
@@ -73,10 +43,10 @@ class Weight:
         matrix: a dense or sparse tensor, or a SciPy sparse matrix.
         name: with one, it outlives this process, and replaces its namesake.
         shared: other users may open it by that name.
-        dtype: float16, bfloat16, float8_e4m3fn, int8 or "nvfp4". The default is the matrix's own,
-            and float16 for a wider one.
+        dtype: "f16", "bf16", "fp8", "int8" or "nvfp4", or the torch.dtype of one. The default is
+            the matrix's own, and float16 for a wider one.
         two_of_four: the matrix is 2:4.
-        prune: make it so, by magnitude.
+        prune: make it so, by magnitude. It warns of what that removes.
         scales, block_scales: of a matrix that is quantised already.
         device: the default is the matrix's GPU, or else the daemon's first.
     """
@@ -84,6 +54,7 @@ class Weight:
     shape: tuple[int, ...]
     dtype: WeightType
     nbytes: int
+    _name: str | None = None  # the last that this process knew it by
 
     def __init__(
         self,
@@ -98,19 +69,16 @@ class Weight:
         block_scales: torch.Tensor | None = None,
         device: Device = None,
     ) -> None:
-        source = read_matrix(matrix, dtype)
-        connection = _connect(source.values.device if device is None else device)
-        spec = _spec(source, _flags(two_of_four, prune), dtype, scales, block_scales)
-        self._hold(connection, libbsk.bsk_weight_create, spec)
+        spec = Spec(matrix, dtype, two_of_four, prune, scales, block_scales)
+        self._create(connect(spec.device if device is None else device), spec)
+        _warn_of_pruning([spec])
         if name is not None:
             self.publish(name, shared=shared)
 
     @classmethod
     def open(cls, name: str, device: Device = None) -> "Weight":
         """The weight that has this name now."""
-        weight = cls.__new__(cls)
-        weight._hold(_connect(device), libbsk.bsk_weight_open, c_text(name))
-        return weight
+        return cls._open_on(connect(device), name)
 
     @classmethod
     def concatenate(
@@ -125,41 +93,72 @@ class Weight:
         device: Device = None,
     ) -> "Weight":
         """One weight with the rows of several dense matrices, such as q, k and v."""
-        sources = [read_matrix(matrix, dtype) for matrix in matrices]
-        absent = [None] * len(sources)
+        absent = [None] * len(matrices)
         specs = [
-            _spec(source, _flags(two_of_four, prune), dtype, *own_scales)
-            for source, *own_scales in zip(
-                sources, scales or absent, block_scales or absent, strict=True
+            Spec(matrix, dtype, two_of_four, prune, *own_scales)
+            for matrix, *own_scales in zip(
+                matrices, scales or absent, block_scales or absent, strict=True
             )
         ]
-        connection = _connect(sources[0].values.device if device is None and sources else device)
-        weight = cls.__new__(cls)
-        weight._hold(
-            connection, libbsk.bsk_weight_concatenate, structs.pack_pointers(specs), len(specs)
+        weight = cls._made_by(
+            connect(specs[0].device if device is None and specs else device),
+            libbsk.bsk_weight_concatenate,
+            structs.pack_pointers([spec.packed for spec in specs]),
+            len(specs),
+            keep=specs,
         )
+        _warn_of_pruning(specs)
         return weight
 
     def publish(self, name: str, *, shared: bool = False) -> None:
         """Gives it a name, if it has none."""
-        connection = self._connection
-        connection.expect(
-            libbsk.bsk_weight_publish(
-                connection.client, self._handle, c_text(name), structs.SHARED * shared
-            )
+        self._connection.call(
+            libbsk.bsk_weight_publish, self._handle, c_text(name), structs.SHARED * shared
         )
+        self._name = name
 
-    def _hold(self, connection: Connection, make: Any, *arguments: object) -> None:
-        handle = ctypes.c_uint64()
-        connection.expect(make(connection.client, *arguments, ctypes.byref(handle)))
-        weakref.finalize(self, _close, connection, handle.value).atexit = False
+    @classmethod
+    def _of_spec(cls, connection: Connection, spec: Spec) -> "Weight":
+        weight = cls.__new__(cls)
+        weight._create(connection, spec)
+        return weight
+
+    @classmethod
+    def _open_on(cls, connection: Connection, name: str) -> "Weight":
+        weight = cls._made_by(connection, libbsk.bsk_weight_open, c_text(name))
+        weight._name = name
+        return weight
+
+    @classmethod
+    def _made_by(
+        cls,
+        connection: Connection,
+        make: Callable[..., int],
+        *arguments: object,
+        keep: object = None,
+    ) -> "Weight":
+        weight = cls.__new__(cls)
+        weight._hold(connection, make, *arguments, keep=keep)
+        return weight
+
+    def _create(self, connection: Connection, spec: Spec) -> None:
+        self._hold(connection, libbsk.bsk_weight_create, spec.packed, keep=spec)
+        if spec.is_batch and len(self.shape) == 2:
+            self.shape = (1, *self.shape)
+
+    def _hold(
+        self, connection: Connection, make: Callable[..., int], *arguments: object, keep: object
+    ) -> None:
+        handle, _ = connection.open_handle(
+            self, libbsk.bsk_weight_close, make, *arguments, keep=keep
+        )
         info = structs.WeightInfo(ctypes.sizeof(structs.WeightInfo))
-        connection.expect(libbsk.bsk_weight_get_info(connection.client, handle, ctypes.byref(info)))
+        connection.call(libbsk.bsk_weight_get_info, handle, ctypes.byref(info))
         self.shape = (info.batch, info.rows, info.cols)[info.batch == 1 :]
-        self.dtype = next(dtype for dtype, code in _TYPES.items() if code == info.dtype)
+        self.dtype = next(dtype for dtype, code in TYPE_CODES.items() if code == info.dtype)
         self.nbytes = info.bytes
         self._block_scaled = bool(info.flags & structs.BLOCK_SCALED)
-        self._connection, self._handle, self._key = connection, handle.value, next(_keys)
+        self._connection, self._handle, self._key = connection, handle, next(_keys)
         _by_key[self._key] = self
 
     def __repr__(self) -> str:
@@ -175,9 +174,11 @@ class Weight:
 
 
 def unload(name: str, device: Device = None) -> None:
-    """Removes a name. The memory goes with the last Weight that is open on it."""
-    connection = _connect(device)
-    connection.expect(libbsk.bsk_weight_unload(connection.client, c_text(name)))
+    """Removes a weight's name, or a whole model's: `name` and every `name`/... at once.
+
+    A weight's memory goes with the last Weight that is open on it.
+    """
+    connect(device).call(libbsk.bsk_model_unload, c_text(name))
 
 
 def weight_by_key(key: int) -> Weight:
@@ -191,10 +192,14 @@ class _Snapshots:
     def __init__(self) -> None:
         self._by_id: dict[int, tuple[int, Weight, object]] = {}
 
+    def clear(self) -> None:
+        self._by_id.clear()
+
     def __call__(self, tensor: torch.Tensor) -> Weight:
         key = id(tensor)
         known = self._by_id.get(key)
         if known is not None and known[0] == tensor._version and known[1]._connection.is_current:
+            check_computed(tensor, "a sparse tensor is to be packed")
             return known[1]
         if tensor.dtype not in HALVES:
             raise TypeError(
@@ -212,3 +217,4 @@ class _Snapshots:
 
 
 snapshot_of = _Snapshots()
+os.register_at_fork(after_in_child=snapshot_of.clear)
