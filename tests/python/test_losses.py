@@ -60,6 +60,13 @@ def test_integers(dtype):
         bsk.Weight(matrix * 100)
 
 
+@pytest.mark.parametrize(("dtype", "entry"), [(np.int8, 100), (np.uint8, 200), (np.int16, 20000)])
+def test_repeated_integers_add_up_without_wrapping(dtype, entry):
+    matrix = scipy.sparse.coo_array((np.array([entry, entry], dtype), ([0, 0], [0, 0])))
+    assert values_of(bsk.Weight(matrix)).tolist() == [[2 * entry]]
+    assert bsk.Weight(scipy.sparse.eye_array(2, dtype=np.int8)).dtype == torch.int8
+
+
 @pytest.mark.parametrize("block", [None, (1, 1), (2, 3)])
 @pytest.mark.filterwarnings("error:prune")
 def test_pruning_says_what_it_removes(block):

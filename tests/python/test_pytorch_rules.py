@@ -6,6 +6,7 @@ import blackwellsparsek as bsk
 import pytest
 import torch
 from conftest import assert_product
+from torch.autograd import forward_ad
 
 
 def halves(device, *shapes):
@@ -74,6 +75,12 @@ def test_gradients_of_what_is_written_are_right_or_refused():
     bsk.mla_append(kv, torch.tensor([0]), cache)
     with pytest.raises(RuntimeError, match="inference only"):
         cache.sum().backward()
+
+
+def test_a_tangent_is_refused():
+    x, w = halves("cpu", (3, 8), (8, 8))
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward mode"):
+        bsk.linear(forward_ad.make_dual(x, x), w)
 
 
 @pytest.mark.parametrize("negative", range(4))

@@ -3,6 +3,9 @@
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
+
+_NO_GRADIENTS = "bsk is for inference only, and has no gradients"
 
 
 class _NoGradient(torch.autograd.Function):
@@ -13,11 +16,17 @@ class _NoGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(_ctx: Any, *_gradients: torch.Tensor) -> Any:
-        raise RuntimeError("bsk is for inference only, and has no gradients; use torch.no_grad()")
+        raise RuntimeError(f"{_NO_GRADIENTS}; use torch.no_grad()")
+
+
+def _has_tangent(source: object) -> bool:
+    return isinstance(source, torch.Tensor) and forward_ad.unpack_dual(source).tangent is not None
 
 
 def without_gradient(result: torch.Tensor, *sources: object) -> torch.Tensor:
     """The same tensor, which raises if a gradient is to flow from it to a source."""
+    if forward_ad._current_level >= 0 and any(map(_has_tangent, sources)):
+        raise RuntimeError(f"{_NO_GRADIENTS} in forward mode either")
     if torch.is_grad_enabled():
         for source in sources:
             if isinstance(source, torch.Tensor) and source.requires_grad:

@@ -44,8 +44,16 @@ class Matrix(NamedTuple):
 
 
 def _from_scipy(matrix: Any) -> Matrix:
-    matrix = matrix.copy() if matrix.format == "bsr" else matrix.tocsr(copy=True)
+    if matrix.ndim != 2:
+        raise ValueError(f"a SciPy weight is a matrix, not {list(matrix.shape)}")
+    given = matrix.dtype
+    matrix = matrix.copy() if matrix.format in ("bsr", "csr") else matrix.tocoo(copy=True)
+    if given.kind in "iu":  # whose repeated entries could wrap around as they add up
+        matrix.data = matrix.data.astype("float64")
+    matrix = matrix if matrix.format == "bsr" else matrix.tocsr()
     matrix.sum_duplicates()
+    if given == "int8" and (matrix.data.clip(-128, 127) == matrix.data).all():
+        matrix.data = matrix.data.astype(given)
     rows, cols = matrix.shape
     return Matrix(
         torch.from_numpy(matrix.data),
