@@ -1,5 +1,5 @@
 /* Allocating and registering memory. */
-#include "client/lib/host_memory.h"
+#include "base/memfd.h"
 #include "client/lib/plan_cache.h"
 #include "client/lib/region.h"
 
@@ -12,7 +12,7 @@ static bool allocate(bsk_client *client, bsk_memory kind, size_t bytes, void **p
     bool ok;
     if (kind == BSK_MEMORY_HOST) {
         region.origin = ALLOCATED_ON_HOST;
-        ok = host_memory_allocate(region.memory.bytes, &memfd, &region.memory.base, error);
+        ok = memfd_allocate(region.memory.bytes, &memfd, &region.memory.base, error);
     } else if (kind != BSK_MEMORY_DEVICE) {
         ok = fail(error, BSK_INVALID, "%d is not a kind of memory", (int)kind);
     } else if (client->info.memory != BSK_MEMORY_DEVICE) {

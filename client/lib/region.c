@@ -1,9 +1,9 @@
 #include "client/lib/region.h"
 
-#include "client/lib/host_memory.h"
 #include "client/lib/plan_cache.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static char *end_of(const struct region *region) {
@@ -24,7 +24,7 @@ static bool insert(bsk_client *client, struct region *region, struct error *erro
 
 static void free_memory(const struct region *region) {
     if (region->origin == ALLOCATED_ON_HOST)
-        host_memory_free(region->memory.base);
+        munmap(region->memory.base, region->memory.bytes);
     else if (region->origin == ALLOCATED_ON_DEVICE)
         allocation_free(&region->memory);
 }

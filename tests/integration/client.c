@@ -144,22 +144,6 @@ TEST(a_forked_child_connects_again) {
     assert_serves(venue);
 }
 
-static void scribble(void *memory) {
-    char *bytes = memory;
-    assert_string_equal(bytes, "the parent's");
-    bytes[0] = 0;
-    assert_string_equal(bytes, "");
-}
-
-TEST(a_forked_childs_writes_are_its_own) {
-    void *memory;
-    assert_ok(bsk_alloc(venue.client, BSK_MEMORY_HOST, 100, &memory));
-    memcpy(memory, "the parent's", sizeof "the parent's");
-    assert_int_equal(child_wait(child_start(geteuid(), scribble, memory)), 0);
-    assert_string_equal(memory, "the parent's");
-    assert_ok(bsk_free(venue.client, memory));
-}
-
 TEST(structs_from_a_later_release) {
     struct gemm_problem problem;
     assert_works(gemm_problem_create(venue, &small, 1, &problem, &error));
@@ -206,7 +190,6 @@ int main(int argc, char **argv) {
         cmocka_unit_test(releasing_waits_for_the_job),
         cmocka_unit_test(many_threads_on_one_client_and_on_their_own),
         cmocka_unit_test(a_forked_child_connects_again),
-        cmocka_unit_test(a_forked_childs_writes_are_its_own),
         cmocka_unit_test(structs_from_a_later_release),
         cmocka_unit_test(connecting_explains_its_failures),
     };

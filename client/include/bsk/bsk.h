@@ -92,7 +92,7 @@ bsk_status bsk_get_info(bsk_client *client, bsk_info *info);
 
 /* ---- Memory: a job's operands lie in memory from bsk_alloc() or bsk_register() ------------ */
 
-/* A forked child may read host memory, but what it writes there stays its own. */
+/* Host memory stays shared with a forked child. */
 bsk_status bsk_alloc(bsk_client *client, bsk_memory kind, size_t bytes, void **pointer);
 
 /* Waits for the jobs that use the memory, as does the last bsk_unregister(). BSK_IN_USE if a plan

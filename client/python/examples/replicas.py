@@ -23,6 +23,8 @@ from llama import SMALL, Decoder, Shape, random_matrix
 
 PROMPT = (11, 47, 3, 150)
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+if DEVICE == "cpu":
+    torch.set_num_threads(1)  # or each replica's threads would take every core from the daemon
 
 
 class Replica:
