@@ -18,6 +18,8 @@ from random_cases import (
     same_bits,
 )
 
+pytestmark = pytest.mark.filterwarnings("ignore:prune=True")
+
 FP8, INT8 = torch.float8_e4m3fn, torch.int8
 HALVES = [torch.float16, torch.bfloat16]
 FLOATS = [*HALVES, torch.float32]
