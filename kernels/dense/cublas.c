@@ -1,5 +1,7 @@
 #include "kernels/dense/cublas.h"
 
+enum { DEEPEST_TILE = 256 }; /* of any of its kernels */
+
 /*
  * cuBLASLt computes D = A * B with D column-major. So A is the operand whose rows run along y's
  * contiguous axis: usually the weight, and x if y is transposed.
@@ -86,8 +88,13 @@ bool cublas_choose(const struct gpu *gpu, const struct gemm *gemm, bool divisibl
     struct call call;
     describe(&call, gemm);
 
-    /* Partial sums may meet only in FP32, and not at all if their split would vary with the box. */
-    uint32_t reductions = divisible ? 0 : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+    /*
+     * Partial sums may meet only in FP32, and not at all if their split would vary with the box.
+     * Split-K kernels of cuBLAS 12 and 13 can also leave out a last tile of depth that is not
+     * whole.
+     */
+    bool may_split = !divisible && gemm->depth % DEEPEST_TILE == 0;
+    uint32_t reductions = may_split ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE : 0;
     uint64_t workspace = CUBLAS_WORKSPACE_BYTES;
     cublasLtMatmulPreferenceOpaque_t preference;
     cublasLtMatmulPreferenceInit(&preference);

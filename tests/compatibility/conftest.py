@@ -68,6 +68,8 @@ def release():
     ):
         pytest.skip(f"this clone lacks commit {RELEASE}")
     if not (folder / "built").exists():
+        if subprocess.call(["pkg-config", "--exists", "libprotobuf-c"]):
+            pytest.skip("this machine cannot build bsk; deploy/install-packages prepares it")
         version.source.mkdir(parents=True, exist_ok=True)
         run(*git, "archive", "--output", folder / "source.tar", RELEASE)
         run("tar", "--extract", "--file", folder / "source.tar", "--directory", version.source)

@@ -109,7 +109,10 @@ def random_problem(dice, device):
     make = dice.choices(
         [packed_operand, tensor_operand, nvfp4_operand, block_fp8_operand], [6, 2, 1, 1]
     )[0]
-    w = make(dice, dice.length(side), dice.length(side), dice.choice(HALVES), device)
+    features, depth = dice.length(side), dice.length(side)
+    if features < 200 and dice.chance(0.2):  # so deep that its sums are split
+        depth = 8 * dice.randint(side // 8, side // 2)
+    w = make(dice, features, depth, dice.choice(HALVES), device)
     tokens = dice.choice(
         [
             1,
@@ -184,7 +187,7 @@ def test_linear(device, seed):
 
 @pytest.mark.parametrize(
     ("features", "depth", "tokens", "packed"),
-    [(20, 888, 80, False), (24, 11528, 4, False), (1536, 2024, 392, True)],
+    [(20, 888, 80, False), (1536, 2024, 392, True)],
 )
 def test_a_bias_costs_no_second_rounding(features, depth, tokens, packed, device):
     """cuBLASLt would round these twice. The bias is as large as the sums, so that it shows."""
@@ -193,6 +196,17 @@ def test_a_bias_costs_no_second_rounding(features, depth, tokens, packed, device
     w = Operand(bsk.Weight(matrix) if packed else matrix, matrix.double(), x.dtype)
     y = bsk.linear(F.pad(x, (0, 3))[:, :depth] if packed else x, w.weight, bias)
     assert_rounded_once(y, *sums_and_error(w, x.double(), bias))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize(
+    ("features", "depth", "tokens"), [(24, 11528, 4), (128, 11528, 13), (40, 14792, 38)]
+)
+def test_the_last_columns_of_a_deep_product_count(features, depth, tokens, dtype, device):
+    """cuBLASLt would split these depths, and drop their last 8 columns."""
+    matrix, x = (torch.randn(n, depth, device=device).bfloat16() for n in (features, tokens))
+    w = Operand(matrix, matrix.double(), x.dtype)
+    assert_rounded_once(bsk.linear(x, matrix, out_dtype=dtype), *sums_and_error(w, x.double()))
 
 
 def test_a_lone_token_is_aligned_differently_but_has_the_same_bits(device):
