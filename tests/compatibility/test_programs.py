@@ -102,11 +102,11 @@ def test_bskctl(release, today, tmp_path):
     assert old["unload"] == new["unload"] == {"unloaded": [{"name": "m/w", "device": "cpu"}]}
 
 
-def test_the_python_tests(release, today):
-    """They import the package that this process would, which is today's."""
+def test_the_python_tests(release):
+    """They use the package and the programs that this process would, which are today's."""
     for name in EXCEPTIONS:
         file, test = name.split("::")
         assert f"def {test.split('[')[0]}(" in (release.source / "tests/python" / file).read_text()
     deselected = [f"--deselect=tests/python/{name}" for name in EXCEPTIONS]
     pytest_command = (sys.executable, "-m", "pytest", "--quiet", "tests/python", *deselected)
-    assert " passed" in today.run(*pytest_command, cwd=release.source)
+    assert " passed" in run(*pytest_command, cwd=release.source)
