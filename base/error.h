@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include <bsk/bsk.h>
+#include <bsk/types.h>
 #include <stdbool.h>
 
 struct error {

@@ -7,18 +7,11 @@
 #define MAX_ELEMENTS (INT64_C(1) << 48)
 
 const char *dtype_name(bsk_dtype dtype) {
-    switch (dtype) {
-    case BSK_F16: return "f16";
-    case BSK_BF16: return "bf16";
-    case BSK_F32: return "f32";
-    case BSK_I32: return "i32";
-    case BSK_I64: return "i64";
-    case BSK_U8: return "u8";
-    case BSK_E4M3: return "e4m3";
-    case BSK_I8: return "i8";
-    case BSK_NVFP4: return "nvfp4";
-    default: return "untyped";
-    }
+#define NAME(name, value, text)                                                                    \
+    case name: return text;
+    switch (dtype) { BSK_DTYPE_LIST(NAME) }
+#undef NAME
+    return "untyped";
 }
 
 static bool product_fits(int64_t a, int64_t b) {

@@ -11,7 +11,9 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
-include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/client/include)
+# client/include also has links to the public headers of base/, so that programs need one folder.
+include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/base/include
+                    ${PROJECT_SOURCE_DIR}/client/include)
 add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE> BSK_VERSION="${PROJECT_VERSION}")
 add_compile_options(
     "$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wshadow;-Wconversion;-Wstrict-prototypes;-Wvla>"

@@ -14,6 +14,8 @@ extern "C" {
 
 #include "base/tensor.h"
 
+#include <bsk/jobs.h>
+
 /* ---- Weights ----------------------------------------------------------------------------- */
 
 /* What a weight's elements are, whichever of them it stores. */

@@ -1,6 +1,7 @@
 #include "proto/protocol.h"
 
 #include <assert.h>
+#include <bsk/jobs.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>

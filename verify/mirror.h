@@ -6,6 +6,8 @@
  */
 #pragma once
 
+#include <bsk/bsk.h>
+
 #include "base/tensor.h"
 #include "verify/random.h"
 

@@ -3,6 +3,8 @@
 
 #include "base/error.h"
 
+#include <bsk/bsk.h>
+
 /* What bsk_last_error() reports. Public functions pass it down as their `error`. */
 struct error *api_error(void);
 

@@ -10,7 +10,7 @@
 
 #include "base/list.h"
 
-#include <bsk/bsk.h>
+#include <bsk/types.h>
 
 /* A claim on a device's time: a class's, a user's in it, or a tenant's, whose members are work. */
 struct claim {

@@ -1,0 +1,221 @@
+/* A struct for each operation, and a function that fills it in. Programs get them from bsk.h. */
+#ifndef BSK_JOBS_H
+#define BSK_JOBS_H
+
+#include <bsk/types.h>
+
+typedef enum bsk_op {
+    BSK_OP_GEMM = 1,
+    BSK_OP_MLA_APPEND = 2,
+    BSK_OP_MLA_DECODE = 3,
+    BSK_OP_MLA_STEP = 4,
+    BSK_OP_QUANTISE = 5,
+    BSK_OP_RMS_NORM = 6,
+    BSK_OP_GATED_GEMM = 7
+} bsk_op;
+
+/* The first member of every job. */
+typedef struct bsk_job {
+    uint32_t size; /* of the whole job */
+    bsk_op op;
+} bsk_job;
+
+typedef enum bsk_activation {
+    BSK_IDENTITY = 0,
+    BSK_RELU = 1,
+    BSK_GELU_TANH = 2,
+    BSK_SILU = 3
+} bsk_activation;
+
+/*
+ * Marks the first GEMM of a decoding step. Clients whose steps start on the same weight form a
+ * cohort, which the daemon keeps in step so that their jobs share launches.
+ */
+#define BSK_GEMM_STARTS_STEP 1U
+
+/*
+ * y = activation(alpha * x * transpose(W) + bias + beta * y), summed in FP32.
+ * For C = A * B with weight A, pass the transposes of B and C as x and y.
+ */
+typedef struct bsk_gemm {
+    bsk_job job;
+    bsk_weight weight; /* W, unless it is... */
+    bsk_tensor w;      /* ...dense in the client's memory: [batch,] features, depth */
+    bsk_tensor x;      /* [batch,] tokens, depth. In W's type, or for NVFP4 in F16 or BF16 */
+    bsk_tensor y;      /* [batch,] tokens, features. F16, BF16 or F32. Not read if beta is 0 */
+    bsk_tensor bias;   /* [batch,] features, or none. F16, BF16 or F32 */
+    float alpha, beta;
+    bsk_activation activation;
+    uint32_t flags;
+    bsk_tensor x_scales; /* of an 8-bit x, or none. F32: [batch,] tokens or 1, groups of 128 or 1 */
+} bsk_gemm;
+
+static inline bsk_gemm bsk_gemm_job(bsk_weight weight, bsk_tensor x, bsk_tensor y) {
+    bsk_gemm gemm;
+    memset(&gemm, 0, sizeof gemm);
+    gemm.job.size = sizeof gemm;
+    gemm.job.op = BSK_OP_GEMM;
+    gemm.weight = weight;
+    gemm.x = x;
+    gemm.y = y;
+    gemm.alpha = 1;
+    return gemm;
+}
+
+/*
+ * y = activation(gate) * up, where a GEMM's features are the gate's and then as many of up's. It
+ * counts as two of a submission's jobs.
+ */
+typedef struct bsk_gated_gemm {
+    bsk_job job;
+    const bsk_gemm *gemm; /* with no batch. Its y is room to work in; F32 saves a rounding */
+    bsk_tensor y;         /* tokens, half of the features. F16, BF16 or F32 */
+    bsk_activation activation;
+    uint32_t flags; /* none yet */
+} bsk_gated_gemm;
+
+/* SwiGLU. */
+static inline bsk_gated_gemm bsk_gated_gemm_job(const bsk_gemm *gemm, bsk_tensor y) {
+    bsk_gated_gemm gated;
+    memset(&gated, 0, sizeof gated);
+    gated.job.size = sizeof gated;
+    gated.job.op = BSK_OP_GATED_GEMM;
+    gated.gemm = gemm;
+    gated.y = y;
+    gated.activation = BSK_SILU;
+    return gated;
+}
+
+/* y = x / sqrt(mean(x * x) + epsilon) * gain, for each token. Each is F16, BF16 or F32. */
+typedef struct bsk_rms_norm {
+    bsk_job job;
+    bsk_tensor x, y; /* tokens, width */
+    bsk_tensor gain; /* width, or none */
+    float epsilon;
+    uint32_t flags; /* none yet */
+} bsk_rms_norm;
+
+static inline bsk_rms_norm bsk_rms_norm_job(bsk_tensor x, bsk_tensor gain, float epsilon,
+                                            bsk_tensor y) {
+    bsk_rms_norm norm;
+    memset(&norm, 0, sizeof norm);
+    norm.job.size = sizeof norm;
+    norm.job.op = BSK_OP_RMS_NORM;
+    norm.x = x;
+    norm.y = y;
+    norm.gain = gain;
+    norm.epsilon = epsilon;
+    return norm;
+}
+
+/* The scales are an input, and may be one for all tokens. */
+#define BSK_QUANTISE_GIVEN_SCALES 1U
+
+/* Makes a GEMM's 8-bit x and x_scales: q = x / scale, with the least scale that fits x into q. */
+typedef struct bsk_quantise {
+    bsk_job job;
+    bsk_tensor x;      /* [batch,] tokens, depth. F16, BF16 or F32 */
+    bsk_tensor q;      /* the same shape. E4M3 or I8 */
+    bsk_tensor scales; /* [batch,] tokens, groups of 128 or 1. F32 */
+    uint32_t flags;
+} bsk_quantise;
+
+static inline bsk_quantise bsk_quantise_job(bsk_tensor x, bsk_tensor q, bsk_tensor scales) {
+    bsk_quantise quantise;
+    memset(&quantise, 0, sizeof quantise);
+    quantise.job.size = sizeof quantise;
+    quantise.job.op = BSK_OP_QUANTISE;
+    quantise.x = x;
+    quantise.q = q;
+    quantise.scales = scales;
+    return quantise;
+}
+
+/*
+ * Multi-head latent attention. A vector of 576 channels is 512 latent ones, then 64 for RoPE: give
+ * it whole, or give the 512 and put the 64 in the tensor named `..._rope`.
+ *
+ * A cache is [pages, page size, channels]: 576 in the queries' type, or in U8 a whole token of FP8
+ * (656 bytes) or NVFP4 (352). Its page size is 1 or a multiple of 16.
+ */
+
+/* Writes new tokens into the cache, quantising them if it is quantised. */
+typedef struct bsk_mla_append {
+    bsk_job job;
+    bsk_tensor kv, kv_rope; /* [batch,] tokens, channels. F16 or BF16 */
+    bsk_tensor slots; /* [batch,] tokens. I32 or I64: page * page size + place, or -1 to skip */
+    bsk_tensor cache, cache_rope;
+} bsk_mla_append;
+
+/* The query tokens are the last of each sequence, and see no later one. */
+#define BSK_MLA_CAUSAL 1U
+
+typedef struct bsk_mla_decode {
+    bsk_job job;
+    bsk_tensor q, q_rope; /* batch, 1 to 8 tokens, 1 to 128 heads, channels. F16 or BF16 */
+    bsk_tensor cache, cache_rope;
+    bsk_tensor page_table; /* batch, pages. I32 */
+    bsk_tensor lengths;    /* batch. I32, counting the query tokens */
+    bsk_tensor out;        /* batch, tokens, heads, 512, in q's type */
+    bsk_tensor lse;        /* batch, heads, tokens, or none. F32, a natural logarithm */
+    float scale;           /* of the logits: the model's own, which is seldom 576^-0.5 */
+    uint32_t flags;
+} bsk_mla_decode;
+
+static inline bsk_mla_append bsk_mla_append_job(bsk_tensor kv, bsk_tensor slots, bsk_tensor cache) {
+    bsk_mla_append append;
+    memset(&append, 0, sizeof append);
+    append.job.size = sizeof append;
+    append.job.op = BSK_OP_MLA_APPEND;
+    append.kv = kv;
+    append.slots = slots;
+    append.cache = cache;
+    return append;
+}
+
+static inline bsk_mla_decode bsk_mla_decode_job(bsk_tensor q, bsk_tensor cache,
+                                                bsk_tensor page_table, bsk_tensor lengths,
+                                                float scale, bsk_tensor out) {
+    bsk_mla_decode decode;
+    memset(&decode, 0, sizeof decode);
+    decode.job.size = sizeof decode;
+    decode.job.op = BSK_OP_MLA_DECODE;
+    decode.q = q;
+    decode.cache = cache;
+    decode.page_table = page_table;
+    decode.lengths = lengths;
+    decode.out = out;
+    decode.scale = scale;
+    decode.flags = BSK_MLA_CAUSAL;
+    return decode;
+}
+
+/*
+ * A layer's whole step: the append, each head's query times W_UK, the decode, and each head's
+ * result times W_UV. It counts as four of a submission's jobs.
+ */
+typedef struct bsk_mla_step {
+    bsk_job job;
+    const bsk_mla_append *append; /* or NULL */
+    const bsk_mla_decode *decode; /* with q_rope. Its q and out are room for the step to work in */
+    bsk_weight w_uk, w_uv;        /* heads, 512, q's width; and heads, y's width, 512 */
+    bsk_tensor q, y;              /* batch, tokens, heads, width: before W_UK, and after W_UV */
+} bsk_mla_step;
+
+static inline bsk_mla_step bsk_mla_step_job(const bsk_mla_append *append, bsk_tensor q,
+                                            bsk_weight w_uk, const bsk_mla_decode *decode,
+                                            bsk_weight w_uv, bsk_tensor y) {
+    bsk_mla_step step;
+    memset(&step, 0, sizeof step);
+    step.job.size = sizeof step;
+    step.job.op = BSK_OP_MLA_STEP;
+    step.append = append;
+    step.decode = decode;
+    step.w_uk = w_uk;
+    step.w_uv = w_uv;
+    step.q = q;
+    step.y = y;
+    return step;
+}
+
+#endif

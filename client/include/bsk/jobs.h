@@ -1,0 +1,1 @@
+../../../base/include/bsk/jobs.h

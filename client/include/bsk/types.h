@@ -1,0 +1,1 @@
+../../../base/include/bsk/types.h
