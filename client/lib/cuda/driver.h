@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <bsk/bsk.h>
+
 #include "proto/protocol.h"
 
 struct cu_location {
