@@ -7,9 +7,11 @@ target_link_libraries(bskctl_requests PUBLIC bsk_client bsk_verify PkgConfig::ja
 add_executable(bskctl
     bskctl/admin.c bskctl/doctor.c bskctl/load.c bskctl/main.c bskctl/metrics.c bskctl/multiply.c
     bskctl/options.c bskctl/print.c bskctl/progress.c bskctl/recipe.c bskctl/top.c
-    bskctl/bench/bench.c bskctl/bench/comparison.c bskctl/bench/decoders.c bskctl/bench/gemm.c
-    bskctl/bench/handoff.c bskctl/bench/mla.c bskctl/bench/neighbour.c bskctl/bench/product.c
-    bskctl/bench/report.c bskctl/bench/sweep.c bskctl/bench/tenants.c bskctl/bench/timing.c
+    bskctl/bench/bench.c bskctl/bench/command.c bskctl/bench/comparison.c bskctl/bench/decoders.c
+    bskctl/bench/gemm.c bskctl/bench/handoff.c bskctl/bench/mla.c bskctl/bench/neighbour.c
+    bskctl/bench/neighbour_command.c bskctl/bench/prepare.c bskctl/bench/product.c
+    bskctl/bench/report.c bskctl/bench/settings.c bskctl/bench/sweep.c bskctl/bench/tenants.c
+    bskctl/bench/timing.c
     bskctl/tune/cache.c bskctl/tune/trial.c bskctl/tune/tune.c)
 target_link_libraries(bskctl PRIVATE bskctl_requests bsk_client bsk_files)
 
@@ -18,8 +20,8 @@ target_link_libraries(example_sparse_gemm PRIVATE bsk)
 
 if(BSK_CUDA)
     target_sources(bskctl PRIVATE
-        bskctl/bench/peers.c bskctl/bench/peers_cublaslt.c bskctl/bench/peers_cusparse.c
-        bskctl/bench/peers_stream.c)
+        bskctl/bench/peers.c bskctl/bench/peers_cublaslt.c bskctl/bench/peers_cuda.c
+        bskctl/bench/peers_cusparse.c bskctl/bench/peers_stream.c)
     target_link_libraries(bskctl PRIVATE CUDA::cublas CUDA::cublasLt CUDA::cusparse)
 
     foreach(name device_memory graph)

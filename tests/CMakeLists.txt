@@ -1,8 +1,8 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
 add_library(test_support STATIC
-    support/bskctl.c support/daemon.c support/gemm_cases.c support/jobs.c support/process.c
-    support/raw.c)
+    support/backend.c support/bskctl.c support/daemon.c support/gemm_cases.c support/jobs.c
+    support/process.c support/raw.c)
 target_link_libraries(test_support PUBLIC
     bskctl_requests bsk_client PkgConfig::cmocka)
 

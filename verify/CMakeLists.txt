@@ -1,7 +1,7 @@
 # Seeded problems and their FP64 references, for the tests and for `bskctl bench`.
 # It is a client like any other, and shares no arithmetic with kernels/.
 add_library(bsk_verify STATIC
-    gemm_formats.c gemm_problem.c gemm_reference.c gemm_rows.c
+    gemm_formats.c gemm_generator.c gemm_problem.c gemm_reference.c gemm_rows.c
     mla_formats.c mla_problem.c mla_reference.c
     mirror.c number.c random.c)
 target_link_libraries(bsk_verify PUBLIC bsk_base m)

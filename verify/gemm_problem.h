@@ -1,4 +1,5 @@
-/* A GEMM with seeded random operands, ready to submit, and the check of its result. */
+/* A GEMM with its operands, ready to submit. gemm_generator.h makes one; gemm_reference.h checks
+ * it. */
 #pragma once
 
 #include "verify/mirror.h"
@@ -43,6 +44,21 @@ static inline bool gemm_case_is_plain(const struct gemm_case *shape) {
     return !shape->format.dtype && !shape->format.sparsity;
 }
 
+static inline bsk_dtype x_dtype(const struct gemm_case *shape) {
+    return dtype_is_8_bit(shape->format.dtype) ? shape->format.dtype : shape->in;
+}
+
+/* U8 has two NVFP4 codes. */
+static inline bsk_dtype values_dtype(const struct gemm_case *shape) {
+    return shape->format.quantised            ? shape->in
+           : shape->format.dtype == BSK_NVFP4 ? BSK_U8
+                                              : x_dtype(shape);
+}
+
+static inline int64_t weight_matrices(const struct gemm_case *shape) {
+    return shape->batch && !shape->one_w ? shape->batch : 1;
+}
+
 struct gemm_problem {
     struct gemm_case shape;
     struct mirror x, y, bias;
@@ -54,18 +70,10 @@ struct gemm_problem {
     bool borrows; /* x, y and the values in w */
 };
 
-/* Destroy it even on failure. */
-bool gemm_problem_create(struct venue venue, const struct gemm_case *shape, uint64_t seed,
-                         struct gemm_problem *problem, struct error *error);
 void gemm_problem_destroy(struct gemm_problem *problem);
 
-/* These two take a plain problem: no batch, no bias, and row-major operands. */
-
-/* The same with a BSR weight, whose blocks divide it and take their values from the dense one. */
-bool gemm_problem_thin(const struct gemm_problem *dense, int64_t block, double density,
-                       uint64_t seed, struct gemm_problem *sparse, struct error *error);
-
-/* A view of some of its tokens, which is not destroyed. */
+/* A view of some tokens, which is not destroyed. It needs no batch, no bias, and row-major x and y.
+ */
 struct gemm_problem gemm_problem_tokens(const struct gemm_problem *problem, int64_t first,
                                         int64_t count);
 
@@ -85,9 +93,3 @@ static inline int64_t gemm_problem_column(const struct gemm_problem *problem, in
 
 /* The multiplications and additions that the stored blocks call for. */
 double gemm_problem_flops(const struct gemm_problem *problem);
-
-/*
- * Compares y with an FP64 reference, then puts back what it held before the job. A `grain` of 1
- * compares every element. A larger one compares one at random in each square of that side.
- */
-bool gemm_problem_check(const struct gemm_problem *problem, int64_t grain, struct error *error);

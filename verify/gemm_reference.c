@@ -1,5 +1,8 @@
 /* What a GEMM should give, an element at a time in FP64, from the operands as they were given. */
+#include "verify/gemm_reference.h"
+
 #include "verify/gemm_formats.h"
+#include "verify/gemm_rows.h"
 #include "verify/number.h"
 
 #include <inttypes.h>

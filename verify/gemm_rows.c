@@ -1,6 +1,6 @@
-/* What the operands of a GEMM stand for, in FP64 and a row at a time. */
-#include "verify/gemm_formats.h"
+#include "verify/gemm_rows.h"
 
+#include "verify/gemm_formats.h"
 #include "verify/number.h"
 
 #include <math.h>

@@ -12,10 +12,6 @@
 
 enum { GUARD_BYTES = 1024 };
 
-bool succeeded(bsk_status status, struct error *error) {
-    return status == BSK_OK || fail(error, status, "%s", bsk_last_error());
-}
-
 #ifdef BSK_CUDA
 #include "verify/cuda.h"
 

@@ -10,6 +10,7 @@
 
 #include "base/tensor.h"
 #include "verify/random.h"
+#include "verify/status.h"
 
 enum { POISON = 0xFF };
 
@@ -75,6 +76,3 @@ static inline void *mirror_at(const struct mirror *mirror, int64_t i, int64_t j,
 }
 
 double mirror_get(const struct mirror *mirror, int64_t i, int64_t j, int64_t k, int64_t l);
-
-/* Turns a libbsk status into an error. */
-bool succeeded(bsk_status status, struct error *error);

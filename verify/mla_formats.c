@@ -1,5 +1,6 @@
-/* The quantised caches, from their descriptions in docs/operations.md. */
-#include "verify/mla_problem.h"
+#include "verify/mla_formats.h"
+
+#include "base/macros.h"
 #include "verify/number.h"
 
 #include <math.h>

@@ -1,11 +1,8 @@
-/* An MLA decode with seeded random operands, ready to submit, and the check of its result. */
+/* An MLA decode with seeded random operands, ready to submit. mla_reference.h checks it. */
 #pragma once
 
 #include "verify/mirror.h"
-
-enum { LATENT = 512, ROPE = 64, CHANNELS = LATENT + ROPE };
-
-enum cache_kind { CACHE_JOINED, CACHE_APART, CACHE_FP8, CACHE_NVFP4 };
+#include "verify/mla_formats.h"
 
 enum mla_data {
     DATA_NORMAL,
@@ -48,25 +45,6 @@ bool mla_problem_create(struct venue venue, const struct mla_case *shape, uint64
                         struct mla_problem *problem, struct error *error);
 void mla_problem_destroy(struct mla_problem *problem);
 
-int64_t cache_token_bytes(enum cache_kind cache);
-
 /* A vector of the host copies, in doubles. */
 void channels_read(const struct channels *channels, int64_t i, int64_t j, int64_t k,
                    double *values);
-
-/* A quantised token's values, and the bytes that 576 values should become. */
-void token_decode(enum cache_kind cache, const uint8_t *token, double *values);
-void token_encode(enum cache_kind cache, const double *values, uint8_t *token);
-
-/* Each is a norm of the difference over a norm of the reference, for the rows that were checked. */
-struct mla_errors {
-    double arithmetic; /* of the output, against FP64 on the stored values */
-    double storage;    /* of FP64 on the stored values, against FP64 on `plain` */
-};
-
-/*
- * Compares out and lse with an FP64 reference, then poisons them again. It checks about `effort`
- * pairs of a row and a cached token, or all if that is enough. `errors` may be NULL.
- */
-bool mla_problem_check(const struct mla_problem *problem, int64_t effort, struct mla_errors *errors,
-                       struct error *error);

@@ -1,5 +1,5 @@
 /* What a decode should give, a row at a time in FP64, with a softmax of two passes. */
-#include "verify/mla_problem.h"
+#include "verify/mla_reference.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -4,6 +4,8 @@
 #include "client/bskctl/options.h"
 #include "client/bskctl/print.h"
 
+#include <bsk/bsk.h>
+
 bool command_status(bsk_client *client, const struct options *options, struct error *error);
 bool command_weights(bsk_client *client, const struct options *options, struct error *error);
 bool command_clients(bsk_client *client, const struct options *options, struct error *error);

@@ -4,7 +4,8 @@
 #include "base/tensor.h"
 #include "client/bskctl/print.h"
 #include "client/lib/client.h"
-#include "verify/mirror.h"
+#include "client/lib/cuda/driver.h"
+#include "verify/status.h"
 
 #include <stdlib.h>
 
@@ -203,4 +204,20 @@ bool daemon_clients(bsk_client *client, json_t **clients, struct error *error) {
     Wire__Id after = {MESSAGE(id)};
     return list_all(client, &REQUEST(LIST_CLIENTS, list_clients, &after), &after,
                     WIRE__REPLY__BODY_CLIENTS, clients, error);
+}
+
+bool daemon_address(const struct options *options, struct sockaddr_un *address,
+                    struct error *error) {
+    return protocol_address(options->value[OPTION_SOCKET], address, error);
+}
+
+bool daemon_uuid_matches(const char *uuid, const void *bytes) {
+    char text[PROTOCOL_UUID_BYTES];
+    protocol_uuid_text(bytes, text);
+    return !strcmp(text, uuid);
+}
+
+bool local_driver_version(int *version, struct error *error) {
+    return driver_load(error) && driver_check(cu.cuInit(0), "start CUDA", error) &&
+           driver_check(cu.cuDriverGetVersion(version), "read the driver's version", error);
 }

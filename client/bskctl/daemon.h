@@ -3,7 +3,9 @@
 
 #include "client/bskctl/options.h"
 
+#include <bsk/bsk.h>
 #include <jansson.h>
+#include <sys/un.h>
 
 /* To `device`, which is a UUID or a place in the daemon's list; NULL is the first. */
 bool daemon_connect(const struct options *options, const char *device, bsk_client **client,
@@ -27,3 +29,14 @@ bool daemon_weight(bsk_client *client, bsk_weight weight, json_t **description,
 static inline double daemon_bucket_count(const json_t *histogram, int bucket) {
     return json_number_value(json_array_get(json_object_get(histogram, "counts"), (size_t)bucket));
 }
+
+/* ---- What libbsk would find, with no daemon to ask ---- */
+
+bool daemon_address(const struct options *options, struct sockaddr_un *address,
+                    struct error *error);
+
+/* True if `uuid`, as the daemon writes it, is these 16 bytes from CUDA. */
+bool daemon_uuid_matches(const char *uuid, const void *bytes);
+
+/* Loads the NVIDIA driver as libbsk does. The version is 12080 for CUDA 12.8. */
+bool local_driver_version(int *version, struct error *error);

@@ -1,8 +1,8 @@
 /* `bskctl doctor`: what stands between this user and a fast daemon, each with its remedy. */
-#include "client/bskctl/bench/bench.h"
+#include "client/bskctl/bench/handoff.h"
+#include "client/bskctl/bench/prepare.h"
 #include "client/bskctl/commands.h"
 #include "client/bskctl/daemon.h"
-#include "client/lib/cuda/driver.h"
 
 #include <grp.h>
 #include <sys/stat.h>
@@ -44,8 +44,7 @@ static void check_driver(struct visitor *visitor) {
     snprintf(upgrade, sizeof upgrade,
              "Upgrade to a driver for CUDA %d.%d or later, which this build needs.",
              OLDEST_DRIVER / 1000, OLDEST_DRIVER % 1000 / 10);
-    if (!driver_load(&error) || !driver_check(cu.cuInit(0), "start CUDA", &error) ||
-        !driver_check(cu.cuDriverGetVersion(&version), "read the driver's version", &error))
+    if (!local_driver_version(&version, &error))
         report(visitor, "driver", WARNING, json_string(error.text),
                "Install the NVIDIA driver, and check that nvidia-smi works for this user.");
     else
@@ -57,7 +56,7 @@ static bool check_socket(struct visitor *visitor) {
     struct sockaddr_un address;
     struct stat file;
     struct error error;
-    if (!protocol_address(visitor->options->value[OPTION_SOCKET], &address, &error) ||
+    if (!daemon_address(visitor->options, &address, &error) ||
         (stat(address.sun_path, &file) && !fail_errno(&error, "%s", address.sun_path))) {
         report(visitor, "socket", PROBLEM, json_string(error.text),
                "Run `systemctl enable --now bskd.socket`, or start bskd, or set BSK_SOCKET to its "

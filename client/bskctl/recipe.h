@@ -3,6 +3,8 @@
 
 #include "client/bskctl/options.h"
 
+#include <bsk/bsk.h>
+
 struct recipe {
     bsk_dtype dtype;  /* none: the file's own */
     int64_t block[2]; /* zeros: as the file has it */

@@ -3,6 +3,8 @@
 
 #include "base/tensor.h"
 
+#include <bsk/bsk.h>
+
 /* A file may hold these too, though libbsk takes neither. */
 #define FILE_F64 ((bsk_dtype)64)
 #define FILE_E8M0 ((bsk_dtype)65) /* a power of two, as a scale */

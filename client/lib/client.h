@@ -1,4 +1,4 @@
-/* A connection, as libbsk's own files and bskctl see it. */
+/* A connection's state and its requests, for libbsk's own files and bskctl. connect.c opens it. */
 #pragma once
 
 #include "client/lib/api.h"

@@ -2,6 +2,7 @@
  * bsk_dispatch(). A hit in the plan cache needs no message. A miss registers memory, makes a plan
  * and binds a doorbell, and where a quota refuses one of those, gives up what earlier calls left.
  */
+#include "client/lib/encode.h"
 #include "client/lib/plan_cache.h"
 #include "client/lib/region.h"
 #include "client/lib/ring.h"
@@ -55,7 +56,7 @@ static bool unregister_idle_memory(bsk_client *client, struct error *error) {
         continue;
     bool ok = plan_cache_list_buffers(client, &in_use, error);
     if (ok)
-        region_release_adopted(client, &in_use);
+        region_trim(client, &in_use);
     table_free(&in_use);
     return ok;
 }
@@ -89,7 +90,8 @@ static bool hold_bell(struct dispatch *call, struct target target, struct error 
 /* The user's other connections may hold its whole quota. Only a graph cannot do without a plan. */
 static bool hold_plan_if_possible(struct dispatch *call, struct footprint *footprint,
                                   struct error *error) {
-    call->cached = plan_cache_take(call->client, &call->message, footprint, error);
+    call->cached = plan_cache_take(call->client, &call->message, &footprint->buffers,
+                                   &footprint->weights, error);
     if (call->cached && hold_bell(call, (struct target){call->cached->plan.id}, error))
         return true;
     put_plan_back(call);

@@ -1,8 +1,5 @@
 #include "client/lib/plan.h"
 
-#include "client/lib/encode.h"
-#include "client/lib/plan_cache.h"
-
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -26,30 +23,16 @@ static bool remember(bsk_client *client, uint64_t id, struct error *error) {
     return ok;
 }
 
-bool plan_from_message(bsk_client *client, Wire__Submit *message, bsk_plan *plan,
-                       struct error *error) {
+bool plan_create(bsk_client *client, Wire__Submit *message, bsk_plan *plan, struct error *error) {
     uint64_t id;
-    while (!client_create(client, &REQUEST(CREATE_PLAN, create_plan, message), -1, &id, error))
-        if (error->code != BSK_LIMIT || !plan_cache_evict(client))
-            return false;
+    if (!client_create(client, &REQUEST(CREATE_PLAN, create_plan, message), -1, &id, error))
+        return false;
     if (!remember(client, id, error)) {
         send_destroy(client, id, NULL, 0);
         return false;
     }
     plan->id = id;
     return true;
-}
-
-bsk_status bsk_plan_create(bsk_client *client, const bsk_job *const *jobs, size_t count,
-                           bsk_plan *plan) {
-    struct error *error = api_error();
-    struct arena arena = {.cap = PROTOCOL_DECODED_BYTES};
-    Wire__Submit message = {MESSAGE(submit)};
-    bool ok = client_check(client, error) && REQUIRE(plan, error) &&
-              encode_jobs(client, &arena, jobs, count, &message, NULL, error) &&
-              plan_from_message(client, &message, plan, error);
-    arena_free(&arena);
-    return api_status(ok);
 }
 
 bool plan_is_in_a_graph(bsk_client *client, bsk_plan handle) {
@@ -106,11 +89,6 @@ bool plan_drop(bsk_client *client, uint64_t id, struct error *error) {
     }
     arena_free(&arena);
     return ok;
-}
-
-bsk_status bsk_plan_destroy(bsk_client *client, bsk_plan plan) {
-    struct error *error = api_error();
-    return api_status(client_check(client, error) && plan_drop(client, plan.id, error));
 }
 
 void plan_destroy_all(bsk_client *client) {

@@ -7,9 +7,7 @@ struct plan {
     struct list bells; /* that are bound to it */
 };
 
-/* At a quota it evicts cached plans, so the cache must not be locked. */
-bool plan_from_message(bsk_client *client, Wire__Submit *message, bsk_plan *plan,
-                       struct error *error);
+bool plan_create(bsk_client *client, Wire__Submit *message, bsk_plan *plan, struct error *error);
 bool plan_drop(bsk_client *client, uint64_t id, struct error *error);
 
 /* The plan must exist. */

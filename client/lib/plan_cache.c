@@ -13,7 +13,8 @@ void plan_cache_init(struct plan_cache *cache) {
 }
 
 static void entry_free(struct cached_plan *entry) {
-    footprint_free(&entry->footprint);
+    table_free(&entry->buffers);
+    table_free(&entry->weights);
     free(entry);
 }
 
@@ -99,7 +100,8 @@ struct cached_plan *plan_cache_try_take(bsk_client *client, const Wire__Submit *
 }
 
 struct cached_plan *plan_cache_take(bsk_client *client, Wire__Submit *message,
-                                    struct footprint *footprint, struct error *error) {
+                                    struct table *buffers, struct table *weights,
+                                    struct error *error) {
     struct cached_plan *fresh = entry_new(message);
     if (!fresh) {
         (void)fail_no_memory(error);
@@ -108,12 +110,13 @@ struct cached_plan *plan_cache_take(bsk_client *client, Wire__Submit *message,
     pthread_mutex_lock(&client->cache.lock);
     struct cached_plan *known = take_equal(&client->cache, fresh);
     pthread_mutex_unlock(&client->cache.lock);
-    if (known || !plan_from_message(client, message, &fresh->plan, error)) {
+    if (known || !plan_create_evicting(client, message, &fresh->plan, error)) {
         free(fresh);
         return known;
     }
-    fresh->footprint = *footprint;
-    *footprint = (struct footprint){0};
+    fresh->buffers = *buffers;
+    fresh->weights = *weights;
+    *buffers = *weights = (struct table){0};
     pthread_mutex_lock(&client->cache.lock);
     add(client, fresh);
     pthread_mutex_unlock(&client->cache.lock);
@@ -135,11 +138,19 @@ bool plan_cache_evict(bsk_client *client) {
     return evicted;
 }
 
+bool plan_create_evicting(bsk_client *client, Wire__Submit *message, bsk_plan *plan,
+                          struct error *error) {
+    while (!plan_create(client, message, plan, error))
+        if (error->code != BSK_LIMIT || !plan_cache_evict(client))
+            return false;
+    return true;
+}
+
 bool plan_cache_list_buffers(bsk_client *client, struct table *buffers, struct error *error) {
     bool ok = true;
     pthread_mutex_lock(&client->cache.lock);
     list_for_each (link, &client->cache.entries) {
-        const struct table *own = &CONTAINER_OF(link, struct cached_plan, link)->footprint.buffers;
+        const struct table *own = &CONTAINER_OF(link, struct cached_plan, link)->buffers;
         for (size_t i = 0; ok && i < own->count; i++)
             ok = table_add_key(buffers, own->entries[i].key, error);
     }
@@ -152,9 +163,8 @@ static void sweep(bsk_client *client, uint64_t buffer, uint64_t weight) {
     pthread_mutex_lock(&client->cache.lock);
     list_for_each (link, &client->cache.entries) {
         struct cached_plan *entry = CONTAINER_OF(link, struct cached_plan, link);
-        bool loses_memory = table_find(&entry->footprint.buffers, buffer);
-        if (loses_memory || !entry->findable ||
-            (weight && table_find(&entry->footprint.weights, weight)))
+        bool loses_memory = table_find(&entry->buffers, buffer);
+        if (loses_memory || !entry->findable || (weight && table_find(&entry->weights, weight)))
             drop(client, entry, loses_memory);
     }
     pthread_mutex_unlock(&client->cache.lock);

@@ -4,13 +4,13 @@
  */
 #pragma once
 
-#include "client/lib/encode.h"
+#include "client/lib/client.h"
 
 struct cached_plan {
     struct list link; /* the least recently used first */
     bsk_plan plan;
-    struct footprint footprint;
-    atomic_int users; /* goes up only with the lock held */
+    struct table buffers, weights; /* the ids of those that its jobs use, as keys */
+    atomic_int users;              /* goes up only with the lock held */
     bool findable;
     uint64_t hash;
     size_t size;
@@ -23,11 +23,12 @@ void plan_cache_init(struct plan_cache *cache);
 void plan_cache_free(struct plan_cache *cache);
 
 /*
- * Finds or makes the plan of these jobs, which stays until it is put back. It may take `footprint`,
- * and leave it empty. The caller holds the miss lock.
+ * Finds or makes the plan of these jobs, which stays until it is put back. A new plan takes over
+ * `buffers` and `weights`, and leaves them empty. The caller holds the miss lock.
  */
 struct cached_plan *plan_cache_take(bsk_client *client, Wire__Submit *message,
-                                    struct footprint *footprint, struct error *error);
+                                    struct table *buffers, struct table *weights,
+                                    struct error *error);
 
 /* The same with no wait: NULL if there is no such plan yet, or if another thread has the cache. */
 struct cached_plan *plan_cache_try_take(bsk_client *client, const Wire__Submit *message);
@@ -38,6 +39,10 @@ static inline void plan_cache_put_back(struct cached_plan *entry) {
 
 /* Drops the least recently used plan that no call or graph is using. False if there is none. */
 bool plan_cache_evict(bsk_client *client);
+
+/* As plan_create(), but at a quota it evicts cached plans. The new plan is not cached. */
+bool plan_create_evicting(bsk_client *client, Wire__Submit *message, bsk_plan *plan,
+                          struct error *error);
 
 /* Adds the id of each buffer that a cached plan uses, as a key. */
 bool plan_cache_list_buffers(bsk_client *client, struct table *buffers, struct error *error);

@@ -1,10 +1,10 @@
 #include "client/lib/region.h"
 
+#include "client/lib/buffer.h"
 #include "client/lib/plan_cache.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 static char *end_of(const struct region *region) {
     return region->memory.base + region->memory.bytes;
@@ -29,22 +29,10 @@ static void free_memory(const struct region *region) {
         allocation_free(&region->memory);
 }
 
-/* Any failure but a plan's hold means that the daemon has let go of it anyway. */
-static bool remove_buffer(bsk_client *client, uint64_t buffer, struct error *error) {
-    Wire__Id id = {MESSAGE(id), .id = buffer};
-    struct error refusal;
-    if (client_call(client, &REQUEST(REMOVE_BUFFER, remove_buffer, &id), &refusal))
-        return true;
-    if (refusal.code == BSK_IN_USE)
-        return fail(error, refusal.code, "%s", refusal.text);
-    channel_drain(&client->channel); /* a daemon that is shutting down still runs our jobs */
-    return true;
-}
-
 bool region_release(bsk_client *client, struct region *region, struct error *error) {
     struct error ignored;
     plan_cache_forget_buffer(client, region->buffer);
-    if (!remove_buffer(client, region->buffer, error)) {
+    if (!buffer_remove(client, region->buffer, error)) {
         if (!insert(client, region, &ignored))
             free(region); /* the memory then stays until the process ends */
         return false;
@@ -59,7 +47,7 @@ void region_release_all(bsk_client *client) {
     struct error ignored;
     for (struct region *region; (region = table_pop(&client->regions)); free(region)) {
         if (region->origin == REGISTERED && !region->memory.reservation)
-            remove_buffer(client, region->buffer, &ignored);
+            buffer_remove(client, region->buffer, &ignored);
         free_memory(region);
     }
     table_free(&client->regions);
@@ -82,36 +70,10 @@ static bool evict_overlaps(bsk_client *client, const struct region *live, struct
     }
 }
 
-static bool add_device_buffer(bsk_client *client, struct region *region, struct error *error) {
-    const struct allocation *memory = &region->memory;
-    struct export export;
-    if (!allocation_export(memory, &export, error))
-        return false;
-    Wire__CudaIpc ipc = {
-        MESSAGE(cuda_ipc), protocol_bytes(export.device), {sizeof export.handle, export.handle}};
-    Wire__Vmm vmm = {MESSAGE(vmm), protocol_bytes(export.device), (uintptr_t)memory->reservation,
-                     memory->reservation_bytes,
-                     (uintptr_t)memory->base - (uintptr_t)memory->reservation};
-    Wire__AddBuffer add = {MESSAGE(add_buffer), memory->bytes, WIRE__ADD_BUFFER__SOURCE_CUDA_IPC,
-                           .cuda_ipc = &ipc};
-    if (memory->reservation) {
-        add.source_case = WIRE__ADD_BUFFER__SOURCE_VMM;
-        add.vmm = &vmm;
-    }
-    bool ok = client_create(client, &REQUEST(ADD_BUFFER, add_buffer, &add), export.fd,
-                            &region->buffer, error);
-    if (export.fd >= 0)
-        close(export.fd);
-    return ok;
-}
-
 static bool add_buffer(bsk_client *client, struct region *region, int memfd, struct error *error) {
-    Wire__AddBuffer add = {MESSAGE(add_buffer), region->memory.bytes,
-                           WIRE__ADD_BUFFER__SOURCE_MEMFD, .memfd = &(Wire__Empty){MESSAGE(empty)}};
     return region->origin == ALLOCATED_ON_HOST
-               ? client_create(client, &REQUEST(ADD_BUFFER, add_buffer, &add), memfd,
-                               &region->buffer, error)
-               : add_device_buffer(client, region, error);
+               ? buffer_add_host(client, memfd, region->memory.bytes, &region->buffer, error)
+               : buffer_add_device(client, &region->memory, &region->buffer, error);
 }
 
 bool region_add(bsk_client *client, struct region start, int memfd, struct error *error) {
@@ -166,4 +128,92 @@ bool region_locate(bsk_client *client, struct span span, Wire__Tensor *message,
                                "it spans several allocations, which bsk_register_range() shares");
     }
     return false;
+}
+
+/* ---- Registration ---- */
+
+static bool add_registration(bsk_client *client, const char **at, bool is_explicit,
+                             struct error *error) {
+    struct region region = {.origin = REGISTERED, .registrations = 1, .implicit = !is_explicit};
+    pthread_mutex_lock(&client->regions_lock);
+    struct region *known = region_find(client, *at);
+    bool nested = known && !region_is_stale(known);
+    if (nested) {
+        known->registrations += is_explicit;
+        known->implicit &= !is_explicit;
+        region = *known;
+    }
+    pthread_mutex_unlock(&client->regions_lock);
+    if (!nested && !allocation_find(*at, &region.memory))
+        return fail(error, BSK_INVALID,
+                    "%p is not CUDA device memory; shareable host memory comes from bsk_alloc()",
+                    (const void *)*at);
+    if (!nested && !region_add(client, region, -1, error))
+        return false;
+    *at = region.memory.base + region.memory.bytes;
+    return true;
+}
+
+bool region_register(bsk_client *client, const char **at, struct error *error) {
+    return add_registration(client, at, true, error);
+}
+
+bool region_unregister(bsk_client *client, const char **at, struct error *error) {
+    pthread_mutex_lock(&client->regions_lock);
+    struct region *region = region_find(client, *at);
+    bool registered = region && region->registrations;
+    bool last = registered && region->registrations == 1 && region->origin == REGISTERED;
+    const char *end = registered ? region->memory.base + region->memory.bytes : NULL;
+    if (last)
+        table_remove(&client->regions, (uintptr_t)region->memory.base);
+    else if (registered)
+        region->registrations--;
+    pthread_mutex_unlock(&client->regions_lock);
+    if (!registered)
+        return fail(error, BSK_INVALID, "%p is not registered", (const void *)*at);
+    if (last && !region_release(client, region, error))
+        return false;
+    *at = end;
+    return true;
+}
+
+bool region_adopt(bsk_client *client, struct span span, struct error *error) {
+    bool ok = true;
+    pthread_mutex_lock(&client->register_lock);
+    for (const char *at = span.first; ok && (uintptr_t)at - (uintptr_t)span.first < span.bytes;)
+        ok = add_registration(client, &at, false, error);
+    pthread_mutex_unlock(&client->register_lock);
+    return ok;
+}
+
+static bool is_unwanted(const struct region *region, const struct table *kept) {
+    return region_is_stale(region) ||
+           (kept && region->implicit && !table_find(kept, region->buffer));
+}
+
+/* Takes the first unwanted region after `*address` out of the table. */
+static struct region *take_unwanted(bsk_client *client, const struct table *kept,
+                                    uint64_t *address) {
+    struct region *unwanted = NULL;
+    for (bool more = true; more && !unwanted;) { /* other threads get their turns in between */
+        pthread_mutex_lock(&client->regions_lock);
+        size_t index = table_after(&client->regions, *address);
+        more = index < client->regions.count;
+        if (more)
+            *address = client->regions.entries[index].key;
+        if (more && is_unwanted(client->regions.entries[index].value, kept))
+            unwanted = table_remove(&client->regions, *address);
+        pthread_mutex_unlock(&client->regions_lock);
+    }
+    return unwanted;
+}
+
+/* What one of the program's own plans still uses has to stay. */
+void region_trim(bsk_client *client, const struct table *kept) {
+    struct error in_use;
+    uint64_t address = 0;
+    pthread_mutex_lock(&client->register_lock);
+    for (struct region *region; (region = take_unwanted(client, kept, &address));)
+        region_release(client, region, &in_use);
+    pthread_mutex_unlock(&client->register_lock);
 }

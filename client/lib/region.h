@@ -11,7 +11,7 @@ struct region {
     enum origin origin;
     uint64_t buffer;
     size_t registrations;
-    bool adopted; /* registered by bsk_dispatch() alone */
+    bool implicit; /* registered by bsk_dispatch(), and never by the program */
 };
 
 /* With the regions locked. */
@@ -40,8 +40,18 @@ struct span {
 bool region_locate(bsk_client *client, struct span span, Wire__Tensor *message,
                    struct table *buffers, struct error *error);
 
-/* Registers each allocation under it that is not registered. They stay so until they are freed. */
+/*
+ * With the register lock held. Each takes the allocation at `*at`, and moves `*at` to its end.
+ * Registrations nest.
+ */
+bool region_register(bsk_client *client, const char **at, struct error *error);
+bool region_unregister(bsk_client *client, const char **at, struct error *error);
+
+/* Registers, as implicit regions, the allocations under `span` that are not registered yet. */
 bool region_adopt(bsk_client *client, struct span span, struct error *error);
 
-/* Undoes that early, but for the buffers that are keys of `kept`. It waits for their jobs. */
-void region_release_adopted(bsk_client *client, const struct table *kept);
+/*
+ * Releases the stale regions, and waits for their jobs. Unless `kept` is NULL, it also releases the
+ * implicit regions whose buffers are not among its keys.
+ */
+void region_trim(bsk_client *client, const struct table *kept);

@@ -1,6 +1,6 @@
 /* Device memory as programs really have it: small, interior, huge, and freed behind our back. */
 #include "tests/support/cuda.h"
-#include "verify/mla_problem.h"
+#include "verify/mla_reference.h"
 
 static struct venue venue;
 

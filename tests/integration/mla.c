@@ -1,6 +1,6 @@
 /* One table of MLA decodes, for every backend and kernel, each on every kind of cache. */
 #include "tests/support/daemon.h"
-#include "verify/mla_problem.h"
+#include "verify/mla_reference.h"
 
 #define SIZE(b, t, h, l) .batch = (b), .tokens = (t), .heads = (h), .length = (l)
 #define LENGTHS(t, h, ...)                                                                         \

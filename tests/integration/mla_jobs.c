@@ -1,6 +1,6 @@
 /* MLA beyond one good decode: appending, the whole step, growing sequences, and bad indices. */
 #include "tests/support/daemon.h"
-#include "verify/mla_problem.h"
+#include "verify/mla_reference.h"
 #include "verify/number.h"
 
 #include <math.h>

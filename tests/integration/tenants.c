@@ -1,6 +1,6 @@
 /* Several clients on one device: who may ask for what, who goes first, and what stays the same. */
 #include "tests/support/daemon.h"
-#include "verify/mla_problem.h"
+#include "verify/mla_reference.h"
 
 #include <unistd.h>
 

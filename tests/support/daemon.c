@@ -10,22 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static const char *backend = "cpu";
 const char *daemon_program = "bskd";
-
-bool backend_is_gpu(void) {
-    return strcmp(backend, "cpu") != 0;
-}
-
-void choose_backend(int argc, char **argv) {
-    backend = argc > 1 ? argv[1] : backend;
-    if (argc > 2)
-        cmocka_set_test_filter(argv[2]);
-    if (backend_is_gpu() && access("/dev/nvidiactl", F_OK)) {
-        puts("skipped: this machine has no NVIDIA GPU");
-        exit(EXIT_SKIPPED);
-    }
-}
 
 struct venue connect_venue(void) {
     return connect_as(BSK_PRIORITY_DEFAULT, 0);
@@ -52,10 +37,10 @@ static bool has_exited(pid_t pid) {
 void daemon_restart(struct daemon *daemon, const char *flags) {
     const char *wrapper = getenv("BSK_TEST_WRAPPER");
     bsk_disconnect(daemon->venue.client);
-    daemon->process = process_start("%s %s --config %s/config --device %s --kernels %s %s",
-                                    wrapper ? wrapper : "", daemon_program, daemon->folder,
-                                    backend_is_gpu() ? "0" : "cpu",
-                                    strcmp(backend, "portable") ? "best" : "portable", flags);
+    daemon->process = process_start(
+        "%s %s --config %s/config --device %s --kernels %s %s", wrapper ? wrapper : "",
+        daemon_program, daemon->folder, backend_is_gpu() ? "0" : "cpu",
+        strcmp(backend_name(), "portable") ? "best" : "portable", flags);
     bsk_client *probe;
     while (bsk_connect(NULL, &probe) != BSK_OK) {
         if (has_exited(daemon->process.pid))
@@ -117,7 +102,7 @@ int run_with_daemon(const struct CMUnitTest *tests, size_t count, const char *co
                     struct venue *venue) {
     struct daemon *daemon = daemon_start(config, "");
     *venue = daemon->venue;
-    int failures = _cmocka_run_group_tests(backend, tests, count, NULL, NULL);
+    int failures = _cmocka_run_group_tests(backend_name(), tests, count, NULL, NULL);
     daemon_stop(daemon);
     return failures != 0;
 }

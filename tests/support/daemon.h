@@ -2,18 +2,10 @@
 #pragma once
 
 #include "base/clock.h"
+#include "tests/support/backend.h"
 #include "tests/support/check.h"
 #include "tests/support/jobs.h"
 #include "tests/support/process.h"
-
-enum { EXIT_SKIPPED = 77 };
-
-/*
- * Reads "cpu", "cuda" or "portable", then an optional pattern of tests to run. Exits with ctest's
- * "skipped" if the backend needs a GPU and there is none.
- */
-void choose_backend(int argc, char **argv);
-bool backend_is_gpu(void);
 
 /* "bskd", unless a test wants "faulty_bskd". */
 extern const char *daemon_program;

@@ -1,4 +1,8 @@
-#include "tests/support/daemon.h"
+#include "tests/support/jobs.h"
+
+#include "base/clock.h"
+#include "tests/support/backend.h"
+#include "tests/support/check.h"
 #include "verify/mla_problem.h"
 #include "verify/number.h"
 

@@ -1,7 +1,8 @@
 /* Jobs for the tests that are about something other than arithmetic. */
 #pragma once
 
-#include "verify/gemm_problem.h"
+#include "verify/gemm_generator.h"
+#include "verify/gemm_reference.h"
 
 void small_problem(struct venue venue, struct gemm_problem *problem);
 

@@ -1,20 +1,10 @@
 /* What the benchmark suites share. Each checks every result that it times. */
 #pragma once
 
-#include "client/bskctl/options.h"
+#include "client/bskctl/bench/settings.h"
 #include "client/bskctl/print.h"
-#include "verify/gemm_problem.h"
-
-/* The command line. Zeros stand for what it did not give. */
-struct settings {
-    int64_t repeats;
-    int64_t shape[3], block[2];
-    double density; /* negative if not given */
-    bsk_dtype dtype;
-    bool power_law;
-    int64_t batch, heads, tokens, context;
-    int cache; /* a place in cache_names; negative if not given */
-};
+#include "verify/gemm_generator.h"
+#include "verify/gemm_reference.h"
 
 struct bench {
     const struct options *options;
@@ -40,9 +30,6 @@ struct suite {
 /* With `options` and the venue's client set, fills in the rest down to `rest_ns`. */
 bool bench_meet_device(struct bench *bench, struct error *error);
 
-/* The same, and then the settings and the peers. */
-bool bench_prepare(struct bench *bench, struct error *error);
-
 /* Does nothing a second time. */
 bool bench_prepare_flush(struct bench *bench, struct error *error);
 void bench_drop_flush(struct bench *bench);
@@ -50,12 +37,6 @@ void bench_drop_flush(struct bench *bench);
 /* Another connection to the same device. */
 bool bench_connect(const struct bench *bench, bsk_priority priority, uint32_t share,
                    struct venue *venue, struct error *error);
-
-extern const char *const cache_names[];
-
-static inline int64_t given_or(int64_t given, int64_t usual) {
-    return given ? given : usual;
-}
 
 /* What the lengths of the usual GEMM cases are divided by. */
 static inline int64_t bench_shrink(const struct bench *bench) {
@@ -66,9 +47,3 @@ static inline int64_t bench_shrink(const struct bench *bench) {
 static inline bool is_custom(const struct bench *bench, const struct suite *suite) {
     return (options_given(bench->options) & suite->options) != 0;
 }
-
-extern const struct suite bsr_suite, sweep_suite, dense_suite, sparse24_suite, nvfp4_suite,
-    mla_suite, handoff_suite, tenants_suite;
-
-/* What a hand-off from a stream adds, or on a cpu daemon the time of a whole round. */
-bool handoff_measure(const struct bench *bench, double *us, struct error *error);

@@ -1,6 +1,7 @@
 /* The cases of the bsr, dense, sparse24 and nvfp4 suites. */
 #include "client/bskctl/bench/product.h"
 #include "client/bskctl/bench/report.h"
+#include "client/bskctl/bench/suites.h"
 #include "client/bskctl/tune/choices.h"
 
 /* What distinguishes one of a suite's usual cases from 8192³ in F16. */

@@ -1,6 +1,9 @@
 /* The handoff suite: what it costs to have the daemon run a tiny GEMM, over running it here. */
+#include "client/bskctl/bench/handoff.h"
+
 #include "client/bskctl/bench/peers.h"
 #include "client/bskctl/bench/report.h"
+#include "client/bskctl/bench/suites.h"
 
 static const struct way {
     const char *name;

@@ -1,17 +1,12 @@
 /* The mla suite. Its yardsticks are a copy's bandwidth and cuBLAS's rate, in the same run. */
 #include "client/bskctl/bench/peers.h"
 #include "client/bskctl/bench/report.h"
-#include "verify/mla_problem.h"
+#include "client/bskctl/bench/suites.h"
+#include "verify/mla_reference.h"
 
 enum { CHECK_EFFORT = 1 << 17, SMALL = 64 };
 
 #define CASE(b, t, h, context, ...) {b, t, h, context, BSK_BF16, .page_size = 64, __VA_ARGS__}
-
-const char *const cache_names[] = {[CACHE_JOINED] = "16-bit",
-                                   [CACHE_APART] = "16-bit-apart",
-                                   [CACHE_FP8] = "fp8",
-                                   [CACHE_NVFP4] = "nvfp4",
-                                   NULL};
 
 static const struct mla_case cases[] = {
     CASE(128, 1, 16, 4096),

@@ -1,4 +1,4 @@
-/* Another process that keeps the daemon busy while the tenants suite measures. */
+/* A noisy neighbour: another process that keeps the daemon busy during the tenants suite. */
 #pragma once
 
 #include "client/bskctl/bench/bench.h"
@@ -14,6 +14,8 @@ enum role {
     ROLE_OWN_CUBLAS,
     ROLE_COUNT
 };
+
+extern const char *const role_names[ROLE_COUNT];
 
 struct neighbour {
     pid_t pid;

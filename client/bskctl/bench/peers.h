@@ -1,15 +1,7 @@
 /* NVIDIA's libraries, run in this process on the same data and timed the same way. */
 #pragma once
 
-#include "client/bskctl/bench/timing.h"
-
-/* A round is a kernel of the client's own, then a job, on one stream. */
-struct rounds {
-    const bsk_gemm *own, *job;
-    bsk_client *client; /* runs the job as `plan`. With NULL, cuBLAS runs it */
-    bsk_plan plan;
-    int in_a_graph; /* how many are captured together; 0 for no graph */
-};
+#include "client/bskctl/bench/peers_stream.h"
 
 /* Each that takes a problem leaves its product in y. */
 struct peers {

@@ -2,6 +2,8 @@
  * cuBLASLt on 8-bit operands. It is column-major, so it computes y' = w * x'. FP8 sums are promoted
  * to FP32 as they go, which is its default and what bsk does.
  */
+#include "client/bskctl/bench/peers_cublaslt.h"
+
 #include "client/bskctl/bench/peers_cuda.h"
 #include "verify/cuda.h"
 

@@ -1,7 +1,7 @@
-/* What the files that drive NVIDIA's libraries share.  */
+/* What the files that drive NVIDIA's libraries share. */
 #pragma once
 
-#include "client/bskctl/bench/peers.h"
+#include "client/bskctl/bench/timing.h"
 
 #include <cublas_v2.h>
 #include <cuda_runtime_api.h>
@@ -49,12 +49,9 @@ bool dense_weight(const struct bench *bench, const struct gemm_problem *problem,
 bool cublas_open(cublasHandle_t *handle, struct error *error);
 bool cublas_gemm(cublasHandle_t handle, const bsk_gemm *gemm, struct error *error);
 
-bool cublaslt_time(const struct bench *bench, const struct gemm_problem *problem,
-                   struct timing *timing, struct error *error);
+/* Opens the handle that time_in_process() and the next two use, on the default stream. */
+bool cublas_open_default(struct error *error);
 
-bool time_stream_rounds(const struct rounds *rounds, struct timing *timing, struct error *error);
-
-bool cusparse_time_bsr(const struct bench *bench, const struct gemm_problem *problem,
-                       struct timing *timing, struct error *error);
-bool cusparse_time_blocked_ell(const struct bench *bench, const struct gemm_problem *problem,
-                               struct timing *timing, struct error *error);
+/* Actions on a dense bsk_gemm. */
+bool cublas_launch(const void *gemm, struct error *error);
+bool cublas_launch_and_wait(const void *gemm, struct error *error);

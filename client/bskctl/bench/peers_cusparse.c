@@ -1,4 +1,6 @@
 /* cuSPARSE's SpMM. It computes C = A * B, so B and C are the transposes of x and y. */
+#include "client/bskctl/bench/peers_cusparse.h"
+
 #include "client/bskctl/bench/peers_cuda.h"
 #include "verify/cuda.h"
 

@@ -1,4 +1,5 @@
-/* Rounds on a stream, or in graphs on it. */
+#include "client/bskctl/bench/peers_stream.h"
+
 #include "client/bskctl/bench/peers_cuda.h"
 #include "verify/cuda.h"
 

@@ -1,8 +1,8 @@
 #include "client/bskctl/bench/report.h"
 
 #include "client/bskctl/progress.h"
-#include "client/lib/thread.h"
 
+#include <pthread.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -92,8 +92,8 @@ bool report_start(const struct bench *bench, const json_t *device, void (*clean_
     sigaddset(&report.signals, SIGINT);
     sigaddset(&report.signals, SIGTERM);
     pthread_sigmask(SIG_BLOCK, &report.signals, NULL);
-    if (!thread_start(&thread, await_signal, NULL, error))
-        return false;
+    if (pthread_create(&thread, NULL, await_signal, NULL))
+        return fail(error, BSK_SYSTEM, "cannot start a thread");
     pthread_detach(thread);
     return true;
 }

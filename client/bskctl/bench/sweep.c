@@ -2,6 +2,7 @@
  * cuBLAS. */
 #include "client/bskctl/bench/peers.h"
 #include "client/bskctl/bench/report.h"
+#include "client/bskctl/bench/suites.h"
 #include "client/bskctl/daemon.h"
 
 #include <inttypes.h>

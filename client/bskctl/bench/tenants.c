@@ -1,6 +1,7 @@
 /* The tenants suite: how clients in several processes share one device. */
 #include "client/bskctl/bench/decoders.h"
 #include "client/bskctl/bench/report.h"
+#include "client/bskctl/bench/suites.h"
 #include "client/bskctl/bench/timing.h"
 
 #define URGENT_PAUSE_NS (500 * MICROSECOND)

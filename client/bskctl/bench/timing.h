@@ -7,9 +7,6 @@
 #include "base/clock.h"
 #include "client/bskctl/bench/bench.h"
 
-enum { MOST_REPEATS = 32 };
-#define REST_NS (200 * MILLISECOND)
-
 struct timing {
     double us;     /* the median */
     double spread; /* from the 10th to the 90th percentile, over the median */

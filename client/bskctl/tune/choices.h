@@ -3,6 +3,8 @@
 
 #include "base/error.h"
 
+#include <bsk/bsk.h>
+
 enum { MOST_CHOICES = 16, CHOICE_BYTES = 32 };
 
 struct choices {

@@ -9,6 +9,8 @@
 
 #include "proto/protocol.h"
 
+#include <bsk/bsk.h>
+
 struct cu_location {
     int type, id;
 };

@@ -1,0 +1,83 @@
+/* `bskctl neighbour ROLE INDEX`: the work that each kind of neighbour does. */
+#include "client/bskctl/bench/decoders.h"
+#include "client/bskctl/bench/prepare.h"
+#include "client/bskctl/commands.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+
+enum { QUEUED = 4, CHURNED_BYTES = 4 << 20 };
+
+/* For each role but the decoders'. */
+static const struct workload {
+    uint32_t share;
+    int64_t side, small_side; /* of its GEMMs, if it has any */
+} workloads[ROLE_COUNT] = {
+    [ROLE_FLOOD] = {1, 16384, 128},
+    [ROLE_CHURN] = {1},
+    [ROLE_THREE_SHARES] = {3, 4096, 96},
+    [ROLE_ONE_SHARE] = {1, 8192, 192},
+};
+
+static bool flood(struct venue venue, int64_t side, struct error *error) {
+    const struct gemm_case shape = {WEIGHT_IN_BUFFER, side,           side, side,
+                                    .in = BSK_BF16,   .out = BSK_BF16};
+    struct gemm_problem problem;
+    bsk_ticket tickets[QUEUED];
+    double seconds[QUEUED];
+    double total = 0;
+    bool ok = gemm_problem_create(venue, &shape, 1, &problem, error);
+    size_t sent = 0;
+    for (size_t done = 0; ok && (!done || done < sent); done++) {
+        bool goes_on = !done || neighbour_answer(total);
+        for (; ok && goes_on && sent < done + QUEUED; sent++)
+            ok = succeeded(bsk_submit(venue.client, (const bsk_job *[]){&problem.job.job}, 1,
+                                      &(bsk_submit_options){sizeof(bsk_submit_options),
+                                                            &seconds[sent % QUEUED]},
+                                      &tickets[sent % QUEUED]),
+                           error);
+        ok = ok && succeeded(bsk_wait(venue.client, tickets[done % QUEUED], BSK_FOREVER), error);
+        total += ok ? seconds[done % QUEUED] : 0;
+    }
+    ok = ok && gemm_problem_check(&problem, side / 16, error);
+    gemm_problem_destroy(&problem);
+    return ok;
+}
+
+static bool churn(struct venue venue, struct error *error) {
+    const struct venue kinds[] = {
+        venue, {venue.client, venue.memory, .cuda_malloc = true}, {venue.client, BSK_MEMORY_HOST}};
+    bool ok = true;
+    for (size_t count = 0; ok && (count < COUNT_OF(kinds) || neighbour_answer((double)count));
+         count++) {
+        struct mirror buffer = {0};
+        ok = mirror_create(kinds[count % COUNT_OF(kinds)], BSK_U8, 1, &(int64_t){CHURNED_BYTES},
+                           (struct placement){0}, &buffer, error);
+        mirror_destroy(&buffer);
+    }
+    return ok;
+}
+
+bool command_neighbour(bsk_client *client, const struct options *options, struct error *error) {
+    enum role role = ROLE_FLOOD;
+    while (strcmp(role_names[role], options->words[1]) != 0)
+        if (++role == ROLE_COUNT)
+            return fail(error, WRONG_USAGE, "there is no such neighbour");
+    struct bench bench = {.options = options, .venue.client = client};
+    const struct workload *workload = &workloads[role];
+    struct venue own;
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* it inherits the benchmark's blocked signals */
+    if (!(role == ROLE_OWN_CUBLAS ? bench_prepare : bench_meet_device)(&bench, error))
+        return false;
+    if (role == ROLE_DECODER || role == ROLE_OWN_CUBLAS)
+        return decoder_run(&bench, bench.peers != NULL,
+                           (uint8_t)strtol(options->words[2], NULL, 10), error);
+    if (!bench_connect(&bench, BSK_PRIORITY_DEFAULT, workload->share, &own, error))
+        return false;
+    bool ok = workload->side
+                  ? flood(own, bench.small ? workload->small_side : workload->side, error)
+                  : churn(own, error);
+    bsk_disconnect(own.client);
+    return ok;
+}
