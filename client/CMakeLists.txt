@@ -5,8 +5,8 @@ add_library(bskctl_requests OBJECT bskctl/daemon.c bskctl/tune/choices.c)
 target_link_libraries(bskctl_requests PUBLIC bsk_client bsk_verify PkgConfig::jansson)
 
 add_executable(bskctl
-    bskctl/admin.c bskctl/doctor.c bskctl/load.c bskctl/main.c bskctl/metrics.c bskctl/multiply.c
-    bskctl/options.c bskctl/print.c bskctl/progress.c bskctl/recipe.c bskctl/top.c
+    bskctl/admin.c bskctl/conversion.c bskctl/doctor.c bskctl/load.c bskctl/main.c bskctl/metrics.c
+    bskctl/multiply.c bskctl/options.c bskctl/print.c bskctl/progress.c bskctl/top.c
     bskctl/bench/bench.c bskctl/bench/command.c bskctl/bench/comparison.c bskctl/bench/decoders.c
     bskctl/bench/gemm.c bskctl/bench/handoff.c bskctl/bench/mla.c bskctl/bench/neighbour.c
     bskctl/bench/neighbour_command.c bskctl/bench/prepare.c bskctl/bench/product.c

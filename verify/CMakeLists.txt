@@ -3,7 +3,7 @@
 add_library(bsk_verify STATIC
     gemm_formats.c gemm_generator.c gemm_problem.c gemm_reference.c gemm_rows.c
     mla_formats.c mla_problem.c mla_reference.c
-    mirror.c number.c random.c)
+    guarded_tensor.c number.c random.c)
 target_link_libraries(bsk_verify PUBLIC bsk_base m)
 if(BSK_CUDA)
     target_link_libraries(bsk_verify PUBLIC CUDA::cudart_static)

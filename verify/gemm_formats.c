@@ -14,10 +14,10 @@ static void zero_if_dropped(void *value, bsk_dtype dtype, int64_t row, int64_t c
 
 void make_two_of_four(const struct gemm_problem *problem) {
     const struct gemm_case *shape = &problem->shape;
-    const struct mirror *w = &problem->w;
+    const struct guarded_tensor *w = &problem->w;
     for (int64_t i = 0; shape->weight != WEIGHT_BSR && i < tensor_elements(&w->host); i++)
-        zero_if_dropped(mirror_at(w, 0, i / shape->depth / shape->features,
-                                  i / shape->depth % shape->features, i % shape->depth),
+        zero_if_dropped(guarded_at(w, 0, i / shape->depth / shape->features,
+                                   i / shape->depth % shape->features, i % shape->depth),
                         w->host.dtype, i / shape->depth, i % shape->depth);
     for (int64_t row = 0; row + 1 < problem->row_offsets.host.shape[0]; row++) {
         struct block_range blocks = gemm_problem_blocks(problem, row);
@@ -25,34 +25,34 @@ void make_two_of_four(const struct gemm_problem *problem) {
             int64_t left = gemm_problem_column(problem, block) * shape->block_cols;
             for (int64_t r = 0; r < shape->block_rows; r++)
                 for (int64_t c = 0; c < shape->block_cols; c++)
-                    zero_if_dropped(mirror_at(w, 0, block, r, c), w->host.dtype,
+                    zero_if_dropped(guarded_at(w, 0, block, r, c), w->host.dtype,
                                     row * shape->block_rows + r, left + c);
         }
     }
 }
 
 /* Random scales of about a size, with gaps between them. */
-static bool make_f32(struct venue venue, const int64_t shape[3], double size, struct random *random,
-                     struct mirror *scales, struct error *error) {
-    if (!mirror_create(venue, BSK_F32, 3, shape, (struct placement){.gap = 1}, scales, error))
+static bool make_f32(struct memory_target target, const int64_t shape[3], double size,
+                     struct random *random, struct guarded_tensor *scales, struct error *error) {
+    if (!guarded_create(target, BSK_F32, 3, shape, (struct placement){.gap = 1}, scales, error))
         return false;
     for (int64_t i = 0; i < tensor_elements(&scales->host); i++)
         number_store(
-            mirror_at(scales, 0, i / shape[2] / shape[1], i / shape[2] % shape[1], i % shape[2]),
+            guarded_at(scales, 0, i / shape[2] / shape[1], i / shape[2] % shape[1], i % shape[2]),
             BSK_F32, size * exp(random_normal(random) / 2));
-    return mirror_upload(scales, error);
+    return guarded_upload(scales, error);
 }
 
 static bool make_w_scales(struct gemm_problem *problem, struct random *random,
                           struct error *error) {
     const struct gemm_case *shape = &problem->shape;
-    const struct venue host = {0};
+    const struct memory_target host = {0};
     int64_t batch = weight_matrices(shape);
     if (values_dtype(shape) == BSK_U8) {
         const int64_t runs[] = {batch, shape->features, ceil_div(shape->depth, NVFP4_RUN)};
-        if (!mirror_create(host, BSK_E4M3, 3, runs, shape->w, &problem->block_scales, error))
+        if (!guarded_create(host, BSK_E4M3, 3, runs, shape->w, &problem->block_scales, error))
             return false;
-        mirror_randomise(&problem->block_scales, random);
+        guarded_randomise(&problem->block_scales, random);
     }
     const int64_t blocks[] = {batch, ceil_div(shape->features, SCALED_SIDE),
                               ceil_div(shape->depth, SCALED_SIDE)};
@@ -78,7 +78,7 @@ bool make_scales(struct gemm_problem *problem, struct random *random, bsk_weight
         x_scales[0] = x_scales[1] = 1;
     if (!make_w_scales(problem, random, error) ||
         (format->x_scales &&
-         !make_f32(problem->x.venue, x_scales, 0.01, random, &problem->x_scales, error)))
+         !make_f32(problem->x.target, x_scales, 0.01, random, &problem->x_scales, error)))
         return false;
     problem->job.x_scales = problem->x_scales.shared;
     spec->dtype = format->dtype;

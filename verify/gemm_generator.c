@@ -36,8 +36,8 @@ static void choose_lengths(const struct gemm_case *shape, struct random *random,
     random_shuffle(random, lengths, rows);
 }
 
-static void put(const struct mirror *vector, int64_t index, int64_t value) {
-    number_store(mirror_at(vector, 0, 0, 0, index), vector->host.dtype, (double)value);
+static void put(const struct guarded_tensor *vector, int64_t index, int64_t value) {
+    number_store(guarded_at(vector, 0, 0, 0, index), vector->host.dtype, (double)value);
 }
 
 static void choose_columns(struct gemm_problem *problem, struct random *random,
@@ -47,7 +47,7 @@ static void choose_columns(struct gemm_problem *problem, struct random *random,
         put(&problem->row_offsets, row, block);
         int64_t end = block + lengths[row];
         for (int64_t col = 0; block < end; col++) {
-            if (problem->shape.rows == ROWS_UNTIDY)
+            if (problem->shape.rows == ROWS_UNSORTED)
                 put(&problem->columns, block++, random_below(random, cols));
             else if (random_below(random, cols - col) < end - block)
                 put(&problem->columns, block++, col);
@@ -57,11 +57,11 @@ static void choose_columns(struct gemm_problem *problem, struct random *random,
 }
 
 /* Repeated blocks are summed and then rounded. On a coarse grid, that rounding changes nothing. */
-static void coarsen(const struct mirror *values) {
+static void coarsen(const struct guarded_tensor *values) {
     const int64_t *shape = values->host.shape;
     for (int64_t i = 0; i < tensor_elements(&values->host); i++) {
         void *value =
-            mirror_at(values, 0, i / shape[2] / shape[1], i / shape[2] % shape[1], i % shape[2]);
+            guarded_at(values, 0, i / shape[2] / shape[1], i / shape[2] % shape[1], i % shape[2]);
         double fine = number_load(value, values->host.dtype);
         number_store(value, values->host.dtype,
                      dtype_is_8_bit(values->host.dtype) ? copysign(1, fine) : round(fine * 4) / 4);
@@ -80,21 +80,21 @@ static bool make_blocks(struct gemm_problem *problem, struct random *random, str
     for (int64_t row = 0; row < rows; row++)
         values[0] += lengths[row];
 
-    const struct venue host = {0};
+    const struct memory_target host = {0};
     const struct placement indices = {.gap = shape->w.gap};
     bsk_dtype index = shape->wide_indices ? BSK_I64 : BSK_I32;
-    bool ok = mirror_create(host, index, 1, &(int64_t){rows + 1}, indices, &problem->row_offsets,
-                            error) &&
-              mirror_create(host, index, 1, values, indices, &problem->columns, error) &&
+    bool ok = guarded_create(host, index, 1, &(int64_t){rows + 1}, indices, &problem->row_offsets,
+                             error) &&
+              guarded_create(host, index, 1, values, indices, &problem->columns, error) &&
               (problem->borrows ||
-               mirror_create(host, values_dtype(shape), 3, values, shape->w, &problem->w, error));
+               guarded_create(host, values_dtype(shape), 3, values, shape->w, &problem->w, error));
     if (ok)
         choose_columns(problem, random, lengths, rows, cols);
     if (problem->borrows)
         problem->w.host = bsk_array(problem->w.host.data, shape->in, 3, values);
     else if (ok)
-        mirror_randomise(&problem->w, random);
-    if (ok && shape->rows == ROWS_UNTIDY)
+        guarded_randomise(&problem->w, random);
+    if (ok && shape->rows == ROWS_UNSORTED)
         coarsen(&problem->w);
     free(lengths);
     return ok;
@@ -107,8 +107,8 @@ struct operand {
 };
 
 /* Without `random` it stays poisoned. */
-static bool make_operand(struct venue venue, struct operand operand, struct random *random,
-                         struct mirror *mirror, struct error *error) {
+static bool make_operand(struct memory_target target, struct operand operand, struct random *random,
+                         struct guarded_tensor *guarded, struct error *error) {
     int64_t shape[3];
     int rank = 0;
     if (operand.batch)
@@ -116,15 +116,15 @@ static bool make_operand(struct venue venue, struct operand operand, struct rand
     if (operand.rows >= 0)
         shape[rank++] = operand.rows;
     shape[rank++] = operand.cols;
-    if (!mirror_create(venue, operand.dtype, rank, shape, operand.placement, mirror, error))
+    if (!guarded_create(target, operand.dtype, rank, shape, operand.placement, guarded, error))
         return false;
     if (random)
-        mirror_randomise(mirror, random);
-    return mirror_upload(mirror, error);
+        guarded_randomise(guarded, random);
+    return guarded_upload(guarded, error);
 }
 
-static bool make_weight(struct venue venue, struct gemm_problem *problem, struct random *random,
-                        struct error *error) {
+static bool make_weight(struct memory_target target, struct gemm_problem *problem,
+                        struct random *random, struct error *error) {
     const struct gemm_case *shape = &problem->shape;
     bsk_weight_spec spec;
     if (shape->weight == WEIGHT_BSR) {
@@ -137,7 +137,7 @@ static bool make_weight(struct venue venue, struct gemm_problem *problem, struct
     } else {
         struct operand w = {values_dtype(shape), shape->one_w ? 0 : shape->batch, shape->features,
                             shape->depth / (values_dtype(shape) == BSK_U8 ? 2 : 1), shape->w};
-        if (!make_operand(venue, w, random, &problem->w, error))
+        if (!make_operand(target, w, random, &problem->w, error))
             return false;
         spec = bsk_dense_spec(problem->w.shared);
     }
@@ -148,15 +148,15 @@ static bool make_weight(struct venue venue, struct gemm_problem *problem, struct
     if (shape->format.sparsity == GIVEN_2_4)
         make_two_of_four(problem);
     if (!make_scales(problem, random, &spec, error) ||
-        (shape->format.sparsity == GIVEN_2_4 && !mirror_upload(&problem->w, error)))
+        (shape->format.sparsity == GIVEN_2_4 && !guarded_upload(&problem->w, error)))
         return false;
     int64_t start = clock_now();
-    bool ok = succeeded(bsk_weight_create(venue.client, &spec, &problem->job.weight), error);
+    bool ok = succeeded(bsk_weight_create(target.client, &spec, &problem->job.weight), error);
     problem->pack_seconds = (double)(clock_now() - start) / SECOND;
     return ok;
 }
 
-bool gemm_problem_create(struct venue venue, const struct gemm_case *shape, uint64_t seed,
+bool gemm_problem_create(struct memory_target target, const struct gemm_case *shape, uint64_t seed,
                          struct gemm_problem *problem, struct error *error) {
     struct random random = {seed};
     struct operand x = {x_dtype(shape), shape->one_x ? 0 : shape->batch, shape->tokens,
@@ -165,16 +165,16 @@ bool gemm_problem_create(struct venue venue, const struct gemm_case *shape, uint
     struct operand bias = {shape->bias, shape->one_bias ? 0 : shape->batch, -1, shape->features,
                            shape->bias_placement};
     *problem = (struct gemm_problem){.shape = *shape};
-    if (!make_operand(venue, x, &random, &problem->x, error) ||
-        !make_operand(venue, y, shape->beta != 0 ? &random : NULL, &problem->y, error) ||
-        (shape->bias && !make_operand(venue, bias, &random, &problem->bias, error)))
+    if (!make_operand(target, x, &random, &problem->x, error) ||
+        !make_operand(target, y, shape->beta != 0 ? &random : NULL, &problem->y, error) ||
+        (shape->bias && !make_operand(target, bias, &random, &problem->bias, error)))
         return false;
     problem->job = bsk_gemm_job((bsk_weight){0}, problem->x.shared, problem->y.shared);
     problem->job.bias = problem->bias.shared;
     problem->job.alpha = shape->alpha != 0 ? shape->alpha : 1;
     problem->job.beta = shape->beta;
     problem->job.activation = shape->activation;
-    return make_weight(venue, problem, &random, error);
+    return make_weight(target, problem, &random, error);
 }
 
 bool gemm_problem_thin(const struct gemm_problem *dense, int64_t block, double density,
@@ -185,5 +185,5 @@ bool gemm_problem_thin(const struct gemm_problem *dense, int64_t block, double d
     sparse->shape.block_rows = sparse->shape.block_cols = block;
     sparse->shape.density = density;
     sparse->job = bsk_gemm_job((bsk_weight){0}, dense->x.shared, dense->y.shared);
-    return make_weight(dense->x.venue, sparse, &(struct random){seed}, error);
+    return make_weight(dense->x.target, sparse, &(struct random){seed}, error);
 }

@@ -4,7 +4,7 @@
 #include "verify/gemm_problem.h"
 
 /* Destroy it even on failure. */
-bool gemm_problem_create(struct venue venue, const struct gemm_case *shape, uint64_t seed,
+bool gemm_problem_create(struct memory_target target, const struct gemm_case *shape, uint64_t seed,
                          struct gemm_problem *problem, struct error *error);
 
 /*

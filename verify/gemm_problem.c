@@ -2,20 +2,21 @@
 
 void gemm_problem_destroy(struct gemm_problem *problem) {
     if (problem->job.weight.id)
-        bsk_weight_close(problem->x.venue.client, problem->job.weight);
-    struct mirror *all[] = {&problem->row_offsets, &problem->columns, &problem->x,
-                            &problem->y,           &problem->bias,    &problem->w,
-                            &problem->x_scales,    &problem->scales,  &problem->block_scales};
+        bsk_weight_close(problem->x.target.client, problem->job.weight);
+    struct guarded_tensor *all[] = {
+        &problem->row_offsets, &problem->columns, &problem->x,
+        &problem->y,           &problem->bias,    &problem->w,
+        &problem->x_scales,    &problem->scales,  &problem->block_scales};
     for (size_t i = 0; i < (problem->borrows ? 2 : COUNT_OF(all)); i++)
-        mirror_destroy(all[i]);
+        guarded_destroy(all[i]);
 }
 
 struct gemm_problem gemm_problem_tokens(const struct gemm_problem *problem, int64_t first,
                                         int64_t count) {
     struct gemm_problem view = *problem;
     view.shape.tokens = count;
-    view.x = mirror_rows(&problem->x, first, count);
-    view.y = mirror_rows(&problem->y, first, count);
+    view.x = guarded_rows(&problem->x, first, count);
+    view.y = guarded_rows(&problem->y, first, count);
     view.job.x = view.x.shared;
     view.job.y = view.y.shared;
     return view;

@@ -2,14 +2,14 @@
  * it. */
 #pragma once
 
-#include "verify/mirror.h"
+#include "verify/guarded_tensor.h"
 
 enum weight_kind { WEIGHT_BSR, WEIGHT_DENSE, WEIGHT_IN_BUFFER };
 
 enum row_pattern {
     ROWS_EVEN,      /* the same number of blocks in each, in order */
     ROWS_POWER_LAW, /* the nth fullest has 1/n as many, up to all; an eighth have none */
-    ROWS_UNTIDY,    /* any number, unsorted, some of them repeated */
+    ROWS_UNSORTED,  /* any number, unsorted, some of them repeated */
 };
 
 enum scaling { UNSCALED, ONE_SCALE, ROW_SCALES, BLOCK_SCALES };
@@ -61,10 +61,10 @@ static inline int64_t weight_matrices(const struct gemm_case *shape) {
 
 struct gemm_problem {
     struct gemm_case shape;
-    struct mirror x, y, bias;
-    struct mirror w;                    /* dense, or BSR's values */
-    struct mirror row_offsets, columns; /* BSR only */
-    struct mirror x_scales, scales, block_scales;
+    struct guarded_tensor x, y, bias;
+    struct guarded_tensor w;                    /* dense, or BSR's values */
+    struct guarded_tensor row_offsets, columns; /* BSR only */
+    struct guarded_tensor x_scales, scales, block_scales;
     bsk_gemm job;
     double pack_seconds;
     bool borrows; /* x, y and the values in w */
@@ -83,12 +83,12 @@ struct block_range {
 
 static inline struct block_range gemm_problem_blocks(const struct gemm_problem *problem,
                                                      int64_t row) {
-    return (struct block_range){(int64_t)mirror_get(&problem->row_offsets, 0, 0, 0, row),
-                                (int64_t)mirror_get(&problem->row_offsets, 0, 0, 0, row + 1)};
+    return (struct block_range){(int64_t)guarded_get(&problem->row_offsets, 0, 0, 0, row),
+                                (int64_t)guarded_get(&problem->row_offsets, 0, 0, 0, row + 1)};
 }
 
 static inline int64_t gemm_problem_column(const struct gemm_problem *problem, int64_t block) {
-    return (int64_t)mirror_get(&problem->columns, 0, 0, 0, block);
+    return (int64_t)guarded_get(&problem->columns, 0, 0, 0, block);
 }
 
 /* The multiplications and additions that the stored blocks call for. */

@@ -73,8 +73,8 @@ static struct sum block_sparse_sum(const struct gemm_problem *problem, struct pl
     struct sum sum = {0};
     for (int64_t block = blocks.first; block < blocks.end; block++) {
         int64_t left = gemm_problem_column(problem, block) * shape->block_cols;
-        add_products(&sum, problem, mirror_at(&problem->x, 0, at.batch, at.token, left),
-                     mirror_at(&problem->w, 0, block, at.feature % shape->block_rows, 0),
+        add_products(&sum, problem, guarded_at(&problem->x, 0, at.batch, at.token, left),
+                     guarded_at(&problem->w, 0, block, at.feature % shape->block_rows, 0),
                      min64(shape->block_cols, shape->depth - left));
     }
     return sum;
@@ -82,8 +82,8 @@ static struct sum block_sparse_sum(const struct gemm_problem *problem, struct pl
 
 static struct sum dense_sum(const struct gemm_problem *problem, struct place at) {
     struct sum sum = {0};
-    add_products(&sum, problem, mirror_at(&problem->x, 0, at.batch, at.token, 0),
-                 mirror_at(&problem->w, 0, at.batch, at.feature, 0), problem->shape.depth);
+    add_products(&sum, problem, guarded_at(&problem->x, 0, at.batch, at.token, 0),
+                 guarded_at(&problem->w, 0, at.batch, at.feature, 0), problem->shape.depth);
     return sum;
 }
 
@@ -96,18 +96,18 @@ static double activate(double x, bsk_activation activation) {
     }
 }
 
-static bool check_element(const struct gemm_problem *problem, const struct mirror *y,
+static bool check_element(const struct gemm_problem *problem, const struct guarded_tensor *y,
                           struct place at, struct sum sum, struct error *error) {
     const bsk_gemm *job = &problem->job;
     sum = (struct sum){job->alpha * sum.value, fabsf(job->alpha) * sum.size};
     if (problem->shape.bias)
-        add(&sum, mirror_get(&problem->bias, 0, 0, at.batch, at.feature));
+        add(&sum, guarded_get(&problem->bias, 0, 0, at.batch, at.feature));
     if (job->beta != 0)
-        add(&sum, job->beta * mirror_get(&problem->y, 0, at.batch, at.token, at.feature));
+        add(&sum, job->beta * guarded_get(&problem->y, 0, at.batch, at.token, at.feature));
 
     double want = activate(sum.value, job->activation);
-    double got = mirror_get(y, 0, at.batch, at.token, at.feature);
-    bool narrow = problem->x.host.dtype == BSK_E4M3 && problem->x.venue.memory != BSK_MEMORY_HOST;
+    double got = guarded_get(y, 0, at.batch, at.token, at.feature);
+    bool narrow = problem->x.host.dtype == BSK_E4M3 && problem->x.target.memory != BSK_MEMORY_HOST;
     double arithmetic = (narrow ? E4M3_ERROR : ARITHMETIC_ERROR) * sum.size;
     double allowed = arithmetic + number_rounding(y->host.dtype, fabs(want) + arithmetic);
     return fabs(got - want) <= allowed ||
@@ -116,16 +116,17 @@ static bool check_element(const struct gemm_problem *problem, const struct mirro
                 at.batch, at.token, at.feature, got, want, allowed);
 }
 
-static bool check_elements(const struct gemm_problem *problem, const struct mirror *y,
-                           int64_t grain, struct error *error) {
+static bool check_elements(const struct gemm_problem *problem, const struct guarded_tensor *y,
+                           int64_t sample_stride, struct error *error) {
     const struct gemm_case *shape = &problem->shape;
     struct random random = {0};
     for (int64_t batch = 0; batch < max64(shape->batch, 1); batch++) {
-        for (int64_t token = 0; token < shape->tokens; token += grain) {
-            for (int64_t feature = 0; feature < shape->features; feature += grain) {
+        for (int64_t token = 0; token < shape->tokens; token += sample_stride) {
+            for (int64_t feature = 0; feature < shape->features; feature += sample_stride) {
                 struct place at = {batch, token, feature};
-                at.token += random_below(&random, min64(grain, shape->tokens - token));
-                at.feature += random_below(&random, min64(grain, shape->features - feature));
+                at.token += random_below(&random, min64(sample_stride, shape->tokens - token));
+                at.feature +=
+                    random_below(&random, min64(sample_stride, shape->features - feature));
                 struct sum sum = shape->weight == WEIGHT_BSR ? block_sparse_sum(problem, at)
                                                              : dense_sum(problem, at);
                 if (!check_element(problem, y, at, sum, error))
@@ -137,11 +138,11 @@ static bool check_elements(const struct gemm_problem *problem, const struct mirr
 }
 
 /* The same for the other formats. Their rows are slow to work out, so the places form a grid. */
-static bool check_grid(const struct gemm_problem *problem, const struct mirror *y, int64_t grain,
-                       struct error *error) {
+static bool check_grid(const struct gemm_problem *problem, const struct guarded_tensor *y,
+                       int64_t sample_stride, struct error *error) {
     const struct gemm_case *shape = &problem->shape;
     int64_t depth = round_up(shape->depth, LANES);
-    int64_t count = ceil_div(shape->tokens, grain);
+    int64_t count = ceil_div(shape->tokens, sample_stride);
     struct random random = {0};
     int64_t *tokens = calloc((size_t)count + 1, sizeof *tokens);
     double *rows = calloc((size_t)((count + 1) * depth + 1), sizeof *rows); /* x's, then w's */
@@ -149,11 +150,14 @@ static bool check_grid(const struct gemm_problem *problem, const struct mirror *
     for (struct place at = {0}; ok && at.batch < max64(shape->batch, 1); at.batch++) {
         double *w = rows + count * depth;
         for (int64_t i = 0; i < count; i++) {
-            tokens[i] = i * grain + random_below(&random, min64(grain, shape->tokens - i * grain));
+            tokens[i] =
+                i * sample_stride +
+                random_below(&random, min64(sample_stride, shape->tokens - i * sample_stride));
             token_row(problem, at.batch, tokens[i], rows + i * depth);
         }
-        for (int64_t feature = 0; ok && feature < shape->features; feature += grain) {
-            at.feature = feature + random_below(&random, min64(grain, shape->features - feature));
+        for (int64_t feature = 0; ok && feature < shape->features; feature += sample_stride) {
+            at.feature =
+                feature + random_below(&random, min64(sample_stride, shape->features - feature));
             weight_row(problem, at.batch % weight_matrices(shape), at.feature, w);
             for (int64_t i = 0; ok && i < count; i++) {
                 at.token = tokens[i];
@@ -166,12 +170,13 @@ static bool check_grid(const struct gemm_problem *problem, const struct mirror *
     return ok;
 }
 
-bool gemm_problem_check(const struct gemm_problem *problem, int64_t grain, struct error *error) {
-    struct mirror y;
+bool gemm_problem_check(const struct gemm_problem *problem, int64_t sample_stride,
+                        struct error *error) {
+    struct guarded_tensor y;
     bool plain = gemm_case_is_plain(&problem->shape);
-    bool ok = mirror_download(&problem->y, "y", &y, error) &&
-              (plain ? check_elements : check_grid)(problem, &y, grain, error) &&
-              mirror_upload(&problem->y, error);
-    mirror_destroy(&y);
+    bool ok = guarded_download(&problem->y, "y", &y, error) &&
+              (plain ? check_elements : check_grid)(problem, &y, sample_stride, error) &&
+              guarded_upload(&problem->y, error);
+    guarded_destroy(&y);
     return ok;
 }

@@ -4,7 +4,8 @@
 #include "verify/gemm_problem.h"
 
 /*
- * Compares y with an FP64 reference, then puts back what it held before the job. A `grain` of 1
- * compares every element. A larger one compares one at random in each square of that side.
+ * Compares y with an FP64 reference, then puts back what it held before the job. A `sample_stride`
+ * of 1 compares every element. A larger one compares one at random in each square of that side.
  */
-bool gemm_problem_check(const struct gemm_problem *problem, int64_t grain, struct error *error);
+bool gemm_problem_check(const struct gemm_problem *problem, int64_t sample_stride,
+                        struct error *error);

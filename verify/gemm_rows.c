@@ -5,10 +5,11 @@
 
 #include <math.h>
 
-static double scale_at(const struct mirror *scales, int64_t batch, int64_t row, int64_t col) {
+static double scale_at(const struct guarded_tensor *scales, int64_t batch, int64_t row,
+                       int64_t col) {
     const int64_t *shape = scales->host.shape;
     return scales->host.rank
-               ? mirror_get(scales, 0, batch % shape[0], row % shape[1], col % shape[2])
+               ? guarded_get(scales, 0, batch % shape[0], row % shape[1], col % shape[2])
                : 1;
 }
 
@@ -19,7 +20,7 @@ static void given_row(const struct gemm_problem *problem, int64_t matrix, int64_
     for (int64_t k = 0; k < shape->depth; k++) {
         double value = shape->weight == WEIGHT_BSR
                            ? 0
-                           : mirror_get(&problem->w, 0, matrix, row, codes ? k / 2 : k);
+                           : guarded_get(&problem->w, 0, matrix, row, codes ? k / 2 : k);
         values[k] = codes ? e2m1_decode(k % 2 ? (uint8_t)value / 16 : (uint8_t)value % 16) : value;
     }
     if (shape->weight != WEIGHT_BSR)
@@ -29,7 +30,7 @@ static void given_row(const struct gemm_problem *problem, int64_t matrix, int64_
     for (int64_t block = blocks.first; block < blocks.end; block++) {
         int64_t left = gemm_problem_column(problem, block) * shape->block_cols;
         for (int64_t k = left; k < min64(left + shape->block_cols, shape->depth); k++)
-            values[k] += mirror_get(&problem->w, 0, block, row % shape->block_rows, k - left);
+            values[k] += guarded_get(&problem->w, 0, block, row % shape->block_rows, k - left);
     }
 }
 
@@ -89,6 +90,6 @@ void token_row(const struct gemm_problem *problem, int64_t batch, int64_t token,
     for (int64_t left = 0; left < problem->shape.depth; left += SCALED_SIDE) {
         double scale = scale_at(&problem->x_scales, batch, token, left / SCALED_SIDE);
         for (int64_t k = left; k < min64(left + SCALED_SIDE, problem->shape.depth); k++)
-            values[k] = scale * mirror_get(&problem->x, 0, batch, token, k);
+            values[k] = scale * guarded_get(&problem->x, 0, batch, token, k);
     }
 }

@@ -11,26 +11,26 @@ static bool is_quantised(enum cache_kind cache) {
     return cache == CACHE_FP8 || cache == CACHE_NVFP4;
 }
 
-static int32_t *index_at(const struct mirror *indices, int64_t row, int64_t col) {
-    return mirror_at(indices, 0, 0, row, col);
+static int32_t *index_at(const struct guarded_tensor *indices, int64_t row, int64_t col) {
+    return guarded_at(indices, 0, 0, row, col);
 }
 
-static bool channels_create(struct venue venue, bsk_dtype dtype, int rank, int64_t *shape,
+static bool channels_create(struct memory_target target, bsk_dtype dtype, int rank, int64_t *shape,
                             bool apart, int64_t padding, struct channels *channels,
                             struct error *error) {
     struct placement placement = {.padding = padding};
     shape[rank - 1] = ROPE;
-    if (apart && !mirror_create(venue, dtype, rank, shape, placement, &channels->rope, error))
+    if (apart && !guarded_create(target, dtype, rank, shape, placement, &channels->rope, error))
         return false;
     shape[rank - 1] = apart ? LATENT : CHANNELS;
-    return mirror_create(venue, dtype, rank, shape, placement, &channels->latent, error);
+    return guarded_create(target, dtype, rank, shape, placement, &channels->latent, error);
 }
 
 static uint16_t *channel_at(const struct channels *channels, int64_t i, int64_t j, int64_t k,
                             int channel) {
     return channel >= LATENT && channels->rope.host.rank
-               ? mirror_at(&channels->rope, i, j, k, channel - LATENT)
-               : mirror_at(&channels->latent, i, j, k, channel);
+               ? guarded_at(&channels->rope, i, j, k, channel - LATENT)
+               : guarded_at(&channels->latent, i, j, k, channel);
 }
 
 void channels_read(const struct channels *channels, int64_t i, int64_t j, int64_t k,
@@ -56,7 +56,7 @@ static void channels_fill(const struct channels *channels, int64_t i, int64_t j,
 }
 
 static bool channels_upload(const struct channels *channels, struct error *error) {
-    return mirror_upload(&channels->latent, error) && mirror_upload(&channels->rope, error);
+    return guarded_upload(&channels->latent, error) && guarded_upload(&channels->rope, error);
 }
 
 static int32_t choose_length(const struct mla_case *shape, int64_t sequence,
@@ -67,11 +67,11 @@ static int32_t choose_length(const struct mla_case *shape, int64_t sequence,
     return random_below(random, 8) ? (int32_t)(fmin(mean_one, 16) * (double)shape->length) : 0;
 }
 
-static bool make_page_table(struct venue venue, struct mla_problem *problem, struct random *random,
-                            int64_t *pages, struct error *error) {
+static bool make_page_table(struct memory_target target, struct mla_problem *problem,
+                            struct random *random, int64_t *pages, struct error *error) {
     const struct mla_case *shape = &problem->shape;
     int64_t table[] = {shape->batch, 0};
-    if (!mirror_create(venue, BSK_I32, 1, table, (struct placement){0}, &problem->lengths, error))
+    if (!guarded_create(target, BSK_I32, 1, table, (struct placement){0}, &problem->lengths, error))
         return false;
     *pages = shape->spare_pages;
     for (int64_t b = 0; b < shape->batch; b++) {
@@ -80,8 +80,8 @@ static bool make_page_table(struct venue venue, struct mla_problem *problem, str
         *pages += ceil_div(length, shape->page_size);
         table[1] = max64(table[1], ceil_div(length, shape->page_size));
     }
-    if (!mirror_create(venue, BSK_I32, 2, table, (struct placement){0}, &problem->page_table,
-                       error))
+    if (!guarded_create(target, BSK_I32, 2, table, (struct placement){0}, &problem->page_table,
+                        error))
         return false;
     int32_t *order = calloc((size_t)*pages + 1, sizeof *order);
     if (!order)
@@ -93,11 +93,11 @@ static bool make_page_table(struct venue venue, struct mla_problem *problem, str
         for (int64_t i = 0; i * shape->page_size < *index_at(&problem->lengths, 0, b); i++)
             *index_at(&problem->page_table, b, i) = order[used++];
     free(order);
-    return mirror_upload(&problem->lengths, error) && mirror_upload(&problem->page_table, error);
+    return guarded_upload(&problem->lengths, error) && guarded_upload(&problem->page_table, error);
 }
 
 /* `slots` gets the number of each slot that is in use, and keeps -1 for the others. */
-static void fill_cache(const struct mla_problem *problem, const struct mirror *slots,
+static void fill_cache(const struct mla_problem *problem, const struct guarded_tensor *slots,
                        struct random *random) {
     const struct mla_case *shape = &problem->shape;
     for (int64_t b = 0; b < shape->batch; b++) {
@@ -111,68 +111,68 @@ static void fill_cache(const struct mla_problem *problem, const struct mirror *s
     }
 }
 
-static bool quantise_cache(struct venue venue, struct mla_problem *problem,
-                           const struct mirror *slots, struct error *error) {
+static bool quantise_cache(struct memory_target target, struct mla_problem *problem,
+                           const struct guarded_tensor *slots, struct error *error) {
     const int64_t shape[] = {slots->host.shape[0], slots->host.shape[1],
                              cache_token_bytes(problem->shape.cache)};
-    struct mirror *cache = &problem->quantised;
-    if (!mirror_create(venue, BSK_U8, 3, shape,
-                       (struct placement){.padding = problem->shape.cache_gap}, cache, error) ||
-        !mirror_upload(cache, error) || !mirror_upload(slots, error))
+    struct guarded_tensor *cache = &problem->quantised;
+    if (!guarded_create(target, BSK_U8, 3, shape,
+                        (struct placement){.padding = problem->shape.cache_gap}, cache, error) ||
+        !guarded_upload(cache, error) || !guarded_upload(slots, error))
         return false;
     bsk_mla_append append =
         bsk_mla_append_job(problem->plain.latent.shared, slots->shared, cache->shared);
-    return succeeded(bsk_run(venue.client, &append.job), error) &&
-           mirror_refresh(cache, "the cache", error);
+    return succeeded(bsk_run(target.client, &append.job), error) &&
+           guarded_refresh(cache, "the cache", error);
 }
 
-static bool make_cache(struct venue venue, struct mla_problem *problem, int64_t pages,
+static bool make_cache(struct memory_target target, struct mla_problem *problem, int64_t pages,
                        struct random *random, struct error *error) {
     const struct mla_case *shape = &problem->shape;
     bool quantised = is_quantised(shape->cache);
     int64_t size[] = {pages, shape->page_size, 0};
-    struct mirror slots = {0};
-    bool ok = mirror_create(venue, BSK_I32, 2, size, (struct placement){0}, &slots, error) &&
-              channels_create(venue, shape->dtype, 3, size, shape->cache == CACHE_APART,
+    struct guarded_tensor slots = {0};
+    bool ok = guarded_create(target, BSK_I32, 2, size, (struct placement){0}, &slots, error) &&
+              channels_create(target, shape->dtype, 3, size, shape->cache == CACHE_APART,
                               quantised ? 0 : shape->cache_gap / 2, &problem->plain, error);
     if (ok)
         fill_cache(problem, &slots, random);
     ok = ok && channels_upload(&problem->plain, error) &&
-         (!quantised || quantise_cache(venue, problem, &slots, error));
-    mirror_destroy(&slots);
+         (!quantised || quantise_cache(target, problem, &slots, error));
+    guarded_destroy(&slots);
     return ok;
 }
 
-static bool make_rows(struct venue venue, struct mla_problem *problem, struct random *random,
-                      struct error *error) {
+static bool make_rows(struct memory_target target, struct mla_problem *problem,
+                      struct random *random, struct error *error) {
     const struct mla_case *shape = &problem->shape;
     int64_t rows[] = {shape->batch, shape->tokens, shape->heads, LATENT};
     const int64_t lse[] = {shape->batch, shape->heads, shape->tokens};
-    if (!mirror_create(venue, shape->dtype, 4, rows, (struct placement){.padding = shape->padding},
-                       &problem->out, error) ||
+    if (!guarded_create(target, shape->dtype, 4, rows,
+                        (struct placement){.padding = shape->padding}, &problem->out, error) ||
         (!shape->no_lse &&
-         !mirror_create(venue, BSK_F32, 3, lse, (struct placement){0}, &problem->lse, error)) ||
-        !channels_create(venue, shape->dtype, 4, rows, shape->q_apart, shape->padding, &problem->q,
+         !guarded_create(target, BSK_F32, 3, lse, (struct placement){0}, &problem->lse, error)) ||
+        !channels_create(target, shape->dtype, 4, rows, shape->q_apart, shape->padding, &problem->q,
                          error))
         return false;
     for (int64_t i = 0; i < shape->batch * shape->tokens; i++)
         for (int64_t head = 0; head < shape->heads; head++)
             channels_fill(&problem->q, i / shape->tokens, i % shape->tokens, head,
                           shape->data == DATA_PEAKED ? 16 : 1, 0, random);
-    return channels_upload(&problem->q, error) && mirror_upload(&problem->out, error) &&
-           mirror_upload(&problem->lse, error);
+    return channels_upload(&problem->q, error) && guarded_upload(&problem->out, error) &&
+           guarded_upload(&problem->lse, error);
 }
 
-bool mla_problem_create(struct venue venue, const struct mla_case *shape, uint64_t seed,
+bool mla_problem_create(struct memory_target target, const struct mla_case *shape, uint64_t seed,
                         struct mla_problem *problem, struct error *error) {
     struct random random = {seed};
     int64_t pages;
     *problem = (struct mla_problem){.shape = *shape};
-    if (!make_page_table(venue, problem, &random, &pages, error) ||
-        !make_cache(venue, problem, pages, &random, error) ||
-        !make_rows(venue, problem, &random, error))
+    if (!make_page_table(target, problem, &random, &pages, error) ||
+        !make_cache(target, problem, pages, &random, error) ||
+        !make_rows(target, problem, &random, error))
         return false;
-    const struct mirror *cache =
+    const struct guarded_tensor *cache =
         is_quantised(shape->cache) ? &problem->quantised : &problem->plain.latent;
     problem->job =
         bsk_mla_decode_job(problem->q.latent.shared, cache->shared, problem->page_table.shared,
@@ -185,9 +185,10 @@ bool mla_problem_create(struct venue venue, const struct mla_case *shape, uint64
 }
 
 void mla_problem_destroy(struct mla_problem *problem) {
-    struct mirror *all[] = {&problem->q.latent,   &problem->q.rope,    &problem->plain.latent,
-                            &problem->plain.rope, &problem->quantised, &problem->page_table,
-                            &problem->lengths,    &problem->out,       &problem->lse};
+    struct guarded_tensor *all[] = {
+        &problem->q.latent,   &problem->q.rope,    &problem->plain.latent,
+        &problem->plain.rope, &problem->quantised, &problem->page_table,
+        &problem->lengths,    &problem->out,       &problem->lse};
     for (size_t i = 0; i < COUNT_OF(all); i++)
-        mirror_destroy(all[i]);
+        guarded_destroy(all[i]);
 }

@@ -1,7 +1,7 @@
 /* An MLA decode with seeded random operands, ready to submit. mla_reference.h checks it. */
 #pragma once
 
-#include "verify/mirror.h"
+#include "verify/guarded_tensor.h"
 #include "verify/mla_formats.h"
 
 enum mla_data {
@@ -26,22 +26,22 @@ struct mla_case {
 
 /* 576 channels, of which `rope` has the last 64 if it exists. */
 struct channels {
-    struct mirror latent, rope;
+    struct guarded_tensor latent, rope;
 };
 
 /* Pages are in random order. Unused slots hold NaN, and unused places in the table -1. */
 struct mla_problem {
     struct mla_case shape;
     struct channels q;
-    struct channels plain;   /* the cache in 16 bits */
-    struct mirror quantised; /* if it is: what the daemon's append made of `plain` */
-    struct mirror page_table, lengths, out, lse;
+    struct channels plain;           /* the cache in 16 bits */
+    struct guarded_tensor quantised; /* if it is: what the daemon's append made of `plain` */
+    struct guarded_tensor page_table, lengths, out, lse;
     int64_t cached_tokens;
     bsk_mla_decode job;
 };
 
 /* Destroy it even on failure. */
-bool mla_problem_create(struct venue venue, const struct mla_case *shape, uint64_t seed,
+bool mla_problem_create(struct memory_target target, const struct mla_case *shape, uint64_t seed,
                         struct mla_problem *problem, struct error *error);
 void mla_problem_destroy(struct mla_problem *problem);
 

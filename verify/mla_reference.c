@@ -15,11 +15,11 @@ struct attention {
 
 static void read_token(const struct mla_problem *problem, bool stored, int64_t sequence,
                        int64_t token, double *values) {
-    int64_t page =
-        (int64_t)mirror_get(&problem->page_table, 0, 0, sequence, token / problem->shape.page_size);
+    int64_t page = (int64_t)guarded_get(&problem->page_table, 0, 0, sequence,
+                                        token / problem->shape.page_size);
     int64_t place = token % problem->shape.page_size;
     if (stored && problem->quantised.host.rank)
-        token_decode(problem->shape.cache, mirror_at(&problem->quantised, 0, page, place, 0),
+        token_decode(problem->shape.cache, guarded_at(&problem->quantised, 0, page, place, 0),
                      values);
     else
         channels_read(&problem->plain, 0, page, place, values);
@@ -29,7 +29,7 @@ static void read_token(const struct mla_problem *problem, bool stored, int64_t s
 static bool attend(const struct mla_problem *problem, bool stored, struct row row,
                    struct attention *result, struct error *error) {
     int64_t later = problem->shape.sees_all ? 0 : problem->shape.tokens - 1 - row.token;
-    int64_t seen = max64((int64_t)mirror_get(&problem->lengths, 0, 0, 0, row.sequence) - later, 0);
+    int64_t seen = max64((int64_t)guarded_get(&problem->lengths, 0, 0, 0, row.sequence) - later, 0);
     double *logits = calloc((size_t)seen + 1, sizeof *logits);
     if (!logits)
         return fail_no_memory(error);
@@ -75,7 +75,7 @@ static double relative(struct distance distance) {
 
 struct comparison {
     const struct mla_problem *problem;
-    struct mirror out, lse;
+    struct guarded_tensor out, lse;
     bool measures_storage;
     struct distance arithmetic, storage;
 };
@@ -94,7 +94,7 @@ static bool check_row(struct comparison *comparison, struct row row, struct erro
         (comparison->measures_storage && !attend(problem, false, row, &unquantised, error)))
         return false;
     for (int c = 0; c < LATENT; c++) {
-        double got = mirror_get(&comparison->out, row.sequence, row.token, row.head, c);
+        double got = guarded_get(&comparison->out, row.sequence, row.token, row.head, c);
         widen(&distance, got, want.out[c]);
         widen(&comparison->arithmetic, got, want.out[c]);
         if (comparison->measures_storage)
@@ -102,7 +102,7 @@ static bool check_row(struct comparison *comparison, struct row row, struct erro
     }
     double lse = problem->shape.no_lse
                      ? want.lse
-                     : mirror_get(&comparison->lse, 0, row.sequence, row.head, row.token);
+                     : guarded_get(&comparison->lse, 0, row.sequence, row.head, row.token);
     bool lse_is_near =
         isinf(want.lse) ? lse == want.lse : fabs(lse - want.lse) <= 1e-3 + 1e-5 * fabs(want.lse);
     return (lse_is_near && relative(distance) <= 2 * tolerance(problem)) ||
@@ -112,15 +112,15 @@ static bool check_row(struct comparison *comparison, struct row row, struct erro
                 row.sequence, row.token, row.head, relative(distance), lse, want.lse);
 }
 
-/* One row at random from each run of `grain`. */
+/* One row at random from each run of `sample_stride`. */
 static bool check_rows(struct comparison *comparison, int64_t effort, struct error *error) {
     const struct mla_case *shape = &comparison->problem->shape;
     int64_t sequence_rows = shape->tokens * shape->heads;
     int64_t rows = shape->batch * sequence_rows;
-    int64_t grain = 1 + sequence_rows * comparison->problem->cached_tokens / effort;
+    int64_t sample_stride = 1 + sequence_rows * comparison->problem->cached_tokens / effort;
     struct random random = {0};
-    for (int64_t first = 0; first < rows; first += grain) {
-        int64_t i = first + random_below(&random, min64(grain, rows - first));
+    for (int64_t first = 0; first < rows; first += sample_stride) {
+        int64_t i = first + random_below(&random, min64(sample_stride, rows - first));
         if (!check_row(
                 comparison,
                 (struct row){i / sequence_rows, i / shape->heads % shape->tokens, i % shape->heads},
@@ -136,16 +136,16 @@ bool mla_problem_check(const struct mla_problem *problem, int64_t effort, struct
     struct comparison comparison = {problem,
                                     .measures_storage = errors && problem->quantised.host.rank};
     bool ok =
-        mirror_download(&problem->out, "out", &comparison.out, error) &&
-        (problem->shape.no_lse || mirror_download(&problem->lse, "lse", &comparison.lse, error)) &&
-        (mirror_is_written(&comparison.out) ||
+        guarded_download(&problem->out, "out", &comparison.out, error) &&
+        (problem->shape.no_lse || guarded_download(&problem->lse, "lse", &comparison.lse, error)) &&
+        (guarded_is_written(&comparison.out) ||
          fail(error, BSK_SYSTEM, "some of out is not a number")) &&
-        check_rows(&comparison, effort, error) && mirror_upload(&problem->out, error) &&
-        mirror_upload(&problem->lse, error);
+        check_rows(&comparison, effort, error) && guarded_upload(&problem->out, error) &&
+        guarded_upload(&problem->lse, error);
     if (ok && errors)
         *errors =
             (struct mla_errors){relative(comparison.arithmetic), relative(comparison.storage)};
-    mirror_destroy(&comparison.out);
-    mirror_destroy(&comparison.lse);
+    guarded_destroy(&comparison.out);
+    guarded_destroy(&comparison.lse);
     return ok;
 }

@@ -33,8 +33,8 @@ uint32_t number_encode(struct float_format format, double value) {
     if (!isfinite(value))
         return sign | infinity | (isnan(value) ? 1U << (format.fraction_bits - 1) : 0);
     int exponent = binade(format, value);
-    double steps = nearbyint(ldexp(fabs(value), format.fraction_bits - exponent));
-    double code = ldexp(exponent + bias(format) - 1, format.fraction_bits) + steps;
+    double ulps = nearbyint(ldexp(fabs(value), format.fraction_bits - exponent));
+    double code = ldexp(exponent + bias(format) - 1, format.fraction_bits) + ulps;
     return sign | (uint32_t)fmin(code, infinity);
 }
 

@@ -1,8 +1,8 @@
-/* The commands that inspect and tend a daemon. */
+/* The commands that inspect and manage a daemon. */
 #include "client/bskctl/commands.h"
 #include "client/bskctl/daemon.h"
 #include "client/bskctl/print.h"
-#include "verify/mirror.h"
+#include "verify/guarded_tensor.h"
 
 bool command_status(bsk_client *client, const struct options *options, struct error *error) {
     static const struct column columns[] = {

@@ -1,4 +1,4 @@
-/* Each gets a connection to the device that --device names, and prints its own answer. */
+/* Each gets a connection to the device that --device names, and prints its own output. */
 #pragma once
 
 #include "client/bskctl/options.h"

@@ -9,12 +9,11 @@
 
 #include <stdlib.h>
 
-#define PATIENCE_NS (30 * SECOND)
+#define TIMEOUT_NS (30 * SECOND)
 
 static bool ask(bsk_client *client, Wire__Request *request, Wire__Reply__BodyCase expected,
-                struct answer *answer, struct error *error) {
-    return channel_call(&client->channel, request, -1, expected, clock_now() + PATIENCE_NS, answer,
-                        error);
+                struct response *response, struct error *error) {
+    return rpc_call(&client->rpc, request, -1, expected, clock_now() + TIMEOUT_NS, response, error);
 }
 
 static bool connect_by_uuid(const struct options *options, const char *uuid, bsk_client **client,
@@ -68,12 +67,12 @@ static json_t *device_json(const Wire__Device *device) {
 }
 
 bool daemon_status(bsk_client *client, json_t **status, struct error *error) {
-    struct answer answer;
+    struct response response;
     Wire__Empty empty = {MESSAGE(empty)};
-    if (!ask(client, &REQUEST(GET_STATUS, get_status, &empty), WIRE__REPLY__BODY_STATUS, &answer,
+    if (!ask(client, &REQUEST(GET_STATUS, get_status, &empty), WIRE__REPLY__BODY_STATUS, &response,
              error))
         return false;
-    const Wire__Status *reply = answer.reply->status;
+    const Wire__Status *reply = response.reply->status;
     json_t *devices = json_array();
     json_t *quota = json_object();
     for (size_t i = 0; i < reply->n_devices; i++)
@@ -85,7 +84,7 @@ bool daemon_status(bsk_client *client, json_t **status, struct error *error) {
         json_pack("{ss sI sI sf so so}", "version", reply->version, "instance",
                   (json_int_t)reply->instance, "pid", (json_int_t)reply->pid, "uptime_seconds",
                   (double)reply->uptime_ns / SECOND, "devices", devices, "quota", quota);
-    answer_free(&answer);
+    response_free(&response);
     return *status || fail_no_memory(error);
 }
 
@@ -125,13 +124,13 @@ static json_t *weight_json(const Wire__Weight *weight) {
 
 bool daemon_weight(bsk_client *client, bsk_weight weight, json_t **description,
                    struct error *error) {
-    struct answer answer;
+    struct response response;
     Wire__Id id = {MESSAGE(id), weight.id};
     if (!ask(client, &REQUEST(DESCRIBE_WEIGHT, describe_weight, &id), WIRE__REPLY__BODY_WEIGHT,
-             &answer, error))
+             &response, error))
         return false;
-    *description = weight_json(answer.reply->weight);
-    answer_free(&answer);
+    *description = weight_json(response.reply->weight);
+    response_free(&response);
     return true;
 }
 
@@ -162,14 +161,14 @@ static bool list_all(bsk_client *client, Wire__Request *request, Wire__Id *after
                      Wire__Reply__BodyCase expected, json_t **list, struct error *error) {
     json_t *all = json_array();
     for (uint64_t before = UINT64_MAX; after->id != before;) {
-        struct answer answer;
+        struct response response;
         before = after->id;
-        if (!ask(client, request, expected, &answer, error)) {
+        if (!ask(client, request, expected, &response, error)) {
             json_decref(all);
             return false;
         }
-        append_page(answer.reply, all, &after->id);
-        answer_free(&answer);
+        append_page(response.reply, all, &after->id);
+        response_free(&response);
     }
     *list = all;
     return true;

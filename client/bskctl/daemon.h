@@ -1,4 +1,4 @@
-/* bskctl's questions to the daemon, with the answers as the JSON that it prints. */
+/* The requests that libbsk does not export, with the replies as the JSON that bskctl prints. */
 #pragma once
 
 #include "client/bskctl/options.h"
@@ -25,7 +25,7 @@ bool daemon_device(bsk_client *client, json_t **device, struct error *error);
 bool daemon_weight(bsk_client *client, bsk_weight weight, json_t **description,
                    struct error *error);
 
-/* In one bucket (base/histogram.h) of a histogram among those answers. */
+/* In one bucket (base/histogram.h) of a histogram among those replies. */
 static inline double daemon_bucket_count(const json_t *histogram, int bucket) {
     return json_number_value(json_array_get(json_object_get(histogram, "counts"), (size_t)bucket));
 }

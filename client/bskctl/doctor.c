@@ -20,24 +20,24 @@ enum { OLDEST_DRIVER = TOOLKIT < 13000 ? 12080 : TOOLKIT / 1000 * 1000, SLOW_HAN
 
 enum verdict { FINE, WARNING, PROBLEM };
 
-struct visitor {
+struct doctor {
     const struct options *options;
     json_t *findings;
     int problems;
 };
 
 /* Takes `finding`. */
-static void report(struct visitor *visitor, const char *check, enum verdict verdict,
-                   json_t *finding, const char *remedy) {
+static void report(struct doctor *doctor, const char *check, enum verdict verdict, json_t *finding,
+                   const char *remedy) {
     static const char *const verdicts[] = {"ok", "warning", "problem"};
-    visitor->problems += verdict == PROBLEM;
-    json_array_append_new(visitor->findings,
+    doctor->problems += verdict == PROBLEM;
+    json_array_append_new(doctor->findings,
                           json_pack("{ss ss so* ss*}", "check", check, "verdict", verdicts[verdict],
                                     "finding", finding, "remedy", verdict ? remedy : NULL));
 }
 
 /* A client on host memory needs no driver, so its absence is only a warning. */
-static void check_driver(struct visitor *visitor) {
+static void check_driver(struct doctor *doctor) {
     struct error error;
     int version = 0;
     char upgrade[80];
@@ -45,20 +45,20 @@ static void check_driver(struct visitor *visitor) {
              "Upgrade to a driver for CUDA %d.%d or later, which this build needs.",
              OLDEST_DRIVER / 1000, OLDEST_DRIVER % 1000 / 10);
     if (!local_driver_version(&version, &error))
-        report(visitor, "driver", WARNING, json_string(error.text),
+        report(doctor, "driver", WARNING, json_string(error.text),
                "Install the NVIDIA driver, and check that nvidia-smi works for this user.");
     else
-        report(visitor, "driver", version < OLDEST_DRIVER ? PROBLEM : FINE,
+        report(doctor, "driver", version < OLDEST_DRIVER ? PROBLEM : FINE,
                json_sprintf("for CUDA %d.%d", version / 1000, version % 1000 / 10), upgrade);
 }
 
-static bool check_socket(struct visitor *visitor) {
+static bool check_socket(struct doctor *doctor) {
     struct sockaddr_un address;
     struct stat file;
     struct error error;
-    if (!daemon_address(visitor->options, &address, &error) ||
+    if (!daemon_address(doctor->options, &address, &error) ||
         (stat(address.sun_path, &file) && !fail_errno(&error, "%s", address.sun_path))) {
-        report(visitor, "socket", PROBLEM, json_string(error.text),
+        report(doctor, "socket", PROBLEM, json_string(error.text),
                "Run `systemctl enable --now bskd.socket`, or start bskd, or set BSK_SOCKET to its "
                "socket.");
         return false;
@@ -67,56 +67,56 @@ static bool check_socket(struct visitor *visitor) {
     json_t *finding = json_sprintf("%s has mode %04o and group %s", address.sun_path,
                                    file.st_mode & 0777, group ? group->gr_name : "unknown");
     if (access(address.sun_path, W_OK)) {
-        report(visitor, "socket", PROBLEM, finding,
+        report(doctor, "socket", PROBLEM, finding,
                "Join that group with `sudo usermod -aG GROUP $USER`, then log in again.");
         return false;
     }
-    report(visitor, "socket", file.st_mode & S_IWOTH ? WARNING : FINE, finding,
+    report(doctor, "socket", file.st_mode & S_IWOTH ? WARNING : FINE, finding,
            "Every user may use the GPUs. Mode 0660 keeps that to the group.");
     return true;
 }
 
-static void check_device(struct visitor *visitor, const json_t *device) {
+static void check_device(struct doctor *doctor, const json_t *device) {
     const char *kernels = json_text(device, "kernels");
     bool on_gpu = strcmp(kernels, "cpu") != 0;
     bool mps = json_is_true(json_object_get(device, "mps"));
-    report(visitor, "device", strcmp(kernels, "hopper") ? WARNING : FINE,
+    report(doctor, "device", strcmp(kernels, "hopper") ? WARNING : FINE,
            json_sprintf("%s, with the %s kernels", json_text(device, "name"), kernels),
            on_gpu ? "Results are right, but only an H100 or H200 has tuned kernels."
                   : "This is for development. Start bskd without --device cpu.");
     if (on_gpu)
-        report(visitor, "MPS", mps ? FINE : WARNING,
+        report(doctor, "MPS", mps ? FINE : WARNING,
                json_string(mps ? "the daemon runs under it" : "the daemon does not run under it"),
                "If clients run kernels between jobs, enable bsk-mps.service, then restart bskd and "
                "them.");
 }
 
-static void check_handoff(struct visitor *visitor, bsk_client *client, bool mps) {
-    struct bench bench = {.options = visitor->options, .venue.client = client};
+static void check_handoff(struct doctor *doctor, bsk_client *client, bool mps) {
+    struct bench bench = {.options = doctor->options, .target.client = client};
     struct error error;
     double us;
     if (!bench_prepare(&bench, &error) || !handoff_measure(&bench, &us, &error))
-        report(visitor, "hand-off", PROBLEM, json_string(error.text),
+        report(doctor, "hand-off", PROBLEM, json_string(error.text),
                "See `journalctl -u bskd`, and check CUDA_VISIBLE_DEVICES.");
     else
-        report(visitor, "hand-off", bench.peers && us > SLOW_HANDOFF_US ? WARNING : FINE,
+        report(doctor, "hand-off", bench.peers && us > SLOW_HANDOFF_US ? WARNING : FINE,
                json_sprintf("%.0f us %s", us,
                             bench.peers ? "more than in this process, from a stream" : "a round"),
                mps ? "Give clients the daemon's CUDA_MPS_PIPE_DIRECTORY, and leave it a free core."
                    : "Use MPS, or hand over more work at a time.");
 }
 
-static void check_daemon(struct visitor *visitor) {
+static void check_daemon(struct doctor *doctor) {
     bsk_client *client = NULL;
     json_t *device;
     struct error error;
-    if (daemon_connect(visitor->options, visitor->options->value[OPTION_DEVICE], &client, &error) &&
+    if (daemon_connect(doctor->options, doctor->options->value[OPTION_DEVICE], &client, &error) &&
         daemon_device(client, &device, &error)) {
-        check_device(visitor, device);
-        check_handoff(visitor, client, json_is_true(json_object_get(device, "mps")));
+        check_device(doctor, device);
+        check_handoff(doctor, client, json_is_true(json_object_get(device, "mps")));
         json_decref(device);
     } else {
-        report(visitor, "device", PROBLEM, json_string(error.text),
+        report(doctor, "device", PROBLEM, json_string(error.text),
                "See `journalctl -u bskd` for why the daemon does not serve.");
     }
     bsk_disconnect(client);
@@ -127,18 +127,18 @@ bool command_doctor(bsk_client *unused, const struct options *options, struct er
                                             {"VERDICT", "verdict", CELL_TEXT},
                                             {"FINDING", "finding", CELL_TEXT},
                                             {0}};
-    struct visitor visitor = {options, json_array()};
+    struct doctor doctor = {options, json_array()};
     (void)unused;
-    check_driver(&visitor);
-    if (check_socket(&visitor))
-        check_daemon(&visitor);
-    print_list(options->value[OPTION_JSON], "checks", columns, json_incref(visitor.findings));
+    check_driver(&doctor);
+    if (check_socket(&doctor))
+        check_daemon(&doctor);
+    print_list(options->value[OPTION_JSON], "checks", columns, json_incref(doctor.findings));
     size_t i;
     const json_t *finding;
-    json_array_foreach (visitor.findings, i, finding)
+    json_array_foreach (doctor.findings, i, finding)
         if (!options->value[OPTION_JSON] && json_text(finding, "remedy"))
             printf("\n%s: %s\n", json_text(finding, "check"), json_text(finding, "remedy"));
-    json_decref(visitor.findings);
-    return !visitor.problems || fail(error, BSK_UNAVAILABLE, "found %d problem%s", visitor.problems,
-                                     visitor.problems > 1 ? "s" : "");
+    json_decref(doctor.findings);
+    return !doctor.problems || fail(error, BSK_UNAVAILABLE, "found %d problem%s", doctor.problems,
+                                    doctor.problems > 1 ? "s" : "");
 }

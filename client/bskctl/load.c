@@ -1,23 +1,23 @@
 /* `bskctl load`. It fills a model and then publishes it, so a failure changes nothing. */
 #include "client/bskctl/commands.h"
+#include "client/bskctl/conversion.h"
 #include "client/bskctl/daemon.h"
 #include "client/bskctl/print.h"
 #include "client/bskctl/progress.h"
-#include "client/bskctl/recipe.h"
 #include "client/files/folder.h"
 #include "client/files/fusion.h"
 #include "client/files/input.h"
 #include "client/files/inventory.h"
 #include "client/files/matrix_market.h"
 #include "client/files/names.h"
-#include "verify/mirror.h"
+#include "verify/guarded_tensor.h"
 
 #include <sys/stat.h>
 
 struct load {
     bsk_client *client;
     const struct options *options;
-    struct recipe recipe;
+    struct conversion conversion;
     struct checkpoint checkpoint;
     struct inventory inventory;
     bsk_model model;
@@ -40,11 +40,12 @@ static bool add_weight(struct load *load, const char *layer, const bsk_weight_sp
 static bool load_matrix_market(struct load *load, FILE *file, int64_t bytes, struct error *error) {
     bsk_weight_spec spec = {0};
     json_object_set_new(load->weights, "", json_array());
-    bool ok =
-        (!load->options->value[OPTION_TENSOR] ||
-         fail(error, BSK_INVALID, "--tensor is for safetensors, and this is not")) &&
-        matrix_market_read(file, bytes, recipe_half_type(&load->recipe, FILE_F64), &spec, error) &&
-        recipe_apply(&load->recipe, &spec, error) && add_weight(load, "", &spec, 1, error);
+    bool ok = (!load->options->value[OPTION_TENSOR] ||
+               fail(error, BSK_INVALID, "--tensor is for safetensors, and this is not")) &&
+              matrix_market_read(file, bytes, conversion_half_type(&load->conversion, FILE_F64),
+                                 &spec, error) &&
+              conversion_apply(&load->conversion, &spec, error) &&
+              add_weight(load, "", &spec, 1, error);
     spec_free(&spec);
     fclose(file);
     return ok;
@@ -78,7 +79,7 @@ static bool load_weight(struct load *load, const char *layer, const json_t *part
     const json_t *part;
     json_array_foreach (parts, i, part)
         ok = ok && ((layer_read(&load->checkpoint, json_string_value(part), &specs[i], error) &&
-                     recipe_apply(&load->recipe, &specs[i], error)) ||
+                     conversion_apply(&load->conversion, &specs[i], error)) ||
                     fail_within(error, "\"%s\"", part_title(parts, i)));
     ok = ok && (add_weight(load, layer, specs, json_array_size(parts), error) ||
                 fail_within_weight(layer, parts, error));
@@ -129,7 +130,7 @@ static bool load_all(struct load *load, struct error *error) {
     json_t *unused;
     json_object_foreach (load->inventory.layers, layer, unused)
         json_object_set_new(load->weights, layer, json_pack("[s]", layer));
-    if (load->options->value[OPTION_FUSE] && !fusion_plan(load->weights, error))
+    if (load->options->value[OPTION_FUSE] && !fusion_group_layers(load->weights, error))
         return false;
     json_object_foreach (load->weights, layer, unused)
         if (*layer && !check_name(load, layer, error))
@@ -199,15 +200,15 @@ static void print_outcome(const struct load *load, json_t *loaded) {
 }
 
 bool command_load_check(const struct options *options, struct error *error) {
-    struct recipe recipe;
-    return recipe_read(options, &recipe, error);
+    struct conversion conversion;
+    return conversion_read(options, &conversion, error);
 }
 
 bool command_load(bsk_client *client, const struct options *options, struct error *error) {
     struct load load = {client, options, .weights = json_object()};
     uint32_t flags = options->value[OPTION_SHARED] ? BSK_WEIGHT_SHARED : 0;
     json_t *loaded = json_array();
-    bool ok = recipe_read(options, &load.recipe, error) &&
+    bool ok = conversion_read(options, &load.conversion, error) &&
               succeeded(bsk_model_create(client, options->words[1], flags, &load.model), error) &&
               (load_path(&load, options->words[2], error) ||
                fail_within(error, "%s", options->words[2])) &&

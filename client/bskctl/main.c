@@ -1,4 +1,4 @@
-/* bskctl: inspects, tends and measures a bskd. */
+/* bskctl: inspects, manages and measures a bskd. */
 #include "base/macros.h"
 #include "client/bskctl/commands.h"
 #include "client/bskctl/daemon.h"

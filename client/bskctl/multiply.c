@@ -3,7 +3,7 @@
 #include "client/bskctl/print.h"
 #include "client/files/checkpoint.h"
 #include "client/files/input.h"
-#include "verify/mirror.h"
+#include "verify/guarded_tensor.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

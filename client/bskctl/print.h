@@ -1,4 +1,4 @@
-/* Every command builds its answer as JSON, then prints that or a table of it. */
+/* Every command builds its output as JSON, then prints that or a table of it. */
 #pragma once
 
 #include <jansson.h>

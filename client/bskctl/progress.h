@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-/* Shows nothing for a task of one step. */
+/* Shows nothing if `total` is 1. */
 void progress_show(size_t done, size_t total);
 
 /* `total` is at least 1. */

@@ -29,7 +29,7 @@ static bool fuse(json_t *weights, const char *module, const struct fusion *fusio
     return !json_object_set_new(weights, whole.text, parts) || fail_no_memory(error);
 }
 
-bool fusion_plan(json_t *weights, struct error *error) {
+bool fusion_group_layers(json_t *weights, struct error *error) {
     json_t *before = json_copy(weights);
     bool ok = before || fail_no_memory(error);
     const char *layer;

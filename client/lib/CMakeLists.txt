@@ -1,8 +1,7 @@
 # bskctl links these objects itself, for the requests that libbsk does not export.
 add_library(bsk_client OBJECT
-    api.c buffer.c channel.c client.c concatenate.c connect.c dispatch.c doorbell.c encode.c
-    memory.c model.c plan.c plan_api.c plan_cache.c region.c ring.c socket.c submit.c thread.c
-    weight.c
+    api.c buffer.c client.c concatenate.c connect.c dispatch.c doorbell.c encode.c memory.c
+    model.c plan.c plan_api.c plan_cache.c region.c ring.c rpc.c socket.c submit.c thread.c weight.c
     cuda/allocation.c cuda/driver.c cuda/stream.c)
 target_link_libraries(bsk_client PUBLIC bsk_proto Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -40,6 +40,6 @@ bool buffer_remove(bsk_client *client, uint64_t buffer, struct error *error) {
         return true;
     if (refusal.code == BSK_IN_USE)
         return fail(error, refusal.code, "%s", refusal.text);
-    channel_drain(&client->channel); /* a daemon that is shutting down still runs our jobs */
+    rpc_drain(&client->rpc); /* a daemon that is shutting down still runs our jobs */
     return true;
 }

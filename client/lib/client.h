@@ -11,14 +11,14 @@ struct plan_cache {
 };
 
 struct bsk_client {
-    struct channel channel;
+    struct rpc rpc;
     bsk_info info;
 
     pthread_mutex_t register_lock; /* held while registrations change, so none is made twice */
     pthread_mutex_t regions_lock;
     struct table regions; /* by address */
 
-    struct doorbells *doorbells;
+    struct doorbell_set *doorbells;
     struct table plans;
     struct plan_cache cache;
     pthread_mutex_t miss_lock; /* taken first, by a dispatch that needs the daemon */

@@ -25,11 +25,11 @@ static bool say_hello(bsk_client *client, const bsk_connect_options *options, st
                          .priority = (Wire__Priority)options->priority,
                          .has_share = options->share != 0,
                          .share = options->share};
-    struct answer answer;
-    if (!channel_call(&client->channel, &REQUEST(HELLO, hello, &hello), -1,
-                      WIRE__REPLY__BODY_WELCOME, clock_now() + HELLO_NS, &answer, error))
+    struct response response;
+    if (!rpc_call(&client->rpc, &REQUEST(HELLO, hello, &hello), -1, WIRE__REPLY__BODY_WELCOME,
+                  clock_now() + HELLO_NS, &response, error))
         return false;
-    const Wire__Welcome *welcome = answer.reply->welcome;
+    const Wire__Welcome *welcome = response.reply->welcome;
     bsk_info *info = &client->info;
     info->instance = welcome->instance;
     info->memory = strcmp(welcome->device->backend, "cuda") ? BSK_MEMORY_HOST : BSK_MEMORY_DEVICE;
@@ -37,9 +37,9 @@ static bool say_hello(bsk_client *client, const bsk_connect_options *options, st
     snprintf(info->version, sizeof info->version, "%s", welcome->version);
     snprintf(info->device, sizeof info->device, "%s", welcome->device->uuid);
     snprintf(info->device_name, sizeof info->device_name, "%s", welcome->device->name);
-    bool ok = doorbells_open(&client->channel, answer.fds.count ? answer.fds.fd[0] : -1,
-                             &client->doorbells, error);
-    answer_free(&answer);
+    bool ok = doorbell_set_open(&client->rpc, response.fds.count ? response.fds.fd[0] : -1,
+                                &client->doorbells, error);
+    response_free(&response);
     return ok;
 }
 
@@ -59,7 +59,7 @@ static bool connect_client(const bsk_connect_options *given, bsk_client **client
                          .regions_lock = PTHREAD_MUTEX_INITIALIZER,
                          .miss_lock = PTHREAD_MUTEX_INITIALIZER};
     plan_cache_init(&made->cache);
-    if (!channel_open(&made->channel, &address, error)) {
+    if (!rpc_open(&made->rpc, &address, error)) {
         free(made);
         return false;
     }
@@ -82,11 +82,11 @@ void bsk_disconnect(bsk_client *client) {
     if (client->doorbells) { /* it has been welcomed */
         plan_cache_free(&client->cache);
         plan_destroy_all(client);
-        channel_drain(&client->channel);
+        rpc_drain(&client->rpc);
         region_release_all(client);
-        doorbells_close(client->doorbells);
+        doorbell_set_close(client->doorbells);
     }
-    channel_close(&client->channel);
+    rpc_close(&client->rpc);
     free(client);
 }
 
@@ -95,6 +95,6 @@ bsk_status bsk_get_info(bsk_client *client, bsk_info *info) {
     if (!client_check(client, error) || !REQUIRE(info, error))
         return error->code;
     bsk_info ours = client->info;
-    ours.graph_nodes = doorbells_in_graphs(client->doorbells);
+    ours.graph_nodes = doorbell_set_in_graphs(client->doorbells);
     return api_status(api_struct_write(GROWABLE(bsk_info, max_jobs), &ours, info, error));
 }

@@ -18,7 +18,7 @@ struct dispatch {
     struct arena arena;
     Wire__Submit message;
     struct cached_plan *cached;
-    struct bell *bell; /* bound to that plan, and held */
+    struct doorbell_binding *binding; /* bound to that plan, and held */
 };
 
 static bool encode(struct dispatch *call, struct footprint *footprint, struct error *error) {
@@ -41,10 +41,10 @@ static bool look_up(struct dispatch *call) {
         return false;
     call->cached = plan_cache_try_take(call->client, &call->message);
     if (call->cached)
-        call->bell = ring_hold_spare(call->client, call->cached->plan, call->stream);
-    if (!call->bell)
+        call->binding = ring_hold_spare(call->client, call->cached->plan, call->stream);
+    if (!call->binding)
         put_plan_back(call);
-    return call->bell != NULL;
+    return call->binding != NULL;
 }
 
 /* ---- A miss ---- */
@@ -71,11 +71,12 @@ static bool encode_and_register(struct dispatch *call, struct footprint *footpri
 }
 
 /* An evicted plan's doorbells are free only once its streams have passed them. */
-static bool hold_bell(struct dispatch *call, struct target target, struct error *error) {
+static bool hold_doorbell(struct dispatch *call, struct doorbell_target target,
+                          struct error *error) {
     int64_t deadline = clock_now() + LONGEST_WAIT_FOR_A_DOORBELL_NS;
     for (;;) {
-        bool one_will_be_free = doorbells_any_loose_is_queued(call->client->doorbells);
-        if (ring_hold(call->client, target, call->stream, &call->bell, error))
+        bool one_will_be_free = doorbell_set_any_planless_is_queued(call->client->doorbells);
+        if (ring_hold(call->client, target, call->stream, &call->binding, error))
             return true;
         if (error->code != BSK_LIMIT)
             return false;
@@ -92,7 +93,7 @@ static bool hold_plan_if_possible(struct dispatch *call, struct footprint *footp
                                   struct error *error) {
     call->cached = plan_cache_take(call->client, &call->message, &footprint->buffers,
                                    &footprint->weights, error);
-    if (call->cached && hold_bell(call, (struct target){call->cached->plan.id}, error))
+    if (call->cached && hold_doorbell(call, (struct doorbell_target){call->cached->plan.id}, error))
         return true;
     put_plan_back(call);
     return error->code == BSK_LIMIT && !(call->stream && call->stream->graph);
@@ -115,10 +116,10 @@ static bool prepare(struct dispatch *call, struct error *error) {
 static bool run(struct dispatch *call, struct error *error) {
     if (!call->cached && !call->stream)
         return client_call(call->client, &REQUEST(SUBMIT, submit, &call->message), error);
-    struct target target = call->cached ? (struct target){call->cached->plan.id}
-                                        : (struct target){.once = &call->message};
-    return (call->bell || hold_bell(call, target, error)) &&
-           ring_held(call->client, target, call->stream, call->bell, error);
+    struct doorbell_target target = call->cached ? (struct doorbell_target){call->cached->plan.id}
+                                                 : (struct doorbell_target){.once = &call->message};
+    return (call->binding || hold_doorbell(call, target, error)) &&
+           ring_held(call->client, target, call->stream, call->binding, error);
 }
 
 static bool prepare_and_run(struct dispatch *call, struct error *error) {
@@ -132,8 +133,8 @@ static bool run_if_prepared(struct dispatch *call, struct error *error) {
 
 static bool prepare_only(struct dispatch *call, struct error *error) {
     bool ok = prepare(call, error);
-    if (call->bell)
-        call->bell->held = false;
+    if (call->binding)
+        call->binding->held = false;
     return ok;
 }
 

@@ -15,15 +15,15 @@ enum { POLLS_A_YIELD = 1024 };
 
 #define LONGEST_SLEEP_NS (50 * MILLISECOND) /* between looks at `dead` */
 
-bool doorbells_open(struct channel *channel, int memfd, struct doorbells **doorbells,
-                    struct error *error) {
+bool doorbell_set_open(struct rpc *rpc, int memfd, struct doorbell_set **doorbells,
+                       struct error *error) {
     struct doorbell_page *page =
         mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0);
     if (page == MAP_FAILED)
         return fail_errno(error, "cannot map the doorbell page");
     madvise(page, sizeof *page, MADV_DONTFORK);
     uint32_t version = page->version;
-    struct doorbells *made = version == DOORBELL_VERSION ? malloc(sizeof *made) : NULL;
+    struct doorbell_set *made = version == DOORBELL_VERSION ? malloc(sizeof *made) : NULL;
     if (!made) {
         munmap(page, sizeof *page);
         return version == DOORBELL_VERSION
@@ -31,19 +31,19 @@ bool doorbells_open(struct channel *channel, int memfd, struct doorbells **doorb
                    : fail(error, BSK_UNSUPPORTED, "the daemon's doorbells are of version %u",
                           version);
     }
-    *made = (struct doorbells){.channel = channel, .page = page, .lock = PTHREAD_MUTEX_INITIALIZER};
-    list_init(&made->loose);
+    *made = (struct doorbell_set){.rpc = rpc, .page = page, .lock = PTHREAD_MUTEX_INITIALIZER};
+    list_init(&made->planless);
     *doorbells = made;
     return true;
 }
 
-static bool await_hang_up(const struct doorbells *doorbells, int timeout_ms) {
-    return poll(&(struct pollfd){doorbells->channel->socket.fd, POLLRDHUP}, 1, timeout_ms) == 1;
+static bool await_hang_up(const struct doorbell_set *doorbells, int timeout_ms) {
+    return poll(&(struct pollfd){doorbells->rpc->socket.fd, POLLRDHUP}, 1, timeout_ms) == 1;
 }
 
 /* It makes no CUDA call, because any of those could be waiting for a stream that waits for this. */
 static void *watch(void *argument) {
-    struct doorbells *doorbells = argument;
+    struct doorbell_set *doorbells = argument;
     while (!await_hang_up(doorbells, -1))
         continue;
     doorbells->dead = true; /* first, so that whoever a stream releases finds it set */
@@ -52,26 +52,26 @@ static void *watch(void *argument) {
     return NULL;
 }
 
-static bool is_held(const struct doorbells *doorbells) {
+static bool is_held(const struct doorbell_set *doorbells) {
     for (size_t i = 0; i < doorbells->all.count; i++)
-        if (((const struct bell *)doorbells->all.entries[i].value)->held)
+        if (((const struct doorbell_binding *)doorbells->all.entries[i].value)->held)
             return true;
     return false;
 }
 
-static void destroy(struct doorbells *doorbells) {
+static void destroy(struct doorbell_set *doorbells) {
     pinned_release(&doorbells->pinned, doorbells->page);
     munmap(doorbells->page, sizeof *doorbells->page);
-    for (struct bell *bell; (bell = table_pop(&doorbells->all));)
-        free(bell);
+    for (struct doorbell_binding *binding; (binding = table_pop(&doorbells->all));)
+        free(binding);
     table_free(&doorbells->all);
     free(doorbells);
 }
 
-void doorbells_close(struct doorbells *doorbells) {
+void doorbell_set_close(struct doorbell_set *doorbells) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static struct list orphans = {&orphans, &orphans};
-    shutdown(doorbells->channel->socket.fd, SHUT_RDWR);
+    static struct list closed = {&closed, &closed};
+    shutdown(doorbells->rpc->socket.fd, SHUT_RDWR);
     if (doorbells->watched)
         pthread_join(doorbells->watcher, NULL);
     if (!doorbells->pinned.context) {
@@ -79,28 +79,29 @@ void doorbells_close(struct doorbells *doorbells) {
         return;
     }
     pthread_mutex_lock(&lock);
-    list_append(&orphans, &doorbells->link);
-    list_for_each (link, &orphans) {
-        if (!is_held(CONTAINER_OF(link, struct doorbells, link))) {
+    list_append(&closed, &doorbells->link);
+    list_for_each (link, &closed) {
+        if (!is_held(CONTAINER_OF(link, struct doorbell_set, link))) {
             list_remove(link);
-            destroy(CONTAINER_OF(link, struct doorbells, link));
+            destroy(CONTAINER_OF(link, struct doorbell_set, link));
         }
     }
     pthread_mutex_unlock(&lock);
 }
 
-bool bell_is_idle(const struct doorbells *doorbells, const struct bell *bell) {
-    return !bell->held &&
-           (bell->ringer != RUNG_BY_STREAM || doorbells->page->runs[bell->index] == bell->rings);
+bool binding_is_idle(const struct doorbell_set *doorbells, const struct doorbell_binding *binding) {
+    return !binding->held && (binding->ringer != RUNG_BY_STREAM ||
+                              doorbells->page->runs[binding->index] == binding->rings);
 }
 
-static bool make_bell(struct doorbells *doorbells, struct bell **bell, struct error *error) {
+static bool new_binding(struct doorbell_set *doorbells, struct doorbell_binding **binding,
+                        struct error *error) {
     uint32_t index = (uint32_t)doorbells->all.count;
     if (index == DOORBELL_COUNT)
         return fail(error, BSK_LIMIT,
                     "all %d doorbells of this connection are in use; destroy some plans or graphs",
                     DOORBELL_COUNT);
-    struct bell *made = calloc(1, sizeof *made);
+    struct doorbell_binding *made = calloc(1, sizeof *made);
     if (!made)
         return fail_no_memory(error);
     if (!table_insert(&doorbells->all, index, made, error) ||
@@ -112,64 +113,65 @@ static bool make_bell(struct doorbells *doorbells, struct bell **bell, struct er
     doorbells->watched = true;
     made->index = index;
     list_init(&made->link);
-    *bell = made;
+    *binding = made;
     return true;
 }
 
-bool doorbells_take(struct doorbells *doorbells, enum ringer ringer, struct bell **bell,
-                    struct error *error) {
-    struct list *link = doorbells->loose.next;
-    while (link != &doorbells->loose &&
-           !bell_is_idle(doorbells, CONTAINER_OF(link, struct bell, link)))
+bool doorbell_set_take(struct doorbell_set *doorbells, enum ringer ringer,
+                       struct doorbell_binding **binding, struct error *error) {
+    struct list *link = doorbells->planless.next;
+    while (link != &doorbells->planless &&
+           !binding_is_idle(doorbells, CONTAINER_OF(link, struct doorbell_binding, link)))
         link = link->next;
-    if (link != &doorbells->loose)
-        *bell = CONTAINER_OF(link, struct bell, link);
-    else if (!make_bell(doorbells, bell, error))
+    if (link != &doorbells->planless)
+        *binding = CONTAINER_OF(link, struct doorbell_binding, link);
+    else if (!new_binding(doorbells, binding, error))
         return false;
-    list_remove(&(*bell)->link);
-    (*bell)->ringer = ringer;
-    (*bell)->rings = 0;
-    (*bell)->held = true;
+    list_remove(&(*binding)->link);
+    (*binding)->ringer = ringer;
+    (*binding)->rings = 0;
+    (*binding)->held = true;
     return true;
 }
 
-void doorbells_give_back(struct doorbells *doorbells, struct bell *bell) {
-    if (bell->index && bell->index + 1 == doorbells->all.count) { /* it may be past the quota */
+void doorbell_set_give_back(struct doorbell_set *doorbells, struct doorbell_binding *binding) {
+    if (binding->index &&
+        binding->index + 1 == doorbells->all.count) { /* it may be past the quota */
         free(table_pop(&doorbells->all));
         return;
     }
-    bell->ringer = RUNG_BY_CPU; /* which owes no runs */
-    bell->held = false;
-    list_append(&doorbells->loose, &bell->link);
+    binding->ringer = RUNG_BY_CPU; /* which owes no runs */
+    binding->held = false;
+    list_append(&doorbells->planless, &binding->link);
 }
 
-bool doorbells_daemon_has_gone(const struct doorbells *doorbells) {
+bool doorbell_set_daemon_has_gone(const struct doorbell_set *doorbells) {
     return doorbells->watched ? doorbells->dead : await_hang_up(doorbells, 0);
 }
 
-uint32_t doorbells_in_graphs(struct doorbells *doorbells) {
+uint32_t doorbell_set_in_graphs(struct doorbell_set *doorbells) {
     uint32_t count = 0;
     pthread_mutex_lock(&doorbells->lock);
     for (size_t i = 0; i < doorbells->all.count; i++)
-        count += bell_is_in_a_graph(doorbells->all.entries[i].value);
+        count += binding_is_in_a_graph(doorbells->all.entries[i].value);
     pthread_mutex_unlock(&doorbells->lock);
     return count;
 }
 
-bool doorbells_any_loose_is_queued(struct doorbells *doorbells) {
+bool doorbell_set_any_planless_is_queued(struct doorbell_set *doorbells) {
     bool found = false;
     pthread_mutex_lock(&doorbells->lock);
-    list_for_each (link, &doorbells->loose) {
-        const struct bell *bell = CONTAINER_OF(link, struct bell, link);
-        found = found || (!bell->held && !bell_is_idle(doorbells, bell));
+    list_for_each (link, &doorbells->planless) {
+        const struct doorbell_binding *binding = CONTAINER_OF(link, struct doorbell_binding, link);
+        found = found || (!binding->held && !binding_is_idle(doorbells, binding));
     }
     pthread_mutex_unlock(&doorbells->lock);
     return found;
 }
 
-void doorbells_alert(struct doorbells *doorbells) {
+void doorbell_set_alert(struct doorbell_set *doorbells) {
     if (!doorbells->page->listening)
-        channel_tell(doorbells->channel, &REQUEST(WAKE, wake, &(Wire__Empty){MESSAGE(empty)}));
+        rpc_notify(doorbells->rpc, &REQUEST(WAKE, wake, &(Wire__Empty){MESSAGE(empty)}));
 }
 
 /* The daemon sets the outcome and then reads `sleepers`, so one side sees the other. */
@@ -180,17 +182,17 @@ static void sleep_on(struct doorbell_page *page, uint32_t index, uint32_t state)
     page->sleepers[index] = 0;
 }
 
-uint32_t doorbells_ring(struct doorbells *doorbells, const struct bell *bell) {
-    struct doorbell *flags = &doorbells->page->bells[bell->index];
+uint32_t doorbell_set_ring(struct doorbell_set *doorbells, const struct doorbell_binding *binding) {
+    struct doorbell *flags = &doorbells->page->bells[binding->index];
     flags->state = DOORBELL_RUNG;
-    doorbells_alert(doorbells);
+    doorbell_set_alert(doorbells);
     int64_t sleep_at = clock_now() + CLIENT_SPIN_NS;
     for (unsigned polls = 1;; polls++) {
         uint32_t state = flags->state;
         if (state & DOORBELL_OUTCOMES || flags->dead)
             return state & DOORBELL_OUTCOMES;
         if (clock_now() >= sleep_at)
-            sleep_on(doorbells->page, bell->index, state);
+            sleep_on(doorbells->page, binding->index, state);
         else if (polls % POLLS_A_YIELD == 0)
             sched_yield();
     }

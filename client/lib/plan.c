@@ -14,7 +14,7 @@ static bool remember(bsk_client *client, uint64_t id, struct error *error) {
     struct plan *plan = malloc(sizeof *plan);
     if (!plan)
         return fail_no_memory(error);
-    list_init(&plan->bells);
+    list_init(&plan->bindings);
     pthread_mutex_lock(&client->doorbells->lock);
     bool ok = table_insert(&client->plans, id, plan, error);
     pthread_mutex_unlock(&client->doorbells->lock);
@@ -39,8 +39,8 @@ bool plan_is_in_a_graph(bsk_client *client, bsk_plan handle) {
     bool held = false;
     pthread_mutex_lock(&client->doorbells->lock);
     const struct plan *plan = table_find(&client->plans, handle.id);
-    list_for_each (link, &plan->bells)
-        held |= bell_is_in_a_graph(CONTAINER_OF(link, struct bell, link));
+    list_for_each (link, &plan->bindings)
+        held |= binding_is_in_a_graph(CONTAINER_OF(link, struct doorbell_binding, link));
     pthread_mutex_unlock(&client->doorbells->lock);
     return held;
 }
@@ -54,24 +54,24 @@ bool plan_find(const bsk_client *client, uint64_t id, struct plan **plan, struct
 static bool list_last_runs(const struct plan *plan, struct arena *arena, Wire__DestroyPlan *message,
                            struct error *error) {
     size_t count = 0;
-    list_for_each (link, &plan->bells)
+    list_for_each (link, &plan->bindings)
         count++;
     Wire__LastRun *runs = arena_alloc(arena, (count + 1) * sizeof *runs);
     message->last_runs =
         (Wire__LastRun **)arena_alloc(arena, (count + 1) * sizeof(Wire__LastRun *));
     if (!runs || !message->last_runs)
         return fail_no_memory(error);
-    list_for_each (link, &plan->bells) {
-        const struct bell *bell = CONTAINER_OF(link, struct bell, link);
-        *runs = (Wire__LastRun){MESSAGE(last_run), bell->index, bell->rings};
-        if (bell->ringer == RUNG_BY_STREAM)
+    list_for_each (link, &plan->bindings) {
+        const struct doorbell_binding *binding = CONTAINER_OF(link, struct doorbell_binding, link);
+        *runs = (Wire__LastRun){MESSAGE(last_run), binding->index, binding->rings};
+        if (binding->ringer == RUNG_BY_STREAM)
             message->last_runs[message->n_last_runs++] = runs++;
     }
     return true;
 }
 
 bool plan_drop(bsk_client *client, uint64_t id, struct error *error) {
-    struct doorbells *doorbells = client->doorbells;
+    struct doorbell_set *doorbells = client->doorbells;
     struct arena arena = {.cap = PROTOCOL_DECODED_BYTES};
     Wire__DestroyPlan message = {0};
     struct plan *plan;
@@ -83,7 +83,7 @@ bool plan_drop(bsk_client *client, uint64_t id, struct error *error) {
     if (ok) {
         send_destroy(client, id, message.last_runs, message.n_last_runs);
         pthread_mutex_lock(&doorbells->lock);
-        list_move_all(&doorbells->loose, &plan->bells);
+        list_move_all(&doorbells->planless, &plan->bindings);
         pthread_mutex_unlock(&doorbells->lock);
         free(plan);
     }

@@ -4,7 +4,7 @@
 #include "client/lib/client.h"
 
 struct plan {
-    struct list bells; /* that are bound to it */
+    struct list bindings; /* that are bound to it */
 };
 
 bool plan_create(bsk_client *client, Wire__Submit *message, bsk_plan *plan, struct error *error);

@@ -47,11 +47,12 @@ bool plan_create_evicting(bsk_client *client, Wire__Submit *message, bsk_plan *p
 /* Adds the id of each buffer that a cached plan uses, as a key. */
 bool plan_cache_list_buffers(bsk_client *client, struct table *buffers, struct error *error);
 
-/* Drops the plans that use it, so that it can go. A graph's are dropped too, and then fail. */
+/* Drops the plans that use the buffer, so that it can go. A graph's are dropped too, and then fail.
+ */
 void plan_cache_forget_buffer(bsk_client *client, uint64_t buffer);
 
-/* The same, but a graph keeps its plans, and with them the weight. */
+/* Drops the plans that use the weight. A graph keeps its plans, and with them the weight. */
 void plan_cache_forget_weight(bsk_client *client, uint64_t handle);
 
-/* Drops those that such graphs have let go of since. */
+/* Drops the forgotten plans that graphs have let go of since. */
 void plan_cache_trim(bsk_client *client);

@@ -25,7 +25,7 @@ static inline bool region_is_stale(const struct region *region) {
 /* `memfd` is for host memory only. If this fails, memory that libbsk allocated is freed. */
 bool region_add(bsk_client *client, struct region start, int memfd, struct error *error);
 
-/* It must be out of the table, and goes back in if a plan uses it. This waits for its jobs. */
+/* Waits for the region's jobs. It must be out of the table, and goes back in if a plan uses it. */
 bool region_release(bsk_client *client, struct region *region, struct error *error);
 
 /* Once the client has no plan and no job. */
@@ -36,7 +36,10 @@ struct span {
     uint64_t bytes;
 };
 
-/* Sets the buffer that it starts in, and where. `buffers` is NULL, or gets all that it lies in. */
+/*
+ * Sets the message's buffer and offset to where `span` starts. Unless `buffers` is NULL, it gets
+ * the id of each buffer that `span` lies in.
+ */
 bool region_locate(bsk_client *client, struct span span, Wire__Tensor *message,
                    struct table *buffers, struct error *error);
 

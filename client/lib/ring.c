@@ -8,10 +8,10 @@ static enum ringer ringer_of(const struct stream *stream) {
     return !stream ? RUNG_BY_CPU : stream->graph ? RUNG_BY_GRAPH : RUNG_BY_STREAM;
 }
 
-static bool bind_bell(bsk_client *client, const struct bell *bell, struct target target,
-                      struct error *error) {
-    Wire__BindDoorbell message = {MESSAGE(bind_doorbell), .doorbell = bell->index,
-                                  .has_own_errors = bell->ringer == RUNG_BY_CPU,
+static bool bind_doorbell(bsk_client *client, const struct doorbell_binding *binding,
+                          struct doorbell_target target, struct error *error) {
+    Wire__BindDoorbell message = {MESSAGE(bind_doorbell), .doorbell = binding->index,
+                                  .has_own_errors = binding->ringer == RUNG_BY_CPU,
                                   .own_errors = true};
     if (target.once) {
         message.target_case = WIRE__BIND_DOORBELL__TARGET_ONCE;
@@ -24,112 +24,117 @@ static bool bind_bell(bsk_client *client, const struct bell *bell, struct target
 }
 
 /* With the lock held. A stream may ring again before it has passed: its rings are in order. */
-static struct bell *reuse_bell(const struct doorbells *doorbells, const struct plan *plan,
-                               const struct stream *stream) {
+static struct doorbell_binding *reuse_binding(const struct doorbell_set *doorbells,
+                                              const struct plan *plan,
+                                              const struct stream *stream) {
     enum ringer ringer = ringer_of(stream);
-    list_for_each (link, &plan->bells) {
-        struct bell *bell = CONTAINER_OF(link, struct bell, link);
-        if (bell->ringer == ringer && !bell->held &&
-            ((ringer == RUNG_BY_STREAM && bell->stream == stream->id) ||
-             bell_is_idle(doorbells, bell))) {
-            bell->held = true;
-            return bell;
+    list_for_each (link, &plan->bindings) {
+        struct doorbell_binding *binding = CONTAINER_OF(link, struct doorbell_binding, link);
+        if (binding->ringer == ringer && !binding->held &&
+            ((ringer == RUNG_BY_STREAM && binding->stream == stream->id) ||
+             binding_is_idle(doorbells, binding))) {
+            binding->held = true;
+            return binding;
         }
     }
     return NULL;
 }
 
-struct bell *ring_hold_spare(bsk_client *client, bsk_plan plan, const struct stream *stream) {
+struct doorbell_binding *ring_hold_spare(bsk_client *client, bsk_plan plan,
+                                         const struct stream *stream) {
     pthread_mutex_lock(&client->doorbells->lock);
     const struct plan *found = table_find(&client->plans, plan.id);
-    struct bell *bell = found ? reuse_bell(client->doorbells, found, stream) : NULL;
+    struct doorbell_binding *binding =
+        found ? reuse_binding(client->doorbells, found, stream) : NULL;
     pthread_mutex_unlock(&client->doorbells->lock);
-    return bell;
+    return binding;
 }
 
-bool ring_hold(bsk_client *client, struct target target, const struct stream *stream,
-               struct bell **held, struct error *error) {
-    struct doorbells *doorbells = client->doorbells;
+bool ring_hold(bsk_client *client, struct doorbell_target target, const struct stream *stream,
+               struct doorbell_binding **held, struct error *error) {
+    struct doorbell_set *doorbells = client->doorbells;
     struct plan *plan = NULL;
-    struct bell *bell = NULL;
+    struct doorbell_binding *binding = NULL;
     pthread_mutex_lock(&doorbells->lock);
     bool ok = (target.once || plan_find(client, target.plan, &plan, error)) &&
               (!stream || stream_pin(stream, doorbells->page, &doorbells->pinned, error));
-    *held = ok && plan ? reuse_bell(doorbells, plan, stream) : NULL;
-    ok = ok && (*held || doorbells_take(doorbells, ringer_of(stream), &bell, error));
+    *held = ok && plan ? reuse_binding(doorbells, plan, stream) : NULL;
+    ok = ok && (*held || doorbell_set_take(doorbells, ringer_of(stream), &binding, error));
     pthread_mutex_unlock(&doorbells->lock);
     if (!ok || *held)
         return ok;
 
-    ok = bind_bell(client, bell, target, error);
+    ok = bind_doorbell(client, binding, target, error);
     pthread_mutex_lock(&doorbells->lock);
     plan = table_find(&client->plans, target.plan);
     if (ok)
-        list_append(plan ? &plan->bells : &doorbells->loose, &bell->link);
+        list_append(plan ? &plan->bindings : &doorbells->planless, &binding->link);
     else
-        doorbells_give_back(doorbells, bell);
+        doorbell_set_give_back(doorbells, binding);
     pthread_mutex_unlock(&doorbells->lock);
-    *held = ok ? bell : NULL;
+    *held = ok ? binding : NULL;
     return ok;
 }
 
-static bool take_error(bsk_client *client, const struct bell *bell, struct error *error) {
-    Wire__TakeError message = {MESSAGE(take_error), bell != NULL, bell ? bell->index : 0};
+static bool take_error(bsk_client *client, const struct doorbell_binding *binding,
+                       struct error *error) {
+    Wire__TakeError message = {MESSAGE(take_error), binding != NULL, binding ? binding->index : 0};
     return client_call(client, &REQUEST(TAKE_ERROR, take_error, &message), error);
 }
 
 bool ring_check_alive(bsk_client *client, struct error *error) {
-    if (!doorbells_daemon_has_gone(client->doorbells))
+    if (!doorbell_set_daemon_has_gone(client->doorbells))
         return true;
-    channel_await_failure(&client->channel, error);
+    rpc_await_failure(&client->rpc, error);
     return false;
 }
 
-static bool ring_from_cpu(bsk_client *client, struct bell *bell, struct error *error) {
-    uint32_t outcome = doorbells_ring(client->doorbells, bell);
+static bool ring_from_cpu(bsk_client *client, struct doorbell_binding *binding,
+                          struct error *error) {
+    uint32_t outcome = doorbell_set_ring(client->doorbells, binding);
     bool ok = outcome == DOORBELL_SUCCEEDED ||
-              (ring_check_alive(client, error) && take_error(client, bell, error) &&
+              (ring_check_alive(client, error) && take_error(client, binding, error) &&
                fail(error, BSK_PROTOCOL, "the plan failed, and the daemon has no reason"));
-    bell->held = false;
+    binding->held = false;
     return ok;
 }
 
-bool ring_held(bsk_client *client, struct target target, const struct stream *stream,
-               struct bell *bell, struct error *error) {
-    struct doorbells *doorbells = client->doorbells;
+bool ring_held(bsk_client *client, struct doorbell_target target, const struct stream *stream,
+               struct doorbell_binding *binding, struct error *error) {
+    struct doorbell_set *doorbells = client->doorbells;
     struct error ignored;
     if (!stream)
-        return ring_from_cpu(client, bell, error);
+        return ring_from_cpu(client, binding, error);
     if (stream->graph)
-        return stream_watch_graph(stream, &bell->held, error) &&
-               stream_ring(stream, &doorbells->pinned, bell->index, error);
+        return stream_watch_graph(stream, &binding->held, error) &&
+               stream_ring(stream, &doorbells->pinned, binding->index, error);
 
-    doorbells_alert(doorbells);
-    bool ok = stream_ring(stream, &doorbells->pinned, bell->index, error);
+    doorbell_set_alert(doorbells);
+    bool ok = stream_ring(stream, &doorbells->pinned, binding->index, error);
     if (!ok && target.once) /* or it would hold its buffers for ever */
-        bind_bell(client, bell, (struct target){0}, &ignored);
+        bind_doorbell(client, binding, (struct doorbell_target){0}, &ignored);
     pthread_mutex_lock(&doorbells->lock);
-    bell->rings += ok;
-    bell->stream = stream->id;
-    bell->held = false;
+    binding->rings += ok;
+    binding->stream = stream->id;
+    binding->held = false;
     pthread_mutex_unlock(&doorbells->lock);
     return ok;
 }
 
-static bool run(bsk_client *client, struct target target, const struct stream *stream,
+static bool run(bsk_client *client, struct doorbell_target target, const struct stream *stream,
                 struct error *error) {
-    struct bell *bell;
-    return ring_hold(client, target, stream, &bell, error) &&
-           ring_held(client, target, stream, bell, error);
+    struct doorbell_binding *binding;
+    return ring_hold(client, target, stream, &binding, error) &&
+           ring_held(client, target, stream, binding, error);
 }
 
 bsk_status bsk_plan_run(bsk_client *client, bsk_plan plan) {
     struct error *error = api_error();
     return api_status(client_check(client, error) &&
-                      run(client, (struct target){plan.id}, NULL, error));
+                      run(client, (struct doorbell_target){plan.id}, NULL, error));
 }
 
-static bool enqueue(bsk_client *client, struct target target, bsk_stream handle,
+static bool enqueue(bsk_client *client, struct doorbell_target target, bsk_stream handle,
                     struct error *error) {
     struct stream stream;
     if (!ring_check_alive(client, error) ||
@@ -147,7 +152,7 @@ static bool enqueue(bsk_client *client, struct target target, bsk_stream handle,
 bsk_status bsk_plan_enqueue(bsk_client *client, bsk_plan plan, bsk_stream stream) {
     struct error *error = api_error();
     return api_status(client_check(client, error) &&
-                      enqueue(client, (struct target){plan.id}, stream, error));
+                      enqueue(client, (struct doorbell_target){plan.id}, stream, error));
 }
 
 bsk_status bsk_enqueue(bsk_client *client, const bsk_job *const *jobs, size_t count,
@@ -157,7 +162,7 @@ bsk_status bsk_enqueue(bsk_client *client, const bsk_job *const *jobs, size_t co
     Wire__Submit message = {MESSAGE(submit)};
     bool ok = client_check(client, error) &&
               encode_jobs(client, &arena, jobs, count, &message, NULL, error) &&
-              enqueue(client, (struct target){.once = &message}, stream, error);
+              enqueue(client, (struct doorbell_target){.once = &message}, stream, error);
     arena_free(&arena);
     return api_status(ok);
 }

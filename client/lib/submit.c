@@ -16,8 +16,8 @@ static bool submit(bsk_client *client, const bsk_job *const *jobs, size_t count,
     Wire__Submit message = {MESSAGE(submit), .has_timed = options.job_seconds != NULL,
                             .timed = true};
     bool ok = encode_jobs(client, &arena, jobs, count, &message, NULL, error) &&
-              channel_start(&client->channel, &REQUEST(SUBMIT, submit, &message),
-                            (struct timing){options.job_seconds, count}, &ticket->id, error);
+              rpc_start(&client->rpc, &REQUEST(SUBMIT, submit, &message),
+                        (struct job_times){options.job_seconds, count}, &ticket->id, error);
     arena_free(&arena);
     return ok;
 }
@@ -32,20 +32,19 @@ bsk_status bsk_submit(bsk_client *client, const bsk_job *const *jobs, size_t cou
 bsk_status bsk_wait(bsk_client *client, bsk_ticket ticket, int timeout_ms) {
     struct error *error = api_error();
     return api_status(client_check(client, error) &&
-                      channel_wait(&client->channel, ticket.id, deadline_after(timeout_ms), error));
+                      rpc_wait(&client->rpc, ticket.id, deadline_after(timeout_ms), error));
 }
 
 bsk_status bsk_wait_any(bsk_client *client, int timeout_ms, bsk_ticket *ticket) {
     struct error *error = api_error();
-    return api_status(
-        client_check(client, error) && REQUIRE(ticket, error) &&
-        channel_wait_any(&client->channel, deadline_after(timeout_ms), &ticket->id, error));
+    return api_status(client_check(client, error) && REQUIRE(ticket, error) &&
+                      rpc_wait_any(&client->rpc, deadline_after(timeout_ms), &ticket->id, error));
 }
 
 bsk_status bsk_completion_fd(bsk_client *client, int *fd) {
     struct error *error = api_error();
     return api_status(client_check(client, error) && REQUIRE(fd, error) &&
-                      channel_completion_fd(&client->channel, fd, error));
+                      rpc_completion_fd(&client->rpc, fd, error));
 }
 
 /* It takes no ticket, so another thread's bsk_wait_any() never sees it. */

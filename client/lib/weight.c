@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-struct parcel {
+struct upload_buffer {
     struct arena arena;
     struct {
         const void *data;
@@ -20,21 +20,22 @@ struct parcel {
     uint64_t bytes;
 };
 
-static bool parcel_add(struct parcel *parcel, const char *name, const bsk_tensor *tensor,
+static bool upload_add(struct upload_buffer *upload, const char *name, const bsk_tensor *tensor,
                        Wire__Tensor **message, struct error *error) {
     uint64_t bytes;
-    if (!encode_tensor(&parcel->arena, name, tensor, message, &bytes, error))
+    if (!encode_tensor(&upload->arena, name, tensor, message, &bytes, error))
         return false;
-    parcel->items[parcel->count].data = tensor->data;
-    parcel->items[parcel->count].bytes = bytes;
-    parcel->items[parcel->count++].offset = (*message)->offset = parcel->bytes;
-    parcel->bytes += (uint64_t)round_up((int64_t)bytes + 1, 64);
+    upload->items[upload->count].data = tensor->data;
+    upload->items[upload->count].bytes = bytes;
+    upload->items[upload->count++].offset = (*message)->offset = upload->bytes;
+    upload->bytes += (uint64_t)round_up((int64_t)bytes + 1, 64);
     return true;
 }
 
-static bool parcel_add_optional(struct parcel *parcel, const char *name, const bsk_tensor *tensor,
-                                Wire__Tensor **message, struct error *error) {
-    return is_absent(tensor) || parcel_add(parcel, name, tensor, message, error);
+static bool upload_add_optional(struct upload_buffer *upload, const char *name,
+                                const bsk_tensor *tensor, Wire__Tensor **message,
+                                struct error *error) {
+    return is_absent(tensor) || upload_add(upload, name, tensor, message, error);
 }
 
 bool copy_from_anywhere(char *to, const void *from, size_t bytes, struct error *error) {
@@ -47,17 +48,17 @@ bool copy_from_anywhere(char *to, const void *from, size_t bytes, struct error *
     return true;
 }
 
-static bool parcel_send(bsk_client *client, const struct parcel *parcel,
+static bool upload_send(bsk_client *client, const struct upload_buffer *upload,
                         Wire__CreateWeight *message, bsk_weight *weight, struct error *error) {
     int fd;
     char *copy;
-    if (!memfd_allocate(parcel->bytes, &fd, &copy, error))
+    if (!memfd_allocate(upload->bytes, &fd, &copy, error))
         return false;
     bool ok = true;
-    for (size_t i = 0; ok && i < parcel->count; i++)
-        ok = copy_from_anywhere(copy + parcel->items[i].offset, parcel->items[i].data,
-                                parcel->items[i].bytes, error);
-    munmap(copy, parcel->bytes);
+    for (size_t i = 0; ok && i < upload->count; i++)
+        ok = copy_from_anywhere(copy + upload->items[i].offset, upload->items[i].data,
+                                upload->items[i].bytes, error);
+    munmap(copy, upload->bytes);
     ok = ok && client_create(client, &REQUEST(CREATE_WEIGHT, create_weight, message), fd,
                              &weight->id, error);
     close(fd);
@@ -94,16 +95,16 @@ static bool create(bsk_client *client, const bsk_weight_spec *given, bsk_weight 
                                   .dtype = (Wire__Dtype)spec.dtype,
                                   .has_shared = true,
                                   .shared = (spec.flags & BSK_WEIGHT_SHARED) != 0};
-    struct parcel parcel = {.arena.cap = PROTOCOL_DECODED_BYTES};
-    bool ok = parcel_add(&parcel, "values", &spec.values, &message.values, error) &&
+    struct upload_buffer upload = {.arena.cap = PROTOCOL_DECODED_BYTES};
+    bool ok = upload_add(&upload, "values", &spec.values, &message.values, error) &&
               (!has_blocks ||
-               (parcel_add(&parcel, "row_offsets", &spec.row_offsets, &blocks.row_offsets, error) &&
-                parcel_add(&parcel, "columns", &spec.columns, &blocks.columns, error))) &&
-              parcel_add_optional(&parcel, "scales", &spec.scales, &message.scales, error) &&
-              parcel_add_optional(&parcel, "block_scales", &spec.block_scales,
+               (upload_add(&upload, "row_offsets", &spec.row_offsets, &blocks.row_offsets, error) &&
+                upload_add(&upload, "columns", &spec.columns, &blocks.columns, error))) &&
+              upload_add_optional(&upload, "scales", &spec.scales, &message.scales, error) &&
+              upload_add_optional(&upload, "block_scales", &spec.block_scales,
                                   &message.block_scales, error) &&
-              parcel_send(client, &parcel, &message, weight, error);
-    arena_free(&parcel.arena);
+              upload_send(client, &upload, &message, weight, error);
+    arena_free(&upload.arena);
     return ok;
 }
 
@@ -136,11 +137,11 @@ bsk_status bsk_weight_open(bsk_client *client, const char *name, bsk_weight *wei
 static bool describe(bsk_client *client, bsk_weight weight, bsk_weight_info *info,
                      struct error *error) {
     Wire__Id id = {MESSAGE(id), .id = weight.id};
-    struct answer answer;
-    if (!channel_call(&client->channel, &REQUEST(DESCRIBE_WEIGHT, describe_weight, &id), -1,
-                      WIRE__REPLY__BODY_WEIGHT, NEVER, &answer, error))
+    struct response response;
+    if (!rpc_call(&client->rpc, &REQUEST(DESCRIBE_WEIGHT, describe_weight, &id), -1,
+                  WIRE__REPLY__BODY_WEIGHT, NEVER, &response, error))
         return false;
-    const Wire__Weight *reply = answer.reply->weight;
+    const Wire__Weight *reply = response.reply->weight;
     bsk_weight_info ours = {.structure = (bsk_structure)reply->structure,
                             .dtype = (bsk_dtype)reply->dtype,
                             .batch = reply->batch,
@@ -151,7 +152,7 @@ static bool describe(bsk_client *client, bsk_weight weight, bsk_weight_info *inf
                             .flags = (reply->shared ? BSK_WEIGHT_SHARED : 0) |
                                      (reply->two_of_four ? BSK_WEIGHT_2_4 : 0) |
                                      (reply->block_scaled ? BSK_WEIGHT_BLOCK_SCALED : 0)};
-    answer_free(&answer);
+    response_free(&response);
     return api_struct_write(GROWABLE(bsk_weight_info, flags), &ours, info, error);
 }
 

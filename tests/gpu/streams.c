@@ -2,7 +2,7 @@
 #include "client/lib/client.h"
 #include "tests/support/cuda.h"
 
-static struct venue venue;
+static struct memory_target target;
 
 static void wait_at_gate(void *open) {
     while (!*(atomic_bool *)open)
@@ -23,37 +23,37 @@ struct relay {
 };
 
 static void relay_create(struct relay *relay) {
-    small_problem(venue, &relay->problem);
+    small_problem(target, &relay->problem);
     assert_cuda(cudaMallocHost((void **)&relay->source, relay->problem.x.bytes));
     assert_cuda(cudaMallocHost((void **)&relay->sink, relay->problem.y.bytes));
-    relay->plan = plan_of(venue.client, &relay->problem.job.job);
+    relay->plan = plan_of(target.client, &relay->problem.job.job);
 }
 
 static void relay_enqueue(const struct relay *relay, bool planned, cudaStream_t stream) {
-    const struct mirror *x = &relay->problem.x;
-    const struct mirror *y = &relay->problem.y;
+    const struct guarded_tensor *x = &relay->problem.x;
+    const struct guarded_tensor *y = &relay->problem.y;
     const bsk_job *job = &relay->problem.job.job;
     assert_cuda(
         cudaMemcpyAsync(x->shared_base, relay->source, x->bytes, cudaMemcpyDefault, stream));
-    assert_ok(planned ? bsk_plan_enqueue(venue.client, relay->plan, stream)
-                      : bsk_enqueue(venue.client, &job, 1, stream));
+    assert_ok(planned ? bsk_plan_enqueue(target.client, relay->plan, stream)
+                      : bsk_enqueue(target.client, &job, 1, stream));
     assert_cuda(cudaMemcpyAsync(relay->sink, y->shared_base, y->bytes, cudaMemcpyDefault, stream));
 }
 
 static void relay_renew(const struct relay *relay, uint64_t seed) {
-    mirror_randomise(&relay->problem.x, &(struct random){seed});
+    guarded_randomise(&relay->problem.x, &(struct random){seed});
     memcpy(relay->source, relay->problem.x.host_base, relay->problem.x.bytes);
 }
 
 static void relay_check(const struct relay *relay) {
-    const struct mirror *y = &relay->problem.y;
-    assert_ok(bsk_check(venue.client));
+    const struct guarded_tensor *y = &relay->problem.y;
+    assert_ok(bsk_check(target.client));
     assert_cuda(cudaMemcpy(y->shared_base, relay->sink, y->bytes, cudaMemcpyDefault));
     assert_right(&relay->problem);
 }
 
 static void relay_destroy(struct relay *relay) {
-    assert_ok(bsk_plan_destroy(venue.client, relay->plan));
+    assert_ok(bsk_plan_destroy(target.client, relay->plan));
     assert_cuda(cudaFreeHost(relay->source));
     assert_cuda(cudaFreeHost(relay->sink));
     gemm_problem_destroy(&relay->problem);
@@ -83,7 +83,7 @@ TEST(a_graph_replays_on_new_data_even_after_a_long_rest) {
     capture_begin(stream);
     relay_enqueue(&relay, true, stream);
     assert_refused(
-        bsk_enqueue(venue.client, (const bsk_job *[]){&relay.problem.job.job}, 1, stream),
+        bsk_enqueue(target.client, (const bsk_job *[]){&relay.problem.job.job}, 1, stream),
         BSK_UNSUPPORTED, "needs a plan");
     cudaGraphExec_t graph = capture_end(stream);
     for (uint64_t i = 0; i < 20; i++) {
@@ -99,16 +99,16 @@ TEST(a_graph_replays_on_new_data_even_after_a_long_rest) {
 TEST(each_ring_is_one_run) {
     cudaStream_t streams[] = {new_stream(), new_stream(), new_stream()};
     struct counter counter;
-    counter_create(venue, &counter);
-    cudaGraphExec_t graph = graph_of(venue.client, counter.plan, 129, streams[2]);
+    counter_create(target, &counter);
+    cudaGraphExec_t graph = graph_of(target.client, counter.plan, 129, streams[2]);
     for (int i = 0; i < 5; i++)
         assert_cuda(cudaGraphLaunch(graph, streams[2]));
     for (int i = 0; i < 500; i++) {
-        assert_ok(bsk_plan_enqueue(venue.client, counter.plan, streams[i % 2]));
-        assert_ok(bsk_enqueue(venue.client, (const bsk_job *[]){&counter.job.job}, 1, streams[0]));
+        assert_ok(bsk_plan_enqueue(target.client, counter.plan, streams[i % 2]));
+        assert_ok(bsk_enqueue(target.client, (const bsk_job *[]){&counter.job.job}, 1, streams[0]));
     }
     assert_cuda(cudaDeviceSynchronize());
-    assert_ok(bsk_check(venue.client));
+    assert_ok(bsk_check(target.client));
     assert_int_equal(counter_read(&counter), 5 * 129 + 1000);
     assert_cuda(cudaGraphExecDestroy(graph));
     counter_destroy(&counter);
@@ -117,24 +117,24 @@ TEST(each_ring_is_one_run) {
 TEST(a_failed_job_releases_the_stream_and_is_reported_once) {
     cudaStream_t stream = new_stream();
     struct counter counter;
-    struct doomed doomed;
-    counter_create(venue, &counter);
-    doomed_create(venue, &doomed);
-    cudaGraphExec_t graph = graph_of(venue.client, doomed.plan, 2, stream);
+    struct failing_job failing;
+    counter_create(target, &counter);
+    failing_job_create(target, &failing);
+    cudaGraphExec_t graph = graph_of(target.client, failing.plan, 2, stream);
     for (int i = 0; i < 2; i++) {
         if (i)
             assert_cuda(cudaGraphLaunch(graph, stream));
         else
-            assert_ok(bsk_plan_enqueue(venue.client, doomed.plan, stream));
-        assert_ok(bsk_plan_enqueue(venue.client, counter.plan, stream));
+            assert_ok(bsk_plan_enqueue(target.client, failing.plan, stream));
+        assert_ok(bsk_plan_enqueue(target.client, counter.plan, stream));
         assert_cuda(cudaStreamSynchronize(stream));
-        assert_refused(bsk_check(venue.client), BSK_INVALID, DOOMED_CAUSE);
-        assert_ok(bsk_check(venue.client));
+        assert_refused(bsk_check(target.client), BSK_INVALID, FAILING_JOB_CAUSE);
+        assert_ok(bsk_check(target.client));
     }
     assert_int_equal(counter_read(&counter), 2);
     assert_cuda(cudaGraphExecDestroy(graph));
     counter_destroy(&counter);
-    doomed_destroy(&doomed);
+    failing_job_destroy(&failing);
 }
 
 TEST(a_destroyed_plan_ends_its_queued_runs_and_fails_its_graphs) {
@@ -142,20 +142,20 @@ TEST(a_destroyed_plan_ends_its_queued_runs_and_fails_its_graphs) {
     struct counter counter;
     struct counter other;
     atomic_bool open;
-    counter_create(venue, &counter);
-    counter_create(venue, &other);
-    cudaGraphExec_t graph = graph_of(venue.client, counter.plan, 1, stream);
+    counter_create(target, &counter);
+    counter_create(target, &other);
+    cudaGraphExec_t graph = graph_of(target.client, counter.plan, 1, stream);
     close_gate(stream, &open);
     for (int i = 0; i < 3; i++)
-        assert_ok(bsk_plan_enqueue(venue.client, counter.plan, stream));
-    assert_ok(bsk_plan_destroy(venue.client, counter.plan));
-    assert_ok(bsk_plan_enqueue(venue.client, other.plan, stream));
+        assert_ok(bsk_plan_enqueue(target.client, counter.plan, stream));
+    assert_ok(bsk_plan_destroy(target.client, counter.plan));
+    assert_ok(bsk_plan_enqueue(target.client, other.plan, stream));
     open = true;
     assert_cuda(cudaStreamSynchronize(stream));
-    assert_ok(bsk_check(venue.client));
+    assert_ok(bsk_check(target.client));
 
     replay(graph, stream);
-    assert_refused(bsk_check(venue.client), BSK_NOT_FOUND, "after it had been destroyed");
+    assert_refused(bsk_check(target.client), BSK_NOT_FOUND, "after it had been destroyed");
     assert_int_equal(counter_read(&counter), 3);
     assert_int_equal(counter_read(&other), 1);
     assert_cuda(cudaGraphExecDestroy(graph));
@@ -165,7 +165,7 @@ TEST(a_destroyed_plan_ends_its_queued_runs_and_fails_its_graphs) {
 
 TEST(doorbells_are_used_again_and_outlast_their_connection) {
     cudaStream_t stream = new_stream();
-    struct venue own = connect_venue();
+    struct memory_target own = connect_default();
     struct counter counter;
     counter_create(own, &counter);
     for (int i = 0; i < 50; i++) {
@@ -189,7 +189,7 @@ static uint32_t graph_nodes(bsk_client *client) {
 }
 
 TEST(a_prepared_dispatch_runs_once_and_only_when_it_is_tried) {
-    struct venue own = connect_venue();
+    struct memory_target own = connect_default();
     struct counter counter;
     cudaStream_t stream = new_stream();
     counter_create(own, &counter);
@@ -224,5 +224,5 @@ int main(int argc, char **argv) {
         cmocka_unit_test(doorbells_are_used_again_and_outlast_their_connection),
         cmocka_unit_test(a_prepared_dispatch_runs_once_and_only_when_it_is_tried),
     };
-    return run_with_daemon(tests, COUNT_OF(tests), "", &venue);
+    return run_with_daemon(tests, COUNT_OF(tests), "", &target);
 }

@@ -1,4 +1,4 @@
-/* Memory from cuMemMap(), in pieces, as PyTorch's expandable segments are. */
+/* Memory from cuMemMap(), in chunks, as PyTorch's expandable segments are. */
 
 #include "tests/support/cuda.h"
 
@@ -7,11 +7,11 @@
 #include <sys/mount.h>
 #include <unistd.h>
 
-#define PIECE (UINT64_C(2) << 20)
+#define CHUNK (UINT64_C(2) << 20)
 
-enum { PIECES = 4, ALICE = 12345 };
+enum { CHUNKS = 4, ALICE = 12345 };
 
-static struct venue venue;
+static struct memory_target target;
 
 static void *driver_function(const char *name) {
     void *function;
@@ -25,24 +25,24 @@ static void *driver_function(const char *name) {
 static char *reserve(void) {
     char *base;
     assert_cuda(cudaSetDevice(0));
-    assert_driver(cuMemAddressReserve, (CUdeviceptr *)&base, PIECES * PIECE, 0, 0, 0);
+    assert_driver(cuMemAddressReserve, (CUdeviceptr *)&base, CHUNKS * CHUNK, 0, 0, 0);
     return base;
 }
 
-static void map_piece(char *at, CUmemAllocationHandleType sharing) {
+static void map_chunk(char *at, CUmemAllocationHandleType sharing) {
     CUmemAllocationProp properties = {
         CU_MEM_ALLOCATION_TYPE_PINNED, sharing, {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
     CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CUmemGenericAllocationHandle handle;
-    assert_driver(cuMemCreate, &handle, PIECE, &properties, 0);
-    assert_driver(cuMemMap, (CUdeviceptr)at, PIECE, 0, handle, 0);
-    assert_driver(cuMemSetAccess, (CUdeviceptr)at, PIECE, &access, 1);
+    assert_driver(cuMemCreate, &handle, CHUNK, &properties, 0);
+    assert_driver(cuMemMap, (CUdeviceptr)at, CHUNK, 0, handle, 0);
+    assert_driver(cuMemSetAccess, (CUdeviceptr)at, CHUNK, &access, 1);
     assert_driver(cuMemRelease, handle);
 }
 
 static void use_the_allocator(void *unused) {
     (void)unused;
-    struct venue own = connect_venue();
+    struct memory_target own = connect_default();
     own.cuda_malloc = false;
     assert_serves(own);
 }
@@ -76,48 +76,48 @@ TEST(the_allocator_works_across_pid_namespaces) {
 }
 
 static void assert_right_with_x_at(char *at, struct gemm_problem *problem, uint64_t seed) {
-    mirror_randomise(&problem->x, &(struct random){seed});
-    assert_cuda(cudaMemcpy(at, problem->x.host.data, 2 * PIECE, cudaMemcpyDefault));
+    guarded_randomise(&problem->x, &(struct random){seed});
+    assert_cuda(cudaMemcpy(at, problem->x.host.data, 2 * CHUNK, cudaMemcpyDefault));
     assert_cuda(cudaDeviceSynchronize());
-    assert_ok(bsk_run(venue.client, &problem->job.job));
+    assert_ok(bsk_run(target.client, &problem->job.job));
     assert_right(problem);
 }
 
-TEST(a_tensor_spans_pieces_and_a_remapped_one_is_never_stale) {
+TEST(a_tensor_spans_chunks_and_a_remapped_one_is_never_stale) {
     const struct gemm_case shape = {WEIGHT_BSR, 2048, 128,           1024,          128,
                                     128,        1,    .in = BSK_F16, .out = BSK_F16};
     struct gemm_problem problem;
     char *base = reserve();
-    char *x = base + PIECE + 4096;
-    for (size_t i = 1; i < PIECES; i++)
-        map_piece(base + i * PIECE, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-    assert_works(gemm_problem_create(venue, &shape, 1, &problem, &error));
+    char *x = base + CHUNK + 4096;
+    for (size_t i = 1; i < CHUNKS; i++)
+        map_chunk(base + i * CHUNK, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    assert_works(gemm_problem_create(target, &shape, 1, &problem, &error));
     problem.job.x.data = x;
     int64_t buffers = device_status("buffers");
-    assert_refused(bsk_register_range(venue.client, base, 2 * PIECE), BSK_INVALID,
+    assert_refused(bsk_register_range(target.client, base, 2 * CHUNK), BSK_INVALID,
                    "not CUDA device");
-    assert_ok(bsk_register(venue.client, x));
-    assert_refused(bsk_run(venue.client, &problem.job.job), BSK_INVALID, "bsk_register_range()");
-    assert_ok(bsk_register_range(venue.client, x, 2 * PIECE));
-    assert_ok(bsk_unregister(venue.client, x));
+    assert_ok(bsk_register(target.client, x));
+    assert_refused(bsk_run(target.client, &problem.job.job), BSK_INVALID, "bsk_register_range()");
+    assert_ok(bsk_register_range(target.client, x, 2 * CHUNK));
+    assert_ok(bsk_unregister(target.client, x));
     assert_int_equal(device_status("buffers"), buffers + 3);
     assert_right_with_x_at(x, &problem, 1);
 
-    assert_driver(cuMemUnmap, (CUdeviceptr)(base + 2 * PIECE), PIECE);
-    map_piece(base + 2 * PIECE, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-    assert_refused(bsk_run(venue.client, &problem.job.job), BSK_INVALID, "freed after");
-    assert_ok(bsk_register(venue.client, base + 2 * PIECE));
+    assert_driver(cuMemUnmap, (CUdeviceptr)(base + 2 * CHUNK), CHUNK);
+    map_chunk(base + 2 * CHUNK, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    assert_refused(bsk_run(target.client, &problem.job.job), BSK_INVALID, "freed after");
+    assert_ok(bsk_register(target.client, base + 2 * CHUNK));
     assert_right_with_x_at(x, &problem, 2);
 
-    assert_ok(bsk_unregister_range(venue.client, x, 2 * PIECE));
+    assert_ok(bsk_unregister_range(target.client, x, 2 * CHUNK));
     assert_int_equal(device_status("buffers"), buffers);
     gemm_problem_destroy(&problem);
 }
 
 TEST(memory_that_cannot_be_exported_is_refused_by_name) {
     char *base = reserve();
-    map_piece(base, CU_MEM_HANDLE_TYPE_NONE);
-    assert_refused(bsk_register(venue.client, base), BSK_UNSUPPORTED, "POSIX file descriptor");
+    map_chunk(base, CU_MEM_HANDLE_TYPE_NONE);
+    assert_refused(bsk_register(target.client, base), BSK_UNSUPPORTED, "POSIX file descriptor");
 }
 
 /* Only a host with an IMEX channel can make one. */
@@ -126,11 +126,11 @@ TEST(a_fabric_handle_is_refused_by_name) {
         CU_MEM_ALLOCATION_TYPE_PINNED, CU_MEM_HANDLE_TYPE_FABRIC, {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
     CUmemGenericAllocationHandle handle;
     char *base = reserve();
-    if (DRIVER(cuMemCreate)(&handle, PIECE, &properties, 0) != CUDA_SUCCESS)
+    if (DRIVER(cuMemCreate)(&handle, CHUNK, &properties, 0) != CUDA_SUCCESS)
         skip();
     assert_driver(cuMemRelease, handle);
-    map_piece(base, CU_MEM_HANDLE_TYPE_FABRIC);
-    assert_refused(bsk_register(venue.client, base), BSK_UNSUPPORTED, "fabric handle");
+    map_chunk(base, CU_MEM_HANDLE_TYPE_FABRIC);
+    assert_refused(bsk_register(target.client, base), BSK_UNSUPPORTED, "fabric handle");
 }
 
 int main(int argc, char **argv) {
@@ -138,9 +138,9 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_allocator_works_across_users),
         cmocka_unit_test(the_allocator_works_across_pid_namespaces),
-        cmocka_unit_test(a_tensor_spans_pieces_and_a_remapped_one_is_never_stale),
+        cmocka_unit_test(a_tensor_spans_chunks_and_a_remapped_one_is_never_stale),
         cmocka_unit_test(memory_that_cannot_be_exported_is_refused_by_name),
         cmocka_unit_test(a_fabric_handle_is_refused_by_name),
     };
-    return run_with_daemon(tests, COUNT_OF(tests), "[daemon]\nsocket_mode = 0666", &venue);
+    return run_with_daemon(tests, COUNT_OF(tests), "[daemon]\nsocket_mode = 0666", &target);
 }

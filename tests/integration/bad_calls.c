@@ -3,14 +3,14 @@
 
 #include <math.h>
 
-static struct venue venue;
+static struct memory_target target;
 static struct gemm_problem problem; /* 16 tokens, 32 features, depth 48 */
 
 #define assert_job_refused(change, status, cause)                                                  \
     do {                                                                                           \
         bsk_gemm gemm = problem.job;                                                               \
         change;                                                                                    \
-        assert_refused(bsk_run(venue.client, &gemm.job), status, cause);                           \
+        assert_refused(bsk_run(target.client, &gemm.job), status, cause);                          \
     } while (0)
 
 TEST(shapes_and_types) {
@@ -36,7 +36,7 @@ TEST(values) {
     assert_job_refused(gemm.flags = 4, BSK_UNSUPPORTED, "flags 0x4");
     assert_job_refused(gemm.job.op = (bsk_op)99, BSK_UNSUPPORTED, "operation 99");
     assert_job_refused(gemm.job.size = 0, BSK_INVALID, "sizeof(bsk_gemm)");
-    assert_refused(bsk_run(venue.client, NULL), BSK_INVALID, "job is NULL");
+    assert_refused(bsk_run(target.client, NULL), BSK_INVALID, "job is NULL");
     assert_refused(bsk_run(NULL, &problem.job.job), BSK_INVALID, "client is NULL");
 }
 
@@ -47,9 +47,9 @@ TEST(memory) {
     assert_job_refused(gemm.x.data = NULL, BSK_INVALID, "its data is NULL");
     assert_job_refused(gemm.x.stride[0] = 4096, BSK_INVALID, "past the end of its buffer");
     assert_job_refused(gemm.y.data = (char *)gemm.y.data + 1, BSK_INVALID, "misaligned for f16");
-    assert_refused(bsk_register(venue.client, private), BSK_INVALID, "not CUDA device memory");
-    assert_refused(bsk_unregister(venue.client, private), BSK_INVALID, "not registered");
-    assert_refused(bsk_free(venue.client, private), BSK_INVALID, "did not come from");
+    assert_refused(bsk_register(target.client, private), BSK_INVALID, "not CUDA device memory");
+    assert_refused(bsk_unregister(target.client, private), BSK_INVALID, "not registered");
+    assert_refused(bsk_free(target.client, private), BSK_INVALID, "did not come from");
 }
 
 TEST(overlapping_output) {
@@ -61,15 +61,15 @@ TEST(overlapping_output) {
 }
 
 TEST(another_clients_weight_and_ticket) {
-    struct venue other = connect_venue();
+    struct memory_target other = connect_default();
     struct gemm_problem theirs;
     bsk_ticket ticket;
     assert_works(gemm_problem_create(other, &problem.shape, 2, &theirs, &error));
     assert_job_refused(gemm.weight = theirs.job.weight, BSK_NOT_FOUND, "no weight handle");
-    assert_refused(bsk_weight_close(venue.client, theirs.job.weight), BSK_NOT_FOUND,
+    assert_refused(bsk_weight_close(target.client, theirs.job.weight), BSK_NOT_FOUND,
                    "no weight handle");
     assert_ok(bsk_submit(other.client, (const bsk_job *[]){&theirs.job.job}, 1, NULL, &ticket));
-    assert_refused(bsk_wait(venue.client, ticket, 0), BSK_NOT_FOUND, "not this client's");
+    assert_refused(bsk_wait(target.client, ticket, 0), BSK_NOT_FOUND, "not this client's");
     assert_ok(bsk_wait(other.client, ticket, BSK_FOREVER));
     assert_works(gemm_problem_check(&theirs, 1, &error));
     gemm_problem_destroy(&theirs);
@@ -80,24 +80,24 @@ TEST(one_bad_job_refuses_its_whole_submission) {
     bsk_gemm bad = problem.job;
     bad.y.shape[0] = 1;
     bsk_ticket ticket;
-    assert_ok(bsk_submit(venue.client, (const bsk_job *[]){&problem.job.job, &bad.job}, 2, NULL,
+    assert_ok(bsk_submit(target.client, (const bsk_job *[]){&problem.job.job, &bad.job}, 2, NULL,
                          &ticket));
-    assert_refused(bsk_wait(venue.client, ticket, BSK_FOREVER), BSK_INVALID, "job 1: x is");
+    assert_refused(bsk_wait(target.client, ticket, BSK_FOREVER), BSK_INVALID, "job 1: x is");
     assert_fails(gemm_problem_check(&problem, 1, &error), BSK_SYSTEM, "y[0][0][0] is nan");
 }
 
 TEST(limits) {
     static const bsk_job *jobs[257];
     bsk_ticket ticket;
-    assert_refused(bsk_submit(venue.client, jobs, 0, NULL, &ticket), BSK_INVALID, "1 to 256 jobs");
-    assert_refused(bsk_submit(venue.client, jobs, 257, NULL, &ticket), BSK_LIMIT, "1 to 256 jobs");
+    assert_refused(bsk_submit(target.client, jobs, 0, NULL, &ticket), BSK_INVALID, "1 to 256 jobs");
+    assert_refused(bsk_submit(target.client, jobs, 257, NULL, &ticket), BSK_LIMIT, "1 to 256 jobs");
 
     bsk_gemm deep = bsk_gemm_job((bsk_weight){0}, problem.job.x, problem.job.y);
     deep.x.shape[1] = (1 << 24) + 1;
     deep.x.stride[0] = deep.x.stride[1] = 0;
     deep.w = deep.x;
     deep.w.shape[0] = 32;
-    assert_refused(bsk_run(venue.client, &deep.job), BSK_LIMIT, "16777216");
+    assert_refused(bsk_run(target.client, &deep.job), BSK_LIMIT, "16777216");
 }
 
 static bsk_status create_2x2(const int64_t *offsets, int64_t offset_count, const int64_t *columns) {
@@ -106,7 +106,7 @@ static bsk_status create_2x2(const int64_t *offsets, int64_t offset_count, const
                                         bsk_vector(columns, BSK_I64, 2),
                                         bsk_array(largest, BSK_F16, 3, (int64_t[]){2, 1, 1}));
     bsk_weight weight;
-    return bsk_weight_create(venue.client, &spec, &weight);
+    return bsk_weight_create(target.client, &spec, &weight);
 }
 
 TEST(bad_indices) {
@@ -137,23 +137,23 @@ TEST(no_memory_left) {
     bsk_weight_spec spec = bsk_dense_spec(bsk_matrix(&value, BSK_F16, 1 << 20, 1 << 20));
     spec.values.stride[0] = spec.values.stride[1] = 0;
     bsk_weight weight;
-    assert_refused(bsk_weight_create(venue.client, &spec, &weight), BSK_NO_MEMORY,
+    assert_refused(bsk_weight_create(target.client, &spec, &weight), BSK_NO_MEMORY,
                    "no room for 2199023255552 bytes");
     spec.values.shape[0] = (1 << 24) + 1;
-    assert_refused(bsk_weight_create(venue.client, &spec, &weight), BSK_LIMIT, "16777217x1048576");
+    assert_refused(bsk_weight_create(target.client, &spec, &weight), BSK_LIMIT, "16777217x1048576");
 
     void *memory;
     if (backend_is_gpu())
-        assert_refused(bsk_alloc(venue.client, BSK_MEMORY_DEVICE, 1UL << 40, &memory),
+        assert_refused(bsk_alloc(target.client, BSK_MEMORY_DEVICE, 1UL << 40, &memory),
                        BSK_NO_MEMORY, "out of memory");
     else
-        assert_refused(bsk_alloc(venue.client, BSK_MEMORY_DEVICE, 64, &memory), BSK_UNSUPPORTED,
+        assert_refused(bsk_alloc(target.client, BSK_MEMORY_DEVICE, 64, &memory), BSK_UNSUPPORTED,
                        "host memory only");
 }
 
 static int still_works(void **state) {
     (void)state;
-    assert_ok(bsk_run(venue.client, &problem.job.job));
+    assert_ok(bsk_run(target.client, &problem.job.job));
     assert_works(gemm_problem_check(&problem, 1, &error));
     return 0;
 }
@@ -174,8 +174,8 @@ int main(int argc, char **argv) {
     const struct gemm_case shape = {WEIGHT_BSR,    16, 32, 48, 16, 16, 0.7, .in = BSK_F16,
                                     .out = BSK_F16};
     struct daemon *daemon = daemon_start("", "");
-    venue = daemon->venue;
-    assert_works(gemm_problem_create(venue, &shape, 1, &problem, &error));
+    target = daemon->target;
+    assert_works(gemm_problem_create(target, &shape, 1, &problem, &error));
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     gemm_problem_destroy(&problem);
     daemon_stop(daemon);

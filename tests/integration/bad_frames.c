@@ -8,7 +8,7 @@
 
 #define PAGE (UINT64_C(2) << 20)
 
-static struct venue venue;
+static struct memory_target target;
 
 static void write_frame(struct raw *raw, uint8_t fd_count, const void *message, uint32_t size) {
     const uint8_t header[] = {'b',
@@ -28,14 +28,14 @@ TEST(another_protocol) {
     struct raw raw;
     raw_connect(&raw);
     raw_write(&raw, "GET / HTTP/1.1\r\n", 16);
-    assert_dismissed(&raw, BSK_PROTOCOL, "not a bsk frame");
+    assert_disconnected(&raw, BSK_PROTOCOL, "not a bsk frame");
 }
 
 TEST(garbage_in_a_frame) {
     struct raw raw;
     raw_open(&raw);
     write_frame(&raw, 0, "\xFF\xFF\xFF\xFF\xFF", 5);
-    assert_dismissed(&raw, BSK_PROTOCOL, "not a valid Request");
+    assert_disconnected(&raw, BSK_PROTOCOL, "not a valid Request");
 }
 
 TEST(a_cut_off_frame) {
@@ -44,14 +44,14 @@ TEST(a_cut_off_frame) {
     write_frame(&raw, 0, NULL, 100);
     raw_write(&raw, "abc", 3);
     shutdown(raw.socket.fd, SHUT_WR);
-    assert_dismissed(&raw, BSK_PROTOCOL, "cut off after 11 of 108 bytes");
+    assert_disconnected(&raw, BSK_PROTOCOL, "cut off after 11 of 108 bytes");
 }
 
 TEST(an_oversized_frame) {
     struct raw raw;
     raw_open(&raw);
     write_frame(&raw, 0, NULL, FRAME_MAX_BYTES + 1);
-    assert_dismissed(&raw, BSK_PROTOCOL, "over the limit");
+    assert_disconnected(&raw, BSK_PROTOCOL, "over the limit");
 }
 
 TEST(a_frame_that_decodes_to_too_much) {
@@ -64,7 +64,7 @@ TEST(a_frame_that_decodes_to_too_much) {
     struct raw raw;
     raw_open(&raw);
     raw_send(&raw, REQUEST(SUBMIT, submit, &submit), -1);
-    assert_dismissed(&raw, BSK_LIMIT, "decodes to more than");
+    assert_disconnected(&raw, BSK_LIMIT, "decodes to more than");
 }
 
 TEST(missing_and_surplus_descriptors) {
@@ -75,7 +75,7 @@ TEST(missing_and_surplus_descriptors) {
                  BSK_PROTOCOL, "takes no descriptors");
     assert_error(raw_add_memfd(&raw, -1, 64), BSK_PROTOCOL, "needs 1 descriptor, not 0");
     write_frame(&raw, 2, "\x08\x01", 2);
-    assert_dismissed(&raw, BSK_PROTOCOL, "announced 2 descriptors and carried 0");
+    assert_disconnected(&raw, BSK_PROTOCOL, "announced 2 descriptors and carried 0");
 }
 
 TEST(hello_comes_first_once_and_in_time) {
@@ -88,7 +88,7 @@ TEST(hello_comes_first_once_and_in_time) {
     assert_error(raw_call(&raw, REQUEST(GET_STATUS, get_status, &empty), -1), BSK_PROTOCOL,
                  "must be a hello");
     assert_error(raw_call(&raw, REQUEST(HELLO, hello, &hello), -1), BSK_UNSUPPORTED, "protocol 99");
-    assert_dismissed(&raw, BSK_PROTOCOL, "no hello came within 1500 ms");
+    assert_disconnected(&raw, BSK_PROTOCOL, "no hello came within 1500 ms");
 
     /* One that has said hello may idle for as long as it likes. */
     assert_error(raw_call(&idle, REQUEST(HELLO, hello, &hello), -1), BSK_PROTOCOL, "already said");
@@ -118,7 +118,7 @@ TEST(bad_device_memory) {
                            .source_case = WIRE__ADD_BUFFER__SOURCE_CUDA_IPC, .cuda_ipc = &ipc};
     Wire__Request request = REQUEST(ADD_BUFFER, add_buffer, &add);
     bsk_info info = {.size = sizeof info};
-    assert_ok(bsk_get_info(venue.client, &info));
+    assert_ok(bsk_get_info(target.client, &info));
     struct raw raw;
     raw_open(&raw);
     assert_error(raw_call(&raw, request, -1), BSK_PROTOCOL, "has 64 bytes");
@@ -176,7 +176,7 @@ TEST(another_clients_buffer) {
 /* A page of a reservation of four. */
 static const Wire__Reply *add_page(struct raw *raw, uint64_t offset, size_t true_bytes) {
     bsk_info info = {.size = sizeof info};
-    assert_ok(bsk_get_info(venue.client, &info));
+    assert_ok(bsk_get_info(target.client, &info));
     Wire__Vmm vmm = {MESSAGE(vmm), protocol_bytes(info.device), 7, 4 * PAGE, offset};
     Wire__AddBuffer add = {MESSAGE(add_buffer), PAGE, WIRE__ADD_BUFFER__SOURCE_VMM, .vmm = &vmm};
     int fd = raw_memfd(true_bytes, F_SEAL_SHRINK);
@@ -228,7 +228,7 @@ TEST(a_name_with_a_nul_in_it) {
 
 static int others_go_on(void **state) {
     (void)state;
-    assert_serves(venue);
+    assert_serves(target);
     return 0;
 }
 
@@ -251,5 +251,5 @@ int main(int argc, char **argv) {
         cmocka_unit_test_teardown(unknown_fields_and_values, others_go_on),
         cmocka_unit_test_teardown(a_name_with_a_nul_in_it, others_go_on),
     };
-    return run_with_daemon(tests, COUNT_OF(tests), "[daemon]\nhello_timeout_ms = 1500\n", &venue);
+    return run_with_daemon(tests, COUNT_OF(tests), "[daemon]\nhello_timeout_ms = 1500\n", &target);
 }

@@ -14,7 +14,7 @@ static void create_named(void **state, const char *name) {
                                         bsk_vector((int32_t[]){1}, BSK_I32, 1),
                                         bsk_array(values, BSK_BF16, 3, (int64_t[]){1, 3, 2}));
     spec.name = name;
-    assert_ok(bsk_weight_create(((struct daemon *)*state)->venue.client, &spec, &weight));
+    assert_ok(bsk_weight_create(((struct daemon *)*state)->target.client, &spec, &weight));
 }
 
 TEST(status) {
@@ -22,7 +22,7 @@ TEST(status) {
     int pid;
     int jobs;
     const char *backend;
-    assert_serves(daemon->venue);
+    assert_serves(daemon->target);
     assert_unpacks(ask("status"), "{si s[{ss si}!]}", "pid", &pid, "devices", "backend", &backend,
                    "jobs", &jobs);
     assert_int_equal(pid, daemon->process.pid);
@@ -64,18 +64,18 @@ TEST(a_long_list_comes_whole) {
 
 TEST(clients) {
     bsk_connect_options options = {.size = sizeof options, .name = "replica 2"};
-    struct venue venue = ((struct daemon *)*state)->venue;
+    struct memory_target target = ((struct daemon *)*state)->target;
     const char *name;
     int pid;
     int jobs;
-    assert_ok(bsk_connect(&options, &venue.client));
-    assert_serves(venue);
+    assert_ok(bsk_connect(&options, &target.client));
+    assert_serves(target);
     assert_unpacks(ask("clients"), "{s[{} {ss si si}!]}", "clients", "name", &name, "pid", &pid,
                    "jobs", &jobs);
     assert_string_equal(name, "replica 2");
     assert_true(pid == getpid() && jobs == 1);
     assert_contains(process_run("bskctl clients")->out, "replica 2");
-    bsk_disconnect(venue.client);
+    bsk_disconnect(target.client);
 }
 
 TEST(bench_counts_stored_blocks_only) {
@@ -174,6 +174,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(examples),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
-    return run_with_daemon(on_one_daemon, COUNT_OF(on_one_daemon), "", &(struct venue){0}) ||
+    return run_with_daemon(on_one_daemon, COUNT_OF(on_one_daemon), "",
+                           &(struct memory_target){0}) ||
            failed;
 }

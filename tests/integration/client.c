@@ -12,7 +12,7 @@ static const struct gemm_case small = {WEIGHT_BSR,    8, 32, 32, 16, 16, 1, .in 
                                        .out = BSK_F16};
 
 static struct daemon *daemon_under_test;
-static struct venue venue;
+static struct memory_target target;
 
 static void pause_daemon(void) {
     kill(daemon_under_test->process.pid, SIGSTOP);
@@ -29,22 +29,22 @@ static bool is_readable(int fd, int timeout_ms) {
 
 TEST(a_timeout_does_not_cancel) {
     struct gemm_problem problem;
-    assert_works(gemm_problem_create(venue, &small, 1, &problem, &error));
+    assert_works(gemm_problem_create(target, &small, 1, &problem, &error));
     pause_daemon();
-    bsk_ticket ticket = submit(venue.client, &problem.job.job);
-    bsk_status polled = bsk_wait(venue.client, ticket, 0);
-    bsk_status waited = bsk_wait(venue.client, ticket, 20);
+    bsk_ticket ticket = submit(target.client, &problem.job.job);
+    bsk_status polled = bsk_wait(target.client, ticket, 0);
+    bsk_status waited = bsk_wait(target.client, ticket, 20);
     resume_daemon();
     assert_int_equal(polled, BSK_TIMEOUT);
     assert_int_equal(waited, BSK_TIMEOUT);
-    assert_ok(bsk_wait(venue.client, ticket, BSK_FOREVER));
+    assert_ok(bsk_wait(target.client, ticket, BSK_FOREVER));
     assert_works(gemm_problem_check(&problem, 1, &error));
-    assert_refused(bsk_wait(venue.client, ticket, 0), BSK_NOT_FOUND, "retired");
+    assert_refused(bsk_wait(target.client, ticket, 0), BSK_NOT_FOUND, "retired");
     gemm_problem_destroy(&problem);
 }
 
 TEST(the_descriptor_is_readable_while_a_completion_waits) {
-    struct venue own = connect_venue();
+    struct memory_target own = connect_default();
     struct gemm_problem problem;
     int fd;
     bsk_ticket done;
@@ -73,7 +73,7 @@ TEST(jobs_run_in_order_and_are_timed) {
     struct gemm_case shape = small;
     shape.out = BSK_F32;
     struct gemm_problem problem;
-    assert_works(gemm_problem_create(venue, &shape, 1, &problem, &error));
+    assert_works(gemm_problem_create(target, &shape, 1, &problem, &error));
     bsk_gemm first = problem.job;
     bsk_gemm second = problem.job;
     first.alpha = second.alpha = 0.5F;
@@ -81,9 +81,9 @@ TEST(jobs_run_in_order_and_are_timed) {
     double seconds[] = {-1, -1, -1};
     bsk_submit_options options = {sizeof options, seconds};
     bsk_ticket ticket;
-    assert_ok(bsk_submit(venue.client, (const bsk_job *[]){&first.job, &second.job}, 2, &options,
+    assert_ok(bsk_submit(target.client, (const bsk_job *[]){&first.job, &second.job}, 2, &options,
                          &ticket));
-    assert_ok(bsk_wait(venue.client, ticket, BSK_FOREVER));
+    assert_ok(bsk_wait(target.client, ticket, BSK_FOREVER));
     assert_works(gemm_problem_check(&problem, 1, &error));
     assert_true(seconds[0] > 0 && seconds[1] > 0 && seconds[2] == -1);
     gemm_problem_destroy(&problem);
@@ -93,29 +93,30 @@ TEST(tickets_have_a_limit_and_none_is_lost) {
     static bsk_ticket tickets[PROTOCOL_MAX_TICKETS];
     struct gemm_problem problem;
     bsk_ticket extra;
-    assert_works(gemm_problem_create(venue, &small, 1, &problem, &error));
+    assert_works(gemm_problem_create(target, &small, 1, &problem, &error));
     for (size_t i = 0; i < COUNT_OF(tickets); i++)
-        tickets[i] = submit(venue.client, &problem.job.job);
-    assert_refused(bsk_submit(venue.client, (const bsk_job *[]){&problem.job.job}, 1, NULL, &extra),
-                   BSK_LIMIT, "await bsk_wait()");
+        tickets[i] = submit(target.client, &problem.job.job);
+    assert_refused(
+        bsk_submit(target.client, (const bsk_job *[]){&problem.job.job}, 1, NULL, &extra),
+        BSK_LIMIT, "await bsk_wait()");
     for (size_t i = COUNT_OF(tickets); i--;)
-        assert_ok(bsk_wait(venue.client, tickets[i], BSK_FOREVER));
+        assert_ok(bsk_wait(target.client, tickets[i], BSK_FOREVER));
     gemm_problem_destroy(&problem);
 }
 
 TEST(releasing_waits_for_the_job) {
     struct gemm_problem problem;
-    slow_problem(venue, &problem);
-    bsk_ticket ticket = submit(venue.client, &problem.job.job);
-    assert_ok(bsk_weight_close(venue.client, problem.job.weight));
-    assert_ok(bsk_free(venue.client, problem.x.shared_base));
-    assert_ok(bsk_wait(venue.client, ticket, 0));
+    slow_problem(target, &problem);
+    bsk_ticket ticket = submit(target.client, &problem.job.job);
+    assert_ok(bsk_weight_close(target.client, problem.job.weight));
+    assert_ok(bsk_free(target.client, problem.x.shared_base));
+    assert_ok(bsk_wait(target.client, ticket, 0));
     assert_works(gemm_problem_check(&problem, 64, &error));
     gemm_problem_destroy(&problem);
 }
 
 static void *keep_busy(void *shares_a_client) {
-    struct venue mine = shares_a_client ? venue : connect_venue();
+    struct memory_target mine = shares_a_client ? target : connect_default();
     for (int i = 0; i < 10; i++)
         assert_serves(mine);
     if (!shares_a_client)
@@ -126,7 +127,7 @@ static void *keep_busy(void *shares_a_client) {
 TEST(many_threads_on_one_client_and_on_their_own) {
     pthread_t threads[24];
     for (size_t i = 0; i < COUNT_OF(threads); i++)
-        assert_int_equal(pthread_create(&threads[i], NULL, keep_busy, i % 2 ? &venue : NULL), 0);
+        assert_int_equal(pthread_create(&threads[i], NULL, keep_busy, i % 2 ? &target : NULL), 0);
     for (size_t i = 0; i < COUNT_OF(threads); i++)
         pthread_join(threads[i], NULL);
 }
@@ -134,34 +135,34 @@ TEST(many_threads_on_one_client_and_on_their_own) {
 static void in_forked_child(void *unused) {
     (void)unused;
     bsk_weight weight;
-    assert_refused(bsk_weight_open(venue.client, "w", &weight), BSK_UNAVAILABLE, "fork");
-    bsk_disconnect(venue.client);
-    assert_serves((struct venue){connect_venue().client, BSK_MEMORY_HOST});
+    assert_refused(bsk_weight_open(target.client, "w", &weight), BSK_UNAVAILABLE, "fork");
+    bsk_disconnect(target.client);
+    assert_serves((struct memory_target){connect_default().client, BSK_MEMORY_HOST});
 }
 
 TEST(a_forked_child_connects_again) {
     assert_int_equal(child_wait(child_start(geteuid(), in_forked_child, NULL)), 0);
-    assert_serves(venue);
+    assert_serves(target);
 }
 
 TEST(structs_from_a_later_release) {
     struct gemm_problem problem;
-    assert_works(gemm_problem_create(venue, &small, 1, &problem, &error));
+    assert_works(gemm_problem_create(target, &small, 1, &problem, &error));
     struct {
         bsk_gemm gemm;
         uint64_t newer;
     } job = {problem.job, 0};
     job.gemm.job.size = sizeof job;
-    assert_ok(bsk_run(venue.client, &job.gemm.job));
+    assert_ok(bsk_run(target.client, &job.gemm.job));
     assert_works(gemm_problem_check(&problem, 1, &error));
     job.newer = 1;
-    assert_refused(bsk_run(venue.client, &job.gemm.job), BSK_UNSUPPORTED, "upgrade libbsk");
+    assert_refused(bsk_run(target.client, &job.gemm.job), BSK_UNSUPPORTED, "upgrade libbsk");
 
     struct {
         bsk_info info;
         uint64_t newer;
     } answer = {{.size = sizeof answer}, 7};
-    assert_ok(bsk_get_info(venue.client, &answer.info));
+    assert_ok(bsk_get_info(target.client, &answer.info));
     assert_string_equal(answer.info.version, BSK_VERSION);
     assert_int_equal(answer.info.size, sizeof answer);
     assert_int_equal(answer.newer, 0);
@@ -194,7 +195,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(connecting_explains_its_failures),
     };
     daemon_under_test = daemon_start("", "");
-    venue = daemon_under_test->venue;
+    target = daemon_under_test->target;
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     daemon_stop(daemon_under_test);
     return failures != 0;

@@ -9,28 +9,28 @@
 
 enum { MOST_PLANS = 2048, THREADS = 4, RUNS = 50, SHAPES = 20 };
 
-static struct venue venue;
+static struct memory_target target;
 
 static bsk_status dispatch(const bsk_gemm *gemm) {
-    return bsk_dispatch_and_wait(venue.client, (const bsk_job *[]){&gemm->job}, 1);
+    return bsk_dispatch_and_wait(target.client, (const bsk_job *[]){&gemm->job}, 1);
 }
 
 TEST(the_same_jobs_share_a_plan_until_their_memory_or_weight_goes) {
     struct gemm_problem problem;
-    small_problem(venue, &problem);
+    small_problem(target, &problem);
     for (int i = 0; i < 3; i++) {
         assert_ok(dispatch(&problem.job));
         assert_right(&problem);
     }
     assert_int_equal(device_status("plans"), 1);
-    mirror_destroy(&problem.y);
-    problem.y = (struct mirror){0};
+    guarded_destroy(&problem.y);
+    problem.y = (struct guarded_tensor){0};
     assert_int_equal(device_status("plans"), 0);
     gemm_problem_destroy(&problem);
 
-    small_problem(venue, &problem);
+    small_problem(target, &problem);
     assert_ok(dispatch(&problem.job));
-    assert_ok(bsk_weight_close(venue.client, problem.job.weight));
+    assert_ok(bsk_weight_close(target.client, problem.job.weight));
     assert_int_equal(device_status("plans"), 0);
     assert_refused(dispatch(&problem.job), BSK_NOT_FOUND, "no weight handle");
     gemm_problem_destroy(&problem);
@@ -38,7 +38,7 @@ TEST(the_same_jobs_share_a_plan_until_their_memory_or_weight_goes) {
 
 TEST(it_keeps_only_so_many) {
     struct counter counter;
-    counter_create(venue, &counter);
+    counter_create(target, &counter);
     bsk_gemm job = counter.job;
     for (int i = 0; i < MOST_PLANS + 10; i++) {
         job.x.stride[0] = i; /* of an axis of length 1 */
@@ -52,7 +52,7 @@ TEST(it_keeps_only_so_many) {
 static void *count_up(void *argument) {
     const struct counter *counter = argument;
     for (int i = 0; i < RUNS; i++)
-        if (dispatch(&counter->job) || bsk_trim(venue.client))
+        if (dispatch(&counter->job) || bsk_trim(target.client))
             break;
     return NULL;
 }
@@ -61,7 +61,7 @@ TEST(threads_share_it) {
     struct counter counters[THREADS];
     pthread_t threads[THREADS];
     for (int i = 0; i < THREADS; i++) {
-        counter_create(venue, &counters[i]);
+        counter_create(target, &counters[i]);
         assert_false(pthread_create(&threads[i], NULL, count_up, &counters[i]));
     }
     for (int i = 0; i < THREADS; i++) {
@@ -73,7 +73,7 @@ TEST(threads_share_it) {
 
 TEST(memory_that_cannot_be_shared_is_refused) {
     struct gemm_problem problem;
-    small_problem(venue, &problem);
+    small_problem(target, &problem);
     problem.job.x = problem.x.host;
     assert_refused(dispatch(&problem.job), BSK_INVALID, "is not CUDA device memory");
     gemm_problem_destroy(&problem);
@@ -83,7 +83,7 @@ TEST(memory_that_cannot_be_shared_is_refused) {
 
 static int start_with_quota(void **state) {
     struct daemon *daemon = daemon_start(*state, "");
-    venue = daemon->venue;
+    target = daemon->target;
     *state = daemon;
     return 0;
 }
@@ -113,16 +113,16 @@ static void count_in_many_shapes(bsk_client *client, const struct counter *count
 
 TEST(it_evicts_and_tries_again) {
     struct counter counter;
-    counter_create(venue, &counter);
-    count_in_many_shapes(venue.client, &counter);
-    assert_ok(bsk_plan_destroy(venue.client, plan_of(venue.client, &counter.job.job)));
+    counter_create(target, &counter);
+    count_in_many_shapes(target.client, &counter);
+    assert_ok(bsk_plan_destroy(target.client, plan_of(target.client, &counter.job.job)));
     counter_destroy(&counter);
 }
 
 TEST(it_does_without_a_plan_when_it_has_none_to_evict) {
     struct counter counter;
-    counter_create(venue, &counter);
-    count_in_many_shapes(venue.client, &counter);
+    counter_create(target, &counter);
+    count_in_many_shapes(target.client, &counter);
     assert_int_equal(device_status("plans"), 1);
     counter_destroy(&counter);
 }
@@ -134,24 +134,24 @@ TEST(it_unregisters_what_earlier_calls_registered) {
     void *totals[SHAPES];
     if (!backend_is_gpu())
         skip();
-    counter_create(venue, &counter);
+    counter_create(target, &counter);
     bsk_gemm job = counter.job;
     for (int i = 0; i < SHAPES; i++) {
         assert_cuda(cudaMalloc(&totals[i], BYTES));
         assert_cuda(cudaMemset(totals[i], 0, BYTES));
         job.y.data = totals[i];
-        assert_ok(bsk_dispatch(venue.client, (const bsk_job *[]){&job.job}, 1, NULL));
+        assert_ok(bsk_dispatch(target.client, (const bsk_job *[]){&job.job}, 1, NULL));
     }
     for (int i = 0; i < SHAPES; i++) {
         float total;
         assert_cuda(cudaMemcpy(&total, totals[i], sizeof total, cudaMemcpyDefault));
         assert_true(total == 1);
     }
-    assert_ok(bsk_check(venue.client));
+    assert_ok(bsk_check(target.client));
     counter_destroy(&counter);
     for (int i = 0; i < SHAPES; i++)
         assert_cuda(cudaFree(totals[i]));
-    assert_ok(bsk_trim(venue.client));
+    assert_ok(bsk_trim(target.client));
 }
 #endif
 
@@ -172,6 +172,6 @@ int main(int argc, char **argv) {
         WITH_QUOTA(it_unregisters_what_earlier_calls_registered, "buffers = 5"),
 #endif
     };
-    int status = run_with_daemon(tests, COUNT_OF(tests), "", &venue);
+    int status = run_with_daemon(tests, COUNT_OF(tests), "", &target);
     return cmocka_run_group_tests(quota_tests, NULL, NULL) || status;
 }

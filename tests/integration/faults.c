@@ -15,7 +15,7 @@ enum { DOORBELLS = 129, REPLAYS = 4 };
 
 struct waiter {
     enum way way;
-    _Atomic int steps;
+    _Atomic int runs;
     int64_t failed_at;
     bsk_status status;
     atomic_bool daemon_is_back;
@@ -37,7 +37,7 @@ static bsk_status step_on_stream(enum way way, bsk_client *client, bsk_plan plan
 }
 #endif
 
-static bsk_status step(enum way way, bsk_client *client, const struct counter *counter) {
+static bsk_status run_once(enum way way, bsk_client *client, const struct counter *counter) {
 #ifdef BSK_CUDA
     if (way >= BY_STREAM)
         return step_on_stream(way, client, counter->plan);
@@ -47,16 +47,16 @@ static bsk_status step(enum way way, bsk_client *client, const struct counter *c
 
 static void wait_on_the_daemon(void *context) {
     struct waiter *waiter = context;
-    struct venue venue = connect_venue();
+    struct memory_target target = connect_default();
     struct counter counter;
-    counter_create(venue, &counter);
-    while ((waiter->status = step(waiter->way, venue.client, &counter)) == BSK_OK)
-        waiter->steps++;
+    counter_create(target, &counter);
+    while ((waiter->status = run_once(waiter->way, target.client, &counter)) == BSK_OK)
+        waiter->runs++;
     waiter->failed_at = clock_now();
     counter_destroy(&counter);
-    bsk_disconnect(venue.client);
+    bsk_disconnect(target.client);
     assert_eventually(waiter->daemon_is_back);
-    assert_serves(connect_venue()); /* with the CUDA context that it had */
+    assert_serves(connect_default()); /* with the CUDA context that it had */
 }
 
 static void assert_all_fail_and_recover(struct daemon *daemon, const struct gemm_problem *fatal) {
@@ -68,12 +68,12 @@ static void assert_all_fail_and_recover(struct daemon *daemon, const struct gemm
         children[i] = child_start(geteuid(), wait_on_the_daemon, &waiters[i]);
     }
     for (int i = 0; i < ways; i++)
-        assert_eventually(waiters[i].steps);
+        assert_eventually(waiters[i].runs);
     clock_sleep(20 * MILLISECOND); /* into the middle of a graph */
 
-    int64_t struck_at = clock_now();
+    int64_t fault_at = clock_now();
     if (fatal)
-        assert_refused(bsk_run(fatal->x.venue.client, &fatal->job.job), BSK_DEVICE_LOST,
+        assert_refused(bsk_run(fatal->x.target.client, &fatal->job.job), BSK_DEVICE_LOST,
                        "device lost");
     else
         kill(daemon->pid, SIGKILL);
@@ -83,9 +83,9 @@ static void assert_all_fail_and_recover(struct daemon *daemon, const struct gemm
         waiters[i].daemon_is_back = true;
         assert_int_equal(child_wait(children[i]), 0);
         print_message("way %d failed after %.0f ms\n", i,
-                      (double)(waiters[i].failed_at - struck_at) / MILLISECOND);
+                      (double)(waiters[i].failed_at - fault_at) / MILLISECOND);
         assert_int_equal(waiters[i].status, fatal ? BSK_DEVICE_LOST : BSK_UNAVAILABLE);
-        assert_in_range(waiters[i].failed_at - struck_at, 0, SECOND);
+        assert_in_range(waiters[i].failed_at - fault_at, 0, SECOND);
     }
 }
 
@@ -107,13 +107,13 @@ TEST(a_check_needs_no_doorbell_to_see_the_death) {
 }
 
 TEST(a_kernel_faults) {
-    struct venue venue = connect_on_host();
+    struct memory_target target = connect_on_host();
     struct gemm_problem problem;
-    small_problem(venue, &problem);
+    small_problem(target, &problem);
     problem.job.alpha = FATAL_ALPHA;
     assert_all_fail_and_recover(*state, &problem);
     gemm_problem_destroy(&problem);
-    bsk_disconnect(venue.client);
+    bsk_disconnect(target.client);
 }
 
 int main(int argc, char **argv) {

@@ -5,15 +5,15 @@
 
 #include <math.h>
 
-static struct venue venue;
+static struct memory_target target;
 
 #define F16_ONE 0x3C00
 #define F16_MINUS_ZERO 0x8000
 
 static bsk_status create(bsk_weight_spec spec) {
     bsk_weight weight;
-    bsk_status status = bsk_weight_create(venue.client, &spec, &weight);
-    return status ? status : bsk_weight_close(venue.client, weight);
+    bsk_status status = bsk_weight_create(target.client, &spec, &weight);
+    return status ? status : bsk_weight_close(target.client, weight);
 }
 
 static bsk_weight_spec dense_as(bsk_tensor values, bsk_dtype dtype, uint32_t flags) {
@@ -23,30 +23,31 @@ static bsk_weight_spec dense_as(bsk_tensor values, bsk_dtype dtype, uint32_t fla
     return spec;
 }
 
-static struct mirror matrix(bsk_dtype dtype, int64_t rows, int64_t cols) {
-    struct mirror mirror;
-    assert_works(mirror_create(venue, dtype, 2, (int64_t[]){rows, cols}, (struct placement){0},
-                               &mirror, &error));
-    return mirror;
+static struct guarded_tensor matrix(bsk_dtype dtype, int64_t rows, int64_t cols) {
+    struct guarded_tensor guarded;
+    assert_works(guarded_create(target, dtype, 2, (int64_t[]){rows, cols}, (struct placement){0},
+                                &guarded, &error));
+    return guarded;
 }
 
 /* In FP32. It destroys x. */
-static struct mirror multiply(struct mirror *x, bsk_weight_spec spec, int64_t features) {
-    struct mirror y = matrix(BSK_F32, x->host.shape[0], features);
+static struct guarded_tensor multiply(struct guarded_tensor *x, bsk_weight_spec spec,
+                                      int64_t features) {
+    struct guarded_tensor y = matrix(BSK_F32, x->host.shape[0], features);
     bsk_gemm job = bsk_gemm_job((bsk_weight){0}, x->shared, y.shared);
-    assert_works(mirror_upload(x, &error) && mirror_upload(&y, &error));
-    assert_ok(bsk_weight_create(venue.client, &spec, &job.weight));
-    assert_ok(bsk_run(venue.client, &job.job));
-    assert_works(mirror_refresh(&y, "y", &error));
-    assert_ok(bsk_weight_close(venue.client, job.weight));
-    mirror_destroy(x);
+    assert_works(guarded_upload(x, &error) && guarded_upload(&y, &error));
+    assert_ok(bsk_weight_create(target.client, &spec, &job.weight));
+    assert_ok(bsk_run(target.client, &job.job));
+    assert_works(guarded_refresh(&y, "y", &error));
+    assert_ok(bsk_weight_close(target.client, job.weight));
+    guarded_destroy(x);
     return y;
 }
 
-static struct mirror identity(bsk_dtype dtype, int64_t side) {
-    struct mirror x = matrix(dtype, side, side);
+static struct guarded_tensor identity(bsk_dtype dtype, int64_t side) {
+    struct guarded_tensor x = matrix(dtype, side, side);
     for (int64_t i = 0; i < side * side; i++)
-        number_store(mirror_at(&x, 0, 0, i / side, i % side), dtype, i / side == i % side);
+        number_store(guarded_at(&x, 0, 0, i / side, i % side), dtype, i / side == i % side);
     return x;
 }
 
@@ -79,12 +80,12 @@ TEST(blocks_that_share_four_columns_are_checked_together) {
 TEST(pruning_keeps_the_largest_and_of_equals_the_first) {
     const int8_t given[] = {1, -128, 127, 3, 5, 5, -5, 5, 2, 1, 1, 2, 0, 0, 0, -1};
     const int8_t kept[] = {0, -128, 127, 0, 5, 5, 0, 0, 2, 0, 0, 2, 0, 0, 0, -1};
-    struct mirror x = identity(BSK_I8, 16);
-    struct mirror y =
+    struct guarded_tensor x = identity(BSK_I8, 16);
+    struct guarded_tensor y =
         multiply(&x, dense_as(bsk_matrix(given, BSK_I8, 1, 16), 0, BSK_WEIGHT_PRUNE), 1);
     for (int i = 0; i < 16; i++)
-        assert_true(mirror_get(&y, 0, 0, i, 0) == kept[i]);
-    mirror_destroy(&y);
+        assert_true(guarded_get(&y, 0, 0, i, 0) == kept[i]);
+    guarded_destroy(&y);
 }
 
 TEST(nvfp4_is_exact_for_every_finite_scale) {
@@ -96,12 +97,12 @@ TEST(nvfp4_is_exact_for_every_finite_scale) {
     for (int i = 0; i < 256; i++)
         scales[i] = (uint8_t)(i % 128 == 127 ? 0 : i);
     for (bsk_dtype dtype = BSK_F16; dtype <= BSK_BF16; dtype++) {
-        struct mirror x = identity(dtype, 16);
-        struct mirror y = multiply(&x, spec, 256);
+        struct guarded_tensor x = identity(dtype, 16);
+        struct guarded_tensor y = multiply(&x, spec, 256);
         for (int i = 0; i < 16 * 256; i++)
-            assert_true(mirror_get(&y, 0, 0, i % 16, i / 16) ==
+            assert_true(guarded_get(&y, 0, 0, i % 16, i / 16) ==
                         e2m1_decode((uint8_t)(i % 16)) * e4m3_decode(scales[i / 16]));
-        mirror_destroy(&y);
+        guarded_destroy(&y);
     }
     scales[200] = 0xFF;
     assert_refused(create(spec), BSK_INVALID, "NaN at row 200");
@@ -111,7 +112,7 @@ TEST(nvfp4_is_exact_for_every_finite_scale) {
 TEST(int8_sums_are_exact_up_to_the_longest_row) {
     enum { DEPTH = (1 << 17) - 1 };
     static int8_t values[DEPTH + 1];
-    struct mirror x = matrix(BSK_I8, 1, DEPTH);
+    struct guarded_tensor x = matrix(BSK_I8, 1, DEPTH);
     struct random random = {1};
     int8_t *token = x.host.data;
     for (int i = 0; i < DEPTH / 2; i++) {
@@ -120,9 +121,9 @@ TEST(int8_sums_are_exact_up_to_the_longest_row) {
         values[DEPTH / 2 + i] = -127;
     }
     token[DEPTH - 1] = values[DEPTH - 1] = 3;
-    struct mirror y = multiply(&x, bsk_dense_spec(bsk_matrix(values, BSK_I8, 1, DEPTH)), 1);
-    assert_true(mirror_get(&y, 0, 0, 0, 0) == 9);
-    mirror_destroy(&y);
+    struct guarded_tensor y = multiply(&x, bsk_dense_spec(bsk_matrix(values, BSK_I8, 1, DEPTH)), 1);
+    assert_true(guarded_get(&y, 0, 0, 0, 0) == 9);
+    guarded_destroy(&y);
     assert_refused(create(bsk_dense_spec(bsk_matrix(values, BSK_I8, 1, DEPTH + 1))), BSK_LIMIT,
                    "at most 131071 columns");
 }
@@ -130,18 +131,18 @@ TEST(int8_sums_are_exact_up_to_the_longest_row) {
 enum { FP8_TOKENS = 144, FP8_FEATURES = 32, FP8_DEPTH = 8192 };
 
 /* The root of the mean square. */
-static double error_of(bsk_gemm job, const struct mirror *y, const double *exact) {
+static double error_of(bsk_gemm job, const struct guarded_tensor *y, const double *exact) {
     double squares = 0;
-    assert_ok(bsk_run(venue.client, &job.job));
-    assert_works(mirror_refresh(y, "y", &error));
+    assert_ok(bsk_run(target.client, &job.job));
+    assert_works(guarded_refresh(y, "y", &error));
     for (int i = 0; i < job.y.shape[0] * FP8_FEATURES; i++)
         squares += pow(((const float *)y->host.data)[i] - exact[i], 2);
     return sqrt(squares / (double)tensor_elements(&job.y));
 }
 
 /* No term is negative, so a narrow sum would lose more and more of each. */
-static void make_fp8_operands(const struct mirror *x, const struct mirror *w, bool sparse,
-                              double *exact) {
+static void make_fp8_operands(const struct guarded_tensor *x, const struct guarded_tensor *w,
+                              bool sparse, double *exact) {
     struct random random = {1};
     uint8_t *tokens = x->host.data;
     uint8_t *rows = w->host.data;
@@ -156,50 +157,50 @@ static void make_fp8_operands(const struct mirror *x, const struct mirror *w, bo
             exact[i] += value[tokens[i / FP8_FEATURES * FP8_DEPTH + k]] *
                         value[rows[i % FP8_FEATURES * FP8_DEPTH + k]];
     }
-    assert_works(mirror_upload(x, &error));
+    assert_works(guarded_upload(x, &error));
 }
 
 TEST(fp8_sums_are_as_good_as_those_of_cublaslt) {
     static double exact[FP8_TOKENS * FP8_FEATURES];
-    struct mirror x = matrix(BSK_E4M3, FP8_TOKENS, FP8_DEPTH);
-    struct mirror w = matrix(BSK_E4M3, FP8_FEATURES, FP8_DEPTH);
-    struct mirror y = matrix(BSK_F32, FP8_TOKENS, FP8_FEATURES);
+    struct guarded_tensor x = matrix(BSK_E4M3, FP8_TOKENS, FP8_DEPTH);
+    struct guarded_tensor w = matrix(BSK_E4M3, FP8_FEATURES, FP8_DEPTH);
+    struct guarded_tensor y = matrix(BSK_F32, FP8_TOKENS, FP8_FEATURES);
     for (int sparse = 0; sparse < 2; sparse++) {
         bsk_gemm job = bsk_gemm_job((bsk_weight){0}, x.shared, y.shared);
         bsk_weight_spec spec = bsk_dense_spec(w.host);
         struct choices choices;
         make_fp8_operands(&x, &w, sparse, exact);
-        assert_works(mirror_upload(&y, &error));
-        assert_ok(bsk_weight_create(venue.client, &spec, &job.weight));
-        assert_works(choices_force(venue.client, job.weight, "cublas", &error));
+        assert_works(guarded_upload(&y, &error));
+        assert_ok(bsk_weight_create(target.client, &spec, &job.weight));
+        assert_works(choices_force(target.client, job.weight, "cublas", &error));
         double peer = error_of(job, &y, exact);
 
         spec.flags = sparse ? BSK_WEIGHT_2_4 : 0;
-        assert_ok(bsk_weight_create(venue.client, &spec, &job.weight));
-        assert_works(choices_get(venue.client, job.weight, &choices, &error));
+        assert_ok(bsk_weight_create(target.client, &spec, &job.weight));
+        assert_works(choices_get(target.client, job.weight, &choices, &error));
         for (size_t i = 0; i < choices.candidate_count; i++) {
-            assert_works(choices_force(venue.client, job.weight, choices.candidates[i], &error));
+            assert_works(choices_force(target.client, job.weight, choices.candidates[i], &error));
             double ours = error_of(job, &y, exact);
             if (ours > 1.1 * peer)
                 fail_test("%s has an error of %g, and cuBLASLt of %g", choices.candidates[i], ours,
                           peer);
         }
     }
-    mirror_destroy(&x);
-    mirror_destroy(&w);
-    mirror_destroy(&y);
+    guarded_destroy(&x);
+    guarded_destroy(&w);
+    guarded_destroy(&y);
 }
 
 TEST(an_fp8_nan_is_not_hidden) {
     uint8_t codes[] = {0x38, 0x38, 0, 0, 0x7F, 0x38, 0, 0};
     for (int sparse = 0; sparse < 2; sparse++) {
-        struct mirror x = matrix(BSK_E4M3, 2, 4);
+        struct guarded_tensor x = matrix(BSK_E4M3, 2, 4);
         memcpy(x.host.data, codes, sizeof codes);
-        struct mirror y = multiply(
+        struct guarded_tensor y = multiply(
             &x, dense_as(bsk_matrix(codes, BSK_E4M3, 2, 4), 0, sparse ? BSK_WEIGHT_2_4 : 0), 2);
         const float *got = y.host.data;
         assert_true(got[0] == 2 && isnan(got[1]) && isnan(got[2]));
-        mirror_destroy(&y);
+        guarded_destroy(&y);
     }
 }
 
@@ -222,8 +223,8 @@ TEST(each_format_takes_the_bits_it_should) {
             .format = cases[i].format};
         struct gemm_problem problem;
         bsk_weight_info info = {sizeof info};
-        assert_works(gemm_problem_create(venue, &shape, 1, &problem, &error));
-        assert_ok(bsk_weight_get_info(venue.client, problem.job.weight, &info));
+        assert_works(gemm_problem_create(target, &shape, 1, &problem, &error));
+        assert_ok(bsk_weight_get_info(target.client, problem.job.weight, &info));
         assert_int_equal(info.dtype, shape.format.dtype ? shape.format.dtype : BSK_F16);
         assert_int_equal(info.flags, shape.format.sparsity ? BSK_WEIGHT_2_4 : 0);
         double bytes = cases[i].bits / 8 * 256 * 4096;
@@ -290,30 +291,30 @@ TEST(activations_that_do_not_suit) {
                                     .out = BSK_F32,
                                     .format = {BSK_E4M3, .x_scales = ROW_SCALES}};
     struct gemm_problem problem;
-    assert_works(gemm_problem_create(venue, &shape, 1, &problem, &error));
+    assert_works(gemm_problem_create(target, &shape, 1, &problem, &error));
     bsk_gemm job = problem.job;
     job.x.dtype = BSK_I8;
-    assert_refused(bsk_run(venue.client, &job.job), BSK_INVALID, "x is i8, but must be e4m3");
+    assert_refused(bsk_run(target.client, &job.job), BSK_INVALID, "x is i8, but must be e4m3");
     job = problem.job;
     job.x.stride[0] = 1;
     job.x.stride[1] = 4;
-    assert_refused(bsk_run(venue.client, &job.job), BSK_UNSUPPORTED, "contiguous along its depth");
+    assert_refused(bsk_run(target.client, &job.job), BSK_UNSUPPORTED, "contiguous along its depth");
     job = problem.job;
     job.x_scales.shape[1] = 3;
-    assert_refused(bsk_run(venue.client, &job.job), BSK_INVALID, "x_scales is [1, 3, 1]");
+    assert_refused(bsk_run(target.client, &job.job), BSK_INVALID, "x_scales is [1, 3, 1]");
     job.x_scales = bsk_matrix(job.x_scales.data, BSK_F32, 1, 2);
-    assert_refused(bsk_run(venue.client, &job.job), BSK_UNSUPPORTED,
+    assert_refused(bsk_run(target.client, &job.job), BSK_UNSUPPORTED,
                    "need a weight with block scales");
     job.x_scales = bsk_vector(job.y.data, BSK_F32, 4);
-    assert_refused(bsk_run(venue.client, &job.job), BSK_INVALID, "y overlaps x_scales");
+    assert_refused(bsk_run(target.client, &job.job), BSK_INVALID, "y overlaps x_scales");
     job = bsk_gemm_job((bsk_weight){0}, job.x, job.y);
     job.w = job.x;
-    assert_refused(bsk_run(venue.client, &job.job), BSK_INVALID, "w is e4m3");
+    assert_refused(bsk_run(target.client, &job.job), BSK_INVALID, "w is e4m3");
     gemm_problem_destroy(&problem);
 
-    small_problem(venue, &problem);
+    small_problem(target, &problem);
     problem.job.x_scales = bsk_vector(problem.job.x.data, BSK_F32, 1);
-    assert_refused(bsk_run(venue.client, &problem.job.job), BSK_INVALID, "is for an 8-bit x");
+    assert_refused(bsk_run(target.client, &problem.job.job), BSK_INVALID, "is for an 8-bit x");
     gemm_problem_destroy(&problem);
 }
 
@@ -332,5 +333,5 @@ int main(int argc, char **argv) {
         cmocka_unit_test(bad_scales_and_values),
         cmocka_unit_test(activations_that_do_not_suit),
     };
-    return run_with_daemon(tests, COUNT_OF(tests), "", &venue);
+    return run_with_daemon(tests, COUNT_OF(tests), "", &target);
 }

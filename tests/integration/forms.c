@@ -5,7 +5,7 @@
 #define SQUARE(side, rows, cols, share)                                                            \
     {WEIGHT_BSR, 3, side, side, rows, cols, share, .in = BSK_F16, .out = BSK_F16}
 
-static struct venue venue;
+static struct memory_target target;
 
 struct packing {
     char form[16];
@@ -18,10 +18,10 @@ static struct packing packing_of(struct gemm_case shape) {
     struct packing packing;
     const char *form;
     json_t *weight;
-    assert_works(gemm_problem_create(venue, &shape, 1, &problem, &error));
-    assert_ok(bsk_run(venue.client, &problem.job.job));
+    assert_works(gemm_problem_create(target, &shape, 1, &problem, &error));
+    assert_ok(bsk_run(target.client, &problem.job.job));
     assert_works(gemm_problem_check(&problem, 3, &error));
-    assert_works(daemon_weight(venue.client, problem.job.weight, &weight, &error));
+    assert_works(daemon_weight(target.client, problem.job.weight, &weight, &error));
     assert_false(json_unpack(weight, "{ss sF sI}", "form", &form, "fill", &packing.fill, "bytes",
                              &packing.bytes));
     snprintf(packing.form, sizeof packing.form, "%s", form);
@@ -90,34 +90,34 @@ TEST(a_huge_csr_matrix_costs_only_its_entries) {
     bsk_weight_spec spec = bsk_bsr_spec(SIDE, SIDE, bsk_vector(offsets, BSK_I32, SIDE + 1),
                                         bsk_vector((int32_t[]){LAST, LAST, 0}, BSK_I32, 3),
                                         bsk_vector((uint16_t[]){TWO, TWO, TWO}, BSK_F16, 3));
-    assert_ok(bsk_weight_create(venue.client, &spec, &weight));
-    assert_ok(bsk_weight_get_info(venue.client, weight, &info));
+    assert_ok(bsk_weight_create(target.client, &spec, &weight));
+    assert_ok(bsk_weight_get_info(target.client, weight, &info));
     assert_in_range(info.bytes, 1, 4 << 20);
 
-    assert_ok(bsk_alloc(venue.client, BSK_MEMORY_HOST, 4UL * SIDE, (void **)&x));
+    assert_ok(bsk_alloc(target.client, BSK_MEMORY_HOST, 4UL * SIDE, (void **)&x));
     uint16_t *y = x + SIDE;
     x[0] = x[LAST] = y[1] = THREE;
     bsk_gemm gemm =
         bsk_gemm_job(weight, bsk_matrix(x, BSK_F16, 1, SIDE), bsk_matrix(y, BSK_F16, 1, SIDE));
-    assert_ok(bsk_run(venue.client, &gemm.job));
+    assert_ok(bsk_run(target.client, &gemm.job));
     assert_true(y[0] == SIX && y[1] == 0 && y[LAST] == TWELVE);
-    assert_ok(bsk_free(venue.client, x));
-    assert_ok(bsk_weight_close(venue.client, weight));
+    assert_ok(bsk_free(target.client, x));
+    assert_ok(bsk_weight_close(target.client, weight));
     free(offsets);
 }
 
 static void assert_same_bits(const struct gemm_problem *part, const bsk_gemm *job,
-                             const struct mirror *whole, int64_t first) {
-    struct mirror y;
-    assert_ok(bsk_run(venue.client, &job->job));
-    assert_works(mirror_download(&part->y, "y", &y, &error));
-    assert_false(memcmp(y.host.data, mirror_at(whole, 0, 0, first, 0), y.bytes));
-    mirror_destroy(&y);
-    assert_works(mirror_upload(&part->y, &error));
+                             const struct guarded_tensor *whole, int64_t first) {
+    struct guarded_tensor y;
+    assert_ok(bsk_run(target.client, &job->job));
+    assert_works(guarded_download(&part->y, "y", &y, &error));
+    assert_false(memcmp(y.host.data, guarded_at(whole, 0, 0, first, 0), y.bytes));
+    guarded_destroy(&y);
+    assert_works(guarded_upload(&part->y, &error));
 }
 
 /* The same tokens as a batch with a bias each, so that they stay several sources of one launch. */
-static bsk_gemm as_sources(bsk_gemm job, int64_t sources, const struct mirror *zeros) {
+static bsk_gemm as_sources(bsk_gemm job, int64_t sources, const struct guarded_tensor *zeros) {
     int64_t each = job.x.shape[0] / sources;
     job.x = bsk_array(job.x.data, job.x.dtype, 3, (int64_t[]){sources, each, job.x.shape[1]});
     job.y = bsk_array(job.y.data, job.y.dtype, 3, (int64_t[]){sources, each, job.y.shape[1]});
@@ -125,11 +125,11 @@ static bsk_gemm as_sources(bsk_gemm job, int64_t sources, const struct mirror *z
     return job;
 }
 
-static void assert_bits_need_no_company(const struct gemm_problem *all,
-                                        const struct mirror *zeros) {
-    struct mirror whole;
-    assert_ok(bsk_run(venue.client, &all->job.job));
-    assert_works(mirror_download(&all->y, "y", &whole, &error));
+static void assert_batch_invariant(const struct gemm_problem *all,
+                                   const struct guarded_tensor *zeros) {
+    struct guarded_tensor whole;
+    assert_ok(bsk_run(target.client, &all->job.job));
+    assert_works(guarded_download(&all->y, "y", &whole, &error));
     assert_right(all);
     const int64_t counts[] = {1, 5, 16, 24, 60, 96};
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
@@ -138,7 +138,7 @@ static void assert_bits_need_no_company(const struct gemm_problem *all,
         assert_same_bits(&part, &part.job, &whole, 7);
         assert_same_bits(&part, &sources, &whole, 7);
     }
-    mirror_destroy(&whole);
+    guarded_destroy(&whole);
 }
 
 TEST(a_tokens_bits_depend_on_the_weight_alone) {
@@ -149,11 +149,11 @@ TEST(a_tokens_bits_depend_on_the_weight_alone) {
         {WEIGHT_BSR, .block_rows = 32, .block_cols = 32, 0.2},
         {WEIGHT_BSR, .block_rows = 16, .block_cols = 16, 0.1},
     };
-    struct mirror zeros;
-    assert_works(mirror_create(venue, BSK_F32, 2, (int64_t[]){5, FEATURES}, (struct placement){0},
-                               &zeros, &error));
+    struct guarded_tensor zeros;
+    assert_works(guarded_create(target, BSK_F32, 2, (int64_t[]){5, FEATURES}, (struct placement){0},
+                                &zeros, &error));
     memset(zeros.host.data, 0, sizeof(float[5][FEATURES]));
-    assert_works(mirror_upload(&zeros, &error));
+    assert_works(guarded_upload(&zeros, &error));
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct gemm_case shape = cases[i];
         struct gemm_problem all;
@@ -163,11 +163,11 @@ TEST(a_tokens_bits_depend_on_the_weight_alone) {
         shape.in = BSK_BF16;
         shape.out = BSK_F32;
         shape.stays_sparse = true;
-        assert_works(gemm_problem_create(venue, &shape, i, &all, &error));
-        assert_bits_need_no_company(&all, &zeros);
+        assert_works(gemm_problem_create(target, &shape, i, &all, &error));
+        assert_batch_invariant(&all, &zeros);
         gemm_problem_destroy(&all);
     }
-    mirror_destroy(&zeros);
+    guarded_destroy(&zeros);
 }
 
 int main(int argc, char **argv) {
@@ -179,5 +179,5 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_huge_csr_matrix_costs_only_its_entries),
         cmocka_unit_test(a_tokens_bits_depend_on_the_weight_alone),
     };
-    return run_with_daemon(tests, COUNT_OF(tests), "", &venue);
+    return run_with_daemon(tests, COUNT_OF(tests), "", &target);
 }

@@ -3,12 +3,12 @@
 
 enum { RANDOM_CASES = 300 };
 
-static struct venue venue;
+static struct memory_target target;
 
-static const struct family {
+static const struct weight_format {
     enum weight_kind weight;
     struct format_case format;
-} families[] = {
+} weight_formats[] = {
     {WEIGHT_DENSE, {.sparsity = GIVEN_2_4}},
     {WEIGHT_BSR, {.sparsity = PRUNED_TO_2_4}},
     {WEIGHT_DENSE, {BSK_E4M3, .w_scales = ROW_SCALES, ONE_SCALE}},
@@ -26,7 +26,7 @@ static void run_case(struct gemm_case shape, uint64_t seed) {
         shape.x = (struct placement){.padding = shape.x.padding, .offset = shape.x.offset};
     if (shape.format.dtype == BSK_NVFP4 && shape.depth % 2)
         shape.format = (struct format_case){BSK_NVFP4, .quantised = true};
-    assert_works(gemm_problem_create(venue, &shape, seed, &problem, &error));
+    assert_works(gemm_problem_create(target, &shape, seed, &problem, &error));
     run_on_every_kernel(&problem);
     gemm_problem_destroy(&problem);
 }
@@ -34,9 +34,9 @@ static void run_case(struct gemm_case shape, uint64_t seed) {
 TEST(table_case) {
     struct gemm_case shape = *(const struct gemm_case *)*state;
     shape.stays_sparse = true;
-    for (size_t i = 0; i < COUNT_OF(families); i++) {
-        shape.weight = families[i].weight;
-        shape.format = families[i].format;
+    for (size_t i = 0; i < COUNT_OF(weight_formats); i++) {
+        shape.weight = weight_formats[i].weight;
+        shape.format = weight_formats[i].format;
         run_case(shape, i);
     }
 }
@@ -74,9 +74,9 @@ TEST(the_check_notices_a_wrong_scale) {
     const struct gemm_case shape = {USUAL, F16,
                                     .format = {BSK_I8, .w_scales = ROW_SCALES, ROW_SCALES}};
     struct gemm_problem problem;
-    assert_works(gemm_problem_create(venue, &shape, 1, &problem, &error));
+    assert_works(gemm_problem_create(target, &shape, 1, &problem, &error));
     problem.job.x_scales.stride[1] = 0;
-    assert_ok(bsk_run(venue.client, &problem.job.job));
+    assert_ok(bsk_run(target.client, &problem.job.job));
     assert_fails(gemm_problem_check(&problem, 1, &error), BSK_SYSTEM, "should be");
     gemm_problem_destroy(&problem);
 }
@@ -87,5 +87,5 @@ int main(int argc, char **argv) {
         cmocka_unit_test(random_cases),
         cmocka_unit_test(the_check_notices_a_wrong_scale),
     };
-    return run_with_table(table_case, tests, COUNT_OF(tests), &venue);
+    return run_with_table(table_case, tests, COUNT_OF(tests), &target);
 }

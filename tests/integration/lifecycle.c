@@ -15,7 +15,7 @@ TEST(a_second_daemon_is_refused) {
 
     process_run("rm %s.lock", daemon->socket);
     assert_contains(process_run("bskd --device cpu")->err, "already serving");
-    struct venue newcomer = connect_venue();
+    struct memory_target newcomer = connect_default();
     assert_serves(newcomer);
     bsk_disconnect(newcomer.client);
 }
@@ -31,11 +31,11 @@ TEST(a_file_in_the_sockets_place_is_kept) {
 
 TEST(a_killed_daemon_fails_its_clients_and_is_replaced) {
     struct daemon *daemon = *state;
-    bsk_client *client = daemon->venue.client;
+    bsk_client *client = daemon->target.client;
     struct gemm_problem problem;
     bsk_info before = {.size = sizeof before};
     int fd;
-    slow_problem(daemon->venue, &problem);
+    slow_problem(daemon->target, &problem);
     assert_ok(bsk_get_info(client, &before));
     assert_ok(bsk_completion_fd(client, &fd));
     kill(daemon->process.pid, SIGSTOP);
@@ -51,9 +51,9 @@ TEST(a_killed_daemon_fails_its_clients_and_is_replaced) {
     assert_int_equal(access(daemon->socket, F_OK), 0);
     daemon_restart(daemon, "");
     bsk_info after = {.size = sizeof after};
-    assert_ok(bsk_get_info(daemon->venue.client, &after));
+    assert_ok(bsk_get_info(daemon->target.client, &after));
     assert_int_not_equal(before.instance, after.instance);
-    assert_serves(daemon->venue);
+    assert_serves(daemon->target);
 }
 
 TEST(writing_to_a_dead_daemon_raises_no_signal) {
@@ -61,17 +61,17 @@ TEST(writing_to_a_dead_daemon_raises_no_signal) {
     bsk_weight weight;
     kill(daemon->process.pid, SIGKILL);
     process_wait(daemon->process);
-    assert_refused(bsk_weight_open(daemon->venue.client, "w", &weight), BSK_UNAVAILABLE, "closed");
+    assert_refused(bsk_weight_open(daemon->target.client, "w", &weight), BSK_UNAVAILABLE, "closed");
     daemon_forget(daemon);
 }
 
 TEST(sigterm_finishes_accepted_work) {
     struct daemon *daemon = daemon_start("", "");
-    bsk_client *client = daemon->venue.client;
+    bsk_client *client = daemon->target.client;
     struct gemm_problem problem;
     bsk_ticket tickets[8];
     bsk_weight weight;
-    slow_problem(daemon->venue, &problem);
+    slow_problem(daemon->target, &problem);
     for (size_t i = 0; i < COUNT_OF(tickets); i++)
         tickets[i] = submit(client, &problem.job.job);
     assert_int_equal(bsk_weight_open(client, "w", &weight), BSK_NOT_FOUND); /* so all were read */
@@ -89,11 +89,11 @@ TEST(sigterm_finishes_accepted_work) {
 
 /* Its own child keeps the socket open: a raw clone runs no fork handlers. */
 static void flood_and_die(void *hold_open) {
-    struct venue venue = connect_venue();
+    struct memory_target target = connect_default();
     struct gemm_problem problem;
-    slow_problem(venue, &problem);
+    slow_problem(target, &problem);
     for (int i = 0; i < 4000; i++)
-        submit(venue.client, &problem.job.job);
+        submit(target.client, &problem.job.job);
     if (syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) == 0) {
         const int *pipe_ends = hold_open;
         char byte;
@@ -109,14 +109,14 @@ TEST(a_killed_client_leaves_nothing_behind) {
     assert_int_equal(child_wait(child_start(geteuid(), flood_and_die, pipe_ends)), 128 + SIGKILL);
     assert_eventually(device_status("buffers") == 0 && device_status("weights") == 0);
     assert_true(device_status("jobs") < 4000);
-    assert_serves(((struct daemon *)*state)->venue);
+    assert_serves(((struct daemon *)*state)->target);
     close(pipe_ends[0]);
     close(pipe_ends[1]);
 }
 
 TEST(each_device_has_its_own_clients_and_names) {
     struct daemon *daemon = daemon_start("", "--device cpu,cpu");
-    struct venue second = {.memory = BSK_MEMORY_HOST};
+    struct memory_target second = {.memory = BSK_MEMORY_HOST};
     bsk_connect_options options = {.size = sizeof options, .device = "cpu-1"};
     assert_ok(bsk_connect(&options, &second.client));
     assert_serves(second);
@@ -126,7 +126,7 @@ TEST(each_device_has_its_own_clients_and_names) {
     bsk_weight_spec spec = bsk_dense_spec(bsk_matrix((uint16_t[]){0}, BSK_F16, 1, 1));
     spec.name = "w";
     assert_ok(bsk_weight_create(second.client, &spec, &weight));
-    assert_int_equal(bsk_weight_open(daemon->venue.client, "w", &weight), BSK_NOT_FOUND);
+    assert_int_equal(bsk_weight_open(daemon->target.client, "w", &weight), BSK_NOT_FOUND);
     assert_int_equal(process_run("bskctl unload w --device 0")->status, 1);
     assert_contains(process_run("bskctl unload w")->out, "cpu-1");
     assert_string_equal(

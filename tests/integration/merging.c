@@ -3,19 +3,19 @@
 
 enum { CLIENTS = 16 };
 
-static struct venue venue;
+static struct memory_target target;
 
-struct crowd {
+struct clients {
     int count;
     struct gemm_problem problems[CLIENTS];
 };
 
 /* Each client has its own x, y and epilogue, and the first one's weight. */
-static void crowd_create(struct crowd *crowd, struct gemm_case shape, const int64_t *tokens) {
-    for (crowd->count = 0; crowd->count < CLIENTS && tokens[crowd->count]; crowd->count++) {
-        int i = crowd->count;
-        struct gemm_problem *problem = &crowd->problems[i];
-        struct venue own = connect_venue();
+static void clients_create(struct clients *clients, struct gemm_case shape, const int64_t *tokens) {
+    for (clients->count = 0; clients->count < CLIENTS && tokens[clients->count]; clients->count++) {
+        int i = clients->count;
+        struct gemm_problem *problem = &clients->problems[i];
+        struct memory_target own = connect_default();
         shape.tokens = tokens[i];
         shape.alpha = (float)(1 + i % 3);
         shape.out = i % 2 ? BSK_F32 : BSK_BF16;
@@ -28,10 +28,10 @@ static void crowd_create(struct crowd *crowd, struct gemm_case shape, const int6
     }
 }
 
-static void crowd_destroy(struct crowd *crowd) {
-    for (int i = 0; i < crowd->count; i++) {
-        bsk_client *client = crowd->problems[i].x.venue.client;
-        gemm_problem_destroy(&crowd->problems[i]);
+static void clients_destroy(struct clients *clients) {
+    for (int i = 0; i < clients->count; i++) {
+        bsk_client *client = clients->problems[i].x.target.client;
+        gemm_problem_destroy(&clients->problems[i]);
         bsk_disconnect(client);
     }
 }
@@ -39,54 +39,54 @@ static void crowd_destroy(struct crowd *crowd) {
 /* Poisons y again. */
 static struct checksum take_result(const struct gemm_problem *problem) {
     struct checksum checksum;
-    assert_works(mirror_checksum(&problem->y, &checksum, &error) &&
-                 mirror_upload(&problem->y, &error));
+    assert_works(guarded_checksum(&problem->y, &checksum, &error) &&
+                 guarded_upload(&problem->y, &error));
     return checksum;
 }
 
 /* Runs each client's GEMM `repeats` times in one submission. Returns the launches that it took. */
-static int64_t run_together(struct crowd *crowd, size_t repeats) {
+static int64_t run_together(struct clients *clients, size_t repeats) {
     bsk_ticket tickets[CLIENTS];
     bsk_gemm firsts[CLIENTS];
-    for (int i = 0; i < crowd->count; i++) {
-        firsts[i] = crowd->problems[i].job;
+    for (int i = 0; i < clients->count; i++) {
+        firsts[i] = clients->problems[i].job;
         firsts[i].flags = BSK_GEMM_STARTS_STEP;
     }
     int64_t launches = device_status("launches");
     assert_ok(
-        bsk_run(crowd->problems[0].x.venue.client, &firsts[0].job)); /* the others wait for it */
-    take_result(&crowd->problems[0]);
-    for (int i = crowd->count; i--;) {
-        const bsk_job *again = &crowd->problems[i].job.job;
-        bsk_client *client = crowd->problems[i].x.venue.client;
+        bsk_run(clients->problems[0].x.target.client, &firsts[0].job)); /* the others wait for it */
+    take_result(&clients->problems[0]);
+    for (int i = clients->count; i--;) {
+        const bsk_job *again = &clients->problems[i].job.job;
+        bsk_client *client = clients->problems[i].x.target.client;
         assert_ok(bsk_submit(client, (const bsk_job *[]){&firsts[i].job, again, again}, repeats,
                              NULL, &tickets[i]));
         assert_ok(bsk_weight_get_info(
             client, firsts[i].weight,
             &(bsk_weight_info){sizeof(bsk_weight_info)})); /* so it has arrived */
     }
-    for (int i = 0; i < crowd->count; i++)
-        assert_ok(bsk_wait(crowd->problems[i].x.venue.client, tickets[i], BSK_FOREVER));
+    for (int i = 0; i < clients->count; i++)
+        assert_ok(bsk_wait(clients->problems[i].x.target.client, tickets[i], BSK_FOREVER));
     return device_status("launches") - launches - 1;
 }
 
 static void check_merging(struct gemm_case shape, const int64_t *tokens, size_t repeats,
                           int64_t launches) {
-    struct crowd crowd;
+    struct clients clients;
     struct checksum alone[CLIENTS];
-    crowd_create(&crowd, shape, tokens);
-    for (int i = 0; i < crowd.count; i++) {
-        assert_ok(bsk_run(crowd.problems[i].x.venue.client, &crowd.problems[i].job.job));
-        alone[i] = take_result(&crowd.problems[i]);
+    clients_create(&clients, shape, tokens);
+    for (int i = 0; i < clients.count; i++) {
+        assert_ok(bsk_run(clients.problems[i].x.target.client, &clients.problems[i].job.job));
+        alone[i] = take_result(&clients.problems[i]);
     }
-    assert_int_equal(run_together(&crowd, repeats), launches);
-    for (int i = crowd.count; --i;)
-        assert_string_equal(take_result(&crowd.problems[i]).text, alone[i].text);
+    assert_int_equal(run_together(&clients, repeats), launches);
+    for (int i = clients.count; --i;)
+        assert_string_equal(take_result(&clients.problems[i]).text, alone[i].text);
     struct checksum first;
-    assert_works(mirror_checksum(&crowd.problems[0].y, &first, &error));
+    assert_works(guarded_checksum(&clients.problems[0].y, &first, &error));
     assert_string_equal(first.text, alone[0].text);
-    assert_right(&crowd.problems[0]);
-    crowd_destroy(&crowd);
+    assert_right(&clients.problems[0]);
+    clients_destroy(&clients);
 }
 
 #define WEIGHT(kind, block)                                                                        \
@@ -123,23 +123,23 @@ TEST(a_launch_has_at_most_128_tokens) {
 
 /* Quantising does not merge, so each GEMM is ready at a different time. */
 TEST(a_gemm_gives_way_to_those_about_to_join_it) {
-    struct crowd crowd;
-    struct mirror floats[3];
+    struct clients clients;
+    struct guarded_tensor floats[3];
     bsk_ticket tickets[3];
-    crowd_create(&crowd,
-                 (struct gemm_case){WEIGHT(WEIGHT_DENSE, 0),
-                                    .format = {BSK_I8, .w_scales = ROW_SCALES, ROW_SCALES}},
-                 (int64_t[]){1, 1, 1, 0});
+    clients_create(&clients,
+                   (struct gemm_case){WEIGHT(WEIGHT_DENSE, 0),
+                                      .format = {BSK_I8, .w_scales = ROW_SCALES, ROW_SCALES}},
+                   (int64_t[]){1, 1, 1, 0});
     for (int i = 0; i < 3; i++) {
-        assert_works(mirror_create(crowd.problems[i].x.venue, BSK_F32, 2, (int64_t[]){1, 1152},
-                                   (struct placement){0}, &floats[i], &error));
-        crowd.problems[i].job.flags = BSK_GEMM_STARTS_STEP;
+        assert_works(guarded_create(clients.problems[i].x.target, BSK_F32, 2, (int64_t[]){1, 1152},
+                                    (struct placement){0}, &floats[i], &error));
+        clients.problems[i].job.flags = BSK_GEMM_STARTS_STEP;
     }
     int64_t launches = device_status("launches");
-    assert_ok(bsk_run(crowd.problems[0].x.venue.client, &crowd.problems[0].job.job));
+    assert_ok(bsk_run(clients.problems[0].x.target.client, &clients.problems[0].job.job));
     for (int i = 3; i--;) {
-        const bsk_gemm *gemm = &crowd.problems[i].job;
-        bsk_client *client = floats[i].venue.client;
+        const bsk_gemm *gemm = &clients.problems[i].job;
+        bsk_client *client = floats[i].target.client;
         bsk_quantise quantise = bsk_quantise_job(floats[i].shared, gemm->x, gemm->x_scales);
         assert_ok(bsk_submit(client, (const bsk_job *[]){&quantise.job, &gemm->job}, 2, NULL,
                              &tickets[i]));
@@ -147,19 +147,19 @@ TEST(a_gemm_gives_way_to_those_about_to_join_it) {
             bsk_weight_get_info(client, gemm->weight, &(bsk_weight_info){sizeof(bsk_weight_info)}));
     }
     for (int i = 0; i < 3; i++) {
-        assert_ok(bsk_wait(floats[i].venue.client, tickets[i], BSK_FOREVER));
-        mirror_destroy(&floats[i]);
+        assert_ok(bsk_wait(floats[i].target.client, tickets[i], BSK_FOREVER));
+        guarded_destroy(&floats[i]);
     }
     assert_int_equal(device_status("launches") - launches, 1 + 3 + 1);
-    crowd_destroy(&crowd);
+    clients_destroy(&clients);
 }
 
 TEST(a_step_starts_on_a_weight_handle) {
     const struct gemm_case shape = {WEIGHT_IN_BUFFER, 1, 8, 8, .in = BSK_F16, .out = BSK_F16};
     struct gemm_problem problem;
-    assert_works(gemm_problem_create(venue, &shape, 1, &problem, &error));
+    assert_works(gemm_problem_create(target, &shape, 1, &problem, &error));
     problem.job.flags = BSK_GEMM_STARTS_STEP;
-    assert_refused(bsk_run(venue.client, &problem.job.job), BSK_INVALID, "names its cohort");
+    assert_refused(bsk_run(target.client, &problem.job.job), BSK_INVALID, "names its cohort");
     gemm_problem_destroy(&problem);
 }
 
@@ -173,5 +173,5 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_step_starts_on_a_weight_handle),
     };
     return run_with_daemon(tests, COUNT_OF(tests),
-                           "[daemon]\ncohort_step_wait_us = 1000000\nslice_us = 1000000", &venue);
+                           "[daemon]\ncohort_step_wait_us = 1000000\nslice_us = 1000000", &target);
 }

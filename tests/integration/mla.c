@@ -48,7 +48,7 @@ static const struct named_case {
     {"128K tokens", {SIZE(1, 1, 1, 1 << 17)}},
 };
 
-static struct venue venue;
+static struct memory_target target;
 
 /* The types alternate from cache to cache and from case to case. */
 TEST(table_case) {
@@ -60,8 +60,8 @@ TEST(table_case) {
             struct mla_problem problem;
             shape.cache = (enum cache_kind)cache;
             shape.dtype = (named - cases + cache + half) % 2 ? BSK_F16 : BSK_BF16;
-            assert_works(mla_problem_create(venue, &shape, (uint64_t)cache, &problem, &error));
-            assert_ok(bsk_run(venue.client, &problem.job.job));
+            assert_works(mla_problem_create(target, &shape, (uint64_t)cache, &problem, &error));
+            assert_ok(bsk_run(target.client, &problem.job.job));
             assert_works(mla_problem_check(&problem, EFFORT, NULL, &error) ||
                          fail_within(&error, "cache %d in %s", cache, dtype_name(shape.dtype)));
             mla_problem_destroy(&problem);
@@ -75,5 +75,5 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         tests[i] =
             (struct CMUnitTest){cases[i].name, table_case, .initial_state = (void *)&cases[i]};
-    return run_with_daemon(tests, COUNT_OF(tests), "", &venue);
+    return run_with_daemon(tests, COUNT_OF(tests), "", &target);
 }

@@ -7,24 +7,25 @@
 
 enum { ALL = 1 << 30, CACHES = 4 };
 
-static struct venue venue;
+static struct memory_target target;
 
-static void create(struct mirror *mirror, bsk_dtype dtype, int rank, const int64_t *shape,
+static void create(struct guarded_tensor *guarded, bsk_dtype dtype, int rank, const int64_t *shape,
                    uint64_t seed) {
-    assert_works(mirror_create(venue, dtype, rank, shape, (struct placement){0}, mirror, &error));
+    assert_works(
+        guarded_create(target, dtype, rank, shape, (struct placement){0}, guarded, &error));
     if (seed)
-        mirror_randomise(mirror, &(struct random){seed});
-    assert_works(mirror_upload(mirror, &error));
+        guarded_randomise(guarded, &(struct random){seed});
+    assert_works(guarded_upload(guarded, &error));
 }
 
 /* `col` is the last index, and `row` the one before it. */
-static void put(const struct mirror *mirror, int64_t row, int64_t col, double value) {
-    number_store(mirror_at(mirror, 0, 0, row, col), mirror->host.dtype, value);
-    assert_works(mirror_upload(mirror, &error));
+static void put(const struct guarded_tensor *guarded, int64_t row, int64_t col, double value) {
+    number_store(guarded_at(guarded, 0, 0, row, col), guarded->host.dtype, value);
+    assert_works(guarded_upload(guarded, &error));
 }
 
 static void assert_decodes(const struct mla_problem *problem) {
-    assert_ok(bsk_run(venue.client, &problem->job.job));
+    assert_ok(bsk_run(target.client, &problem->job.job));
     assert_works(mla_problem_check(problem, ALL, NULL, &error));
 }
 
@@ -34,7 +35,7 @@ static void check_appended(enum cache_kind kind, const struct channels *kv, int6
     _Alignas(float) uint8_t want[2 * CHANNELS];
     channels_read(kv, 0, 0, token, values);
     if (kind == CACHE_JOINED)
-        memcpy(want, mirror_at(&kv->latent, 0, 0, token, 0), sizeof want);
+        memcpy(want, guarded_at(&kv->latent, 0, 0, token, 0), sizeof want);
     else
         token_encode(kind, values, want);
     assert_memory_equal(stored, want, (size_t)cache_token_bytes(kind));
@@ -44,25 +45,25 @@ static void check_appended(enum cache_kind kind, const struct channels *kv, int6
 static void append_case(enum cache_kind kind, bsk_dtype dtype) {
     enum { TOKENS = 32, SKIPPED = 5 };
     struct channels kv = {0};
-    struct mirror slots;
-    struct mirror cache;
+    struct guarded_tensor slots;
+    struct guarded_tensor cache;
     int64_t width = kind == CACHE_JOINED ? CHANNELS : cache_token_bytes(kind);
     create(&kv.latent, dtype, 2, (int64_t[]){TOKENS, CHANNELS}, 1);
     create(&slots, dtype == BSK_F16 ? BSK_I32 : BSK_I64, 1, (int64_t[]){TOKENS}, 0);
     create(&cache, kind == CACHE_JOINED ? dtype : BSK_U8, 3, (int64_t[]){2, 16, width}, 0);
     for (int t = 0; t < TOKENS; t++) {
         for (int c = 0; c < CHANNELS; c++)
-            number_store(mirror_at(&kv.latent, 0, 0, t, c), dtype,
-                         t ? ldexp(mirror_get(&kv.latent, 0, 0, t, c), t - 19) : 0);
+            number_store(guarded_at(&kv.latent, 0, 0, t, c), dtype,
+                         t ? ldexp(guarded_get(&kv.latent, 0, 0, t, c), t - 19) : 0);
         put(&slots, 0, t, t == SKIPPED ? -1 : TOKENS - 1 - t);
     }
-    assert_works(mirror_upload(&kv.latent, &error));
+    assert_works(guarded_upload(&kv.latent, &error));
     bsk_mla_append append = bsk_mla_append_job(kv.latent.shared, slots.shared, cache.shared);
-    assert_ok(bsk_run(venue.client, &append.job));
-    assert_works(mirror_refresh(&cache, "the cache", &error));
+    assert_ok(bsk_run(target.client, &append.job));
+    assert_works(guarded_refresh(&cache, "the cache", &error));
     for (int t = 0; t < TOKENS; t++) {
         const uint8_t *stored =
-            mirror_at(&cache, 0, (TOKENS - 1 - t) / 16, (TOKENS - 1 - t) % 16, 0);
+            guarded_at(&cache, 0, (TOKENS - 1 - t) / 16, (TOKENS - 1 - t) % 16, 0);
         if (t == SKIPPED)
             assert_true(stored[0] == POISON &&
                         !memcmp(stored, stored + 1, (size_t)cache_token_bytes(kind) - 1));
@@ -71,14 +72,14 @@ static void append_case(enum cache_kind kind, bsk_dtype dtype) {
     }
 
     put(&slots, 0, 7, TOKENS);
-    assert_refused(bsk_run(venue.client, &append.job), BSK_INVALID,
+    assert_refused(bsk_run(target.client, &append.job), BSK_INVALID,
                    "token 7 has slot 32, outside the cache's 32 slots");
     put(&slots, 0, 7, -2);
-    assert_refused(bsk_run(venue.client, &append.job), BSK_INVALID, "slot -2");
-    assert_works(mirror_refresh(&cache, "the cache", &error));
-    mirror_destroy(&kv.latent);
-    mirror_destroy(&slots);
-    mirror_destroy(&cache);
+    assert_refused(bsk_run(target.client, &append.job), BSK_INVALID, "slot -2");
+    assert_works(guarded_refresh(&cache, "the cache", &error));
+    guarded_destroy(&kv.latent);
+    guarded_destroy(&slots);
+    guarded_destroy(&cache);
 }
 
 TEST(append_writes_each_format_byte_for_byte) {
@@ -91,7 +92,7 @@ TEST(the_same_job_follows_growing_sequences) {
     for (int64_t heads = 16; heads <= 64; heads *= 4) {
         const struct mla_case shape = {2, 1, heads, 200, BSK_BF16, .page_size = 16};
         struct mla_problem problem;
-        assert_works(mla_problem_create(venue, &shape, 1, &problem, &error));
+        assert_works(mla_problem_create(target, &shape, 1, &problem, &error));
         for (int length = 0; length <= 200; length += 40) {
             put(&problem.lengths, 0, 1, length);
             assert_decodes(&problem);
@@ -105,22 +106,22 @@ TEST(a_bad_index_fails_only_its_job) {
         const struct mla_case shape = {
             3, 1, i % 2 ? 128 : 8, 100, BSK_BF16, (enum cache_kind)(i / 2), 32};
         struct mla_problem problem;
-        assert_works(mla_problem_create(venue, &shape, 1, &problem, &error));
+        assert_works(mla_problem_create(target, &shape, 1, &problem, &error));
         const bsk_job *job = &problem.job.job;
-        double page = mirror_get(&problem.page_table, 0, 0, 1, 3);
+        double page = guarded_get(&problem.page_table, 0, 0, 1, 3);
         put(&problem.page_table, 1, 3, 12);
-        assert_refused(bsk_run(venue.client, job), BSK_INVALID,
+        assert_refused(bsk_run(target.client, job), BSK_INVALID,
                        "job 0: sequence 1 uses page 12, outside the cache's 12 pages");
         put(&problem.page_table, 1, 3, -1);
-        assert_refused(bsk_run(venue.client, job), BSK_INVALID, "page -1");
+        assert_refused(bsk_run(target.client, job), BSK_INVALID, "page -1");
         put(&problem.page_table, 1, 3, INT32_MIN);
-        assert_refused(bsk_run(venue.client, job), BSK_INVALID, "page -2147483648");
+        assert_refused(bsk_run(target.client, job), BSK_INVALID, "page -2147483648");
         put(&problem.page_table, 1, 3, page);
         put(&problem.lengths, 0, 2, 129);
-        assert_refused(bsk_run(venue.client, job), BSK_INVALID,
+        assert_refused(bsk_run(target.client, job), BSK_INVALID,
                        "sequence 2 has length 129, outside the 0 to 128");
         put(&problem.lengths, 0, 2, -1);
-        assert_refused(bsk_run(venue.client, job), BSK_INVALID, "length -1");
+        assert_refused(bsk_run(target.client, job), BSK_INVALID, "length -1");
         put(&problem.lengths, 0, 2, 100);
         assert_decodes(&problem); /* whose guards show that none of the above wrote outside */
         mla_problem_destroy(&problem);
@@ -132,16 +133,16 @@ TEST(a_failed_job_skips_the_rest) {
     struct mla_problem first;
     struct mla_problem second;
     bsk_ticket ticket;
-    assert_works(mla_problem_create(venue, &shape, 1, &first, &error) &&
-                 mla_problem_create(venue, &shape, 2, &second, &error));
+    assert_works(mla_problem_create(target, &shape, 1, &first, &error) &&
+                 mla_problem_create(target, &shape, 2, &second, &error));
     const bsk_job *jobs[] = {&first.job.job, &second.job.job};
-    assert_ok(bsk_submit(venue.client, jobs, 2, NULL, &ticket));
-    assert_ok(bsk_wait(venue.client, ticket, BSK_FOREVER));
+    assert_ok(bsk_submit(target.client, jobs, 2, NULL, &ticket));
+    assert_ok(bsk_wait(target.client, ticket, BSK_FOREVER));
     assert_works(mla_problem_check(&second, ALL, NULL, &error));
 
     put(&first.lengths, 0, 0, 17);
-    assert_ok(bsk_submit(venue.client, jobs, 2, NULL, &ticket));
-    assert_refused(bsk_wait(venue.client, ticket, BSK_FOREVER), BSK_INVALID, "job 0: sequence 0");
+    assert_ok(bsk_submit(target.client, jobs, 2, NULL, &ticket));
+    assert_refused(bsk_wait(target.client, ticket, BSK_FOREVER), BSK_INVALID, "job 0: sequence 0");
     assert_fails(mla_problem_check(&second, ALL, NULL, &error), BSK_SYSTEM, "not a number");
     mla_problem_destroy(&first);
     mla_problem_destroy(&second);
@@ -155,12 +156,12 @@ TEST(a_nan_in_use_is_not_hidden) {
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         const struct mla_case shape = {1, 1, 2, 10, BSK_BF16, places[i].cache, 16};
         struct mla_problem problem;
-        assert_works(mla_problem_create(venue, &shape, 1, &problem, &error));
-        *(uint8_t *)mirror_at(&problem.quantised, 0, 0, 4, places[i].byte) = 0x7F;
-        assert_works(mirror_upload(&problem.quantised, &error));
-        assert_ok(bsk_run(venue.client, &problem.job.job));
-        assert_works(mirror_refresh(&problem.out, "out", &error));
-        assert_true(isnan(mirror_get(&problem.out, 0, 0, 1, 0)));
+        assert_works(mla_problem_create(target, &shape, 1, &problem, &error));
+        *(uint8_t *)guarded_at(&problem.quantised, 0, 0, 4, places[i].byte) = 0x7F;
+        assert_works(guarded_upload(&problem.quantised, &error));
+        assert_ok(bsk_run(target.client, &problem.job.job));
+        assert_works(guarded_refresh(&problem.out, "out", &error));
+        assert_true(isnan(guarded_get(&problem.out, 0, 0, 1, 0)));
         mla_problem_destroy(&problem);
     }
 }
@@ -168,7 +169,7 @@ TEST(a_nan_in_use_is_not_hidden) {
 TEST(an_fp8_cache_may_be_typed_as_e4m3) {
     const struct mla_case shape = {1, 1, 4, 16, BSK_BF16, CACHE_FP8, 16};
     struct mla_problem problem;
-    assert_works(mla_problem_create(venue, &shape, 1, &problem, &error));
+    assert_works(mla_problem_create(target, &shape, 1, &problem, &error));
     problem.job.cache.dtype = BSK_E4M3;
     assert_decodes(&problem);
     mla_problem_destroy(&problem);
@@ -179,16 +180,16 @@ TEST(fp8_with_scales_far_from_one) {
     for (int shift = -40; shift <= 40; shift += 80) {
         const struct mla_case shape = {1, 1, 4, 16, BSK_BF16, CACHE_FP8, 16};
         struct mla_problem problem;
-        assert_works(mla_problem_create(venue, &shape, 1, &problem, &error));
+        assert_works(mla_problem_create(target, &shape, 1, &problem, &error));
         for (int i = 0; i < 16 * 4; i++)
-            *(float *)mirror_at(&problem.quantised, 0, 0, i / 4, LATENT + i % 4 * 4) *=
+            *(float *)guarded_at(&problem.quantised, 0, 0, i / 4, LATENT + i % 4 * 4) *=
                 ldexpf(1, shift);
         for (int i = 0; i < 4 * LATENT; i++)
             number_store(
-                mirror_at(&problem.q.latent, 0, 0, i / LATENT, i % LATENT), BSK_BF16,
-                ldexp(mirror_get(&problem.q.latent, 0, 0, i / LATENT, i % LATENT), -shift));
-        assert_works(mirror_upload(&problem.quantised, &error) &&
-                     mirror_upload(&problem.q.latent, &error));
+                guarded_at(&problem.q.latent, 0, 0, i / LATENT, i % LATENT), BSK_BF16,
+                ldexp(guarded_get(&problem.q.latent, 0, 0, i / LATENT, i % LATENT), -shift));
+        assert_works(guarded_upload(&problem.quantised, &error) &&
+                     guarded_upload(&problem.q.latent, &error));
         assert_decodes(&problem);
         mla_problem_destroy(&problem);
     }
@@ -198,13 +199,13 @@ TEST(fp8_with_scales_far_from_one) {
     do {                                                                                           \
         bsk_mla_decode job = problem.job;                                                          \
         change;                                                                                    \
-        assert_refused(bsk_run(venue.client, &job.job), status, cause);                            \
+        assert_refused(bsk_run(target.client, &job.job), status, cause);                           \
     } while (0)
 
 TEST(wrong_operands_are_named) {
     const struct mla_case shape = {2, 2, 4, 40, BSK_BF16, .page_size = 32, .padding = 8};
     struct mla_problem problem;
-    assert_works(mla_problem_create(venue, &shape, 1, &problem, &error));
+    assert_works(mla_problem_create(target, &shape, 1, &problem, &error));
     assert_decode_refused(job.scale = 0, BSK_INVALID, "softmax scale");
     assert_decode_refused(job.q.shape[3] = 512, BSK_INVALID,
                           "needs 576 channels, or 512 beside q_rope");
@@ -224,7 +225,8 @@ TEST(wrong_operands_are_named) {
 }
 
 /* Checks y[token, head] = x[token, head] * transpose(w[head]) for [2, 2, heads, width] tensors. */
-static void check_by_head(const struct mirror *x, const struct mirror *w, const struct mirror *y) {
+static void check_by_head(const struct guarded_tensor *x, const struct guarded_tensor *w,
+                          const struct guarded_tensor *y) {
     const int64_t *shape = w->host.shape;
     for (int64_t i = 0; i < 4 * shape[0] * shape[1]; i++) {
         int64_t token = i % 4;
@@ -233,21 +235,21 @@ static void check_by_head(const struct mirror *x, const struct mirror *w, const 
         double want = 0;
         for (int64_t k = 0; k < shape[2]; k++)
             want +=
-                mirror_get(x, token / 2, token % 2, head, k) * mirror_get(w, 0, head, feature, k);
-        assert_true(fabs(mirror_get(y, token / 2, token % 2, head, feature) - want) <=
+                guarded_get(x, token / 2, token % 2, head, k) * guarded_get(w, 0, head, feature, k);
+        assert_true(fabs(guarded_get(y, token / 2, token % 2, head, feature) - want) <=
                     number_rounding(BSK_BF16, want) + 1e-4);
     }
 }
 
 /* For NVFP4, it first rounds the values to some that quantising keeps. */
-static bsk_weight weight_of(const struct mirror *values, bsk_dtype dtype) {
+static bsk_weight weight_of(const struct guarded_tensor *values, bsk_dtype dtype) {
     bsk_weight weight;
     bsk_weight_spec spec = bsk_dense_spec(values->host);
     uint16_t *data = values->host.data;
     for (int64_t i = 0; dtype == BSK_NVFP4 && i < tensor_elements(&values->host); i++)
         number_store(&data[i], BSK_BF16, e2m1_decode(i % 8 ? data[i] % 16 : 7) / 4);
     spec.dtype = dtype;
-    assert_ok(bsk_weight_create(venue.client, &spec, &weight));
+    assert_ok(bsk_weight_create(target.client, &spec, &weight));
     return weight;
 }
 
@@ -257,8 +259,8 @@ static void check_whole_step(bsk_dtype weights) {
     enum { HEADS = 3, LENGTH = 20 };
     const struct mla_case shape = {2, 2, HEADS, LENGTH, BSK_BF16, CACHE_APART, 16, .q_apart = true};
     struct mla_problem problem;
-    struct mirror m[OPERANDS];
-    assert_works(mla_problem_create(venue, &shape, 1, &problem, &error));
+    struct guarded_tensor m[OPERANDS];
+    assert_works(mla_problem_create(target, &shape, 1, &problem, &error));
     create(&m[KV], BSK_BF16, 3, (int64_t[]){2, 2, CHANNELS}, 2);
     create(&m[SLOTS], BSK_I32, 2, (int64_t[]){2, 2}, 0);
     create(&m[Q], BSK_BF16, 4, (int64_t[]){2, 2, HEADS, 8}, 3);
@@ -266,13 +268,13 @@ static void check_whole_step(bsk_dtype weights) {
     create(&m[W_UK], BSK_BF16, 3, (int64_t[]){HEADS, LATENT, 8}, 4);
     create(&m[W_UV], BSK_BF16, 3, (int64_t[]){HEADS, 24, LATENT}, 5);
     for (int i = 0; i < 4; i++) { /* only the reference's copy of the cache gets the new tokens */
-        int64_t page = (int64_t)mirror_get(&problem.page_table, 0, 0, i / 2, 1);
+        int64_t page = (int64_t)guarded_get(&problem.page_table, 0, 0, i / 2, 1);
         int64_t place = LENGTH - 16 - 2 + i % 2;
         put(&m[SLOTS], i / 2, i % 2, (double)(page * 16 + place));
-        memcpy(mirror_at(&problem.plain.latent, 0, page, place, 0),
-               mirror_at(&m[KV], 0, i / 2, i % 2, 0), 2 * LATENT);
-        memcpy(mirror_at(&problem.plain.rope, 0, page, place, 0),
-               mirror_at(&m[KV], 0, i / 2, i % 2, LATENT), 2 * ROPE);
+        memcpy(guarded_at(&problem.plain.latent, 0, page, place, 0),
+               guarded_at(&m[KV], 0, i / 2, i % 2, 0), 2 * LATENT);
+        memcpy(guarded_at(&problem.plain.rope, 0, page, place, 0),
+               guarded_at(&m[KV], 0, i / 2, i % 2, LATENT), 2 * ROPE);
     }
 
     bsk_mla_append append = bsk_mla_append_job(m[KV].shared, m[SLOTS].shared, problem.job.cache);
@@ -281,25 +283,25 @@ static void check_whole_step(bsk_dtype weights) {
                                          &problem.job, weight_of(&m[W_UV], weights), m[Y].shared);
     double seconds[] = {-1, -1};
     bsk_ticket ticket;
-    assert_ok(bsk_submit(venue.client, (const bsk_job *[]){&step.job}, 1,
+    assert_ok(bsk_submit(target.client, (const bsk_job *[]){&step.job}, 1,
                          &(bsk_submit_options){sizeof(bsk_submit_options), seconds}, &ticket));
-    assert_ok(bsk_wait(venue.client, ticket, BSK_FOREVER));
+    assert_ok(bsk_wait(target.client, ticket, BSK_FOREVER));
     assert_true(seconds[0] > 0 && seconds[1] == -1);
 
-    struct mirror attended;
-    assert_works(mirror_refresh(&problem.q.latent, "q", &error) &&
-                 mirror_refresh(&m[Y], "y", &error) &&
-                 mirror_download(&problem.out, "out", &attended, &error));
+    struct guarded_tensor attended;
+    assert_works(guarded_refresh(&problem.q.latent, "q", &error) &&
+                 guarded_refresh(&m[Y], "y", &error) &&
+                 guarded_download(&problem.out, "out", &attended, &error));
     check_by_head(&m[Q], &m[W_UK], &problem.q.latent);
     assert_works(mla_problem_check(&problem, ALL, NULL, &error));
     check_by_head(&attended, &m[W_UV], &m[Y]);
 
     put(&problem.lengths, 0, 1, 33);
-    assert_refused(bsk_run(venue.client, &step.job), BSK_INVALID,
+    assert_refused(bsk_run(target.client, &step.job), BSK_INVALID,
                    "job 0: sequence 1 has length 33");
-    mirror_destroy(&attended);
+    guarded_destroy(&attended);
     for (int i = 0; i < OPERANDS; i++)
-        mirror_destroy(&m[i]);
+        guarded_destroy(&m[i]);
     mla_problem_destroy(&problem);
 }
 
@@ -316,17 +318,17 @@ TEST(the_longest_sequence) {
     enum { PAGE = 1024, LONGEST = 1 << 20 };
     const struct mla_case shape = {1, 1, 1, PAGE, BSK_BF16, .page_size = PAGE};
     struct mla_problem problem;
-    assert_works(mla_problem_create(venue, &shape, 1, &problem, &error));
+    assert_works(mla_problem_create(target, &shape, 1, &problem, &error));
     problem.job.page_table.shape[1] = 2 * LONGEST / PAGE;
     problem.job.page_table.stride[1] = 0;
     put(&problem.lengths, 0, 0, LONGEST + 1);
-    assert_refused(bsk_run(venue.client, &problem.job.job), BSK_INVALID, "0 to 1048576");
+    assert_refused(bsk_run(target.client, &problem.job.job), BSK_INVALID, "0 to 1048576");
     put(&problem.lengths, 0, 0, LONGEST);
-    assert_ok(bsk_run(venue.client, &problem.job.job));
+    assert_ok(bsk_run(target.client, &problem.job.job));
 
     put(&problem.lengths, 0, 0, PAGE);
-    assert_works(mirror_refresh(&problem.lse, "lse", &error));
-    put(&problem.lse, 0, 0, mirror_get(&problem.lse, 0, 0, 0, 0) - log((double)LONGEST / PAGE));
+    assert_works(guarded_refresh(&problem.lse, "lse", &error));
+    put(&problem.lse, 0, 0, guarded_get(&problem.lse, 0, 0, 0, 0) - log((double)LONGEST / PAGE));
     assert_works(mla_problem_check(&problem, ALL, NULL, &error));
     mla_problem_destroy(&problem);
 }
@@ -346,5 +348,5 @@ int main(int argc, char **argv) {
         cmocka_unit_test(the_whole_step_with_nvfp4_projections),
         cmocka_unit_test(the_longest_sequence),
     };
-    return run_with_daemon(tests, COUNT_OF(tests), "", &venue);
+    return run_with_daemon(tests, COUNT_OF(tests), "", &target);
 }

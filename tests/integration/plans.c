@@ -9,38 +9,38 @@
 
 enum { THREADS = 4, RUNS = 250 };
 
-static struct venue venue_of(void **state) {
-    return ((struct daemon *)*state)->venue;
+static struct memory_target target_of(void **state) {
+    return ((struct daemon *)*state)->target;
 }
 
 TEST(each_run_reads_its_operands_anew) {
-    struct venue venue = venue_of(state);
+    struct memory_target target = target_of(state);
     struct gemm_problem problem;
     struct random random = {1};
-    small_problem(venue, &problem);
-    bsk_plan plan = plan_of(venue.client, &problem.job.job);
+    small_problem(target, &problem);
+    bsk_plan plan = plan_of(target.client, &problem.job.job);
     for (int i = 0; i < 3; i++) {
-        mirror_randomise(&problem.x, &random);
-        assert_works(mirror_upload(&problem.x, &error));
-        assert_ok(bsk_plan_run(venue.client, plan));
+        guarded_randomise(&problem.x, &random);
+        assert_works(guarded_upload(&problem.x, &error));
+        assert_ok(bsk_plan_run(target.client, plan));
         assert_right(&problem);
     }
-    assert_ok(bsk_plan_destroy(venue.client, plan));
-    assert_refused(bsk_plan_run(venue.client, plan), BSK_NOT_FOUND, "no plan");
+    assert_ok(bsk_plan_destroy(target.client, plan));
+    assert_refused(bsk_plan_run(target.client, plan), BSK_NOT_FOUND, "no plan");
     gemm_problem_destroy(&problem);
 }
 
 static void *count(void *argument) {
     const struct counter *counter = argument;
     for (int i = 0; i < RUNS; i++)
-        assert_ok(bsk_plan_run(counter->one.venue.client, counter->plan));
+        assert_ok(bsk_plan_run(counter->one.target.client, counter->plan));
     return NULL;
 }
 
 TEST(each_ring_is_one_run_even_from_many_threads) {
     struct counter counter;
     pthread_t threads[THREADS];
-    counter_create(venue_of(state), &counter);
+    counter_create(target_of(state), &counter);
     for (int i = 0; i < THREADS; i++)
         assert_false(pthread_create(&threads[i], NULL, count, &counter));
     for (int i = 0; i < THREADS; i++)
@@ -50,53 +50,53 @@ TEST(each_ring_is_one_run_even_from_many_threads) {
 }
 
 TEST(a_plan_holds_its_weights_and_buffers) {
-    struct venue venue = venue_of(state);
+    struct memory_target target = target_of(state);
     struct gemm_problem problem;
-    venue.cuda_malloc = false;
-    small_problem(venue, &problem);
-    bsk_plan plan = plan_of(venue.client, &problem.job.job);
-    assert_ok(bsk_weight_close(venue.client, problem.job.weight));
-    assert_refused(bsk_free(venue.client, problem.x.shared_base), BSK_IN_USE, "used by 1 plan");
-    assert_ok(bsk_plan_run(venue.client, plan));
+    target.cuda_malloc = false;
+    small_problem(target, &problem);
+    bsk_plan plan = plan_of(target.client, &problem.job.job);
+    assert_ok(bsk_weight_close(target.client, problem.job.weight));
+    assert_refused(bsk_free(target.client, problem.x.shared_base), BSK_IN_USE, "used by 1 plan");
+    assert_ok(bsk_plan_run(target.client, plan));
     assert_right(&problem);
     assert_int_equal(device_status("plans"), 1);
 
-    assert_ok(bsk_plan_destroy(venue.client, plan));
+    assert_ok(bsk_plan_destroy(target.client, plan));
     gemm_problem_destroy(&problem);
     assert_eventually(device_status("weights") + device_status("buffers") == 0);
     assert_int_equal(device_status("plans"), 0);
 }
 
 TEST(a_failed_run_skips_the_rest_and_spoils_no_other) {
-    struct venue venue = venue_of(state);
+    struct memory_target target = target_of(state);
     struct counter counter;
-    struct doomed doomed;
+    struct failing_job failing;
     bsk_plan plan;
-    counter_create(venue, &counter);
-    doomed_create(venue, &doomed);
-    const bsk_job *jobs[] = {&counter.job.job, &doomed.job.job, &counter.job.job};
-    assert_ok(bsk_plan_create(venue.client, jobs, COUNT_OF(jobs), &plan));
+    counter_create(target, &counter);
+    failing_job_create(target, &failing);
+    const bsk_job *jobs[] = {&counter.job.job, &failing.job.job, &counter.job.job};
+    assert_ok(bsk_plan_create(target.client, jobs, COUNT_OF(jobs), &plan));
     for (int i = 1; i <= 2; i++) {
-        assert_refused(bsk_plan_run(venue.client, plan), BSK_INVALID, DOOMED_CAUSE);
+        assert_refused(bsk_plan_run(target.client, plan), BSK_INVALID, FAILING_JOB_CAUSE);
         assert_contains(bsk_last_error(), "job 1");
-        assert_ok(bsk_plan_run(venue.client, counter.plan));
+        assert_ok(bsk_plan_run(target.client, counter.plan));
         assert_int_equal(counter_read(&counter), 2 * i);
     }
-    assert_ok(bsk_check(venue.client));
-    assert_ok(bsk_plan_destroy(venue.client, plan));
+    assert_ok(bsk_check(target.client));
+    assert_ok(bsk_plan_destroy(target.client, plan));
 
     counter.job.x.shape[1] = 0;
-    assert_refused(bsk_plan_create(venue.client, jobs, 1, &plan), BSK_INVALID, "x is [1, 0]");
+    assert_refused(bsk_plan_create(target.client, jobs, 1, &plan), BSK_INVALID, "x is [1, 0]");
     counter_destroy(&counter);
-    doomed_destroy(&doomed);
+    failing_job_destroy(&failing);
 }
 
 TEST(quotas_refuse_and_are_given_back) {
     struct daemon *daemon = daemon_start("[quota]\nplans = 2\nplanned_jobs = 3\ndoorbells = 1", "");
-    bsk_client *client = daemon->venue.client;
+    bsk_client *client = daemon->target.client;
     struct counter counter;
     bsk_plan plan;
-    counter_create(daemon->venue, &counter);
+    counter_create(daemon->target, &counter);
     const bsk_job *jobs[] = {&counter.job.job, &counter.job.job, &counter.job.job};
     assert_refused(bsk_plan_create(client, jobs, 3, &plan), BSK_LIMIT, "planned_jobs");
     bsk_plan second = plan_of(client, jobs[0]);
@@ -136,27 +136,27 @@ static struct activity activity_of(pid_t pid) {
     return activity;
 }
 
-/* After a second of quiet its naps last 10 ms. A busy machine can only make them longer. */
+/* After a second of quiet its sleeps last 10 ms. A busy machine can only make them longer. */
 TEST(a_daemon_with_quiet_doorbells_rests) {
     const struct daemon *daemon = *state;
     struct counter counter;
-    counter_create(daemon->venue, &counter);
-    assert_ok(bsk_plan_run(daemon->venue.client, counter.plan));
+    counter_create(daemon->target, &counter);
+    assert_ok(bsk_plan_run(daemon->target.client, counter.plan));
     assert_eventually(!activity_of(daemon->pid).running);
     clock_sleep(SECOND);
     int64_t start = clock_now();
     long before = activity_of(daemon->pid).sleeps;
     assert_eventually(activity_of(daemon->pid).sleeps >= before + 50);
-    long naps = activity_of(daemon->pid).sleeps - before;
-    assert_in_range(naps, 50, (clock_now() - start) / (8 * MILLISECOND));
-    assert_ok(bsk_plan_run(daemon->venue.client, counter.plan));
+    long sleeps = activity_of(daemon->pid).sleeps - before;
+    assert_in_range(sleeps, 50, (clock_now() - start) / (8 * MILLISECOND));
+    assert_ok(bsk_plan_run(daemon->target.client, counter.plan));
     assert_int_equal(counter_read(&counter), 2);
     counter_destroy(&counter);
 }
 
 TEST(no_old_id_means_anything_after_a_restart) {
     struct daemon *daemon = *state;
-    struct venue old = connect_venue();
+    struct memory_target old = connect_default();
     struct gemm_problem before;
     struct gemm_problem after;
     small_problem(old, &before);
@@ -169,7 +169,7 @@ TEST(no_old_id_means_anything_after_a_restart) {
     assert_refused(bsk_check(old.client), BSK_UNAVAILABLE, "closed the connection");
 
     daemon_restart(daemon, "");
-    struct venue new = connect_venue();
+    struct memory_target new = connect_default();
     small_problem(new, &after);
     bsk_plan plan = plan_of(new.client, &after.job.job);
     bsk_ticket ticket = submit(new.client, &after.job.job);
@@ -190,7 +190,7 @@ TEST(no_old_id_means_anything_after_a_restart) {
 TEST(another_clients_plan) {
     struct counter counter;
     struct raw raw;
-    counter_create(venue_of(state), &counter);
+    counter_create(target_of(state), &counter);
     raw_open(&raw);
     Wire__BindDoorbell bind = {MESSAGE(bind_doorbell), .plan = counter.plan.id,
                                .target_case = WIRE__BIND_DOORBELL__TARGET_PLAN};

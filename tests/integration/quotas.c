@@ -51,7 +51,7 @@ static bsk_status create_square(bsk_client *client, int64_t side, bsk_weight *we
 
 TEST(closing_a_weight_makes_room_for_the_next) {
     struct daemon *daemon = daemon_start(ROOM_FOR_ONE_SQUARE, "");
-    bsk_client *client = daemon->venue.client;
+    bsk_client *client = daemon->target.client;
     for (int i = 0; i < 30; i++) {
         bsk_weight weight;
         bsk_weight second;
@@ -72,12 +72,12 @@ TEST(a_weight_counts_until_it_is_freed) {
     daemon_program = "faulty_bskd";
     struct daemon *daemon = daemon_start(ROOM_FOR_ONE_SQUARE, "");
     daemon_program = "bskd";
-    bsk_client *client = daemon->venue.client;
+    bsk_client *client = daemon->target.client;
     bool *created = shared_with_children(sizeof *created);
     struct gemm_problem endless;
     bsk_weight weight;
     assert_ok(create_square(client, 512, &weight));
-    small_problem(daemon->venue, &endless);
+    small_problem(daemon->target, &endless);
     endless.job.alpha = ENDLESS_ALPHA;
     submit(client, &endless.job.job);
     assert_eventually(device_status("launches") == 1);
@@ -110,35 +110,35 @@ TEST(a_weight_overtakes_another_clients_queue) {
     for (int i = 0; i < QUEUED; i++)
         raw_send(&raw, REQUEST(CREATE_WEIGHT, create_weight, &large), zeros);
     assert_int_equal(raw_receive(&raw)->body_case, WIRE__REPLY__BODY_CREATED);
-    assert_ok(create_square(daemon->venue.client, 16, &weight));
+    assert_ok(create_square(daemon->target.client, 16, &weight));
     assert_in_range(device_status("weights"), 2, QUEUED / 2);
     raw_close(&raw);
     close(zeros);
 }
 
-/* Each of the visitors would cost a whole wait, if the one before it were still a member. */
+/* Each of these brief clients would cost a whole wait, if the one before it were still a member. */
 TEST(a_step_does_not_wait_for_clients_that_have_left) {
-    enum { VISITORS = 20 };
+    enum { BRIEF_CLIENTS = 20 };
     struct daemon *daemon = daemon_start("[daemon]\ncohort_step_wait_us = 1000000", "");
-    struct gemm_problem problems[VISITORS];
-    for (int i = 0; i < VISITORS; i++) {
-        small_problem(connect_venue(), &problems[i]);
-        bsk_client *client = problems[i].x.venue.client;
+    struct gemm_problem problems[BRIEF_CLIENTS];
+    for (int i = 0; i < BRIEF_CLIENTS; i++) {
+        small_problem(connect_default(), &problems[i]);
+        bsk_client *client = problems[i].x.target.client;
         if (i == 0)
             assert_ok(bsk_weight_publish(client, problems[i].job.weight, "w", 0));
         assert_ok(bsk_weight_open(client, "w", &problems[i].job.weight));
         problems[i].job.flags = BSK_GEMM_STARTS_STEP;
     }
     int waits = 0;
-    for (int i = 0; i < VISITORS; i++) {
-        bsk_client *client = problems[i].x.venue.client;
+    for (int i = 0; i < BRIEF_CLIENTS; i++) {
+        bsk_client *client = problems[i].x.target.client;
         int64_t start = clock_now();
         assert_ok(bsk_run(client, &problems[i].job.job));
         waits += clock_now() - start >= SECOND;
         gemm_problem_destroy(&problems[i]);
         bsk_disconnect(client);
     }
-    assert_in_range(waits, 0, VISITORS / 2);
+    assert_in_range(waits, 0, BRIEF_CLIENTS / 2);
     daemon_stop(daemon);
 }
 

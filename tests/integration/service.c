@@ -9,7 +9,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { WATCHDOG_MS = 400, PATIENCE_MS = 30000 };
+enum { WATCHDOG_MS = 400, TIMEOUT_MS = 30000 };
 
 static int manager;
 
@@ -45,16 +45,16 @@ static const char *next_notice(int timeout_ms) {
 
 TEST(it_is_ready_then_alive_then_stopping) {
     struct daemon *daemon = daemon_start("", "");
-    assert_string_equal(next_notice(PATIENCE_MS), "READY=1");
+    assert_string_equal(next_notice(TIMEOUT_MS), "READY=1");
     for (int i = 0; i < 6; i++) { /* idle for longer than the limit, and then at work */
-        assert_string_equal(next_notice(PATIENCE_MS), "WATCHDOG=1");
+        assert_string_equal(next_notice(TIMEOUT_MS), "WATCHDOG=1");
         if (i == 4)
-            assert_serves(daemon->venue);
+            assert_serves(daemon->target);
     }
     while (*next_notice(0))
         continue;
     kill(daemon->pid, SIGTERM);
-    for (const char *notice; strcmp(notice = next_notice(PATIENCE_MS), "STOPPING=1") != 0;)
+    for (const char *notice; strcmp(notice = next_notice(TIMEOUT_MS), "STOPPING=1") != 0;)
         assert_string_equal(notice, "WATCHDOG=1");
     assert_int_equal(process_wait(daemon->process)->status, 0);
     daemon_forget(daemon);
@@ -75,16 +75,16 @@ TEST(a_manager_that_does_not_read_holds_nothing_up) {
     while (!manager_is_full())
         continue;
     clock_sleep(WATCHDOG_MS * MILLISECOND); /* in which it tries several times */
-    assert_serves(daemon->venue);
+    assert_serves(daemon->target);
     daemon_stop(daemon);
 }
 
 TEST(a_stuck_launch_thread_starves_the_watchdog) {
     struct daemon *daemon = daemon_start("", "");
     struct gemm_problem problem;
-    small_problem(daemon->venue, &problem);
+    small_problem(daemon->target, &problem);
     problem.job.alpha = ENDLESS_ALPHA;
-    submit(daemon->venue.client, &problem.job.job);
+    submit(daemon->target.client, &problem.job.job);
     assert_eventually(!*next_notice(2 * WATCHDOG_MS));
     assert_int_equal(device_status("clients"), 2); /* the event loop still answers */
     kill(daemon->pid, SIGKILL);
@@ -113,10 +113,10 @@ TEST(the_first_client_starts_it_and_the_socket_outlives_it) {
         process_start("systemd-socket-activate -E NOTIFY_SOCKET -l %s bskd --device cpu", path);
     assert_eventually(!access(path, F_OK));
     assert_string_equal(next_notice(50), "");
-    struct venue venue = connect_venue();
-    assert_string_equal(next_notice(PATIENCE_MS), "READY=1");
-    assert_serves(venue);
-    bsk_disconnect(venue.client);
+    struct memory_target target = connect_default();
+    assert_string_equal(next_notice(TIMEOUT_MS), "READY=1");
+    assert_serves(target);
+    bsk_disconnect(target.client);
     kill(activator.pid, SIGTERM);
     assert_int_equal(process_wait(activator)->status, 0);
     assert_false(unlink(path));

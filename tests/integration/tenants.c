@@ -22,7 +22,7 @@ TEST(priority_and_share_are_within_the_users_rights) {
     assert_refused(try_connecting(BSK_PRIORITY_LOW, 5), BSK_DENIED, "max_share of 4");
     assert_refused(try_connecting((bsk_priority)4, 1), BSK_UNSUPPORTED, "priority");
     assert_contains(process_run("bskctl clients")->out, "low");
-    assert_serves(daemon->venue);
+    assert_serves(daemon->target);
     daemon_stop(daemon);
 }
 
@@ -56,17 +56,17 @@ TEST(each_user_has_its_own_section) {
 TEST(a_job_overtakes_another_clients_queue) {
     const struct daemon *daemon = *state;
     for (bsk_priority priority = BSK_PRIORITY_LOW; priority <= BSK_PRIORITY_HIGH; priority++) {
-        struct venue other = connect_as(priority, 1);
+        struct memory_target other = connect_as(priority, 1);
         struct gemm_problem slow;
         struct gemm_problem small;
         bsk_ticket tickets[24];
-        slow_problem(daemon->venue, &slow);
+        slow_problem(daemon->target, &slow);
         small_problem(other, &small);
         for (size_t i = 0; i < COUNT_OF(tickets); i++)
-            tickets[i] = submit(daemon->venue.client, &slow.job.job);
-        assert_ok(bsk_wait(daemon->venue.client, tickets[0], BSK_FOREVER));
+            tickets[i] = submit(daemon->target.client, &slow.job.job);
+        assert_ok(bsk_wait(daemon->target.client, tickets[0], BSK_FOREVER));
         assert_ok(bsk_run(other.client, &small.job.job));
-        assert_int_equal(bsk_wait(daemon->venue.client, tickets[COUNT_OF(tickets) - 1], 0),
+        assert_int_equal(bsk_wait(daemon->target.client, tickets[COUNT_OF(tickets) - 1], 0),
                          BSK_TIMEOUT);
         assert_right(&small);
         gemm_problem_destroy(&small);
@@ -85,7 +85,7 @@ TEST(slices_change_no_bit) {
         {WEIGHT_DENSE, 2100, 2100, depth, .in = BSK_F16, .out = BSK_F16, .activation = BSK_RELU},
         {WEIGHT_IN_BUFFER, 70, 70, depth, .in = BSK_F16, .out = BSK_F32, .batch = 40},
     };
-    struct mirror results[2][COUNT_OF(cases)];
+    struct guarded_tensor results[2][COUNT_OF(cases)];
     int64_t launches[2][COUNT_OF(cases)];
     for (int sliced = 0; sliced < 2; sliced++) {
         struct daemon *daemon =
@@ -93,11 +93,11 @@ TEST(slices_change_no_bit) {
         bsk_client *urgent = connect_as(BSK_PRIORITY_HIGH, 1).client; /* or slices are longer */
         for (size_t i = 0; i < COUNT_OF(cases); i++) {
             struct gemm_problem problem;
-            assert_works(gemm_problem_create(daemon->venue, &cases[i], i, &problem, &error));
+            assert_works(gemm_problem_create(daemon->target, &cases[i], i, &problem, &error));
             int64_t before = device_status("launches");
-            assert_ok(bsk_run(daemon->venue.client, &problem.job.job));
+            assert_ok(bsk_run(daemon->target.client, &problem.job.job));
             launches[sliced][i] = device_status("launches") - before;
-            assert_works(mirror_download(&problem.y, "y", &results[sliced][i], &error));
+            assert_works(guarded_download(&problem.y, "y", &results[sliced][i], &error));
             assert_right(&problem);
             gemm_problem_destroy(&problem);
         }
@@ -108,32 +108,32 @@ TEST(slices_change_no_bit) {
         assert_int_equal(launches[0][i], 1);
         assert_in_range(launches[1][i], 2, INT32_MAX);
         assert_false(memcmp(results[0][i].host_base, results[1][i].host_base, results[0][i].bytes));
-        mirror_destroy(&results[0][i]);
-        mirror_destroy(&results[1][i]);
+        guarded_destroy(&results[0][i]);
+        guarded_destroy(&results[1][i]);
     }
 }
 
 /* Each sequence here is the same long run of pages, so the batch takes several launches. */
 TEST(a_long_decode_is_cut_between_sequences) {
-    struct venue venue = ((struct daemon *)*state)->venue;
+    struct memory_target target = ((struct daemon *)*state)->target;
     enum { BATCH = 40 };
     int32_t lengths[BATCH] = {backend_is_gpu() ? 1 << 18 : 256};
     const struct mla_case shape = {BATCH, 1, 2, 0, BSK_BF16, .page_size = 64, .lengths = lengths};
     struct mla_problem problem;
-    assert_works(mla_problem_create(venue, &shape, 1, &problem, &error));
+    assert_works(mla_problem_create(target, &shape, 1, &problem, &error));
     for (int b = 0; b < BATCH; b++) /* only the last uses the last page */
         ((int32_t *)problem.lengths.host.data)[b] =
             lengths[0] - (BATCH - 1 - b) - (b < BATCH - 1) * 64;
     problem.cached_tokens *= BATCH;
     problem.job.page_table.stride[0] = problem.page_table.host.stride[0] = 0;
-    assert_works(mirror_upload(&problem.lengths, &error));
-    assert_ok(bsk_run(venue.client, &problem.job.job));
+    assert_works(guarded_upload(&problem.lengths, &error));
+    assert_ok(bsk_run(target.client, &problem.job.job));
     assert_in_range(device_status("launches"), 2, BATCH);
     assert_works(mla_problem_check(&problem, 1 << 20, NULL, &error));
 
     ((int32_t *)problem.page_table.host.data)[lengths[0] / 64 - 1] = -1;
-    assert_works(mirror_upload(&problem.page_table, &error));
-    assert_refused(bsk_run(venue.client, &problem.job.job), BSK_INVALID,
+    assert_works(guarded_upload(&problem.page_table, &error));
+    assert_refused(bsk_run(target.client, &problem.job.job), BSK_INVALID,
                    "sequence 39 uses page -1");
     mla_problem_destroy(&problem);
 }

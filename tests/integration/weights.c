@@ -30,11 +30,11 @@ static int value_of(bsk_client *client, bsk_weight weight) {
 }
 
 static bsk_client *client_of(void **state) {
-    return ((struct daemon *)*state)->venue.client;
+    return ((struct daemon *)*state)->target.client;
 }
 
 TEST(only_a_named_weight_outlives_its_creator) {
-    bsk_client *creator = connect_venue().client;
+    bsk_client *creator = connect_default().client;
     bsk_weight weight;
     assert_ok(create(creator, "kept", 0, 3, &weight));
     assert_ok(create(creator, NULL, 0, 4, &weight));
@@ -100,7 +100,7 @@ TEST(names_are_printable_text) {
 
 static void as_alice(void *unused) {
     (void)unused;
-    bsk_client *client = connect_venue().client;
+    bsk_client *client = connect_default().client;
     bsk_weight weight;
     assert_ok(create(client, "private", 0, 1, &weight));
     assert_ok(create(client, "public", BSK_WEIGHT_SHARED, 2, &weight));
@@ -108,7 +108,7 @@ static void as_alice(void *unused) {
 
 static void as_bob(void *unused) {
     (void)unused;
-    bsk_client *client = connect_venue().client;
+    bsk_client *client = connect_default().client;
     bsk_weight weight;
     assert_refused(bsk_weight_open(client, "private", &weight), BSK_DENIED,
                    "user 12345, who has not shared");
@@ -221,7 +221,7 @@ TEST(a_new_model_may_keep_old_layers) {
 }
 
 TEST(a_refused_or_abandoned_model_changes_nothing) {
-    bsk_client *client = connect_venue().client;
+    bsk_client *client = connect_default().client;
     char long_layer[255] = {0};
     bsk_weight weight;
     memset(long_layer, 'n', sizeof long_layer - 1);

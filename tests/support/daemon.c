@@ -12,21 +12,21 @@
 
 const char *daemon_program = "bskd";
 
-struct venue connect_venue(void) {
+struct memory_target connect_default(void) {
     return connect_as(BSK_PRIORITY_DEFAULT, 0);
 }
 
-struct venue connect_as(bsk_priority priority, uint32_t share) {
+struct memory_target connect_as(bsk_priority priority, uint32_t share) {
     bsk_client *client;
     bsk_info info = {.size = sizeof info};
     bsk_connect_options options = {.size = sizeof options, .priority = priority, .share = share};
     assert_ok(bsk_connect(&options, &client));
     assert_ok(bsk_get_info(client, &info));
-    return (struct venue){client, info.memory, .cuda_malloc = true};
+    return (struct memory_target){client, info.memory, .cuda_malloc = true};
 }
 
-struct venue connect_on_host(void) {
-    return (struct venue){connect_venue().client, BSK_MEMORY_HOST};
+struct memory_target connect_on_host(void) {
+    return (struct memory_target){connect_default().client, BSK_MEMORY_HOST};
 }
 
 static bool has_exited(pid_t pid) {
@@ -36,7 +36,7 @@ static bool has_exited(pid_t pid) {
 
 void daemon_restart(struct daemon *daemon, const char *flags) {
     const char *wrapper = getenv("BSK_TEST_WRAPPER");
-    bsk_disconnect(daemon->venue.client);
+    bsk_disconnect(daemon->target.client);
     daemon->process = process_start(
         "%s %s --config %s/config --device %s --kernels %s %s", wrapper ? wrapper : "",
         daemon_program, daemon->folder, backend_is_gpu() ? "0" : "cpu",
@@ -47,9 +47,9 @@ void daemon_restart(struct daemon *daemon, const char *flags) {
             fail_test("bskd did not start: %s", process_wait(daemon->process)->err);
         clock_sleep(2 * MILLISECOND);
     }
-    daemon->venue = connect_venue();
+    daemon->target = connect_default();
     struct ucred peer;
-    assert_false(getsockopt(probe->channel.socket.fd, SOL_SOCKET, SO_PEERCRED, &peer,
+    assert_false(getsockopt(probe->rpc.socket.fd, SOL_SOCKET, SO_PEERCRED, &peer,
                             &(socklen_t){sizeof peer}));
     daemon->pid = peer.pid;
     bsk_disconnect(probe);
@@ -74,7 +74,7 @@ struct daemon *daemon_start(const char *config, const char *flags) {
 }
 
 void daemon_forget(struct daemon *daemon) {
-    bsk_disconnect(daemon->venue.client);
+    bsk_disconnect(daemon->target.client);
     process_run("rm -r %s", daemon->folder);
     free(daemon);
 }
@@ -99,9 +99,9 @@ int daemon_teardown(void **state) {
 }
 
 int run_with_daemon(const struct CMUnitTest *tests, size_t count, const char *config,
-                    struct venue *venue) {
+                    struct memory_target *target) {
     struct daemon *daemon = daemon_start(config, "");
-    *venue = daemon->venue;
+    *target = daemon->target;
     int failures = _cmocka_run_group_tests(backend_name(), tests, count, NULL, NULL);
     daemon_stop(daemon);
     return failures != 0;

@@ -14,7 +14,7 @@ struct daemon {
     struct process process;
     pid_t pid; /* bskd's own, even under a wrapper */
     char folder[32], socket[64];
-    struct venue venue; /* a first client */
+    struct memory_target target; /* a first client */
 };
 
 /*
@@ -37,15 +37,15 @@ int daemon_setup(void **state);
 int daemon_teardown(void **state);
 #define WITH_DAEMON(test) cmocka_unit_test_setup_teardown(test, daemon_setup, daemon_teardown)
 
-/* Runs tests that share one daemon, and through `venue` one client. Returns an exit status. */
+/* Runs tests that share one daemon, and through `target` one client. Returns an exit status. */
 int run_with_daemon(const struct CMUnitTest *tests, size_t count, const char *config,
-                    struct venue *venue);
+                    struct memory_target *target);
 
-struct venue connect_venue(void);
-struct venue connect_as(bsk_priority priority, uint32_t share);
+struct memory_target connect_default(void);
+struct memory_target connect_as(bsk_priority priority, uint32_t share);
 
 /* It starts no CUDA context, so this process's children still can. */
-struct venue connect_on_host(void);
+struct memory_target connect_on_host(void);
 
 /* A number from `bskctl status --json`, for the first device. */
 int64_t device_status(const char *key);

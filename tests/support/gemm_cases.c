@@ -62,7 +62,7 @@ static const struct {
     {"odd sizes, many tokens",
      {SIZE(531, 300, 141), BLOCKS(64, 16, 0.3), F16, .x.padding = 3, .y.padding = 5}},
     {"a block larger than the matrix", {SIZE(24, 100, 96), BLOCKS(300, 200, 1), F16}},
-    {"unsorted and repeated blocks", {ODD, .rows = ROWS_UNTIDY, F16, .wide_indices = true}},
+    {"unsorted and repeated blocks", {ODD, .rows = ROWS_UNSORTED, F16, .wide_indices = true}},
 
     {"odd alignment", {USUAL, F16, .x.offset = 1, .y.offset = 3, .w.offset = 5}},
     {"odd alignment, A*B", {USUAL, BF16, A_TIMES_B, .x.offset = 2, .y.offset = 4}},
@@ -139,24 +139,24 @@ struct gemm_case random_case(struct random *random) {
 
 /* `right` is the last y that was checked. One with the same bytes needs no reference. */
 static void run_and_check(const struct gemm_problem *problem, const char *kernel,
-                          struct mirror *right) {
-    struct mirror y;
-    assert_ok(bsk_run(problem->x.venue.client, &problem->job.job));
-    assert_works(mirror_download(&problem->y, "y", &y, &error));
+                          struct guarded_tensor *right) {
+    struct guarded_tensor y;
+    assert_ok(bsk_run(problem->x.target.client, &problem->job.job));
+    assert_works(guarded_download(&problem->y, "y", &y, &error));
     bool known = right->host_base && !memcmp(y.host_base, right->host_base, y.bytes);
-    mirror_destroy(right);
+    guarded_destroy(right);
     *right = y;
     assert_works(
-        (known ? mirror_upload(&problem->y, &error) : gemm_problem_check(problem, 1, &error)) ||
+        (known ? guarded_upload(&problem->y, &error) : gemm_problem_check(problem, 1, &error)) ||
         fail_within(&error, "%s weight of kind %d in blocks of %d, kernel %s",
                     dtype_name(problem->w.host.dtype), problem->shape.weight,
                     (int)problem->shape.block_rows, kernel));
 }
 
 void run_on_every_kernel(const struct gemm_problem *problem) {
-    bsk_client *client = problem->x.venue.client;
+    bsk_client *client = problem->x.target.client;
     struct choices choices = {0};
-    struct mirror right = {0};
+    struct guarded_tensor right = {0};
     run_and_check(problem, "default", &right);
     if (problem->job.weight.id && problem->shape.tokens * max64(problem->shape.batch, 1) > 128)
         assert_works(choices_get(client, problem->job.weight, &choices, &error));
@@ -164,11 +164,11 @@ void run_on_every_kernel(const struct gemm_problem *problem) {
         assert_works(choices_force(client, problem->job.weight, choices.candidates[i], &error));
         run_and_check(problem, choices.candidates[i], &right);
     }
-    mirror_destroy(&right);
+    guarded_destroy(&right);
 }
 
 int run_with_table(CMUnitTestFunction test, const struct CMUnitTest *others, size_t count,
-                   struct venue *venue) {
+                   struct memory_target *target) {
     struct CMUnitTest *tests = calloc(COUNT_OF(cases) + count, sizeof *tests);
     if (!tests)
         return EXIT_FAILURE;
@@ -176,7 +176,7 @@ int run_with_table(CMUnitTestFunction test, const struct CMUnitTest *others, siz
         tests[i] =
             (struct CMUnitTest){cases[i].name, test, .initial_state = (void *)&cases[i].shape};
     memcpy(tests + COUNT_OF(cases), others, count * sizeof *tests);
-    int status = run_with_daemon(tests, COUNT_OF(cases) + count, "", venue);
+    int status = run_with_daemon(tests, COUNT_OF(cases) + count, "", target);
     free(tests);
     return status;
 }

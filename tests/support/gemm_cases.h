@@ -21,4 +21,4 @@ void run_on_every_kernel(const struct gemm_problem *problem);
 
 /* As run_with_daemon(): first `test` on each of the table's cases, which is its `*state`. */
 int run_with_table(CMUnitTestFunction test, const struct CMUnitTest *others, size_t count,
-                   struct venue *venue);
+                   struct memory_target *target);

@@ -4,39 +4,39 @@
 #include "verify/gemm_generator.h"
 #include "verify/gemm_reference.h"
 
-void small_problem(struct venue venue, struct gemm_problem *problem);
+void small_problem(struct memory_target target, struct gemm_problem *problem);
 
 /* It takes some tens of milliseconds on this backend. */
-void slow_problem(struct venue venue, struct gemm_problem *problem);
+void slow_problem(struct memory_target target, struct gemm_problem *problem);
 
 /* Asserts that y is right, and poisons it again. */
 void assert_right(const struct gemm_problem *problem);
 
-/* Asserts that a small product through `venue` comes out right. */
-void assert_serves(struct venue venue);
+/* Asserts that a small product through `target` comes out right. */
+void assert_serves(struct memory_target target);
 
 bsk_plan plan_of(bsk_client *client, const bsk_job *job);
 bsk_ticket submit(bsk_client *client, const bsk_job *job);
 
 /* A job that adds 1 to a number, and a plan of it. */
 struct counter {
-    struct mirror one, total;
+    struct guarded_tensor one, total;
     bsk_gemm job;
     bsk_plan plan;
 };
 
-void counter_create(struct venue venue, struct counter *counter);
+void counter_create(struct memory_target target, struct counter *counter);
 int counter_read(const struct counter *counter);
 void counter_destroy(struct counter *counter);
 
 /* A job that passes its checks, then fails as it runs, and a plan of it. */
-struct doomed {
-    struct mirror kv, slot, cache;
+struct failing_job {
+    struct guarded_tensor kv, slot, cache;
     bsk_mla_append job;
     bsk_plan plan;
 };
 
-#define DOOMED_CAUSE "slot -2"
+#define FAILING_JOB_CAUSE "slot -2"
 
-void doomed_create(struct venue venue, struct doomed *doomed);
-void doomed_destroy(struct doomed *doomed);
+void failing_job_create(struct memory_target target, struct failing_job *failing);
+void failing_job_destroy(struct failing_job *failing);

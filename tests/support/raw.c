@@ -106,7 +106,7 @@ void assert_error(const Wire__Reply *reply, bsk_status status, const char *cause
     assert_int_equal(reply->error->code, status);
 }
 
-void assert_dismissed(struct raw *raw, bsk_status status, const char *cause) {
+void assert_disconnected(struct raw *raw, bsk_status status, const char *cause) {
     assert_error(raw_receive(raw), status, cause);
     assert_null(raw_receive(raw));
     raw_close(raw);

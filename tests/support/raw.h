@@ -44,4 +44,4 @@ const Wire__Reply *product_run(struct product *p);
 void assert_error(const Wire__Reply *reply, bsk_status status, const char *cause);
 
 /* Asserts that the daemon gives this reason, then closes the connection; and closes `raw`. */
-void assert_dismissed(struct raw *raw, bsk_status status, const char *cause);
+void assert_disconnected(struct raw *raw, bsk_status status, const char *cause);

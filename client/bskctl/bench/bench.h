@@ -9,14 +9,14 @@
 struct bench {
     const struct options *options;
     struct settings settings;
-    struct venue venue;
+    struct memory_target target;
     bsk_info info;
-    bool on_cpu;               /* a cpu daemon */
-    bool small;                /* that, or --small */
-    int64_t rest_ns;           /* before each timing */
-    const struct peers *peers; /* NULL on a cpu daemon */
-    struct mirror ballast[3];  /* w, x and y of `flush` */
-    bsk_gemm flush;            /* reads several times the L2's size, to evict what it held */
+    bool on_cpu;                                /* a cpu daemon */
+    bool small;                                 /* that, or --small */
+    int64_t rest_ns;                            /* before each timing */
+    const struct peers *peers;                  /* NULL on a cpu daemon */
+    struct guarded_tensor l2_flush_operands[3]; /* w, x and y of `l2_flush` */
+    bsk_gemm l2_flush; /* reads several times the L2's size, to evict what it held */
 };
 
 struct suite {
@@ -27,16 +27,16 @@ struct suite {
     const char *legend; /* lines to go under its table, or NULL */
 };
 
-/* With `options` and the venue's client set, fills in the rest down to `rest_ns`. */
-bool bench_meet_device(struct bench *bench, struct error *error);
+/* With `options` and the target's client set, fills in the rest down to `rest_ns`. */
+bool bench_query_device(struct bench *bench, struct error *error);
 
-/* Does nothing a second time. */
-bool bench_prepare_flush(struct bench *bench, struct error *error);
-void bench_drop_flush(struct bench *bench);
+/* Makes `l2_flush` and its operands, unless they exist. */
+bool bench_prepare_l2_flush(struct bench *bench, struct error *error);
+void bench_free_l2_flush(struct bench *bench);
 
-/* Another connection to the same device. */
+/* Opens another connection to the same device. */
 bool bench_connect(const struct bench *bench, bsk_priority priority, uint32_t share,
-                   struct venue *venue, struct error *error);
+                   struct memory_target *target, struct error *error);
 
 /* What the lengths of the usual GEMM cases are divided by. */
 static inline int64_t bench_shrink(const struct bench *bench) {

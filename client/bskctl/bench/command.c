@@ -59,22 +59,22 @@ static bool run_suites(struct bench *bench, struct error *error) {
 
 /* `old` is a report to compare with, or NULL. */
 static bool run_and_report(struct bench *bench, const json_t *old, struct error *error) {
-    bool ok = bench_prepare(bench, error) && bench_prepare_flush(bench, error) &&
+    bool ok = bench_prepare(bench, error) && bench_prepare_l2_flush(bench, error) &&
               run_suites(bench, error);
     json_t *report = report_end(ok ? NULL : error->text);
     ok = ok && (!old || comparison_run(old, report, error));
     json_decref(report);
-    bench_drop_flush(bench);
+    bench_free_l2_flush(bench);
     return ok;
 }
 
 bool command_bench(bsk_client *client, const struct options *options, struct error *error) {
-    struct bench bench = {.options = options, .venue.client = client};
+    struct bench bench = {.options = options, .target.client = client};
     json_t *device = NULL;
     json_t *old = NULL;
     bool ok = (!options->value[OPTION_COMPARE] ||
                comparison_read(options->value[OPTION_COMPARE], &old, error)) &&
-              daemon_device(client, &device, error) && bench_meet_device(&bench, error) &&
+              daemon_device(client, &device, error) && bench_query_device(&bench, error) &&
               report_start(&bench, device, decoders_unload, error) &&
               run_and_report(&bench, old, error);
     json_decref(old);

@@ -14,7 +14,7 @@ static const char *const names[] = {"case",  "way",     "shape",   "dtype",  "la
 
 static const char *const times[] = {"kernel_us", "round_us", "p50_us"};
 
-struct tally {
+struct counts {
     int compared, slower, unmatched;
 };
 
@@ -56,24 +56,24 @@ static struct label label_of(const json_t *row) {
 
 /* Either may be NULL, for a case that its report lacks. */
 static void compare_times(const char *name, const json_t *old, const json_t *new,
-                          struct tally *tally) {
+                          struct counts *counts) {
     double spread = fmin(fmax(json_number(old, "spread"), json_number(new, "spread")), ALLOWANCE);
     if (!old || !new) {
         print_note("%s: not in %s", name, old ? "this run" : "the old report");
-        tally->unmatched++;
+        counts->unmatched++;
         return;
     }
     for (size_t i = 0; i < COUNT_OF(times); i++) {
         double before = json_number(old, times[i]);
         double after = json_number(new, times[i]);
-        tally->compared += before > 0 && after > 0;
+        counts->compared += before > 0 && after > 0;
         if ((before > 0) != (after > 0)) {
             print_note("%s: no %s in %s", name, times[i],
                        after > 0 ? "the old report" : "this run");
-            tally->unmatched++;
+            counts->unmatched++;
         } else if (before > 0 && after > before * (1 + ALLOWANCE + spread)) {
             print_note("%s: slower, %.1f us after %.1f", name, after, before);
-            tally->slower++;
+            counts->slower++;
         }
     }
 }
@@ -112,26 +112,26 @@ static const json_t *figures_at(const json_t *cases, size_t i) {
     return json_array_get(json_array_get(cases, i), 1);
 }
 
-static struct tally compare_cases(const json_t *old_report, const json_t *new_report) {
+static struct counts compare_cases(const json_t *old_report, const json_t *new_report) {
     json_t *old = cases_of(old_report); /* each leaves it once it is matched */
     json_t *new = cases_of(new_report);
-    struct tally tally = {0};
+    struct counts counts = {0};
     for (size_t i = 0; i < json_array_size(new); i++) {
         const char *name = name_at(new, i);
         size_t match = 0;
         while (match < json_array_size(old) && strcmp(name_at(old, match), name) != 0)
             match++;
         const json_t *checksum = json_object_get(figures_at(old, match), "checksum");
-        compare_times(name, figures_at(old, match), figures_at(new, i), &tally);
+        compare_times(name, figures_at(old, match), figures_at(new, i), &counts);
         if (checksum && !json_equal(checksum, json_object_get(figures_at(new, i), "checksum")))
             print_note("%s: right, but its bits have changed", name);
         json_array_remove(old, match);
     }
     for (size_t i = 0; i < json_array_size(old); i++)
-        compare_times(name_at(old, i), figures_at(old, i), NULL, &tally);
+        compare_times(name_at(old, i), figures_at(old, i), NULL, &counts);
     json_decref(old);
     json_decref(new);
-    return tally;
+    return counts;
 }
 
 bool comparison_run(const json_t *old, const json_t *new, struct error *error) {
@@ -146,11 +146,11 @@ bool comparison_run(const json_t *old, const json_t *new, struct error *error) {
     }
     if (json_is_true(json_object_get(old, "incomplete")))
         print_note("the old report is of a run that stopped early");
-    struct tally tally = compare_cases(old, new);
-    if (!tally.compared)
+    struct counts counts = compare_cases(old, new);
+    if (!counts.compared)
         return fail(error, BSK_INVALID, "the old report has times for none of these cases");
-    if (tally.unmatched)
-        print_note("%d could not be compared", tally.unmatched);
-    print_note("%d of %d cases are slower", tally.slower, tally.compared);
-    return !tally.slower || fail(error, BSK_SYSTEM, "there is a regression");
+    if (counts.unmatched)
+        print_note("%d could not be compared", counts.unmatched);
+    print_note("%d of %d cases are slower", counts.slower, counts.compared);
+    return !counts.slower || fail(error, BSK_SYSTEM, "there is a regression");
 }

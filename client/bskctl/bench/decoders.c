@@ -25,7 +25,7 @@ static bool make_problem(const struct bench *bench, struct gemm_problem *problem
     const struct gemm_case shape = {WEIGHT_IN_BUFFER, (int64_t)DECODERS * TOKENS,
                                     28672 / shrink,   8192 / shrink,
                                     .in = BSK_BF16,   .out = BSK_BF16};
-    return gemm_problem_create(bench->venue, &shape, 1, problem, error);
+    return gemm_problem_create(bench->target, &shape, 1, problem, error);
 }
 
 /* ---- In a neighbour ---- */
@@ -38,7 +38,7 @@ static bool make_plan(bsk_client *client, bsk_gemm job, bsk_plan *plan, struct e
 }
 
 bool decoder_run(const struct bench *bench, bool own_cublas, int index, struct error *error) {
-    bsk_client *client = bench->venue.client;
+    bsk_client *client = bench->target.client;
     struct gemm_problem all;
     bsk_plan plan = {0};
     bool ok = make_problem(bench, &all, error);
@@ -46,7 +46,7 @@ bool decoder_run(const struct bench *bench, bool own_cublas, int index, struct e
         struct gemm_problem mine =
             gemm_problem_tokens(&all, (int64_t)(index % DECODERS) * TOKENS, TOKENS);
         ok = own_cublas || make_plan(client, mine.job, &plan, error);
-        for (int64_t jobs = 0; ok && (!jobs || neighbour_answer((double)jobs)); jobs++)
+        for (int64_t jobs = 0; ok && (!jobs || neighbour_report_progress((double)jobs)); jobs++)
             ok = own_cublas ? bench->peers->launch_and_wait(&mine.job, error)
                             : succeeded(bsk_plan_run(client, plan), error);
         ok = ok && gemm_problem_check(&mine, TOKENS, error);
@@ -87,11 +87,11 @@ static bool take_reading(const struct bench *bench, const struct neighbour *deco
                          struct reading *reading, struct error *error) {
     json_t *device;
     for (int i = 0; i < DECODERS; i++) {
-        if (!neighbour_ask(&decoders[i], &reading->jobs[i], error))
+        if (!neighbour_get_progress(&decoders[i], &reading->jobs[i], error))
             return false;
         reading->seconds[i] = (double)clock_now() / SECOND;
     }
-    if (!daemon_device(bench->venue.client, &device, error))
+    if (!daemon_device(bench->target.client, &device, error))
         return false;
     reading->launches = json_number(device, "launches");
     reading->launched_jobs = json_number(device, "launched_jobs");
@@ -133,7 +133,7 @@ static bool measure(const struct bench *bench, enum role role, json_t *rows, str
 }
 
 bool decoders_measure(const struct bench *bench, json_t *rows, struct error *error) {
-    bsk_client *client = bench->venue.client;
+    bsk_client *client = bench->target.client;
     struct gemm_problem problem;
     bool ok = make_problem(bench, &problem, error);
     bsk_weight_spec spec = bsk_dense_spec(problem.w.host);

@@ -5,7 +5,7 @@
 #include "client/bskctl/tune/choices.h"
 
 /* What distinguishes one of a suite's usual cases from 8192³ in F16. */
-struct variant {
+struct case_spec {
     bool transposed;
     bsk_dtype dtype; /* of x */
     int64_t tokens, features, depth;
@@ -16,71 +16,71 @@ struct variant {
     int64_t fewer[2];   /* tokens, for more rows from the same operands */
 };
 
-struct family {
+struct case_table {
     const struct suite *suite;
     struct format_case format;
-    const struct variant *variants;
+    const struct case_spec *specs;
     size_t count;
-    size_t custom; /* how many of the first variants a custom case runs */
+    size_t custom; /* how many of the first specs a custom case runs */
 };
 
 static struct gemm_case case_of(const struct bench *bench, struct format_case format,
-                                struct variant variant) {
+                                struct case_spec spec) {
     const struct settings *settings = &bench->settings;
     int64_t shrink = bench_shrink(bench);
     int64_t block_shrink = bench->on_cpu ? 8 : 1;
-    bsk_dtype dtype = settings->dtype ? settings->dtype : variant.dtype ? variant.dtype : BSK_F16;
+    bsk_dtype dtype = settings->dtype ? settings->dtype : spec.dtype ? spec.dtype : BSK_F16;
     if (dtype_is_8_bit(dtype)) {
         format = (struct format_case){dtype, format.sparsity, false, ROW_SCALES, ROW_SCALES};
         dtype = BSK_F16;
     }
-    int64_t tokens = given_or(variant.tokens, 8192);
+    int64_t tokens = given_or(spec.tokens, 8192);
     return (struct gemm_case){
-        .weight = variant.block_rows ? WEIGHT_BSR : WEIGHT_DENSE,
+        .weight = spec.block_rows ? WEIGHT_BSR : WEIGHT_DENSE,
         .tokens = given_or(settings->shape[0], tokens > FEW_TOKENS ? tokens / shrink : tokens),
-        .features = given_or(settings->shape[1], given_or(variant.features, 8192) / shrink),
-        .depth = given_or(settings->shape[2], given_or(variant.depth, 8192) / shrink),
-        .block_rows = given_or(settings->block[0], variant.block_rows / block_shrink),
-        .block_cols = given_or(settings->block[1], variant.block_cols / block_shrink),
+        .features = given_or(settings->shape[1], given_or(spec.features, 8192) / shrink),
+        .depth = given_or(settings->shape[2], given_or(spec.depth, 8192) / shrink),
+        .block_rows = given_or(settings->block[0], spec.block_rows / block_shrink),
+        .block_cols = given_or(settings->block[1], spec.block_cols / block_shrink),
         .density = settings->density >= 0 ? settings->density
-                   : variant.density > 0  ? variant.density
+                   : spec.density > 0     ? spec.density
                                           : 0.22,
-        .rows = settings->power_law ? ROWS_POWER_LAW : variant.rows,
+        .rows = settings->power_law ? ROWS_POWER_LAW : spec.rows,
         .in = dtype,
         .out = dtype,
-        .x.transposed = variant.transposed,
-        .y.transposed = variant.transposed,
+        .x.transposed = spec.transposed,
+        .y.transposed = spec.transposed,
         .format = format,
     };
 }
 
-static bool run_variant(const struct bench *bench, const struct family *family,
-                        struct variant variant, json_t *rows, struct error *error) {
-    struct gemm_case shape = case_of(bench, family->format, variant);
+static bool run_case(const struct bench *bench, const struct case_table *table,
+                     struct case_spec spec, json_t *rows, struct error *error) {
+    struct gemm_case shape = case_of(bench, table->format, spec);
     struct product product;
     if (shape.x.transposed && dtype_is_8_bit(shape.format.dtype))
         return true; /* which is not offered */
     bool ok = product_create(bench, &shape, json_array_size(rows) + 1, &product, error);
-    product.kernel = variant.kernel ? variant.kernel : bench->options->value[OPTION_KERNEL];
+    product.kernel = spec.kernel ? spec.kernel : bench->options->value[OPTION_KERNEL];
     if (ok && product.kernel &&
-        !choices_force(bench->venue.client, product.ours.job.weight, product.kernel, error)) {
+        !choices_force(bench->target.client, product.ours.job.weight, product.kernel, error)) {
         product_destroy(&product);
-        return variant.kernel && error->code == BSK_NOT_FOUND;
+        return spec.kernel && error->code == BSK_NOT_FOUND;
     }
-    for (size_t i = 0; ok && i < COUNT_OF(variant.fewer) && variant.fewer[i]; i++)
-        ok = product_measure(bench, &product, variant.fewer[i], rows, error);
+    for (size_t i = 0; ok && i < COUNT_OF(spec.fewer) && spec.fewer[i]; i++)
+        ok = product_measure(bench, &product, spec.fewer[i], rows, error);
     ok = ok && product_measure(bench, &product, shape.tokens, rows, error);
     product_destroy(&product);
     return ok;
 }
 
-static bool run_family(const struct bench *bench, struct family family, json_t *rows,
-                       struct error *error) {
-    size_t count = is_custom(bench, family.suite) ? family.custom : family.count;
+static bool run_table(const struct bench *bench, struct case_table table, json_t *rows,
+                      struct error *error) {
+    size_t count = is_custom(bench, table.suite) ? table.custom : table.count;
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++) {
         report_progress(i, count);
-        ok = run_variant(bench, &family, family.variants[i], rows, error);
+        ok = run_case(bench, &table, table.specs[i], rows, error);
     }
     return ok;
 }
@@ -89,10 +89,10 @@ static bool run_family(const struct bench *bench, struct family family, json_t *
 #define LARGE BLOCKS(128, 128)
 #define SHAPE(t, f, d) .tokens = (t), .features = (f), .depth = (d)
 #define DECODING(count) SHAPE(count, 28672, 8192), .dtype = BSK_BF16
-#define VARIANTS variants, COUNT_OF(variants)
+#define SPECS specs, COUNT_OF(specs)
 
 static bool run_bsr(struct bench *bench, json_t *rows, struct error *error) {
-    static const struct variant variants[] = {
+    static const struct case_spec specs[] = {
         {LARGE},
         {LARGE, .transposed = true},
         {LARGE, .dtype = BSK_BF16},
@@ -109,19 +109,19 @@ static bool run_bsr(struct bench *bench, json_t *rows, struct error *error) {
         {DECODING(32), BLOCKS(64, 64), .fewer = {1}},
         {DECODING(32), BLOCKS(32, 32), .fewer = {1}},
     };
-    return run_family(bench, (struct family){&bsr_suite, {0}, VARIANTS, 2}, rows, error);
+    return run_table(bench, (struct case_table){&bsr_suite, {0}, SPECS, 2}, rows, error);
 }
 
 static bool run_dense(struct bench *bench, json_t *rows, struct error *error) {
-    static const struct variant variants[] = {{.transposed = false},     {.transposed = true},
-                                              {.kernel = "cluster-2x1"}, {.dtype = BSK_E4M3},
-                                              {.dtype = BSK_I8},         {DECODING(16)}};
-    return run_family(bench, (struct family){&dense_suite, {0}, VARIANTS, 2}, rows, error);
+    static const struct case_spec specs[] = {{.transposed = false},     {.transposed = true},
+                                             {.kernel = "cluster-2x1"}, {.dtype = BSK_E4M3},
+                                             {.dtype = BSK_I8},         {DECODING(16)}};
+    return run_table(bench, (struct case_table){&dense_suite, {0}, SPECS, 2}, rows, error);
 }
 
 /* The last four are the layers of Llama 3 8B. */
 static bool run_sparse24(struct bench *bench, json_t *rows, struct error *error) {
-    static const struct variant variants[] = {
+    static const struct case_spec specs[] = {
         {.dtype = BSK_F16},
         {SHAPE(4096, 4096, 4096)},
         {.dtype = BSK_E4M3},
@@ -134,16 +134,16 @@ static bool run_sparse24(struct bench *bench, json_t *rows, struct error *error)
         {SHAPE(32, 28672, 4096), .fewer = {1, 16}},
         {SHAPE(32, 4096, 14336), .fewer = {1, 16}},
     };
-    return run_family(bench,
-                      (struct family){&sparse24_suite, {.sparsity = PRUNED_TO_2_4}, VARIANTS, 1},
-                      rows, error);
+    return run_table(bench,
+                     (struct case_table){&sparse24_suite, {.sparsity = PRUNED_TO_2_4}, SPECS, 1},
+                     rows, error);
 }
 
 static bool run_nvfp4(struct bench *bench, json_t *rows, struct error *error) {
-    static const struct variant variants[] = {{DECODING(4096)}, {DECODING(16), .fewer = {1, 8}}};
-    return run_family(
-        bench, (struct family){&nvfp4_suite, {BSK_NVFP4, .w_scales = ONE_SCALE}, VARIANTS, 1}, rows,
-        error);
+    static const struct case_spec specs[] = {{DECODING(4096)}, {DECODING(16), .fewer = {1, 8}}};
+    return run_table(
+        bench, (struct case_table){&nvfp4_suite, {BSK_NVFP4, .w_scales = ONE_SCALE}, SPECS, 1},
+        rows, error);
 }
 
 // clang-format off

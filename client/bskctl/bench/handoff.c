@@ -32,7 +32,7 @@ static bool time_way(const struct trial *trial, const struct way *way, bool in_p
                      struct timing *timing, struct error *error) {
     const struct bench *bench = trial->bench;
     const bsk_gemm *job = &trial->job.job;
-    struct rounds rounds = {&trial->own.job, job, in_process ? NULL : bench->venue.client,
+    struct rounds rounds = {&trial->own.job, job, in_process ? NULL : bench->target.client,
                             trial->plans[way->packed], way->in_a_graph};
     bool ok;
     if (way->means == BY_STREAM)
@@ -87,14 +87,14 @@ static bool make_plans(bsk_client *client, struct trial *trial, struct error *er
 static bool trial_create(const struct bench *bench, struct trial *trial, struct error *error) {
     const struct gemm_case tiny = {WEIGHT_IN_BUFFER, 16, 64, 64, .in = BSK_F16, .out = BSK_F16};
     *trial = (struct trial){bench};
-    return gemm_problem_create(bench->venue, &tiny, 1, &trial->job, error) &&
-           gemm_problem_create(bench->venue, &tiny, 2, &trial->own, error) &&
-           make_plans(bench->venue.client, trial, error);
+    return gemm_problem_create(bench->target, &tiny, 1, &trial->job, error) &&
+           gemm_problem_create(bench->target, &tiny, 2, &trial->own, error) &&
+           make_plans(bench->target.client, trial, error);
 }
 
 static void trial_destroy(struct trial *trial) {
     for (size_t i = 0; i < COUNT_OF(trial->plans); i++)
-        bsk_plan_destroy(trial->bench->venue.client, trial->plans[i]);
+        bsk_plan_destroy(trial->bench->target.client, trial->plans[i]);
     gemm_problem_destroy(&trial->job);
     gemm_problem_destroy(&trial->own);
 }

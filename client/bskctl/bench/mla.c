@@ -1,4 +1,4 @@
-/* The mla suite. Its yardsticks are a copy's bandwidth and cuBLAS's rate, in the same run. */
+/* The mla suite. Its baselines are a copy's bandwidth and cuBLAS's rate, in the same run. */
 #include "client/bskctl/bench/peers.h"
 #include "client/bskctl/bench/report.h"
 #include "client/bskctl/bench/suites.h"
@@ -24,29 +24,29 @@ static const struct mla_case cases[] = {
 };
 
 /* Both are 0 on a cpu daemon. */
-struct yardsticks {
+struct baselines {
     double copy_gbps, cublas_tflops;
 };
 
-static bool measure_yardsticks(const struct bench *bench, struct yardsticks *yardsticks,
-                               struct error *error) {
+static bool measure_baselines(const struct bench *bench, struct baselines *baselines,
+                              struct error *error) {
     int64_t side = 8192 / bench_shrink(bench);
     const struct gemm_case square = {WEIGHT_IN_BUFFER, side,           side, side,
                                      .in = BSK_BF16,   .out = BSK_BF16};
     struct gemm_problem problem;
     struct timing product;
-    bool ok = gemm_problem_create(bench->venue, &square, 1, &problem, error) &&
+    bool ok = gemm_problem_create(bench->target, &square, 1, &problem, error) &&
               bench->peers->dense(bench, &problem, &product, error) &&
               gemm_problem_check(&problem, 256, error) &&
-              bench->peers->copy_gbps(bench, &yardsticks->copy_gbps, error);
+              bench->peers->copy_gbps(bench, &baselines->copy_gbps, error);
     if (ok)
-        yardsticks->cublas_tflops = gemm_problem_flops(&problem) / product.us / 1e6;
+        baselines->cublas_tflops = gemm_problem_flops(&problem) / product.us / 1e6;
     gemm_problem_destroy(&problem);
     return ok;
 }
 
 static bool measure(const struct bench *bench, const struct mla_problem *problem,
-                    struct yardsticks yardsticks, json_t *rows, struct error *error) {
+                    struct baselines baselines, json_t *rows, struct error *error) {
 
     const struct mla_case *shape = &problem->shape;
     struct timing kernel;
@@ -56,7 +56,7 @@ static bool measure(const struct bench *bench, const struct mla_problem *problem
     if (!time_as_client(bench, &problem->job.job, (size_t)bench->settings.repeats, 0, &client,
                         error) ||
         !time_in_daemon(bench, &problem->job.job, &kernel, error) ||
-        !mirror_checksum(&problem->out, &checksum, error) ||
+        !guarded_checksum(&problem->out, &checksum, error) ||
         !mla_problem_check(problem, CHECK_EFFORT, &errors, error))
         return false;
     int64_t queries = shape->tokens * shape->heads;
@@ -77,11 +77,10 @@ static bool measure(const struct bench *bench, const struct mla_problem *problem
     if (problem->quantised.host.rank)
         json_object_set_new(row, "storage_error", json_real(errors.storage));
     if (bench->peers)
-        json_object_update_new(row,
-                               json_pack("{sf sf sf sf}", "copy_gbps", yardsticks.copy_gbps,
-                                         "bandwidth_over_copy", gbps / yardsticks.copy_gbps,
-                                         "cublas_tflops", yardsticks.cublas_tflops,
-                                         "rate_over_cublas", tflops / yardsticks.cublas_tflops));
+        json_object_update_new(
+            row, json_pack("{sf sf sf sf}", "copy_gbps", baselines.copy_gbps, "bandwidth_over_copy",
+                           gbps / baselines.copy_gbps, "cublas_tflops", baselines.cublas_tflops,
+                           "rate_over_cublas", tflops / baselines.cublas_tflops));
     json_array_append_new(rows, row);
     report_keep(rows);
     return true;
@@ -100,16 +99,16 @@ static struct mla_case case_of(const struct bench *bench, struct mla_case shape)
 }
 
 static bool run(struct bench *bench, json_t *rows, struct error *error) {
-    struct yardsticks yardsticks = {0};
+    struct baselines baselines = {0};
     size_t count = is_custom(bench, &mla_suite) ? 1 : COUNT_OF(cases);
     report_progress(0, count);
-    bool ok = !bench->peers || measure_yardsticks(bench, &yardsticks, error);
+    bool ok = !bench->peers || measure_baselines(bench, &baselines, error);
     for (size_t i = 0; ok && i < count; i++) {
         report_progress(i, count);
         struct mla_case shape = case_of(bench, cases[i]);
         struct mla_problem problem;
-        ok = mla_problem_create(bench->venue, &shape, i + 1, &problem, error) &&
-             measure(bench, &problem, yardsticks, rows, error);
+        ok = mla_problem_create(bench->target, &shape, i + 1, &problem, error) &&
+             measure(bench, &problem, baselines, rows, error);
         mla_problem_destroy(&problem);
     }
     return ok;

@@ -18,7 +18,7 @@ const char *const role_names[ROLE_COUNT] = {
 
 /* ---- In the neighbour ---- */
 
-bool neighbour_answer(double total) {
+bool neighbour_report_progress(double total) {
     char question;
     ssize_t count = recv(STDIN_FILENO, &question, 1, MSG_DONTWAIT);
     return count > 0 ? send(STDIN_FILENO, &total, sizeof total, MSG_NOSIGNAL) > 0
@@ -56,10 +56,10 @@ bool neighbour_spawn(const struct bench *bench, enum role role, int index,
 bool neighbour_start(const struct bench *bench, enum role role, struct neighbour *neighbour,
                      struct error *error) {
     return neighbour_spawn(bench, role, 0, neighbour, error) &&
-           neighbour_ask(neighbour, &(double){0}, error);
+           neighbour_get_progress(neighbour, &(double){0}, error);
 }
 
-bool neighbour_ask(const struct neighbour *neighbour, double *total, struct error *error) {
+bool neighbour_get_progress(const struct neighbour *neighbour, double *total, struct error *error) {
     return (send(neighbour->socket, "?", 1, MSG_NOSIGNAL) == 1 &&
             recv(neighbour->socket, total, sizeof *total, MSG_WAITALL) == sizeof *total) ||
            fail(error, BSK_SYSTEM, "a neighbouring process has stopped");

@@ -25,15 +25,16 @@ struct neighbour {
 bool neighbour_spawn(const struct bench *bench, enum role role, int index,
                      struct neighbour *neighbour, struct error *error);
 
-/* The same, but it returns once the neighbour is at work. */
+/* As neighbour_spawn(), but it returns once the neighbour is at work. */
 bool neighbour_start(const struct bench *bench, enum role role, struct neighbour *neighbour,
                      struct error *error);
 
 /* `total` gets what it has done so far: its jobs, their seconds on the device, or its buffers. */
-bool neighbour_ask(const struct neighbour *neighbour, double *total, struct error *error);
+bool neighbour_get_progress(const struct neighbour *neighbour, double *total, struct error *error);
 
 /* Fails unless `ok`, or if their results were wrong. Harmless for one that was never started. */
 bool neighbours_stop(struct neighbour *neighbours, int count, bool ok, struct error *error);
 
-/* In a neighbour: answers any question. False once the benchmark has hung up. */
-bool neighbour_answer(double total);
+/* In a neighbour: sends `total` if the benchmark has asked. False once the benchmark has hung up.
+ */
+bool neighbour_report_progress(double total);

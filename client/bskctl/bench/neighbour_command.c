@@ -20,24 +20,24 @@ static const struct workload {
     [ROLE_ONE_SHARE] = {1, 8192, 192},
 };
 
-static bool flood(struct venue venue, int64_t side, struct error *error) {
+static bool flood(struct memory_target target, int64_t side, struct error *error) {
     const struct gemm_case shape = {WEIGHT_IN_BUFFER, side,           side, side,
                                     .in = BSK_BF16,   .out = BSK_BF16};
     struct gemm_problem problem;
     bsk_ticket tickets[QUEUED];
     double seconds[QUEUED];
     double total = 0;
-    bool ok = gemm_problem_create(venue, &shape, 1, &problem, error);
+    bool ok = gemm_problem_create(target, &shape, 1, &problem, error);
     size_t sent = 0;
     for (size_t done = 0; ok && (!done || done < sent); done++) {
-        bool goes_on = !done || neighbour_answer(total);
+        bool goes_on = !done || neighbour_report_progress(total);
         for (; ok && goes_on && sent < done + QUEUED; sent++)
-            ok = succeeded(bsk_submit(venue.client, (const bsk_job *[]){&problem.job.job}, 1,
+            ok = succeeded(bsk_submit(target.client, (const bsk_job *[]){&problem.job.job}, 1,
                                       &(bsk_submit_options){sizeof(bsk_submit_options),
                                                             &seconds[sent % QUEUED]},
                                       &tickets[sent % QUEUED]),
                            error);
-        ok = ok && succeeded(bsk_wait(venue.client, tickets[done % QUEUED], BSK_FOREVER), error);
+        ok = ok && succeeded(bsk_wait(target.client, tickets[done % QUEUED], BSK_FOREVER), error);
         total += ok ? seconds[done % QUEUED] : 0;
     }
     ok = ok && gemm_problem_check(&problem, side / 16, error);
@@ -45,16 +45,17 @@ static bool flood(struct venue venue, int64_t side, struct error *error) {
     return ok;
 }
 
-static bool churn(struct venue venue, struct error *error) {
-    const struct venue kinds[] = {
-        venue, {venue.client, venue.memory, .cuda_malloc = true}, {venue.client, BSK_MEMORY_HOST}};
+static bool churn(struct memory_target target, struct error *error) {
+    const struct memory_target kinds[] = {target,
+                                          {target.client, target.memory, .cuda_malloc = true},
+                                          {target.client, BSK_MEMORY_HOST}};
     bool ok = true;
-    for (size_t count = 0; ok && (count < COUNT_OF(kinds) || neighbour_answer((double)count));
-         count++) {
-        struct mirror buffer = {0};
-        ok = mirror_create(kinds[count % COUNT_OF(kinds)], BSK_U8, 1, &(int64_t){CHURNED_BYTES},
-                           (struct placement){0}, &buffer, error);
-        mirror_destroy(&buffer);
+    for (size_t count = 0;
+         ok && (count < COUNT_OF(kinds) || neighbour_report_progress((double)count)); count++) {
+        struct guarded_tensor buffer = {0};
+        ok = guarded_create(kinds[count % COUNT_OF(kinds)], BSK_U8, 1, &(int64_t){CHURNED_BYTES},
+                            (struct placement){0}, &buffer, error);
+        guarded_destroy(&buffer);
     }
     return ok;
 }
@@ -64,11 +65,11 @@ bool command_neighbour(bsk_client *client, const struct options *options, struct
     while (strcmp(role_names[role], options->words[1]) != 0)
         if (++role == ROLE_COUNT)
             return fail(error, WRONG_USAGE, "there is no such neighbour");
-    struct bench bench = {.options = options, .venue.client = client};
+    struct bench bench = {.options = options, .target.client = client};
     const struct workload *workload = &workloads[role];
-    struct venue own;
+    struct memory_target own;
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* it inherits the benchmark's blocked signals */
-    if (!(role == ROLE_OWN_CUBLAS ? bench_prepare : bench_meet_device)(&bench, error))
+    if (!(role == ROLE_OWN_CUBLAS ? bench_prepare : bench_query_device)(&bench, error))
         return false;
     if (role == ROLE_DECODER || role == ROLE_OWN_CUBLAS)
         return decoder_run(&bench, bench.peers != NULL,

@@ -8,15 +8,15 @@
 
 static bool time_dense(const struct bench *bench, const struct gemm_problem *problem,
                        struct timing *timing, struct error *error) {
-    struct mirror filled = {0};
+    struct guarded_tensor filled = {0};
     bsk_gemm gemm = problem->job;
     bool ok = dense_weight(bench, problem, &filled, &gemm.w, error) &&
               time_in_process(bench, (struct action){cublas_launch, &gemm}, timing, error);
-    mirror_destroy(&filled);
+    guarded_destroy(&filled);
     return ok;
 }
 
-enum { COPY_PIECES = 8 };
+enum { COPY_CHUNKS = 8 };
 
 /* The first half of the memory to the second. */
 struct copy {
@@ -32,8 +32,8 @@ static bool launch_copy(const void *context, struct error *error) {
 }
 
 static bool measure_copy(const struct bench *bench, double *gbps, struct error *error) {
-    const struct mirror *random = &bench->ballast[0];
-    struct copy copy = {.half = COPY_PIECES * random->bytes};
+    const struct guarded_tensor *random = &bench->l2_flush_operands[0];
+    struct copy copy = {.half = COPY_CHUNKS * random->bytes};
     struct timing timing;
     bool ok = check_cuda(cudaMalloc((void **)&copy.memory, 2 * copy.half), error);
     for (size_t at = 0; ok && at < copy.half; at += random->bytes)

@@ -14,7 +14,7 @@ enum { ALGORITHMS = 8, SEARCH_REPEATS = 5, WORKSPACE_BYTES = 64 << 20 };
 
 struct matmul {
     const struct gemm_problem *problem;
-    struct mirror filled, w_scales, x_scales;
+    struct guarded_tensor filled, w_scales, x_scales;
     const void *w;
     cublasLtHandle_t handle;
     cublasLtMatmulDescOpaque_t operation;
@@ -53,13 +53,13 @@ static bool set(struct matmul *m, cublasLtMatmulDescAttributes_t attribute, cons
 
 #if CUBLAS_VERSION >= 120900
 /* cuBLASLt takes them only on the device, with no gaps. */
-static bool gather_scales(const struct bench *bench, const struct mirror *scales, int64_t rows,
-                          struct mirror *vector, struct error *error) {
-    if (!mirror_create(bench->venue, BSK_F32, 1, &rows, (struct placement){0}, vector, error))
+static bool gather_scales(const struct bench *bench, const struct guarded_tensor *scales,
+                          int64_t rows, struct guarded_tensor *vector, struct error *error) {
+    if (!guarded_create(bench->target, BSK_F32, 1, &rows, (struct placement){0}, vector, error))
         return false;
     for (int64_t row = 0; row < rows; row++)
-        *(float *)mirror_at(vector, 0, 0, 0, row) = (float)mirror_get(scales, 0, 0, row, 0);
-    return mirror_upload(vector, error);
+        *(float *)guarded_at(vector, 0, 0, 0, row) = (float)guarded_get(scales, 0, 0, row, 0);
+    return guarded_upload(vector, error);
 }
 
 static bool describe_row_scales(const struct bench *bench, struct matmul *m, struct error *error) {
@@ -137,15 +137,15 @@ static bool find_fastest(const struct bench *bench, struct matmul *m, cublasLtMa
     cublasLtMatmulHeuristicResult_t proposals[ALGORITHMS];
     int count = 0;
     double best_us = INFINITY;
-    struct bench brisk = *bench;
-    brisk.rest_ns /= 4;
-    brisk.settings.repeats = min64(bench->settings.repeats, SEARCH_REPEATS);
+    struct bench quick = *bench;
+    quick.rest_ns /= 4;
+    quick.settings.repeats = min64(bench->settings.repeats, SEARCH_REPEATS);
     if (!propose(m, proposals, &count, error))
         return false;
     for (int i = 0; i < count; i++) {
         struct candidate candidate = {m, &proposals[i].algo};
         struct timing timing;
-        if (!time_in_process(&brisk, (struct action){launch, &candidate}, &timing, error)) {
+        if (!time_in_process(&quick, (struct action){launch, &candidate}, &timing, error)) {
             if (error->code != BSK_UNSUPPORTED)
                 return false;
         } else if (timing.us < best_us) {
@@ -165,14 +165,14 @@ bool cublaslt_time(const struct bench *bench, const struct gemm_problem *problem
     bool ok = check(cublasLtCreate(&m.handle), error) &&
               check_cuda(cudaMalloc(&m.workspace, WORKSPACE_BYTES), error) &&
               describe(bench, &m, error) && find_fastest(bench, &m, &fastest, error) &&
-              mirror_upload(&problem->y, error) &&
+              guarded_upload(&problem->y, error) &&
               time_in_process(bench, (struct action){launch, &(struct candidate){&m, &fastest}},
                               timing, error);
     cudaFree(m.workspace);
     if (m.handle)
         cublasLtDestroy(m.handle);
-    mirror_destroy(&m.filled);
-    mirror_destroy(&m.w_scales);
-    mirror_destroy(&m.x_scales);
+    guarded_destroy(&m.filled);
+    guarded_destroy(&m.w_scales);
+    guarded_destroy(&m.x_scales);
     return ok;
 }

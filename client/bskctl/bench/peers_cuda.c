@@ -43,13 +43,13 @@ bool time_in_process(const struct bench *bench, struct action launch, struct tim
     static cudaEvent_t events[MOST_REPEATS][2];
     double seconds[MOST_REPEATS];
     size_t repeats = (size_t)bench->settings.repeats;
-    bool ok = launch.run(launch.context, error) && cublas_launch_and_wait(&bench->flush, error);
+    bool ok = launch.run(launch.context, error) && cublas_launch_and_wait(&bench->l2_flush, error);
     for (size_t i = 0; ok && i < repeats; i++)
         ok = events[i][1] || (check_cuda(cudaEventCreate(&events[i][0]), error) &&
                               check_cuda(cudaEventCreate(&events[i][1]), error));
     clock_sleep(bench->rest_ns);
     for (size_t i = 0; ok && i < repeats; i++)
-        ok = cublas_launch(&bench->flush, error) &&
+        ok = cublas_launch(&bench->l2_flush, error) &&
              check_cuda(cudaEventRecord(events[i][0], NULL), error) &&
              launch.run(launch.context, error) &&
              check_cuda(cudaEventRecord(events[i][1], NULL), error);
@@ -65,27 +65,27 @@ bool time_in_process(const struct bench *bench, struct action launch, struct tim
 }
 
 static bool fill_out(const struct bench *bench, const struct gemm_problem *problem,
-                     struct mirror *dense, struct error *error) {
+                     struct guarded_tensor *dense, struct error *error) {
     const struct gemm_case *shape = &problem->shape;
     const int64_t size[] = {shape->features, shape->depth};
     bsk_dtype dtype = problem->w.host.dtype;
-    if (!mirror_create(bench->venue, dtype, 2, size, (struct placement){0}, dense, error))
+    if (!guarded_create(bench->target, dtype, 2, size, (struct placement){0}, dense, error))
         return false;
     memset(dense->host.data, 0, (size_t)(size[0] * size[1] * dtype_size(dtype)));
     for (int64_t row = 0; row < shape->features; row++) {
         struct block_range blocks = gemm_problem_blocks(problem, row / shape->block_rows);
         for (int64_t block = blocks.first; block < blocks.end; block++) {
             int64_t left = gemm_problem_column(problem, block) * shape->block_cols;
-            memcpy(mirror_at(dense, 0, 0, row, left),
-                   mirror_at(&problem->w, 0, block, row % shape->block_rows, 0),
+            memcpy(guarded_at(dense, 0, 0, row, left),
+                   guarded_at(&problem->w, 0, block, row % shape->block_rows, 0),
                    (size_t)(min64(shape->block_cols, shape->depth - left) * dtype_size(dtype)));
         }
     }
-    return mirror_upload(dense, error);
+    return guarded_upload(dense, error);
 }
 
 bool dense_weight(const struct bench *bench, const struct gemm_problem *problem,
-                  struct mirror *filled, bsk_tensor *w, struct error *error) {
+                  struct guarded_tensor *filled, bsk_tensor *w, struct error *error) {
     bool sparse = problem->shape.weight == WEIGHT_BSR;
     if (sparse && !fill_out(bench, problem, filled, error))
         return false;

@@ -44,7 +44,7 @@ bool time_in_process(const struct bench *bench, struct action launch, struct tim
 
 /* The problem's weight as a matrix on the device. A sparse one is filled out, in `filled`. */
 bool dense_weight(const struct bench *bench, const struct gemm_problem *problem,
-                  struct mirror *filled, bsk_tensor *w, struct error *error);
+                  struct guarded_tensor *filled, bsk_tensor *w, struct error *error);
 
 bool cublas_open(cublasHandle_t *handle, struct error *error);
 bool cublas_gemm(cublasHandle_t handle, const bsk_gemm *gemm, struct error *error);

@@ -7,7 +7,7 @@
 #include <cusparse.h>
 
 struct product {
-    struct mirror offsets, columns, values;
+    struct guarded_tensor offsets, columns, values;
     cusparseHandle_t handle;
     cusparseSpMatDescr_t a;
     cusparseDnMatDescr_t b, c;
@@ -41,14 +41,14 @@ static bool describe_transpose(const bsk_tensor *matrix, cusparseDnMatDescr_t *t
         error);
 }
 
-static bool copy_to_device(const struct bench *bench, const struct mirror *from, struct mirror *to,
-                           struct error *error) {
+static bool copy_to_device(const struct bench *bench, const struct guarded_tensor *from,
+                           struct guarded_tensor *to, struct error *error) {
     const bsk_tensor *tensor = &from->host;
-    if (!mirror_create(bench->venue, tensor->dtype, tensor->rank, tensor->shape,
-                       (struct placement){0}, to, error))
+    if (!guarded_create(bench->target, tensor->dtype, tensor->rank, tensor->shape,
+                        (struct placement){0}, to, error))
         return false;
     memcpy(to->host_base, from->host_base, to->bytes);
-    return mirror_upload(to, error);
+    return guarded_upload(to, error);
 }
 
 static bool describe_bsr(const struct bench *bench, const struct gemm_problem *problem,
@@ -78,22 +78,22 @@ static bool describe_blocked_ell(const struct bench *bench, const struct gemm_pr
         columns[1] = max64(columns[1], blocks.end - blocks.first);
     }
     const int64_t values[] = {shape->features, columns[1] * side};
-    if (!mirror_create(bench->venue, BSK_I32, 2, columns, (struct placement){0}, &p->columns,
-                       error) ||
-        !mirror_create(bench->venue, dtype, 2, values, (struct placement){0}, &p->values, error))
+    if (!guarded_create(bench->target, BSK_I32, 2, columns, (struct placement){0}, &p->columns,
+                        error) ||
+        !guarded_create(bench->target, dtype, 2, values, (struct placement){0}, &p->values, error))
         return false;
     memset(p->values.host.data, 0, (size_t)(values[0] * values[1] * dtype_size(dtype)));
     for (int64_t row = 0; row < shape->features; row++) {
         struct block_range blocks = gemm_problem_blocks(problem, row / side);
         for (int64_t i = 0; i < blocks.end - blocks.first; i++) {
-            *(int32_t *)mirror_at(&p->columns, 0, 0, row / side, i) =
+            *(int32_t *)guarded_at(&p->columns, 0, 0, row / side, i) =
                 (int32_t)gemm_problem_column(problem, blocks.first + i);
-            memcpy(mirror_at(&p->values, 0, 0, row, i * side),
-                   mirror_at(&problem->w, 0, blocks.first + i, row % side, 0),
+            memcpy(guarded_at(&p->values, 0, 0, row, i * side),
+                   guarded_at(&problem->w, 0, blocks.first + i, row % side, 0),
                    (size_t)(side * dtype_size(dtype)));
         }
     }
-    return mirror_upload(&p->columns, error) && mirror_upload(&p->values, error) &&
+    return guarded_upload(&p->columns, error) && guarded_upload(&p->values, error) &&
            check(cusparseCreateBlockedEll(&p->a, shape->features, shape->depth, side, values[1],
                                           p->columns.shared.data, p->values.shared.data,
                                           CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO,
@@ -132,9 +132,9 @@ static bool time_product(const struct bench *bench, const struct gemm_problem *p
         cusparseDestroySpMat(p.a);
     if (p.handle)
         cusparseDestroy(p.handle);
-    mirror_destroy(&p.offsets);
-    mirror_destroy(&p.columns);
-    mirror_destroy(&p.values);
+    guarded_destroy(&p.offsets);
+    guarded_destroy(&p.columns);
+    guarded_destroy(&p.values);
     return ok;
 }
 

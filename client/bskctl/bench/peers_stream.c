@@ -5,7 +5,7 @@
 
 enum { ROUNDS_A_WAIT = 128, WAITS = 11, WORKSPACE_BYTES = 1 << 20 };
 
-struct player {
+struct runner {
     const struct rounds *rounds;
     cudaStream_t stream;
     cublasHandle_t cublas;
@@ -13,62 +13,62 @@ struct player {
     cudaGraphExec_t graph;
 };
 
-static bool enqueue(const struct player *player, int count, struct error *error) {
-    const struct rounds *rounds = player->rounds;
+static bool enqueue(const struct runner *runner, int count, struct error *error) {
+    const struct rounds *rounds = runner->rounds;
     bool ok = true;
     for (int i = 0; ok && i < count; i++)
-        ok = cublas_gemm(player->cublas, rounds->own, error) &&
+        ok = cublas_gemm(runner->cublas, rounds->own, error) &&
              (rounds->client
-                  ? succeeded(bsk_plan_enqueue(rounds->client, rounds->plan, player->stream), error)
-                  : cublas_gemm(player->cublas, rounds->job, error));
+                  ? succeeded(bsk_plan_enqueue(rounds->client, rounds->plan, runner->stream), error)
+                  : cublas_gemm(runner->cublas, rounds->job, error));
     return ok;
 }
 
-static bool capture(struct player *player, struct error *error) {
+static bool capture(struct runner *runner, struct error *error) {
     cudaGraph_t graph = NULL;
     bool ok =
-        check_cuda(cudaStreamBeginCapture(player->stream, cudaStreamCaptureModeGlobal), error) &&
-        enqueue(player, player->rounds->in_a_graph, error) &&
-        check_cuda(cudaStreamEndCapture(player->stream, &graph), error) &&
-        check_cuda(cudaGraphInstantiate(&player->graph, graph, 0), error);
+        check_cuda(cudaStreamBeginCapture(runner->stream, cudaStreamCaptureModeGlobal), error) &&
+        enqueue(runner, runner->rounds->in_a_graph, error) &&
+        check_cuda(cudaStreamEndCapture(runner->stream, &graph), error) &&
+        check_cuda(cudaGraphInstantiate(&runner->graph, graph, 0), error);
     if (graph)
         cudaGraphDestroy(graph);
     return ok;
 }
 
-static bool play(const void *context, struct error *error) {
-    const struct player *player = context;
-    const struct rounds *rounds = player->rounds;
-    bool ok = player->graph || enqueue(player, ROUNDS_A_WAIT, error);
-    for (int done = 0; ok && player->graph && done < ROUNDS_A_WAIT; done += rounds->in_a_graph)
-        ok = check_cuda(cudaGraphLaunch(player->graph, player->stream), error);
-    return ok && check_cuda(cudaStreamSynchronize(player->stream), error) &&
+static bool run_rounds(const void *context, struct error *error) {
+    const struct runner *runner = context;
+    const struct rounds *rounds = runner->rounds;
+    bool ok = runner->graph || enqueue(runner, ROUNDS_A_WAIT, error);
+    for (int done = 0; ok && runner->graph && done < ROUNDS_A_WAIT; done += rounds->in_a_graph)
+        ok = check_cuda(cudaGraphLaunch(runner->graph, runner->stream), error);
+    return ok && check_cuda(cudaStreamSynchronize(runner->stream), error) &&
            (!rounds->client || succeeded(bsk_check(rounds->client), error));
 }
 
-static bool prepare(struct player *player, struct error *error) {
-    return check_cuda(cudaStreamCreateWithFlags(&player->stream, cudaStreamNonBlocking), error) &&
-           check_cuda(cudaMalloc(&player->workspace, WORKSPACE_BYTES), error) &&
-           cublas_open(&player->cublas, error) &&
-           ((!cublasSetStream(player->cublas, player->stream) &&
-             !cublasSetWorkspace(player->cublas, player->workspace, WORKSPACE_BYTES)) ||
+static bool prepare(struct runner *runner, struct error *error) {
+    return check_cuda(cudaStreamCreateWithFlags(&runner->stream, cudaStreamNonBlocking), error) &&
+           check_cuda(cudaMalloc(&runner->workspace, WORKSPACE_BYTES), error) &&
+           cublas_open(&runner->cublas, error) &&
+           ((!cublasSetStream(runner->cublas, runner->stream) &&
+             !cublasSetWorkspace(runner->cublas, runner->workspace, WORKSPACE_BYTES)) ||
             fail(error, BSK_SYSTEM, "cannot give cuBLAS a stream")) &&
-           play(player, error) && (!player->rounds->in_a_graph || capture(player, error));
+           run_rounds(runner, error) && (!runner->rounds->in_a_graph || capture(runner, error));
 }
 
 bool time_stream_rounds(const struct rounds *rounds, struct timing *timing, struct error *error) {
-    struct player player = {rounds};
+    struct runner runner = {rounds};
     struct timing all;
-    bool ok = prepare(&player, error) &&
-              time_on_host((struct action){play, &player}, WAITS, 0, &all, error);
+    bool ok = prepare(&runner, error) &&
+              time_on_host((struct action){run_rounds, &runner}, WAITS, 0, &all, error);
     if (ok)
         *timing = (struct timing){all.us / ROUNDS_A_WAIT, all.spread};
-    if (player.graph)
-        cudaGraphExecDestroy(player.graph);
-    if (player.cublas)
-        cublasDestroy(player.cublas);
-    if (player.stream)
-        cudaStreamDestroy(player.stream);
-    cudaFree(player.workspace);
+    if (runner.graph)
+        cudaGraphExecDestroy(runner.graph);
+    if (runner.cublas)
+        cublasDestroy(runner.cublas);
+    if (runner.stream)
+        cudaStreamDestroy(runner.stream);
+    cudaFree(runner.workspace);
     return ok;
 }

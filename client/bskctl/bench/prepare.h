@@ -3,5 +3,5 @@
 
 #include "client/bskctl/bench/bench.h"
 
-/* With `options` and the venue's client set, fills in the settings, the device and the peers. */
+/* With `options` and the target's client set, fills in the settings, the device and the peers. */
 bool bench_prepare(struct bench *bench, struct error *error);

@@ -57,16 +57,16 @@ static bool add_cublas(const struct bench *bench, const struct gemm_problem *pro
 static bool compare_with_cublas(const struct bench *bench, const struct product *product,
                                 double our_us, json_t *row, struct error *error) {
     const struct gemm_problem *ours = &product->ours;
-    struct timing rival;
+    struct timing cublas;
     if (!add_cublas(bench, gemm_case_is_plain(&ours->shape) ? ours : &product->full, "cublas", row,
-                    &rival, error))
+                    &cublas, error))
         return false;
-    struct timing full = rival;
+    struct timing full = cublas;
     if (gemm_case_is_plain(&ours->shape) && product->full.x.bytes &&
         !add_cublas(bench, &product->full, "cublas_full", row, &full, error))
         return false;
     double stored = gemm_problem_flops(ours) / dense_flops(&ours->shape);
-    json_object_set_new(row, "speedup_over_cublas", json_real(rival.us / our_us));
+    json_object_set_new(row, "speedup_over_cublas", json_real(cublas.us / our_us));
     if (ours->shape.tokens > FEW_TOKENS)
         json_object_set_new(row, "rate_over_cublas", json_real(stored * full.us / our_us));
     return true;
@@ -132,20 +132,21 @@ static bool compare_in_fp8(const struct bench *bench, struct gemm_problem view, 
     if (json_object_get(row, "cublaslt"))
         return true;
     view.job.alpha =
-        (float)(mirror_get(&view.scales, 0, 0, 0, 0) * mirror_get(&view.x_scales, 0, 0, 0, 0));
-    view.scales = view.x_scales = (struct mirror){0};
+        (float)(guarded_get(&view.scales, 0, 0, 0, 0) * guarded_get(&view.x_scales, 0, 0, 0, 0));
+    view.scales = view.x_scales = (struct guarded_tensor){0};
     return add_cublaslt(bench, &view, "tensor", row, error);
 }
 
 static bool compare_in_int8(const struct bench *bench, struct gemm_problem view, json_t *row,
                             struct error *error) {
     const int64_t shape[] = {view.shape.tokens, view.shape.features};
-    view.scales = view.x_scales = view.y = (struct mirror){0};
-    bool ok = mirror_create(bench->venue, BSK_I32, 2, shape, (struct placement){0}, &view.y, error);
+    view.scales = view.x_scales = view.y = (struct guarded_tensor){0};
+    bool ok =
+        guarded_create(bench->target, BSK_I32, 2, shape, (struct placement){0}, &view.y, error);
     view.job.y = view.y.shared;
-    ok = ok && mirror_upload(&view.y, error) && add_cublaslt(bench, &view, "none", row, error) &&
+    ok = ok && guarded_upload(&view.y, error) && add_cublaslt(bench, &view, "none", row, error) &&
          (view.shape.weight != WEIGHT_BSR || add_cusparse(bench, &view, row, error));
-    mirror_destroy(&view.y);
+    guarded_destroy(&view.y);
     return ok;
 }
 
@@ -164,7 +165,7 @@ static bool compare_in_own_type(const struct bench *bench, const struct gemm_pro
 
 static bool add_packing(const struct gemm_problem *problem, json_t *row, struct error *error) {
     json_t *weight;
-    if (!daemon_weight(problem->x.venue.client, problem->job.weight, &weight, error))
+    if (!daemon_weight(problem->x.target.client, problem->job.weight, &weight, error))
         return false;
     json_object_update_new(row, json_pack("{sO sO sf}", "form", json_object_get(weight, "form"),
                                           "weight_bytes", json_object_get(weight, "bytes"),
@@ -200,7 +201,7 @@ static bool measure(const struct bench *bench, const struct product *product, js
     struct checksum checksum;
     if (!time_as_client(bench, job, (size_t)bench->settings.repeats, 0, &client, error) ||
         !check(problem, "bsk", error) || !time_in_daemon(bench, job, &kernel, error) ||
-        !mirror_checksum(&problem->y, &checksum, error) || !check(problem, "bsk", error))
+        !guarded_checksum(&problem->y, &checksum, error) || !check(problem, "bsk", error))
         return false;
     json_t *row = describe(problem);
     json_array_append_new(rows, row);
@@ -242,10 +243,10 @@ bool product_create(const struct bench *bench, const struct gemm_case *shape, ui
     bool needs_full =
         bench->peers && (!gemm_case_is_plain(shape) || (blocks && shape->tokens > FEW_TOKENS));
     *product = (struct product){0};
-    return gemm_problem_create(bench->venue, shape, seed, &product->ours, error) &&
-           (!needs_full || gemm_problem_create(bench->venue, &full, 0, &product->full, error)) &&
+    return gemm_problem_create(bench->target, shape, seed, &product->ours, error) &&
+           (!needs_full || gemm_problem_create(bench->target, &full, 0, &product->full, error)) &&
            (!blocks || gemm_case_is_plain(shape) ||
-            gemm_problem_create(bench->venue, &plain, seed, &product->plain, error));
+            gemm_problem_create(bench->target, &plain, seed, &product->plain, error));
 }
 
 void product_destroy(struct product *product) {

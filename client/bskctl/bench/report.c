@@ -49,6 +49,9 @@ static json_t *end(const char *cause) {
 /* A case may last long, or wait for ever on a daemon that has stopped, so this does not wait. */
 static void *await_signal(void *unused) {
     int number;
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL); /* or SIGPIPE could end the process before clean_up */
     sigwait(&report.signals, &number);
     const char *cause = number == SIGINT ? "interrupted by SIGINT" : "interrupted by SIGTERM";
     pthread_mutex_lock(&report.lock); /* for good, so that nothing more is printed */
@@ -63,7 +66,7 @@ static void *await_signal(void *unused) {
     return unused;
 }
 
-static void print_preface(const json_t *json) {
+static void print_header(const json_t *json) {
     printf("%s, with the %s kernels, %s MPS. Every result is checked against FP64.\n"
            "Kernel times leave out the hand-off to the daemon, and client times include it.\n",
            json_text(json, "device"), json_text(json, "kernels"),
@@ -87,7 +90,7 @@ bool report_start(const struct bench *bench, const json_t *device, void (*clean_
     report.as_json = bench->options->value[OPTION_JSON] != NULL;
     report.clean_up = clean_up;
     if (!report.as_json)
-        print_preface(report.json);
+        print_header(report.json);
     sigemptyset(&report.signals);
     sigaddset(&report.signals, SIGINT);
     sigaddset(&report.signals, SIGTERM);

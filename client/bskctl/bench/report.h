@@ -16,7 +16,7 @@ bool report_start(const struct bench *bench, const json_t *device, void (*clean_
 void report_start_suite(const struct suite *suite);
 void report_end_suite(void);
 
-/* Within a suite, before each of its steps. */
+/* Within a suite, before each of its cases. */
 void report_progress(size_t done, size_t total);
 
 /* The suite's rows so far, at a moment when every one is whole and checked. */

@@ -10,7 +10,7 @@
 #define TOKEN_COUNTS(X) X(1) X(16) X(64) X(128) X(256) X(512) X(1024) X(2048) X(8192)
 #define LIST(count) count,
 
-enum { SWEEP_REPEATS = 7, MOST_TOKENS = 8192, SMALL = 32, SPOTS = 3, CHECKED_FEATURES = 32 };
+enum { SWEEP_REPEATS = 7, MOST_TOKENS = 8192, SMALL = 32, SAMPLES = 3, CHECKED_FEATURES = 32 };
 
 /* Features and depth: the attention's output, up and down, for 8B and then 70B. */
 static const int64_t layers[][2] = {{4096, 4096}, {14336, 4096}, {4096, 14336},
@@ -26,27 +26,27 @@ struct layer {
 };
 
 /* The first token, the last or the one between. */
-static struct gemm_problem spot_of(const struct gemm_problem *problem, int spot) {
-    return gemm_problem_tokens(problem, spot * (problem->shape.tokens - 1) / (SPOTS - 1), 1);
+static struct gemm_problem sampled_token(const struct gemm_problem *problem, int sample) {
+    return gemm_problem_tokens(problem, sample * (problem->shape.tokens - 1) / (SAMPLES - 1), 1);
 }
 
-/* Its spots are poisoned before, and checked after. */
+/* A few sampled tokens are poisoned before, and checked after. */
 static bool time_tokens(const struct bench *bench, const struct gemm_problem *whole, int64_t tokens,
                         double *us, struct error *error) {
     struct gemm_problem problem = gemm_problem_tokens(whole, 0, tokens);
     struct timing timing = {0};
-    int spots = (int)min64(SPOTS, tokens);
+    int samples = (int)min64(SAMPLES, tokens);
     bool ok = true;
-    for (int i = 0; ok && i < spots; i++) {
-        struct gemm_problem spot = spot_of(&problem, i);
-        ok = mirror_upload(&spot.y, error);
+    for (int i = 0; ok && i < samples; i++) {
+        struct gemm_problem sample = sampled_token(&problem, i);
+        ok = guarded_upload(&sample.y, error);
     }
     ok = ok && (problem.shape.weight == WEIGHT_BSR
                     ? time_in_daemon(bench, &problem.job.job, &timing, error)
                     : bench->peers->dense(bench, &problem, &timing, error));
-    for (int i = 0; ok && i < spots; i++) {
-        struct gemm_problem spot = spot_of(&problem, i);
-        ok = gemm_problem_check(&spot, ceil_div(spot.shape.features, CHECKED_FEATURES), error);
+    for (int i = 0; ok && i < samples; i++) {
+        struct gemm_problem sample = sampled_token(&problem, i);
+        ok = gemm_problem_check(&sample, ceil_div(sample.shape.features, CHECKED_FEATURES), error);
     }
     *us = timing.us;
     return ok;
@@ -56,7 +56,7 @@ static bool measure_weight(const struct layer *layer, const struct gemm_problem 
                            json_t *rows, struct error *error) {
     const struct gemm_case *shape = &sparse->shape;
     json_t *weight;
-    if (!daemon_weight(layer->bench->venue.client, sparse->job.weight, &weight, error))
+    if (!daemon_weight(layer->bench->target.client, sparse->job.weight, &weight, error))
         return false;
     json_t *row = json_pack("{so sI sf sO}", "shape",
                             json_sprintf("%" PRId64 "x%" PRId64, shape->features, shape->depth),
@@ -132,7 +132,7 @@ static bool sweep_layer(const struct bench *bench, const int64_t size[2], json_t
                                     .out = dtype};
     struct layer layer = {bench};
     show_progress(bench, rows);
-    bool ok = gemm_problem_create(bench->venue, &shape, 1, &layer.dense, error);
+    bool ok = gemm_problem_create(bench->target, &shape, 1, &layer.dense, error);
     for (size_t i = 0;
          ok && bench->peers && i < COUNT_OF(token_counts) && token_counts[i] <= shape.tokens; i++)
         ok = time_tokens(bench, &layer.dense, token_counts[i], &layer.cublas_us[i], error);
@@ -143,13 +143,13 @@ static bool sweep_layer(const struct bench *bench, const int64_t size[2], json_t
 
 /* It has some 1,700 points, so each gets fewer launches and a shorter rest. */
 static bool run(struct bench *bench, json_t *rows, struct error *error) {
-    struct bench brisk = *bench;
-    brisk.rest_ns /= 100;
+    struct bench quick = *bench;
+    quick.rest_ns /= 100;
     if (!bench->options->value[OPTION_REPEATS])
-        brisk.settings.repeats = SWEEP_REPEATS;
+        quick.settings.repeats = SWEEP_REPEATS;
     bool ok = true;
     for (size_t i = 0; ok && i < layer_count(bench); i++)
-        ok = sweep_layer(&brisk, layers[i], rows, error);
+        ok = sweep_layer(&quick, layers[i], rows, error);
     return ok;
 }
 

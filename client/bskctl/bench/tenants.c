@@ -36,10 +36,11 @@ static bool time_beside(struct urgent *urgent, const char *name, const struct ne
                         const char *rate, json_t *rows, struct error *error) {
     double before;
     double after;
-    if (!neighbour_ask(neighbour, &before, error))
+    if (!neighbour_get_progress(neighbour, &before, error))
         return false;
     int64_t start = clock_now();
-    if (!time_urgent(urgent, name, rows, error) || !neighbour_ask(neighbour, &after, error))
+    if (!time_urgent(urgent, name, rows, error) ||
+        !neighbour_get_progress(neighbour, &after, error))
         return false;
     json_object_set_new(json_array_get(rows, json_array_size(rows) - 1), rate,
                         json_real((after - before) * SECOND / (double)(clock_now() - start)));
@@ -51,29 +52,30 @@ static bool measure_urgency(const struct bench *bench, json_t *rows, struct erro
     const struct gemm_case shape = {WEIGHT_DENSE, 16, side, side, .in = BSK_BF16, .out = BSK_BF16};
     struct urgent urgent = {*bench};
     struct neighbour neighbours[2] = {0};
-    struct venue *venue = &urgent.bench.venue;
-    if (!bench_connect(bench, BSK_PRIORITY_HIGH, 1, venue, error))
+    struct memory_target *target = &urgent.bench.target;
+    if (!bench_connect(bench, BSK_PRIORITY_HIGH, 1, target, error))
         return false;
-    bool ok = gemm_problem_create(*venue, &shape, 1, &urgent.problem, error) &&
-              succeeded(bsk_plan_create(venue->client, (const bsk_job *[]){&urgent.problem.job.job},
-                                        1, &urgent.plan),
-                        error) &&
-              time_urgent(&urgent, "urgent, alone", rows, error) &&
-              neighbour_start(bench, ROLE_FLOOD, &neighbours[0], error) &&
-              time_beside(&urgent, "urgent, beside a flood", &neighbours[0], "flood_device_share",
-                          rows, error) &&
-              neighbour_start(bench, ROLE_CHURN, &neighbours[1], error) &&
-              time_beside(&urgent, "urgent, beside a flood and churn", &neighbours[1],
-                          "buffers_a_second", rows, error);
-    bsk_plan_destroy(venue->client, urgent.plan);
+    bool ok =
+        gemm_problem_create(*target, &shape, 1, &urgent.problem, error) &&
+        succeeded(bsk_plan_create(target->client, (const bsk_job *[]){&urgent.problem.job.job}, 1,
+                                  &urgent.plan),
+                  error) &&
+        time_urgent(&urgent, "urgent, alone", rows, error) &&
+        neighbour_start(bench, ROLE_FLOOD, &neighbours[0], error) &&
+        time_beside(&urgent, "urgent, beside a flood", &neighbours[0], "flood_device_share", rows,
+                    error) &&
+        neighbour_start(bench, ROLE_CHURN, &neighbours[1], error) &&
+        time_beside(&urgent, "urgent, beside a flood and churn", &neighbours[1], "buffers_a_second",
+                    rows, error);
+    bsk_plan_destroy(target->client, urgent.plan);
     gemm_problem_destroy(&urgent.problem);
-    bsk_disconnect(venue->client);
+    bsk_disconnect(target->client);
     return neighbours_stop(neighbours, 2, ok, error);
 }
 
 static bool ask_both(const struct neighbour neighbours[2], double seconds[2], struct error *error) {
-    return neighbour_ask(&neighbours[0], &seconds[0], error) &&
-           neighbour_ask(&neighbours[1], &seconds[1], error);
+    return neighbour_get_progress(&neighbours[0], &seconds[0], error) &&
+           neighbour_get_progress(&neighbours[1], &seconds[1], error);
 }
 
 static bool measure_shares(const struct bench *bench, json_t *rows, struct error *error) {

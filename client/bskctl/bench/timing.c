@@ -22,10 +22,10 @@ bool time_in_daemon(const struct bench *bench, const bsk_job *job, struct timing
     size_t count = 0;
     for (size_t i = 0; i < repeats; i++) {
         if (!bench->on_cpu)
-            jobs[count++] = &bench->flush.job;
+            jobs[count++] = &bench->l2_flush.job;
         jobs[count++] = job;
     }
-    bsk_client *client = bench->venue.client;
+    bsk_client *client = bench->target.client;
     bsk_submit_options options = {sizeof options, seconds};
     bsk_ticket ticket;
     clock_sleep(bench->rest_ns);
@@ -41,7 +41,7 @@ bool time_in_daemon(const struct bench *bench, const bsk_job *job, struct timing
 
 bool time_on_host(struct action action, size_t rounds, int64_t pause_ns, struct timing *timing,
                   struct error *error) {
-    struct random random = {0}; /* or the rounds could fall into step with another client */
+    struct random random = {0}; /* or the rounds could synchronise with another client */
     double *seconds = calloc(rounds, sizeof *seconds);
     bool ok = seconds ? action.run(action.context, error) : fail_no_memory(error); /* to warm up */
     for (size_t i = 0; ok && i < rounds; i++) {
@@ -72,13 +72,13 @@ static bool run_round_trip(const void *context, struct error *error) {
 
 bool time_plan(const struct bench *bench, bsk_plan plan, size_t rounds, int64_t pause_ns,
                struct timing *timing, struct error *error) {
-    struct round_trip trip = {bench->venue.client, NULL, plan};
+    struct round_trip trip = {bench->target.client, NULL, plan};
     return time_on_host((struct action){run_round_trip, &trip}, rounds, pause_ns, timing, error);
 }
 
 bool time_as_client(const struct bench *bench, const bsk_job *job, size_t rounds, int64_t pause_ns,
                     struct timing *timing, struct error *error) {
-    struct round_trip trip = {bench->venue.client, job};
+    struct round_trip trip = {bench->target.client, job};
     clock_sleep(bench->rest_ns);
     return time_on_host((struct action){run_round_trip, &trip}, rounds, pause_ns, timing, error);
 }

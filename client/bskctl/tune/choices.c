@@ -7,12 +7,12 @@
 
 bool choices_get(bsk_client *client, bsk_weight weight, struct choices *choices,
                  struct error *error) {
-    struct answer answer;
+    struct response response;
     Wire__Id id = {MESSAGE(id), weight.id};
-    if (!channel_call(&client->channel, &REQUEST(GET_TUNING, get_tuning, &id), -1,
-                      WIRE__REPLY__BODY_TUNING, NEVER, &answer, error))
+    if (!rpc_call(&client->rpc, &REQUEST(GET_TUNING, get_tuning, &id), -1, WIRE__REPLY__BODY_TUNING,
+                  NEVER, &response, error))
         return false;
-    const Wire__Tuning *tuning = answer.reply->tuning;
+    const Wire__Tuning *tuning = response.reply->tuning;
     bool fits = tuning->n_candidates <= MOST_CHOICES && tuning->n_tokens <= MOST_CHOICES &&
                 tuning->n_choices == tuning->n_tokens;
     *choices = (struct choices){tuning->n_candidates, tuning->n_tokens};
@@ -22,7 +22,7 @@ bool choices_get(bsk_client *client, bsk_weight weight, struct choices *choices,
         choices->tokens[i] = tuning->tokens[i];
         snprintf(choices->chosen[i], CHOICE_BYTES, "%s", tuning->choices[i]);
     }
-    answer_free(&answer);
+    response_free(&response);
     return fits ||
            fail(error, BSK_UNSUPPORTED, "the daemon has more choices than this bskctl can hold");
 }

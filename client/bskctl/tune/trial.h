@@ -6,8 +6,8 @@
 struct trial {
     const struct bench *bench;
     bsk_weight weight;
-    struct mirror x, y;
-    struct mirror expected; /* y's last few tokens, from the kernel for few tokens */
+    struct guarded_tensor x, y;
+    struct guarded_tensor expected; /* y's last few tokens, from the kernel for few tokens */
 };
 
 /* Its operands' size, on the device and again on the host. */

@@ -39,11 +39,11 @@ static bool query(const void *pointer, struct allocation *found) {
 }
 
 bool allocation_find(const void *pointer, struct allocation *allocation) {
-    struct visit visit;
+    struct context_guard guard;
     struct error ignored;
     uint64_t handle;
     if (!query(pointer, allocation) ||
-        !driver_enter(allocation->context, allocation->ordinal, &visit, &ignored))
+        !driver_enter(allocation->context, allocation->ordinal, &guard, &ignored))
         return false;
     if (!cu.cuMemRetainAllocationHandle(&handle, (void *)pointer)) {
         cu.cuMemRelease(handle);
@@ -51,7 +51,7 @@ bool allocation_find(const void *pointer, struct allocation *allocation) {
         allocation->reservation_bytes = allocation->bytes;
         cu.cuMemGetAddressRange_v2(&allocation->base, &allocation->bytes, pointer);
     }
-    driver_leave(&visit);
+    driver_leave(&guard);
     return true;
 }
 
@@ -88,14 +88,14 @@ static bool export_handle(char *base, void *handle, struct error *error) {
 
 bool allocation_export(const struct allocation *allocation, struct export *export,
                        struct error *error) {
-    struct visit visit;
+    struct context_guard guard;
     export->fd = -1;
     if (!driver_device_uuid(allocation->ordinal, export->device, error) ||
-        !driver_enter(allocation->context, allocation->ordinal, &visit, error))
+        !driver_enter(allocation->context, allocation->ordinal, &guard, error))
         return false;
     bool ok = allocation->reservation ? export_descriptor(allocation->base, &export->fd, error)
                                       : export_handle(allocation->base, export->handle, error);
-    driver_leave(&visit);
+    driver_leave(&guard);
     if (!ok)
         error->code = BSK_UNSUPPORTED;
     return ok;
@@ -103,11 +103,11 @@ bool allocation_export(const struct allocation *allocation, struct export *expor
 
 bool allocation_download(const struct allocation *allocation, void *to, const void *from,
                          size_t bytes, struct error *error) {
-    struct visit visit;
-    if (!driver_enter(allocation->context, allocation->ordinal, &visit, error))
+    struct context_guard guard;
+    if (!driver_enter(allocation->context, allocation->ordinal, &guard, error))
         return false;
     int result = cu.cuMemcpyDtoH_v2(to, from, bytes);
-    driver_leave(&visit);
+    driver_leave(&guard);
     return driver_check(result, "copy from the device", error);
 }
 
@@ -146,27 +146,27 @@ static int reserve_and_map(int ordinal, size_t bytes, char **base) {
 
 bool allocation_create(const char *uuid, size_t bytes, struct allocation *allocation,
                        struct error *error) {
-    struct visit visit;
+    struct context_guard guard;
     int ordinal;
     char *base = NULL;
     if (bytes >> 47)
         return fail(error, BSK_NO_MEMORY, "cannot allocate %zu bytes of device memory", bytes);
-    if (!driver_find_device(uuid, &ordinal, error) || !driver_enter(NULL, ordinal, &visit, error))
+    if (!driver_find_device(uuid, &ordinal, error) || !driver_enter(NULL, ordinal, &guard, error))
         return false;
     int result = reserve_and_map(ordinal, bytes, &base);
-    driver_leave(&visit);
+    driver_leave(&guard);
     return driver_check(result, "allocate device memory", error) &&
            (allocation_find(base, allocation) ||
             fail(error, BSK_SYSTEM, "CUDA lost an allocation"));
 }
 
 void allocation_free(const struct allocation *allocation) {
-    struct visit visit;
+    struct context_guard guard;
     struct error ignored;
-    if (!driver_enter(allocation->context, allocation->ordinal, &visit, &ignored))
+    if (!driver_enter(allocation->context, allocation->ordinal, &guard, &ignored))
         return;
     cu.cuCtxSynchronize();
     cu.cuMemUnmap(allocation->base, allocation->bytes);
     cu.cuMemAddressFree(allocation->base, allocation->bytes);
-    driver_leave(&visit);
+    driver_leave(&guard);
 }

@@ -78,17 +78,17 @@ void driver_current_device(char uuid[PROTOCOL_UUID_BYTES]) {
         driver_device_uuid(ordinal, uuid, &ignored);
 }
 
-bool driver_enter(void *context, int ordinal, struct visit *visit, struct error *error) {
-    *visit = (struct visit){context, CU_CAPTURE_RELAXED};
-    if ((!context && !driver_check(cu.cuDevicePrimaryCtxRetain(&visit->context, ordinal),
+bool driver_enter(void *context, int ordinal, struct context_guard *guard, struct error *error) {
+    *guard = (struct context_guard){context, CU_CAPTURE_RELAXED};
+    if ((!context && !driver_check(cu.cuDevicePrimaryCtxRetain(&guard->context, ordinal),
                                    "start a CUDA context", error)) ||
-        !driver_check(cu.cuCtxPushCurrent_v2(visit->context), "enter a CUDA context", error))
+        !driver_check(cu.cuCtxPushCurrent_v2(guard->context), "enter a CUDA context", error))
         return false;
-    cu.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+    cu.cuThreadExchangeStreamCaptureMode(&guard->capture_mode);
     return true;
 }
 
-void driver_leave(struct visit *visit) {
-    cu.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
-    cu.cuCtxPopCurrent_v2(&visit->context);
+void driver_leave(struct context_guard *guard) {
+    cu.cuThreadExchangeStreamCaptureMode(&guard->capture_mode);
+    cu.cuCtxPopCurrent_v2(&guard->context);
 }

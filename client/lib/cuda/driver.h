@@ -93,12 +93,12 @@ bool driver_find_device(const char *uuid, int *ordinal, struct error *error);
 /* The UUID of this thread's CUDA device. Left as it is if there is none. */
 void driver_current_device(char uuid[PROTOCOL_UUID_BYTES]);
 
-/* A stay in a context, during which no call can spoil a graph capture merely by being made. */
-struct visit {
+/* Keeps a context current, in relaxed capture mode so that no call invalidates a graph capture. */
+struct context_guard {
     void *context;
     int capture_mode;
 };
 
 /* With no context, in the device's primary one, which is the CUDA runtime's. */
-bool driver_enter(void *context, int ordinal, struct visit *visit, struct error *error);
-void driver_leave(struct visit *visit);
+bool driver_enter(void *context, int ordinal, struct context_guard *guard, struct error *error);
+void driver_leave(struct context_guard *guard);

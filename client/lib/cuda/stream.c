@@ -25,7 +25,7 @@ bool stream_open(bsk_stream handle, const char *uuid, struct stream *stream, str
         return false;
     cu.cuCtxGetCurrent(&context);
     if ((!context && !driver_find_device(uuid, &ordinal, error)) ||
-        !driver_enter(context, ordinal, &stream->visit, error))
+        !driver_enter(context, ordinal, &stream->guard, error))
         return false;
     if (describe(stream, error))
         return true;
@@ -34,7 +34,7 @@ bool stream_open(bsk_stream handle, const char *uuid, struct stream *stream, str
 }
 
 void stream_close(struct stream *stream) {
-    driver_leave(&stream->visit);
+    driver_leave(&stream->guard);
 }
 
 bool stream_pin(const struct stream *stream, struct doorbell_page *page, struct pinned_page *pinned,
@@ -44,7 +44,7 @@ bool stream_pin(const struct stream *stream, struct doorbell_page *page, struct 
             cu.cuMemHostRegister_v2(page, sizeof *page, CU_HOST_PORTABLE | CU_HOST_MAPPED),
             "pin the doorbell page", error))
         return false;
-    pinned->context = pinned->context ? pinned->context : stream->visit.context;
+    pinned->context = pinned->context ? pinned->context : stream->guard.context;
     return pinned->address ||
            driver_check(cu.cuMemHostGetDevicePointer_v2(&pinned->address, page, 0),
                         "map the doorbell page", error);
@@ -52,14 +52,15 @@ bool stream_pin(const struct stream *stream, struct doorbell_page *page, struct 
 
 bool stream_ring(const struct stream *stream, const struct pinned_page *pinned, uint32_t index,
                  struct error *error) {
-    uint64_t bell =
+    uint64_t doorbell =
         pinned->address + offsetof(struct doorbell_page, bells) + index * sizeof(struct doorbell);
-    struct cu_memory_operation steps[] = {
-        {CU_WRITE_32, bell, DOORBELL_RUNG}, /* whose barrier publishes the stream's results */
-        {CU_WAIT_64, bell, UINT64_C(1) << 32 | DOORBELL_OUTCOMES, CU_WAIT_AND},
+    struct cu_memory_operation operations[] = {
+        {CU_WRITE_32, doorbell, DOORBELL_RUNG}, /* whose barrier publishes the stream's results */
+        {CU_WAIT_64, doorbell, UINT64_C(1) << 32 | DOORBELL_OUTCOMES, CU_WAIT_AND},
     };
-    return driver_check(cu.cuStreamBatchMemOp_v2(stream->handle, COUNT_OF(steps), steps, 0),
-                        "put the doorbell on the stream", error);
+    return driver_check(
+        cu.cuStreamBatchMemOp_v2(stream->handle, COUNT_OF(operations), operations, 0),
+        "put the doorbell on the stream", error);
 }
 
 /* On a thread of CUDA's. */
@@ -80,19 +81,19 @@ bool stream_watch_graph(const struct stream *stream, atomic_bool *flag, struct e
 }
 
 void pinned_wait_for_streams(const struct pinned_page *pinned) {
-    struct visit visit;
+    struct context_guard guard;
     struct error ignored;
-    if (pinned->context && driver_enter(pinned->context, 0, &visit, &ignored)) {
+    if (pinned->context && driver_enter(pinned->context, 0, &guard, &ignored)) {
         cu.cuCtxSynchronize();
-        driver_leave(&visit);
+        driver_leave(&guard);
     }
 }
 
 void pinned_release(const struct pinned_page *pinned, struct doorbell_page *page) {
-    struct visit visit;
+    struct context_guard guard;
     struct error ignored;
-    if (pinned->context && driver_enter(pinned->context, 0, &visit, &ignored)) {
+    if (pinned->context && driver_enter(pinned->context, 0, &guard, &ignored)) {
         cu.cuMemHostUnregister(page);
-        driver_leave(&visit);
+        driver_leave(&guard);
     }
 }

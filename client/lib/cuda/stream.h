@@ -14,7 +14,7 @@ struct stream {
     bsk_stream handle;
     uint64_t id; /* if it is not capturing */
     void *graph; /* if it is */
-    struct visit visit;
+    struct context_guard guard;
 };
 
 /* Enters this thread's CUDA context, else the primary one of the device with this UUID. */

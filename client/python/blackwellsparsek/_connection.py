@@ -151,7 +151,7 @@ class _Pool:
         self._releases: queue.SimpleQueue[tuple[Callable[[], object], threading.Event]]
         self._releases = queue.SimpleQueue()
         self._is_behind = self._is_stopping = False
-        self._thread = threading.Thread(target=self._tidy, name="bsk-tidy", daemon=True)
+        self._thread = threading.Thread(target=self._release_and_trim, name="bsk-tidy", daemon=True)
 
     def connections(self) -> list[Connection]:
         with self._lock:
@@ -191,7 +191,7 @@ class _Pool:
             self.release(lambda: None)
             self._thread.join(timeout=1)
 
-    def _tidy(self) -> None:
+    def _release_and_trim(self) -> None:
         while not self._is_stopping:
             trim_at = time.monotonic() + _TRIM_SECONDS
             while not self._is_stopping and (left := trim_at - time.monotonic()) > 0:
@@ -238,10 +238,10 @@ def check() -> None:
         connection_for(index)
 
 
-def _start_over() -> None:
+def _reset_after_fork() -> None:
     global _pool
     _pool = _Pool()
 
 
-os.register_at_fork(after_in_child=_start_over)
+os.register_at_fork(after_in_child=_reset_after_fork)
 atexit.register(lambda: _pool.stop())

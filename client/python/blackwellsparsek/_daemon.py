@@ -64,7 +64,7 @@ def _stop(daemon: "subprocess.Popen[bytes]") -> None:
         daemon.kill()
 
 
-def _dismiss(guard: "subprocess.Popen[bytes]", pipe: IO[bytes]) -> None:
+def _stop_guard(guard: "subprocess.Popen[bytes]", pipe: IO[bytes]) -> None:
     guard.kill()
     guard.wait()
     _guard_pipes.discard(pipe)
@@ -88,7 +88,7 @@ def _running(arguments: list[str]) -> Iterator[str]:
         )
         assert guard.stdin is not None
         _guard_pipes.add(guard.stdin)
-        clean_up.callback(_dismiss, guard, guard.stdin)
+        clean_up.callback(_stop_guard, guard, guard.stdin)
         daemon = subprocess.Popen(
             [program, "--socket", str(socket), *arguments], stderr=log, start_new_session=True
         )

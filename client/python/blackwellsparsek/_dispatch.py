@@ -213,7 +213,7 @@ def operator(*outputs: str) -> Callable[[Callable[P, Work]], Callable[P, None]]:
 
 
 def _returning_nothing(function: Callable[..., Work]) -> Callable[..., None]:
-    def stand_in() -> None: ...
+    def stub() -> None: ...
 
-    stand_in.__signature__ = inspect.signature(function).replace(return_annotation=None)  # type: ignore[attr-defined]
-    return stand_in
+    stub.__signature__ = inspect.signature(function).replace(return_annotation=None)  # type: ignore[attr-defined]
+    return stub

@@ -34,9 +34,9 @@ class Matrix(NamedTuple):
         blocks = self.values if self.values.dim() == 3 else self.values[:, None, None]
         _, height, width = blocks.shape
         block_rows = torch.repeat_interleave(self.row_offsets.diff().long())
-        steps = torch.arange(max(height, width), device=blocks.device)
-        rows = block_rows[:, None, None] * height + steps[:height, None]
-        columns = self.columns.long()[:, None, None] * width + steps[:width]
+        within_block = torch.arange(max(height, width), device=blocks.device)
+        rows = block_rows[:, None, None] * height + within_block[:height, None]
+        columns = self.columns.long()[:, None, None] * width + within_block[:width]
         places = (rows * (self.size[2] + -self.size[2] % 4) + columns).flatten()
         groups, group_of = (places // 4).unique(return_inverse=True)
         fours = blocks.new_zeros((len(groups), 4), dtype=torch.float32)

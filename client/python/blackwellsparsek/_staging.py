@@ -16,14 +16,14 @@ from ._work import Work, encode, extent, overlap, present
 _ALIGNMENT = 256
 
 
-def _merged(extents: list[range]) -> list[range]:
-    merged: list[range] = []
+def _coalesced(extents: list[range]) -> list[range]:
+    coalesced: list[range] = []
     for own in sorted(filter(None, extents), key=lambda own: own.start):
-        if merged and overlap(merged[-1], own):
-            merged[-1] = range(merged[-1].start, max(merged[-1].stop, own.stop))
+        if coalesced and overlap(coalesced[-1], own):
+            coalesced[-1] = range(coalesced[-1].start, max(coalesced[-1].stop, own.stop))
         else:
-            merged.append(own)
-    return merged
+            coalesced.append(own)
+    return coalesced
 
 
 def _bytes_like(tensor: torch.Tensor, address: int) -> torch.Tensor:
@@ -39,7 +39,7 @@ class _Copies:
     """Tensors that share memory have copies that do. The caller holds the staging lock."""
 
     def __init__(self, connection: Connection, tensors: list[torch.Tensor]) -> None:
-        extents = _merged([extent(tensor) for tensor in tensors])
+        extents = _coalesced([extent(tensor) for tensor in tensors])
         place = connection.staging(sum(len(own) + _ALIGNMENT for own in extents))
         self._starts = [own.start for own in extents]
         self._shifts = []

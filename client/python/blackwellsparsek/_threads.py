@@ -15,8 +15,8 @@ T = TypeVar("T")
 
 _POLL_SECONDS = 0.1  # a signal that another thread receives does not end a wait
 
-_idle_inboxes: list[SimpleQueue["Call[Any]"]] = []
-os.register_at_fork(after_in_child=_idle_inboxes.clear)
+_idle_queues: list[SimpleQueue["Call[Any]"]] = []
+os.register_at_fork(after_in_child=_idle_queues.clear)
 
 
 class Call(Generic[T]):
@@ -30,11 +30,11 @@ class Call(Generic[T]):
         self._running = threading.Lock()
         self._running.acquire()
         try:
-            inbox = _idle_inboxes.pop()
+            queue = _idle_queues.pop()
         except IndexError:
-            inbox = SimpleQueue()
-            threading.Thread(target=_work, args=(inbox,), name="bsk-call", daemon=True).start()
-        inbox.put(self)
+            queue = SimpleQueue()
+            threading.Thread(target=_work, args=(queue,), name="bsk-call", daemon=True).start()
+        queue.put(self)
 
     def result(self) -> T:
         """Waits for it. Call this once."""
@@ -44,18 +44,18 @@ class Call(Generic[T]):
             raise self._errors.pop()
         return self._results.pop()
 
-    def _run(self, inbox: SimpleQueue["Call[Any]"]) -> None:
+    def _run(self, queue: SimpleQueue["Call[Any]"]) -> None:
         try:
             self._results.append(self._functions.pop()())
         except BaseException as error:
             self._errors.append(error)
-        _idle_inboxes.append(inbox)
+        _idle_queues.append(queue)
         self._running.release()
 
 
-def _work(inbox: SimpleQueue[Call[Any]]) -> None:
+def _work(queue: SimpleQueue[Call[Any]]) -> None:
     while True:
-        inbox.get()._run(inbox)
+        queue.get()._run(queue)
 
 
 def interruptibly(function: Callable[[], T]) -> T:

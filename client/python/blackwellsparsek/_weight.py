@@ -187,7 +187,7 @@ def weight_by_key(key: int) -> Weight:
 
 
 class _Snapshots:
-    """The packed copies of sparse tensors, while PyTorch's version counters vouch for them."""
+    """The packed copies of sparse tensors, while PyTorch's version counters are unchanged."""
 
     def __init__(self) -> None:
         self._by_id: dict[int, tuple[int, Weight, object]] = {}

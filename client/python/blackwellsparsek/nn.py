@@ -137,7 +137,7 @@ def _compute_weight(layer: torch.nn.Linear) -> None:
 
 
 @contextlib.contextmanager
-def _blaming(path: str) -> Iterator[None]:
+def _errors_naming(path: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -167,13 +167,13 @@ def _pack(
 
     def finish_oldest() -> tuple[str, Weight, Energy]:
         path, spec, call = under_way.popleft()
-        with _blaming(path):
+        with _errors_naming(path):
             return path, call.result(), spec.energy()
 
     for path, layer in layers.items():
         if len(under_way) == _AT_ONCE:
             yield finish_oldest()
-        with _blaming(path):
+        with _errors_naming(path):
             _compute_weight(layer)
             spec = make_spec(layer.weight)
             connection = connect(spec.device if device is None else device)
@@ -182,8 +182,8 @@ def _pack(
         yield finish_oldest()
 
 
-def _stand_ins(layers: Layers, weights: dict[str, Weight]) -> dict[str, Linear]:
-    stand_ins = {path: Linear(weights[path], layer.bias) for path, layer in layers.items()}
+def _replacements(layers: Layers, weights: dict[str, Weight]) -> dict[str, Linear]:
+    replacements = {path: Linear(weights[path], layer.bias) for path, layer in layers.items()}
     narrowed = [
         path
         for path, layer in layers.items()
@@ -195,23 +195,23 @@ def _stand_ins(layers: Layers, weights: dict[str, Weight]) -> dict[str, Linear]:
             stacklevel=3,
         )
     for path in narrowed:
-        stand_ins[path]._warns_of_range = False
-    return stand_ins
+        replacements[path]._warns_of_range = False
+    return replacements
 
 
-def _take_over(stand_in: Linear, layer: torch.nn.Linear) -> None:
+def _copy_mode_and_hooks(replacement: Linear, layer: torch.nn.Linear) -> None:
     """It shares the layer's tables of hooks where it can, so that their handles still work."""
-    stand_in.train(layer.training)
+    replacement.train(layer.training)
     for table in _FORWARD_HOOK_TABLES:
         hooks = getattr(layer, table)
         others = {key: hook for key, hook in hooks.items() if not isinstance(hook, _WEIGHT_HOOKS)}
-        setattr(stand_in, table, hooks if len(others) == len(hooks) else type(hooks)(others))
+        setattr(replacement, table, hooks if len(others) == len(hooks) else type(hooks)(others))
 
 
-def _replace(model: Module, layers: Layers, stand_ins: dict[str, Linear]) -> Module:
-    for path, stand_in in stand_ins.items():
-        _take_over(stand_in, layers[path])
-        model.set_submodule(path, stand_in)
+def _replace(model: Module, layers: Layers, replacements: dict[str, Linear]) -> Module:
+    for path, replacement in replacements.items():
+        _copy_mode_and_hooks(replacement, layers[path])
+        model.set_submodule(path, replacement)
     model.register_load_state_dict_pre_hook(_ignore_weights)  # type: ignore[no-untyped-call]
     return model
 
@@ -242,7 +242,7 @@ def offload(
     with _Models(partial(Model.create, name=name, shared=shared)) as drafts:
         for path, weight, energy in _pack(layers, make_spec, device):
             draft = drafts.on(weight._connection)
-            with _blaming(path):
+            with _errors_naming(path):
                 draft.add(path, weight)
             weights[path] = weight
             energies.append(energy)
@@ -251,10 +251,10 @@ def offload(
                 draft.carry_over(weight)
         if warning := pruning_warning(energies):
             warnings.warn(warning, stacklevel=2)
-        stand_ins = _stand_ins(layers, weights)
+        replacements = _replacements(layers, weights)
         for draft in drafts.by_connection.values():
             draft.publish()
-    return _replace(model, layers, stand_ins)
+    return _replace(model, layers, replacements)
 
 
 def attach(
@@ -271,10 +271,10 @@ def attach(
         for path, layer in layers.items():
             own = layer.weight
             snapshot = snapshots.on(connect(own.device if device is None else device))
-            with _blaming(path):
+            with _errors_naming(path):
                 weights[path] = weight = snapshot.weight(path)
                 if weight.shape != own.shape:
                     raise ValueError(
                         f"the daemon's weight is {list(weight.shape)}, not {list(own.shape)}"
                     )
-    return _replace(model, layers, _stand_ins(layers, weights))
+    return _replace(model, layers, _replacements(layers, weights))

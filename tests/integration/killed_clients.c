@@ -11,62 +11,62 @@
 
 enum { BYSTANDERS = 256, WITH_CONTEXTS = 2, VICTIMS_AT_ONCE = 10 };
 
-static struct board {
+static struct shared_state {
     _Atomic int rounds[BYSTANDERS];
     _Atomic int victims_ready;
-    atomic_bool enough;
+    atomic_bool stop;
     size_t free_device_bytes;
-} *board;
+} *shared;
 
-static void stand_by(void *context) {
+static void keep_checking(void *context) {
     _Atomic int *rounds = context;
-    struct venue venue =
-        rounds - board->rounds < WITH_CONTEXTS ? connect_venue() : connect_on_host();
+    struct memory_target target =
+        rounds - shared->rounds < WITH_CONTEXTS ? connect_default() : connect_on_host();
     struct gemm_problem problem;
-    small_problem(venue, &problem);
-    bsk_plan plan = plan_of(venue.client, &problem.job.job);
-    for (; !board->enough; ++*rounds) {
-        assert_ok(*rounds % 2 ? bsk_plan_run(venue.client, plan)
-                              : bsk_run(venue.client, &problem.job.job));
+    small_problem(target, &problem);
+    bsk_plan plan = plan_of(target.client, &problem.job.job);
+    for (; !shared->stop; ++*rounds) {
+        assert_ok(*rounds % 2 ? bsk_plan_run(target.client, plan)
+                              : bsk_run(target.client, &problem.job.job));
         assert_right(&problem);
         clock_sleep(500 * MILLISECOND);
     }
 }
 
-static void ring_from_a_stream(struct venue venue, bsk_plan plan) {
-    if (venue.memory == BSK_MEMORY_DEVICE)
-        assert_ok(bsk_plan_enqueue(venue.client, plan, NULL));
+static void ring_from_a_stream(struct memory_target target, bsk_plan plan) {
+    if (target.memory == BSK_MEMORY_DEVICE)
+        assert_ok(bsk_plan_enqueue(target.client, plan, NULL));
 }
 
 /* Goes through every state that a client can be in, over and over. */
-static void await_death(void *unused) {
+static void run_until_killed(void *unused) {
     (void)unused;
     if (backend_is_gpu())
-        assert_serves(connect_venue()); /* or it would nearly always die in starting CUDA */
-    board->victims_ready++;
+        assert_serves(connect_default()); /* or it would nearly always die in starting CUDA */
+    shared->victims_ready++;
     for (bool cuda_malloc = getpid() % 2;; cuda_malloc = !cuda_malloc) {
-        struct venue venue = connect_venue();
+        struct memory_target target = connect_default();
         struct gemm_problem problem;
-        venue.cuda_malloc = cuda_malloc;
-        small_problem(venue, &problem);
-        bsk_plan plan = plan_of(venue.client, &problem.job.job);
+        target.cuda_malloc = cuda_malloc;
+        small_problem(target, &problem);
+        bsk_plan plan = plan_of(target.client, &problem.job.job);
         for (int i = 0; i < 8; i++) {
-            submit(venue.client, &problem.job.job);
-            ring_from_a_stream(venue, plan);
-            assert_ok(bsk_plan_run(venue.client, plan));
+            submit(target.client, &problem.job.job);
+            ring_from_a_stream(target, plan);
+            assert_ok(bsk_plan_run(target.client, plan));
         }
-        assert_ok(bsk_plan_destroy(venue.client, plan));
+        assert_ok(bsk_plan_destroy(target.client, plan));
         gemm_problem_destroy(&problem);
-        bsk_disconnect(venue.client);
+        bsk_disconnect(target.client);
     }
 }
 
 static void kill_some(struct random *random) {
     pid_t victims[VICTIMS_AT_ONCE];
-    board->victims_ready = 0;
+    shared->victims_ready = 0;
     for (int i = 0; i < VICTIMS_AT_ONCE; i++)
-        victims[i] = child_start(geteuid(), await_death, NULL);
-    assert_eventually(board->victims_ready == VICTIMS_AT_ONCE);
+        victims[i] = child_start(geteuid(), run_until_killed, NULL);
+    assert_eventually(shared->victims_ready == VICTIMS_AT_ONCE);
     for (int i = 0; i < VICTIMS_AT_ONCE; i++) {
         clock_sleep(random_below(random, (backend_is_gpu() ? 60 : 10) * MILLISECOND));
         kill(victims[i], SIGKILL);
@@ -79,12 +79,12 @@ static void read_free_memory(void *unused) {
     (void)unused;
 #ifdef BSK_CUDA
     if (backend_is_gpu())
-        assert_cuda(cudaMemGetInfo(&board->free_device_bytes, &(size_t){0}));
+        assert_cuda(cudaMemGetInfo(&shared->free_device_bytes, &(size_t){0}));
 #endif
 }
 
-/* The daemon's heap is LeakSanitizer's business, in the build that has it. */
-struct holdings {
+/* The daemon's heap is for LeakSanitizer to check, in the build that has it. */
+struct usage {
     int64_t descriptors, mappings, objects, free_device_bytes;
 };
 
@@ -92,17 +92,17 @@ static int64_t count_lines(const char *command, pid_t pid, const char *file) {
     return strtol(process_run("sh -c '%s /proc/%d/%s | wc -l'", command, pid, file)->out, NULL, 10);
 }
 
-static struct holdings holdings_of(pid_t daemon) {
+static struct usage usage_of(pid_t daemon) {
     assert_int_equal(child_wait(child_start(geteuid(), read_free_memory, NULL)), 0);
-    return (struct holdings){count_lines("ls", daemon, "fd"),
-                             count_lines("grep memfd:", daemon, "maps"),
-                             device_status("buffers") + device_status("weights") +
-                                 device_status("plans") + device_status("clients"),
-                             (int64_t)board->free_device_bytes};
+    return (struct usage){count_lines("ls", daemon, "fd"),
+                          count_lines("grep memfd:", daemon, "maps"),
+                          device_status("buffers") + device_status("weights") +
+                              device_status("plans") + device_status("clients"),
+                          (int64_t)shared->free_device_bytes};
 }
 
-static bool is_back_to(const struct holdings *start, pid_t daemon) {
-    struct holdings now = holdings_of(daemon);
+static bool is_back_to(const struct usage *start, pid_t daemon) {
+    struct usage now = usage_of(daemon);
     print_message("%ld descriptors, %ld mappings, %ld objects, %ld bytes free\n", now.descriptors,
                   now.mappings, now.objects, now.free_device_bytes);
     return !memcmp(start, &now, sizeof now);
@@ -111,25 +111,25 @@ static bool is_back_to(const struct holdings *start, pid_t daemon) {
 static void await_a_round_from_each(void) {
     int before[BYSTANDERS];
     for (int i = 0; i < BYSTANDERS; i++)
-        before[i] = board->rounds[i];
+        before[i] = shared->rounds[i];
     for (int i = 0; i < BYSTANDERS; i++)
-        assert_eventually(board->rounds[i] > before[i]);
+        assert_eventually(shared->rounds[i] > before[i]);
 }
 
 TEST(kills_hurt_nobody_and_leave_nothing) {
     const struct daemon *daemon = *state;
     struct random random = {1};
     pid_t bystanders[BYSTANDERS];
-    board = shared_with_children(sizeof *board);
-    struct holdings start = holdings_of(daemon->pid);
+    shared = shared_with_children(sizeof *shared);
+    struct usage start = usage_of(daemon->pid);
     is_back_to(&start, daemon->pid);
     for (int i = 0; i < BYSTANDERS; i++)
-        bystanders[i] = child_start(geteuid(), stand_by, &board->rounds[i]);
+        bystanders[i] = child_start(geteuid(), keep_checking, &shared->rounds[i]);
     await_a_round_from_each();
     for (int kills = 0; kills < (backend_is_gpu() ? 50 : 1000); kills += VICTIMS_AT_ONCE)
         kill_some(&random);
     await_a_round_from_each();
-    board->enough = true;
+    shared->stop = true;
     for (int i = 0; i < BYSTANDERS; i++)
         assert_int_equal(child_wait(bystanders[i]), 0);
     assert_eventually(is_back_to(&start, daemon->pid));

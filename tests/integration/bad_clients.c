@@ -11,7 +11,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-static struct venue bystander;
+static struct memory_target bystander;
 
 static void assert_others_go_on(void) {
     struct counter counter;
@@ -63,18 +63,18 @@ TEST(one_that_sends_a_byte_at_a_time) {
 
 struct progress {
     _Atomic int rounds;
-    atomic_bool enough;
+    atomic_bool stop;
 };
 
 static void keep_counting(void *context) {
     struct progress *progress = context;
-    struct venue venue = connect_on_host();
+    struct memory_target target = connect_on_host();
     struct counter counter;
-    counter_create(venue, &counter);
-    for (; !progress->enough; progress->rounds++) {
-        bsk_ticket ticket = submit(venue.client, &counter.job.job);
-        assert_ok(bsk_plan_run(venue.client, counter.plan));
-        assert_ok(bsk_wait(venue.client, ticket, BSK_FOREVER));
+    counter_create(target, &counter);
+    for (; !progress->stop; progress->rounds++) {
+        bsk_ticket ticket = submit(target.client, &counter.job.job);
+        assert_ok(bsk_plan_run(target.client, counter.plan));
+        assert_ok(bsk_wait(target.client, ticket, BSK_FOREVER));
     }
     assert_int_equal(counter_read(&counter), 2 * progress->rounds);
 }
@@ -82,18 +82,18 @@ static void keep_counting(void *context) {
 /* Random bytes and rings all over its doorbell page, and now and then a hole punched in it. */
 static void keep_scribbling(void *context) {
     struct progress *progress = context;
-    struct venue venue = connect_as(BSK_PRIORITY_HIGH, 100);
-    struct doorbell_page *page = venue.client->doorbells->page;
+    struct memory_target target = connect_as(BSK_PRIORITY_HIGH, 100);
+    struct doorbell_page *page = target.client->doorbells->page;
     struct random random = {1};
     struct counter counters[40];
-    venue.memory = BSK_MEMORY_HOST;
+    target.memory = BSK_MEMORY_HOST;
     for (size_t i = 0; i < COUNT_OF(counters); i++) {
-        counter_create(venue, &counters[i]);
-        assert_ok(bsk_plan_run(venue.client, counters[i].plan));
+        counter_create(target, &counters[i]);
+        assert_ok(bsk_plan_run(target.client, counters[i].plan));
     }
     for (size_t i = 0; i < COUNT_OF(counters); i += 2)
         counter_destroy(&counters[i]);
-    for (; !progress->enough; progress->rounds++) {
+    for (; !progress->stop; progress->rounds++) {
         for (size_t i = 0; i < sizeof *page / sizeof(uint64_t); i++)
             ((volatile uint64_t *)page)[i] = random_bits(&random) >> (i % 2 ? 0 : 61);
         if (progress->rounds % 4 == 3)
@@ -101,7 +101,7 @@ static void keep_scribbling(void *context) {
     }
 }
 
-static void beside(void (*misbehave)(void *), bool stop_it) {
+static void run_beside(void (*misbehave)(void *), bool stop_it) {
     struct progress *progress = shared_with_children(sizeof *progress);
     pid_t child = child_start(geteuid(), misbehave, progress);
     for (int i = 0; i < 8; i++) {
@@ -111,17 +111,17 @@ static void beside(void (*misbehave)(void *), bool stop_it) {
         assert_others_go_on();
         kill(child, SIGCONT);
     }
-    progress->enough = true;
+    progress->stop = true;
     assert_int_equal(child_wait(child), 0);
     assert_eventually(device_status("plans") + device_status("buffers") == 0);
 }
 
 TEST(one_that_is_stopped) {
-    beside(keep_counting, true);
+    run_beside(keep_counting, true);
 }
 
 TEST(one_that_scribbles_on_its_doorbells) {
-    beside(keep_scribbling, false);
+    run_beside(keep_scribbling, false);
 }
 
 TEST(one_that_takes_its_memory_away) {
@@ -141,7 +141,7 @@ TEST(one_that_takes_its_memory_away) {
 /* Each test has a daemon of its own, so that this process has no threads yet when it forks. */
 static int setup(void **state) {
     daemon_setup(state);
-    bystander = ((struct daemon *)*state)->venue;
+    bystander = ((struct daemon *)*state)->target;
     return 0;
 }
 
