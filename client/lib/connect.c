@@ -95,6 +95,6 @@ bsk_status bsk_get_info(bsk_client *client, bsk_info *info) {
     if (!client_check(client, error) || !REQUIRE(info, error))
         return error->code;
     bsk_info ours = client->info;
-    ours.graph_nodes = doorbell_set_in_graphs(client->doorbells);
+    ours.graph_nodes = doorbell_set_count_in_graphs(client->doorbells);
     return api_status(api_struct_write(GROWABLE(bsk_info, max_jobs), &ours, info, error));
 }

@@ -149,7 +149,7 @@ bool doorbell_set_daemon_has_gone(const struct doorbell_set *doorbells) {
     return doorbells->watched ? doorbells->dead : await_hang_up(doorbells, 0);
 }
 
-uint32_t doorbell_set_in_graphs(struct doorbell_set *doorbells) {
+uint32_t doorbell_set_count_in_graphs(struct doorbell_set *doorbells) {
     uint32_t count = 0;
     pthread_mutex_lock(&doorbells->lock);
     for (size_t i = 0; i < doorbells->all.count; i++)
@@ -169,7 +169,7 @@ bool doorbell_set_any_planless_is_queued(struct doorbell_set *doorbells) {
     return found;
 }
 
-void doorbell_set_alert(struct doorbell_set *doorbells) {
+void doorbell_set_wake_daemon(struct doorbell_set *doorbells) {
     if (!doorbells->page->listening)
         rpc_notify(doorbells->rpc, &REQUEST(WAKE, wake, &(Wire__Empty){MESSAGE(empty)}));
 }
@@ -185,7 +185,7 @@ static void sleep_on(struct doorbell_page *page, uint32_t index, uint32_t state)
 uint32_t doorbell_set_ring(struct doorbell_set *doorbells, const struct doorbell_binding *binding) {
     struct doorbell *flags = &doorbells->page->bells[binding->index];
     flags->state = DOORBELL_RUNG;
-    doorbell_set_alert(doorbells);
+    doorbell_set_wake_daemon(doorbells);
     int64_t sleep_at = clock_now() + CLIENT_SPIN_NS;
     for (unsigned polls = 1;; polls++) {
         uint32_t state = flags->state;

@@ -1,5 +1,4 @@
-/* A connection's doorbells (proto/doorbell.h): who holds each, and their release if the daemon
- * dies. */
+/* A connection's doorbells (proto/doorbell.h). If the daemon dies, a thread releases them all. */
 #pragma once
 
 #include "client/lib/cuda/stream.h"
@@ -25,7 +24,7 @@ struct doorbell_set {
 
     pthread_mutex_t lock; /* guards the rest, the bindings, and the client's plans */
     struct table all;     /* by index */
-    struct list planless; /* of no plan; each can be had again once it is idle */
+    struct list planless; /* bound to no plan; each can be reused once it is idle */
     struct pinned_page pinned;
     pthread_t watcher; /* from the first binding on */
 };
@@ -59,13 +58,13 @@ void doorbell_set_give_back(struct doorbell_set *doorbells, struct doorbell_bind
 bool doorbell_set_daemon_has_gone(const struct doorbell_set *doorbells);
 
 /* How many doorbells are in graphs that still exist. */
-uint32_t doorbell_set_in_graphs(struct doorbell_set *doorbells);
+uint32_t doorbell_set_count_in_graphs(struct doorbell_set *doorbells);
 
 /* True if a doorbell with no plan is waiting only for its stream to pass it. */
 bool doorbell_set_any_planless_is_queued(struct doorbell_set *doorbells);
 
 /* Wakes the daemon, unless it is already polling the page. */
-void doorbell_set_alert(struct doorbell_set *doorbells);
+void doorbell_set_wake_daemon(struct doorbell_set *doorbells);
 
 /* Rings and waits. Returns the outcome, or 0 if the daemon has gone. */
 uint32_t doorbell_set_ring(struct doorbell_set *doorbells, const struct doorbell_binding *binding);

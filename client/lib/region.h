@@ -11,7 +11,7 @@ struct region {
     enum origin origin;
     uint64_t buffer;
     size_t registrations;
-    bool implicit; /* registered by bsk_dispatch(), and never by the program */
+    bool implicit; /* registered by bsk_dispatch(), and not by the program */
 };
 
 /* With the regions locked. */

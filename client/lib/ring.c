@@ -109,7 +109,7 @@ bool ring_held(bsk_client *client, struct doorbell_target target, const struct s
         return stream_watch_graph(stream, &binding->held, error) &&
                stream_ring(stream, &doorbells->pinned, binding->index, error);
 
-    doorbell_set_alert(doorbells);
+    doorbell_set_wake_daemon(doorbells);
     bool ok = stream_ring(stream, &doorbells->pinned, binding->index, error);
     if (!ok && target.once) /* or it would hold its buffers for ever */
         bind_doorbell(client, binding, (struct doorbell_target){0}, &ignored);
