@@ -9,8 +9,6 @@
 
 #include "proto/protocol.h"
 
-#include <bsk/bsk.h>
-
 struct cu_location {
     int type, id;
 };
