@@ -1,1 +1,1 @@
-add_library(bsk_base STATIC arena.c error.c memfd.c table.c tensor.c)
+add_library(bsk_base STATIC arena.c error.c growable.c memfd.c table.c tensor.c uuid.c)

@@ -16,6 +16,15 @@
 #define FOLDABLE static inline
 #endif
 
+/* Around the declarations of C functions that CUDA C++ calls or defines. */
+#ifdef __cplusplus
+#define BEGIN_C_LINKAGE extern "C" {
+#define END_C_LINKAGE }
+#else
+#define BEGIN_C_LINKAGE
+#define END_C_LINKAGE
+#endif
+
 HOST_DEVICE int64_t min64(int64_t a, int64_t b) {
     return a < b ? a : b;
 }

@@ -13,7 +13,7 @@ add_executable(bskctl
     bskctl/bench/report.c bskctl/bench/settings.c bskctl/bench/sweep.c bskctl/bench/tenants.c
     bskctl/bench/timing.c
     bskctl/tune/cache.c bskctl/tune/trial.c bskctl/tune/tune.c)
-target_link_libraries(bskctl PRIVATE bskctl_requests bsk_client bsk_files)
+target_link_libraries(bskctl PRIVATE bskctl_requests bsk_client bsk_files bsk_formats)
 
 add_executable(example_sparse_gemm examples/sparse_gemm.c)
 target_link_libraries(example_sparse_gemm PRIVATE bsk)

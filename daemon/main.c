@@ -1,7 +1,8 @@
 /* bskd: owns a host's GPUs and runs jobs on them for the processes that connect. */
-#include "daemon/backend/self_test.h"
 #include "daemon/log.h"
+#include "daemon/self_test.h"
 #include "daemon/server/server.h"
+#include "kernels/device/open.h"
 
 #include <getopt.h>
 #include <signal.h>

@@ -1,35 +1,41 @@
-add_library(bsk_kernels STATIC
-    common/cpu_block.c common/fault.c common/pack.c
-    bsr/band.c bsr/form.c bsr/pack.c bsr/pattern.c bsr/values.c
-    dense/cpu.c dense/pack.c dense/plan.c
-    formats/converter.c formats/quantise_cpu.c formats/scales.c formats/tile.c
-    mla/cpu.c mla/plan.c
-    packed/cpu.c packed/cut.c packed/plan.c packed/variant.c
-    rowwise/cpu.c)
-target_link_libraries(bsk_kernels PUBLIC bsk_base m)
+# A new operation or format needs no line here: a file's name says how it is built.
+#   signature*.c                        for libbsk too
+#   launch.c, cuda*.c, gpu*.c           only with CUDA, as are cublas.c and tensor_map.c
+#   *_sm90.cu                           for Hopper alone; any other .cu is for every card
+file(GLOB_RECURSE host RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE device CONFIGURE_DEPENDS *.cu)
+
+# Moves the files of `from` that match into `to`.
+macro(take to from pattern)
+    set(${to} ${${from}})
+    list(FILTER ${to} INCLUDE REGEX "${pattern}")
+    list(FILTER ${from} EXCLUDE REGEX "${pattern}")
+endmacro()
+
+take(signatures host "/signature[^/]*\\.c$")
+add_library(bsk_signatures STATIC ${signatures})
+target_link_libraries(bsk_signatures PUBLIC bsk_base)
+if(NOT BSK_PROGRAMS)
+    return()
+endif()
+
+# bskctl takes the formats' names from their table, without the rest.
+take(formats host "^formats/")
+add_library(bsk_formats STATIC ${formats})
+target_link_libraries(bsk_formats PUBLIC bsk_base m)
+
+take(with_cuda host "/(launch|cublas|tensor_map|cuda[^/]*|gpu[^/]*)\\.c$")
+add_library(bsk_kernels STATIC ${host})
+target_link_libraries(bsk_kernels PUBLIC bsk_formats bsk_signatures Threads::Threads)
 
 if(BSK_CUDA)
-    set(hopper
-        mla/narrow_sm90.cu mla/wide_sm90.cu
-        packed/coarse_sm90.cu packed/fine_sm90.cu packed/quantised_sm90.cu
-        packed/sparse24_sm90.cu packed/stream_sm90.cu)
-    set(portable
-        dense/passes.cu formats/quantise.cu mla/append.cu mla/narrow_sm80.cu rowwise/rowwise.cu)
-    set(overlapping mla/split.cu packed/merge.cu packed/stream_sm80.cu)
+    target_sources(bsk_kernels PRIVATE ${with_cuda} ${device})
+    target_link_libraries(bsk_kernels PUBLIC CUDA::cudart_static CUDA::cublasLt)
+    take(hopper device "_sm90\\.cu$")
     set_source_files_properties(${hopper} PROPERTIES
         COMPILE_OPTIONS "-gencode=arch=compute_90a,code=sm_90a")
-    # Newer cards compile the PTX as the daemon starts. Hopper is spared that wait.
-    set_source_files_properties(${portable} PROPERTIES
-        COMPILE_OPTIONS "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]")
-
-    # These are portable too, but on Hopper they overlap with the kernels around them.
-    set_source_files_properties(${overlapping} PROPERTIES COMPILE_OPTIONS
+    # Newer cards compile the PTX as the daemon starts. Hopper has code of its own, in which a
+    # kernel can overlap with those around it.
+    set_source_files_properties(${device} PROPERTIES COMPILE_OPTIONS
         "-gencode=arch=compute_80,code=[sm_80,compute_80];-gencode=arch=compute_90,code=sm_90")
-
-    add_library(bsk_gpu STATIC ${hopper} ${portable} ${overlapping}
-        common/gpu.c common/tensor_map.c
-        dense/cublas.c dense/launch.c
-        mla/launch.c
-        packed/launch.c)
-    target_link_libraries(bsk_gpu PUBLIC bsk_kernels CUDA::cudart_static CUDA::cublasLt)
 endif()

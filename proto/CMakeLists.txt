@@ -6,6 +6,6 @@ add_custom_command(
     COMMAND ${PROTOC} --c_out=${generated} -I${CMAKE_CURRENT_SOURCE_DIR} bsk.proto
     DEPENDS bsk.proto)
 
-add_library(bsk_proto STATIC ${generated}/bsk.pb-c.c frame.c protocol.c)
+add_library(bsk_proto STATIC ${generated}/bsk.pb-c.c frame.c protocol.c released.c)
 target_include_directories(bsk_proto SYSTEM PUBLIC ${generated})
 target_link_libraries(bsk_proto PUBLIC bsk_base PkgConfig::protobuf_c)

@@ -2,7 +2,7 @@
 
 #include <assert.h>
 #include <bsk/jobs.h>
-#include <stdio.h>
+#include <ctype.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
@@ -43,13 +43,11 @@ const char *protocol_priority_name(bsk_priority priority) {
     return priority == BSK_PRIORITY_LOW ? "low" : priority == BSK_PRIORITY_HIGH ? "high" : "normal";
 }
 
-void protocol_uuid_text(const void *uuid, char text[PROTOCOL_UUID_BYTES]) {
-    const uint8_t *bytes = uuid;
-    text += sprintf(text, "GPU");
-    for (int i = 0; i < 16; i++) {
-        bool starts_group = i == 0 || (i >= 4 && i <= 10 && i % 2 == 0);
-        text += sprintf(text, "%s%02x", starts_group ? "-" : "", bytes[i]);
-    }
+struct printable protocol_printable(ProtobufCBinaryData bytes) {
+    struct printable shown = {""};
+    for (size_t i = 0; i < bytes.len && i + 1 < sizeof shown.text && isgraph(bytes.data[i]); i++)
+        shown.text[i] = (char)bytes.data[i];
+    return shown;
 }
 
 static void *allocate(void *arena, size_t bytes) {

@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "base/error.h"
+#include "base/uuid.h"
 #include "bsk.pb-c.h"
 
 #include <sys/un.h>
@@ -22,7 +23,6 @@ enum {
     PROTOCOL_MAX_TICKETS = 4096, /* unretired submissions that libbsk allows one client */
     PROTOCOL_MAX_NAME = 255,     /* bytes */
     PROTOCOL_IPC_HANDLE_BYTES = 64,
-    PROTOCOL_UUID_BYTES = 48,         /* room for a device's UUID as text */
     PROTOCOL_DECODED_BYTES = 8 << 20, /* the cap for an arena that holds one message */
 };
 
@@ -30,9 +30,6 @@ enum {
 bool protocol_address(const char *path, struct sockaddr_un *address, struct error *error);
 
 const char *protocol_priority_name(bsk_priority priority);
-
-/* Writes a GPU's 16-byte UUID as nvidia-smi does. */
-void protocol_uuid_text(const void *uuid, char text[PROTOCOL_UUID_BYTES]);
 
 /* The message lives in `arena`. */
 void *protocol_decode(const ProtobufCMessageDescriptor *type, const uint8_t *bytes, size_t size,
@@ -48,6 +45,12 @@ static inline ProtobufCBinaryData protocol_bytes(const char *text) {
 static inline bool protocol_bytes_equal(ProtobufCBinaryData bytes, const char *text) {
     return bytes.len == strlen(text) && (!bytes.len || !memcmp(bytes.data, text, bytes.len));
 }
+
+/* For messages: as much of the start of a client's bytes as is plain ASCII. */
+struct printable {
+    char text[UUID_TEXT_BYTES + 1];
+};
+struct printable protocol_printable(ProtobufCBinaryData bytes);
 
 /* It points into `error`. */
 static inline Wire__Error protocol_error(const struct error *error) {

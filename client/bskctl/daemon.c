@@ -211,8 +211,8 @@ bool daemon_address(const struct options *options, struct sockaddr_un *address,
 }
 
 bool daemon_uuid_matches(const char *uuid, const void *bytes) {
-    char text[PROTOCOL_UUID_BYTES];
-    protocol_uuid_text(bytes, text);
+    char text[UUID_TEXT_BYTES];
+    uuid_text(bytes, text);
     return !strcmp(text, uuid);
 }
 

@@ -1,5 +1,8 @@
 #include "client/bskctl/options.h"
 
+#include "kernels/formats/format.h"
+#include "kernels/formats/table.h"
+
 #include <ctype.h>
 #include <getopt.h>
 #include <inttypes.h>
@@ -114,11 +117,12 @@ bool option_choice(const struct options *options, enum option_id id, const char 
 }
 
 bool option_dtype(const struct options *options, bsk_dtype *dtype, struct error *error) {
-    static const char *const names[] = {"f16", "bf16", "fp8", "int8", "nvfp4", NULL};
-    static const bsk_dtype dtypes[] = {BSK_F16, BSK_BF16, BSK_E4M3, BSK_I8, BSK_NVFP4};
+#define NAME(name) #name,
+    static const char *const names[] = {FORMATS(NAME) NULL};
+#undef NAME
     int choice = -1;
     if (!option_choice(options, OPTION_DTYPE, names, &choice, error))
         return false;
-    *dtype = choice < 0 ? *dtype : dtypes[choice];
+    *dtype = choice < 0 ? *dtype : formats[choice]->dtype;
     return true;
 }

@@ -13,6 +13,7 @@ struct plan_cache {
 struct bsk_client {
     struct rpc rpc;
     bsk_info info;
+    bool daemon_takes_calls; /* or else only the first release's messages */
 
     pthread_mutex_t register_lock; /* held while registrations change, so none is made twice */
     pthread_mutex_t regions_lock;

@@ -10,7 +10,7 @@
 #define HELLO_NS (10 * SECOND)
 
 static bool say_hello(bsk_client *client, const bsk_connect_options *options, struct error *error) {
-    char current[PROTOCOL_UUID_BYTES] = "";
+    char current[UUID_TEXT_BYTES] = "";
     if (!options->device)
         driver_current_device(current);
     Wire__Hello hello = {MESSAGE(hello),
@@ -34,6 +34,8 @@ static bool say_hello(bsk_client *client, const bsk_connect_options *options, st
     info->instance = welcome->instance;
     info->memory = strcmp(welcome->device->backend, "cuda") ? BSK_MEMORY_HOST : BSK_MEMORY_DEVICE;
     info->max_jobs = welcome->max_jobs;
+    for (size_t i = 0; i < welcome->n_capabilities; i++)
+        client->daemon_takes_calls |= !strcmp(welcome->capabilities[i], "calls");
     snprintf(info->version, sizeof info->version, "%s", welcome->version);
     snprintf(info->device, sizeof info->device, "%s", welcome->device->uuid);
     snprintf(info->device_name, sizeof info->device_name, "%s", welcome->device->name);

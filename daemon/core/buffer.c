@@ -1,11 +1,12 @@
 #include "daemon/core/buffer.h"
 
 #include "daemon/core/chore.h"
-#include "daemon/core/reservation.h"
 
-#include <ctype.h>
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
+
+static_assert(+PROTOCOL_IPC_HANDLE_BYTES == BACKEND_IPC_HANDLE_BYTES, "a handle travels whole");
 
 struct import {
     struct chore chore;
@@ -20,8 +21,8 @@ static void buffer_released(struct task *task) {
     buffer->device->buffers--;
     buffer->device->buffer_bytes -= buffer->release.memory.bytes;
     bill_refund(&buffer->bill);
-    if (buffer->reservation)
-        reservation_leave(buffer);
+    if (buffer->vmm.reservation)
+        reservation_leave(&buffer->vmm);
     if (buffer->removal.session)
         request_succeed(buffer->removal);
     free(buffer);
@@ -48,7 +49,7 @@ static bool import_memory(struct chore *chore, struct error *error) {
                bill_add(bill, QUOTA_HOST_MEMORY, buffer->bytes, error) &&
                hardware->backend->import_host(hardware, fd, buffer->bytes, memory, error);
     if (import->source == WIRE__ADD_BUFFER__SOURCE_VMM)
-        return reservation_address(buffer, &at, error) &&
+        return reservation_address(&buffer->vmm, &at, error) &&
                hardware->backend->import_vmm(hardware, fd, at, buffer->bytes, memory, error);
     return hardware->backend->import_ipc(hardware, import->ipc_handle, memory, error) &&
            bill_add(bill, QUOTA_DEVICE_ADDRESSES, memory->bytes, error) &&
@@ -82,12 +83,9 @@ static bool check_device(const struct device *device, ProtobufCBinaryData uuid,
                          struct error *error) {
     if (protocol_bytes_equal(uuid, device->hardware->uuid))
         return true;
-    int shown = 0;
-    while (shown < PROTOCOL_UUID_BYTES && (size_t)shown < uuid.len && isgraph(uuid.data[shown]))
-        shown++;
     return fail(error, BSK_WRONG_DEVICE,
-                "the memory is on %.*s, but this connection is bound to %s; connect to that device",
-                shown, shown ? (const char *)uuid.data : "", device->hardware->uuid);
+                "the memory is on %s, but this connection is bound to %s; connect to that device",
+                protocol_printable(uuid).text, device->hardware->uuid);
 }
 
 static bool check_source(const struct device *device, const Wire__AddBuffer *message,
@@ -135,7 +133,7 @@ bool buffer_add(struct request request, const Wire__AddBuffer *message, struct f
     if (import->source == WIRE__ADD_BUFFER__SOURCE_CUDA_IPC)
         memcpy(import->ipc_handle, message->cuda_ipc->handle.data, sizeof import->ipc_handle);
     if (import->source == WIRE__ADD_BUFFER__SOURCE_VMM &&
-        !reservation_enter(session, message->vmm, buffer, error)) {
+        !reservation_enter(session, message->vmm, buffer->bytes, &buffer->vmm, error)) {
         free(import);
         free(buffer);
         return false;
@@ -148,6 +146,12 @@ bool buffer_find(const struct session *session, uint64_t id, struct buffer **buf
                  struct error *error) {
     *buffer = table_find(&session->buffers, id);
     return *buffer || fail(error, BSK_NOT_FOUND, "this connection has no buffer %" PRIu64, id);
+}
+
+struct buffer *buffer_next(const struct buffer *buffer) {
+    struct vmm_mapping *mapping = reservation_next(&buffer->vmm);
+    struct buffer *next = mapping ? CONTAINER_OF(mapping, struct buffer, vmm) : NULL;
+    return next && next->listed ? next : NULL;
 }
 
 bool buffer_remove(struct request request, uint64_t id, struct error *error) {

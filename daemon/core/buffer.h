@@ -1,16 +1,15 @@
 /* Client memory that the daemon has mapped. Its session and each program on it hold it. */
 #pragma once
 
-#include "daemon/core/session.h"
+#include "daemon/core/reservation.h"
 
 struct buffer {
     struct release release; /* has the memory */
     uint64_t bytes;         /* that jobs may touch */
     int references;
-    int plans;                       /* that use it and still have an id */
-    bool listed;                     /* its session has it */
-    struct reservation *reservation; /* a VMM buffer lies in one, at this offset */
-    uint64_t offset;
+    int plans;   /* that use it and still have an id */
+    bool listed; /* its session has it */
+    struct vmm_mapping vmm;
     struct device *device;
     struct bill bill;
     struct request removal; /* to answer once the memory is unmapped, if it has a session */
@@ -24,3 +23,6 @@ void buffer_remove_all(struct session *session);
 bool buffer_find(const struct session *session, uint64_t id, struct buffer **buffer,
                  struct error *error);
 void buffer_unref(struct buffer *buffer);
+
+/* The VMM buffer that starts where this one ends, if the client still has it; or NULL. */
+struct buffer *buffer_next(const struct buffer *buffer);

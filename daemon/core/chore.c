@@ -1,23 +1,5 @@
 #include "daemon/core/chore.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
-enum { SPARE_THREADS = 2 };
-
-void lanes_init(struct core *core) {
-    char text[16];
-    int threads = 0;
-    core->lanes[LANE_IMPORTS].width = 2;
-    core->lanes[LANE_PACKINGS].width = (int)min64(max64(uv_available_parallelism() / 2, 2), 8);
-    for (struct lane *lane = core->lanes; lane < core->lanes + LANE_COUNT; lane++) {
-        list_init(&lane->waiting);
-        threads += lane->width + 2 * SPARE_THREADS;
-    }
-    snprintf(text, sizeof text, "%d", threads);
-    setenv("UV_THREADPOOL_SIZE", text, true);
-}
-
 bool chore_is_wanted(const struct chore *chore, struct error *error) {
     return !chore->request.session->customer.gone ||
            fail(error, BSK_UNAVAILABLE, "the client has gone");

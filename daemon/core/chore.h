@@ -24,9 +24,6 @@ struct chore {
     struct error error;
 };
 
-/* Before the first chore, which starts the pool. */
-void lanes_init(struct core *core);
-
 /* With the first three fields set. Takes `fds`. `finish` always follows, perhaps at once. */
 void chore_start(struct chore *chore, enum lane_kind lane, struct frame_fds *fds);
 

@@ -1,9 +1,9 @@
 #include "daemon/core/core.h"
 
 #include "base/clock.h"
-#include "daemon/core/chore.h"
 
 #include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/random.h>
 
@@ -47,6 +47,20 @@ void core_stay_awake(struct core *core) {
     core->spin_until = clock_now() + (int64_t)core->config->spin_us * MICROSECOND;
     core->spinning = true;
     uv_idle_start(&core->spinner, on_spin);
+}
+
+/* Before the pool starts. */
+static void lanes_init(struct core *core) {
+    char text[16];
+    int threads = 0;
+    core->lanes[LANE_IMPORTS].width = 2;
+    core->lanes[LANE_PACKINGS].width = (int)min64(max64(uv_available_parallelism() / 2, 2), 8);
+    for (struct lane *lane = core->lanes; lane < core->lanes + LANE_COUNT; lane++) {
+        list_init(&lane->waiting);
+        threads += lane->width + 2 * SPARE_THREADS;
+    }
+    snprintf(text, sizeof text, "%d", threads);
+    setenv("UV_THREADPOOL_SIZE", text, true);
 }
 
 bool core_start(struct core *core, uv_loop_t *loop, const struct config *config,

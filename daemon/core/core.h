@@ -6,7 +6,8 @@
 
 #include "base/table.h"
 #include "daemon/core/account.h"
-#include "daemon/core/launch/launcher.h"
+#include "daemon/scheduler/launcher.h"
+#include "proto/protocol.h"
 
 #include <uv.h>
 
@@ -19,6 +20,10 @@ struct device {
     uint32_t clients, buffers, weights, plans;
     uint64_t buffer_bytes, weight_bytes;
 };
+
+enum {
+    SPARE_THREADS = 2
+}; /* of each queue: for clients with nothing running, and again for users */
 
 /* A queue for the thread pool. */
 struct lane {

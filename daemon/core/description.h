@@ -1,7 +1,7 @@
 /* Checks a request for a weight: all but the numbers in its memfd. */
 #pragma once
 
-#include "kernels/kernels.h"
+#include "kernels/packing/source.h"
 #include "proto/protocol.h"
 
 /* The source's tensors have no addresses until the memfd is mapped. */

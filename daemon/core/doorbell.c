@@ -1,6 +1,6 @@
 #include "daemon/core/doorbell.h"
 
-#include "daemon/core/launch/belfry.h"
+#include "daemon/scheduler/belfry.h"
 
 #include <stdlib.h>
 

@@ -1,11 +1,12 @@
 #include "daemon/core/packing.h"
 
 #include "base/clock.h"
-#include "daemon/backend/memfd.h"
 #include "daemon/core/chore.h"
 #include "daemon/core/description.h"
 #include "daemon/core/name.h"
 #include "daemon/core/weight.h"
+#include "kernels/device/memfd.h"
+#include "kernels/packing/pack.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -1,28 +1,15 @@
 #include "daemon/core/program.h"
 
-#include "daemon/core/check.h"
+#include "daemon/core/call.h"
 
 #include <stdlib.h>
-
-static bool check_job(struct holds *holds, const Wire__Job *message, struct job *job,
-                      struct error *error) {
-    switch (message->op_case) {
-    case WIRE__JOB__OP_GEMM: return check_gemm(holds, message->gemm, job, error);
-    case WIRE__JOB__OP_QUANTISE: return check_quantise(holds, message->quantise, job, error);
-    case WIRE__JOB__OP_RMS_NORM: return check_rms_norm(holds, message->rms_norm, job, error);
-    case WIRE__JOB__OP_GATE: return check_gate(holds, message->gate, job, error);
-    case WIRE__JOB__OP_MLA_APPEND: return check_mla_append(holds, message->mla_append, job, error);
-    case WIRE__JOB__OP_MLA_DECODE: return check_mla_decode(holds, message->mla_decode, job, error);
-    default: return fail(error, BSK_PROTOCOL, "it has no operation");
-    }
-}
 
 static bool check_jobs(struct program *program, const Wire__Submit *message, struct error *error) {
     for (size_t i = 0, number = 0; i < program->count; i++) {
         struct job *job = &program->jobs[i];
         number += i > 0 && !message->jobs[i]->continues;
         program->holds.met_host_memory = false;
-        if (!check_job(&program->holds, message->jobs[i], job, error))
+        if (!call_check(&program->holds, message->jobs[i], job, error))
             return fail_within(error, "job %zu", number);
         job->number = number;
         job->on_host = program->holds.met_host_memory;

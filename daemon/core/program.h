@@ -1,7 +1,7 @@
 /* Some checked jobs, and what they hold: the body of a submission or a plan. */
 #pragma once
 
-#include "daemon/core/operand.h"
+#include "daemon/core/holds.h"
 
 struct program {
     struct holds holds;

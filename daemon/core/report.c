@@ -3,16 +3,37 @@
 #include "base/clock.h"
 #include "daemon/core/tuning.h"
 #include "daemon/core/weight.h"
+#include "kernels/formats/format.h"
+#include "kernels/ops/op_table.h"
 
 #include <unistd.h>
 
 enum { PAGE = 128 };
 
-static const char *const capabilities[] = {
-    "gemm",       "weight.dense", "weight.bsr",  "mla",          "mla.fp8",
-    "mla.nvfp4",  "plans",        "vmm",         "priorities",   "tuning",
-    "weight.2:4", "weight.fp8",   "weight.int8", "weight.nvfp4", "quantise",
-    "rms_norm",   "gate",         "cohorts",     "models"};
+struct capabilities {
+    const char *names[256];
+    size_t count;
+};
+
+/* `name` may be NULL. */
+static void add_capability(struct capabilities *list, const char *name) {
+    if (name)
+        list->names[list->count++] = name;
+}
+
+static void list_capabilities(struct capabilities *list) {
+    *list = (struct capabilities){
+        {"calls", "plans", "vmm", "priorities", "tuning", "cohorts", "models"}};
+    while (list->names[list->count])
+        list->count++;
+    for (const struct op *const *op = ops; *op; op++) {
+        add_capability(list, (*op)->signature->name);
+        for (size_t i = 0; i < COUNT_OF((*op)->capabilities); i++)
+            add_capability(list, (*op)->capabilities[i]);
+    }
+    for (const struct format *const *format = formats; *format; format++)
+        add_capability(list, (*format)->capability);
+}
 
 struct limits {
     Wire__Limit limits[QUOTA_COUNT];
@@ -80,7 +101,7 @@ static Wire__Weight describe_weight(const struct weight *weight) {
                           .name = weight->name,
                           .device = weight->device->hardware->uuid,
                           .structure = (Wire__Structure)packed->structure,
-                          .dtype = (Wire__Dtype)packed->format.dtype,
+                          .dtype = (Wire__Dtype)packed->type.dtype,
                           .batch = packed->batch,
                           .rows = packed->rows,
                           .cols = packed->cols,
@@ -96,9 +117,9 @@ static Wire__Weight describe_weight(const struct weight *weight) {
                           .stored = packed->stored,
                           .tuned = tuning_is_set(&weight->tuning),
                           .has_two_of_four = true,
-                          .two_of_four = packed->format.two_of_four,
+                          .two_of_four = packed->type.two_of_four,
                           .has_block_scaled = true,
-                          .block_scaled = packed->format.block_scaled};
+                          .block_scaled = packed->type.block_scaled};
 }
 
 static Wire__Client describe_client(const struct session *session, struct counts *storage) {
@@ -125,14 +146,16 @@ static Wire__Client describe_client(const struct session *session, struct counts
 void report_welcome(struct request request, int doorbell_page) {
     struct limits limits;
     struct counts counts[2];
+    struct capabilities capabilities;
+    list_capabilities(&capabilities);
     Wire__Device device = describe_device(request.session->device, counts);
     Wire__Welcome welcome = {MESSAGE(welcome),
                              .version = BSK_VERSION,
                              .instance = request.session->core->instance,
                              .device = &device,
                              .max_jobs = PROTOCOL_MAX_JOBS,
-                             .n_capabilities = COUNT_OF(capabilities),
-                             .capabilities = (char **)capabilities,
+                             .n_capabilities = capabilities.count,
+                             .capabilities = (char **)capabilities.names,
                              .n_limits = QUOTA_COUNT,
                              .limits = list_limits(request.session->account, &limits)};
     request_answer_with(request, &REPLY(WELCOME, welcome, &welcome), doorbell_page);

@@ -13,14 +13,14 @@ struct reservation {
     struct device *device;
     struct session *session; /* NULL once its key no longer finds it */
     struct bill bill;
-    struct table buffers; /* by offset */
+    struct table mappings; /* by offset */
 };
 
 static void on_released(struct task *task) {
     struct reservation *reservation = CONTAINER_OF(task, struct reservation, release.task);
     struct core *core = reservation->device->core;
     bill_refund(&reservation->bill);
-    table_free(&reservation->buffers);
+    table_free(&reservation->mappings);
     free(reservation);
     core_end_work(core);
 }
@@ -32,7 +32,7 @@ static void forget(struct reservation *reservation) {
 }
 
 static void release_if_empty(struct reservation *reservation) {
-    if (reservation->buffers.count)
+    if (reservation->mappings.count)
         return;
     forget(reservation);
     device_release(reservation->device, &reservation->release, on_released);
@@ -64,40 +64,38 @@ static bool find_or_make(struct session *session, const Wire__Vmm *place,
     return false;
 }
 
-bool reservation_enter(struct session *session, const Wire__Vmm *place, struct buffer *buffer,
-                       struct error *error) {
+bool reservation_enter(struct session *session, const Wire__Vmm *place, uint64_t bytes,
+                       struct vmm_mapping *mapping, struct error *error) {
     struct reservation *reservation;
-    if (buffer->bytes > place->reservation_bytes ||
-        place->offset > place->reservation_bytes - buffer->bytes ||
-        (place->offset | buffer->bytes) % PAGE_BYTES)
+    if (bytes > place->reservation_bytes || place->offset > place->reservation_bytes - bytes ||
+        (place->offset | bytes) % PAGE_BYTES)
         return fail(error, BSK_INVALID,
                     "%" PRIu64 " bytes at offset %" PRIu64
                     " are not whole pages of a reservation of %" PRIu64,
-                    buffer->bytes, place->offset, place->reservation_bytes);
+                    bytes, place->offset, place->reservation_bytes);
     if (!find_or_make(session, place, &reservation, error))
         return false;
-    const struct buffer *before =
-        table_floor(&reservation->buffers, place->offset + buffer->bytes - 1);
+    const struct vmm_mapping *before =
+        table_floor(&reservation->mappings, place->offset + bytes - 1);
     if (before && before->offset + before->bytes > place->offset)
         return fail(error, BSK_IN_USE,
                     "another buffer is still mapped at offset %" PRIu64 " of the reservation",
                     before->offset);
-    if (!table_insert(&reservation->buffers, place->offset, buffer, error)) {
+    if (!table_insert(&reservation->mappings, place->offset, mapping, error)) {
         release_if_empty(reservation);
         return false;
     }
-    buffer->reservation = reservation;
-    buffer->offset = place->offset;
+    *mapping = (struct vmm_mapping){reservation, place->offset, bytes};
     return true;
 }
 
-void reservation_leave(struct buffer *buffer) {
-    table_remove(&buffer->reservation->buffers, buffer->offset);
-    release_if_empty(buffer->reservation);
+void reservation_leave(const struct vmm_mapping *mapping) {
+    table_remove(&mapping->reservation->mappings, mapping->offset);
+    release_if_empty(mapping->reservation);
 }
 
-bool reservation_address(const struct buffer *buffer, char **at, struct error *error) {
-    struct reservation *reservation = buffer->reservation;
+bool reservation_address(const struct vmm_mapping *mapping, char **at, struct error *error) {
+    struct reservation *reservation = mapping->reservation;
     struct backend_device *hardware = reservation->device->hardware;
     struct memory *memory = &reservation->release.memory;
     pthread_mutex_lock(&reservation->lock);
@@ -105,15 +103,14 @@ bool reservation_address(const struct buffer *buffer, char **at, struct error *e
               hardware->backend->reserve(hardware, reservation->bytes, memory, error);
     pthread_mutex_unlock(&reservation->lock);
     if (ok)
-        *at = memory->data + buffer->offset;
+        *at = memory->data + mapping->offset;
     return ok;
 }
 
-struct buffer *reservation_next(const struct buffer *buffer) {
-    struct buffer *next = buffer->reservation ? table_find(&buffer->reservation->buffers,
-                                                           buffer->offset + buffer->bytes)
-                                              : NULL;
-    return next && next->listed ? next : NULL;
+struct vmm_mapping *reservation_next(const struct vmm_mapping *mapping) {
+    return mapping->reservation
+               ? table_find(&mapping->reservation->mappings, mapping->offset + mapping->bytes)
+               : NULL;
 }
 
 void reservation_forget_all(struct session *session) {

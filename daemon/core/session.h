@@ -26,12 +26,6 @@ struct session {
     struct customer customer;
 };
 
-bool session_open(struct core *core, uid_t uid, pid_t pid, struct session **session,
-                  struct error *error);
-
-/* Drops its waiting jobs and releases all that it owns. Nothing more is sent. */
-void session_close(struct session *session);
-
 void session_unref(struct session *session);
 
 /*

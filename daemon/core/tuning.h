@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/core/session.h"
+#include "kernels/ops/gemm/variant.h"
 
 bool tuning_is_set(const struct tuning *tuning);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/core/session.h"
+#include "kernels/ops/gemm/variant.h"
 
 struct weight {
     struct release release; /* has the memory */

@@ -1,6 +1,7 @@
 #include "daemon/server/connection.h"
 
 #include "daemon/core/dispatch.h"
+#include "daemon/core/lifecycle.h"
 #include "daemon/log.h"
 
 #include <inttypes.h>

@@ -1,9 +1,9 @@
 /* The event loop: accepts clients and serves them until a signal, then drains. */
 #pragma once
 
-#include "daemon/backend/backend.h"
 #include "daemon/config.h"
 #include "daemon/server/listener.h"
+#include "kernels/device/backend.h"
 
 /* Takes over the devices. If a device is lost, the process exits from here. */
 bool server_run(struct listener *listener, const struct device_list *devices,

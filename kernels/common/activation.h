@@ -1,8 +1,9 @@
 /* The activations, for host and device. Each passes a NaN on. */
 #pragma once
 
-#include "kernels/kernels.h"
+#include "base/macros.h"
 
+#include <bsk/jobs.h>
 #include <math.h>
 
 HOST_DEVICE float relu(float x) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/common/activation.h"
+#include "kernels/common/epilogue.h"
 #include "kernels/common/ptx.cuh"
 
 // What a warp's sums have 16 of. With g = lane / 4 and q = lane % 4, sums[4j + 2h + e] is number

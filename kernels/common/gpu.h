@@ -1,35 +1,47 @@
-/* What the kernel families share on one device. */
+/* A card, a stream on it, and the launch of one kernel. */
 #pragma once
 
-#include "kernels/kernels.h"
+#include "base/error.h"
+#include "base/macros.h"
 
 #include <cuda_runtime_api.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+BEGIN_C_LINKAGE
 
-enum { GPU_SCRATCH_BYTES = 128 << 20 };
-
+/* What is known and loaded once for a card. Any number of contexts may share it. */
 struct gpu {
-    cudaStream_t stream;
     int multiprocessors;
     int quads; /* clusters of four whole multiprocessors that fit at once */
     bool hopper, fp8;
-    char *scratch;     /* any launch may overwrite it; none may rely on what it holds */
-    unsigned *claimed; /* counts the parts that a persistent kernel has claimed; 0 between them */
     struct cublasLtContext *cublas;
 };
+
+enum {
+    GPU_SCRATCH_BYTES =
+        128 << 20, /* any launch may overwrite them; none may rely on what they hold */
+    GPU_CONTEXT_BYTES = GPU_SCRATCH_BYTES + 256, /* with counters, which are 0 between launches */
+};
+
+/* Where launches go. The stream and the memory are the caller's. */
+struct gpu_context {
+    const struct gpu *gpu;
+    cudaStream_t stream;
+    char *scratch; /* GPU_CONTEXT_BYTES on the device, zeros at first, and for this stream alone */
+};
+
+static inline unsigned *gpu_counters(const struct gpu_context *context) {
+    return (unsigned *)(context->scratch + GPU_SCRATCH_BYTES);
+}
 
 /* One instantiation of a kernel, whose only parameter is a struct. */
 struct kernel {
     const void *function;
     int threads;
     int shared_bytes;
-    uint64_t key; /* for gpu_find_kernel(), or 0 */
+    uint64_t key; /* tells apart the kernels for one format; or 0 */
 };
 
-/* Those of one source file. gpu.c lists every set. */
+/* Those of one source file. Each operation's row lists its sets. */
 struct kernel_set {
     const struct kernel *kernels;
     size_t count;
@@ -43,14 +55,18 @@ struct grid {
     int shared_bytes; /* if it takes less than the kernel may */
 };
 
-const struct kernel *gpu_find_kernel(uint64_t key);
+/* Turns a cudaError_t into an error: BSK_DEVICE_LOST if the context has not survived it. */
+bool gpu_check(unsigned status, const char *action, struct error *error);
 
-bool gpu_launch(const struct gpu *gpu, const struct kernel *kernel, struct grid grid,
+/* A function of the driver's API, or NULL. Nothing links against the driver. */
+void *gpu_driver_function(const char *name);
+
+bool gpu_launch(const struct gpu_context *context, const struct kernel *kernel, struct grid grid,
                 const void *parameters, struct error *error);
 
-#ifdef __cplusplus
-}
+END_C_LINKAGE
 
+#ifdef __cplusplus
 template <class Parameters>
 kernel kernel_of(void (*function)(Parameters), int threads, size_t shared_bytes = 0,
                  uint64_t key = 0) noexcept {

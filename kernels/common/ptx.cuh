@@ -1,7 +1,7 @@
 // The instructions that every supported card has (sm_80 on), behind names.
 #pragma once
 
-#include "kernels/kernels.h"
+#include "kernels/common/matrix.h"
 
 #include <type_traits>
 

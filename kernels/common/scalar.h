@@ -91,15 +91,17 @@ HOST_DEVICE float e2m1_to_float(uint8_t code) {
     return code & 8 ? -magnitude : magnitude;
 }
 
+enum { E2M1_LARGEST = 6, E4M3_LARGEST = 448, I8_LARGEST = 127 };
+
 /* What values are divided by, so that the largest just fits. It is finite only if that one is. */
-HOST_DEVICE float scale_for(float largest, bsk_dtype dtype) {
-    float scale = largest / (dtype == BSK_I8 ? 127.0F : dtype == BSK_E4M3 ? 448.0F : 6 * 448.0F);
+HOST_DEVICE float scale_for(float largest, float largest_code) {
+    float scale = largest / largest_code;
     return scale < 0x1p-126F ? 0x1p-126F : scale;
 }
 
 /* The same for a block of E2M1, as an E4M3. */
-HOST_DEVICE uint8_t nvfp4_scale_for(float largest) {
-    float wanted = largest / 6;
+HOST_DEVICE uint8_t e2m1_scale_for(float largest) {
+    float wanted = largest / E2M1_LARGEST;
     return float_to_e4m3(wanted < 0x1p-9F ? 0x1p-9F : wanted);
 }
 

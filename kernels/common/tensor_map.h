@@ -1,13 +1,11 @@
 /* A batch of 8-bit or 16-bit matrices as TMA sees it: boxes of 128-byte rows, swizzled. */
 #pragma once
 
-#include "kernels/kernels.h"
+#include "kernels/common/matrix.h"
 
 #include <cuda.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+BEGIN_C_LINKAGE
 
 struct tensor_map {
     CUtensorMap map;
@@ -32,6 +30,4 @@ struct box {
 bool tensor_map_init(struct tensor_map *map, const struct matrix *matrix, int64_t batch,
                      int64_t rows, int64_t cols, struct box box, struct error *error);
 
-#ifdef __cplusplus
-}
-#endif
+END_C_LINKAGE

@@ -1,23 +1,17 @@
 /*
  * An element on its way into or out of a packed weight: its code, in 16 bits whatever its type.
- * An NVFP4 code has its block's scale in the high byte.
+ * A narrow format may keep more there, such as a scale. These functions are for tensors' types.
  */
 #pragma once
 
 #include "kernels/common/scalar.h"
-#include "kernels/kernels.h"
 
 typedef uint16_t element;
-
-HOST_DEVICE element nvfp4_element(uint8_t scale, unsigned code) {
-    return (element)((unsigned)scale << 8 | (code & 15));
-}
 
 HOST_DEVICE float element_value(element code, bsk_dtype dtype) {
     switch (dtype) {
     case BSK_E4M3: return e4m3_to_float((uint8_t)code);
     case BSK_I8: return (int8_t)code;
-    case BSK_NVFP4: return e2m1_to_float(code & 15) * e4m3_to_float((uint8_t)(code >> 8));
     default: return half_to_float(code, dtype);
     }
 }
@@ -34,8 +28,6 @@ static inline void element_values(float *to, const element *from, bsk_dtype dtyp
         for (int i = 0; i < count; i++)
             to[i] = element_value(from[i], dtype);
 }
-
-/* The rest are for the types that a tensor can have. */
 
 HOST_DEVICE element element_load(const void *from, bsk_dtype dtype) {
     return dtype_is_8_bit(dtype) ? *(const uint8_t *)from : *(const uint16_t *)from;
@@ -69,4 +61,9 @@ HOST_DEVICE element element_nearest(float value, bsk_dtype dtype) {
     if (dtype == BSK_I8)
         return isnan(value) ? 0 : (uint8_t)(int)rintf(fmaxf(-128, fminf(value, 127)));
     return dtype == BSK_E4M3 ? float_to_e4m3(value) : float_to_half(value, dtype);
+}
+
+/* Of an 8-bit type. */
+HOST_DEVICE float largest_code(bsk_dtype dtype) {
+    return dtype == BSK_I8 ? (float)I8_LARGEST : (float)E4M3_LARGEST;
 }

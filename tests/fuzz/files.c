@@ -42,7 +42,7 @@ static void read_layers(const struct checkpoint *checkpoint, struct inventory *i
             use(&spec);
         spec_free(&spec);
     }
-    fusion_plan(inventory->layers, &error);
+    fusion_group_layers(inventory->layers, &error);
     inventory_free(inventory);
 }
 

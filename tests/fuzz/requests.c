@@ -5,7 +5,9 @@
  */
 #include "base/memfd.h"
 #include "daemon/core/dispatch.h"
+#include "daemon/core/lifecycle.h"
 #include "daemon/core/weight.h"
+#include "kernels/device/open.h"
 #include "tests/fuzz/samples.h"
 
 #include <stdio.h>
@@ -33,11 +35,11 @@ static bool import_to_heap(struct backend_device *device, int fd, uint64_t bytes
     return cpu->allocate(device, bytes, memory, error) && pread(fd, memory->data, bytes, 0) >= 0;
 }
 
-static bool launch_if_quick(struct backend_device *device, const struct launch *launch,
+static bool launch_if_quick(struct backend_device *device, const struct device_launch *queued,
                             struct error *error) {
-    const struct job *job = launch->jobs[0];
+    const struct job *job = queued->launch.jobs[0];
     return job->cost.flops + job->cost.bytes < 1e7 && job->parts < 100
-               ? cpu->launch(device, launch, error)
+               ? cpu->launch(device, queued, error)
                : fail(error, BSK_LIMIT, "too slow to fuzz");
 }
 

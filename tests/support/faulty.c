@@ -4,27 +4,33 @@
  * With $BSK_TEST_WRONG_SUMS set, every product is doubled.
  */
 #include "tests/support/faulty.h"
-#include "daemon/backend/backend.h"
+
+#include "kernels/device/open.h"
+#include "kernels/ops/gemm/gemm.h"
+#include "kernels/ops/gemm/signature.h"
+#include "kernels/ops/op.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
 static const struct backend *sound;
 
-static bool launch_or_fault(struct backend_device *device, const struct launch *launch,
+static bool launch_or_fault(struct backend_device *device, const struct device_launch *queued,
                             struct error *error) {
-    struct job job = *launch->jobs[0];
-    struct launch changed = *launch;
-    changed.jobs[0] = &job;
-    while (job.kind == JOB_PACKED && job.gemm.out.alpha == ENDLESS_ALPHA)
+    struct job job = *queued->launch.jobs[0];
+    struct gemm *gemm = job_parameters(&job);
+    if (job.op->signature != &gemm_signature || !gemm->variant)
+        return sound->launch(device, queued, error);
+    struct device_launch changed = *queued;
+    changed.launch.jobs[0] = &job;
+    while (gemm->out.alpha == ENDLESS_ALPHA)
         pause();
-    if (job.kind == JOB_PACKED && getenv("BSK_TEST_WRONG_SUMS"))
-        job.gemm.out.alpha *= 2;
-    if (job.kind != JOB_PACKED || job.gemm.out.alpha != FATAL_ALPHA)
-        return sound->launch(device, &changed, error);
-    if (!strcmp(sound->name, "cpu"))
+    if (getenv("BSK_TEST_WRONG_SUMS"))
+        gemm->out.alpha *= 2;
+    if (gemm->out.alpha == FATAL_ALPHA && !strcmp(sound->name, "cpu"))
         return fail(error, BSK_DEVICE_LOST, "device lost: an injected fault");
-    job.gemm.out.y.data = NULL;
+    if (gemm->out.alpha == FATAL_ALPHA)
+        gemm->out.y.data = NULL;
     return sound->launch(device, &changed, error);
 }
 

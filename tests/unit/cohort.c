@@ -1,5 +1,5 @@
 /* Who waits for whom, and for how long, by a simulated clock. */
-#include "daemon/core/launch/cohort.h"
+#include "daemon/scheduler/cohort.h"
 #include "base/clock.h"
 #include "tests/support/check.h"
 

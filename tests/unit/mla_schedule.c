@@ -1,5 +1,5 @@
 /* The line of tiles that MLA's workers share, followed on the host as the kernels follow it. */
-#include "kernels/mla/schedule.h"
+#include "kernels/ops/mla_decode/schedule.h"
 #include "tests/support/check.h"
 #include "verify/random.h"
 

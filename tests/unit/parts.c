@@ -1,8 +1,8 @@
 /* However a product is cut into parts and ranges, each output is computed exactly once. */
 
-#include "kernels/dense/plan.h"
-#include "kernels/packed/cut.h"
-#include "kernels/packed/plan.h"
+#include "kernels/ops/gemm/dense/plan.h"
+#include "kernels/ops/gemm/packed/plan.h"
+#include "kernels/packing/cut.h"
 #include "tests/support/check.h"
 #include "verify/random.h"
 

@@ -1,5 +1,5 @@
 /* Priorities, shares and slices, on a simulated device with a simulated clock. */
-#include "daemon/core/launch/queue.h"
+#include "daemon/scheduler/queue.h"
 #include "base/clock.h"
 #include "tests/support/check.h"
 
@@ -24,24 +24,24 @@ static struct world {
     int launches;
 } world;
 
-static bool launch(struct backend_device *device, const struct launch *launch,
+static bool launch(struct backend_device *device, const struct device_launch *queued,
                    struct error *error) {
     (void)device;
     (void)error;
-    struct client *client = CONTAINER_OF(launch->jobs[0], struct client, job);
-    int64_t parts = launch->parts.end - launch->parts.begin;
-    assert_int_equal(launch->parts.begin, client->parts_run % client->job.parts);
+    struct client *client = CONTAINER_OF(queued->launch.jobs[0], struct client, job);
+    int64_t parts = queued->launch.parts.end - queued->launch.parts.begin;
+    assert_int_equal(queued->launch.parts.begin, client->parts_run % client->job.parts);
     client->parts_run += parts;
-    world.ends[launch->slot] = world.free_at = max64(world.free_at, world.now) + parts * PART_NS;
+    world.ends[queued->slot] = world.free_at = max64(world.free_at, world.now) + parts * PART_NS;
     world.launches++;
     return true;
 }
 
-static enum launch_state poll(struct backend_device *device, const struct launch *launch,
+static enum launch_state poll(struct backend_device *device, const struct device_launch *queued,
                               struct landing *landing) {
     (void)device;
     (void)landing;
-    return world.now < world.ends[launch->slot] ? LAUNCH_RUNNING : LAUNCH_SUCCEEDED;
+    return world.now < world.ends[queued->slot] ? LAUNCH_RUNNING : LAUNCH_SUCCEEDED;
 }
 
 static void start(struct client *client) {
@@ -72,7 +72,7 @@ static void join(struct client *client, bsk_priority priority, uint32_t share, i
                  double flattery) {
     *client = (struct client){
         .customer.id = (uintptr_t)client,
-        .job = {JOB_DENSE, parts, .cost = {(double)(parts * PART_NS) / flattery, 0, 1}},
+        .job = {.parts = parts, .cost = {(double)(parts * PART_NS) / flattery, 0, 1}},
         .run = {.customer = &client->customer, .jobs = &client->job, .count = 1}};
     user_claim_init(&client->user, MAX_SHARE);
     tenant_init(&client->customer.tenant, &client->user, priority, share);

@@ -1,6 +1,7 @@
 /* A tile's registers, against the tensor cores' own tables: from a thread's nibble to its element.
  */
-#include "kernels/formats/tile.h"
+#include "kernels/formats/nvfp4/codec.h"
+#include "kernels/formats/sparse24/codec.h"
 #include "tests/support/check.h"
 
 enum { THREADS = 128 };

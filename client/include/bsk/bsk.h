@@ -262,6 +262,23 @@ bsk_status bsk_enqueue(bsk_client *client, const bsk_job *const *jobs, size_t co
  */
 bsk_status bsk_check(bsk_client *client);
 
+/* ---- For bindings to other languages ------------------------------------------------------- */
+
+typedef struct bsk_job_field {
+    const char *name;
+    uint32_t offset;
+    char type; /* 'T' a bsk_tensor, 'W' a bsk_weight, 'P' a pointer to a job, 'f' a float, 'I' 32
+                  bits */
+} bsk_job_field;
+
+/*
+ * Describes the struct of an operation, named as its type is without "bsk_". `job` gets the
+ * struct's first member. `fields` has room for `*count` of the others, and `*count` becomes their
+ * number.
+ */
+bsk_status bsk_job_layout(const char *operation, bsk_job *job, bsk_job_field *fields,
+                          size_t *count);
+
 /* ---- For frameworks, whose allocators own the memory --------------------------------------- */
 
 /*

@@ -22,7 +22,7 @@ bool allocation_is_live(const struct allocation *allocation);
 
 /* One in a reservation goes by a descriptor, which the caller closes; any other by its handle. */
 struct export {
-    char device[PROTOCOL_UUID_BYTES];
+    char device[UUID_TEXT_BYTES];
     int fd;
     uint8_t handle[PROTOCOL_IPC_HANDLE_BYTES];
 };

@@ -49,11 +49,11 @@ bool driver_check(int result, const char *action, struct error *error) {
                 action, cause ? cause : "unknown CUDA error");
 }
 
-bool driver_device_uuid(int ordinal, char uuid[PROTOCOL_UUID_BYTES], struct error *error) {
+bool driver_device_uuid(int ordinal, char uuid[UUID_TEXT_BYTES], struct error *error) {
     uint8_t bytes[16];
     if (!driver_check(cu.cuDeviceGetUuid_v2(bytes, ordinal), "identify the device", error))
         return false;
-    protocol_uuid_text(bytes, uuid);
+    uuid_text(bytes, uuid);
     return true;
 }
 
@@ -63,7 +63,7 @@ bool driver_find_device(const char *uuid, int *ordinal, struct error *error) {
         !driver_check(cu.cuDeviceGetCount(&count), "count the devices", error))
         return false;
     for (*ordinal = 0; *ordinal < count; ++*ordinal) {
-        char candidate[PROTOCOL_UUID_BYTES];
+        char candidate[UUID_TEXT_BYTES];
         if (driver_device_uuid(*ordinal, candidate, error) && !strcmp(candidate, uuid))
             return true;
     }
@@ -71,7 +71,7 @@ bool driver_find_device(const char *uuid, int *ordinal, struct error *error) {
                 uuid);
 }
 
-void driver_current_device(char uuid[PROTOCOL_UUID_BYTES]) {
+void driver_current_device(char uuid[UUID_TEXT_BYTES]) {
     int ordinal;
     struct error ignored;
     if (driver_is_loaded() && !cu.cuCtxGetDevice(&ordinal))

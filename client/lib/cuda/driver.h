@@ -85,11 +85,11 @@ bool driver_load(struct error *error);
 
 bool driver_check(int result, const char *action, struct error *error);
 
-bool driver_device_uuid(int ordinal, char uuid[PROTOCOL_UUID_BYTES], struct error *error);
+bool driver_device_uuid(int ordinal, char uuid[UUID_TEXT_BYTES], struct error *error);
 bool driver_find_device(const char *uuid, int *ordinal, struct error *error);
 
 /* The UUID of this thread's CUDA device. Left as it is if there is none. */
-void driver_current_device(char uuid[PROTOCOL_UUID_BYTES]);
+void driver_current_device(char uuid[UUID_TEXT_BYTES]);
 
 /* Keeps a context current, in relaxed capture mode so that no call invalidates a graph capture. */
 struct context_guard {

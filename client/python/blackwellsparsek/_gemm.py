@@ -7,11 +7,16 @@ import torch
 from ._autograd import check_writable, without_gradient
 from ._connection import connection_for
 from ._dispatch import copied, operator, unchained
-from ._structs import ACTIVATIONS, GATED_GEMM, GEMM, NO_TENSOR, QUANTISE, RMS_NORM, address_of
+from ._structs import ACTIVATIONS, NO_TENSOR, address_of, JobType
 from ._weight import Weight, snapshot_of, weight_by_key
 from ._work import Encoder, Work
 
 Activation = Literal["relu", "gelu_tanh", "silu"]
+
+_GEMM = JobType("gemm")
+_GATED_GEMM = JobType("gated_gemm")
+_QUANTISE = JobType("quantise")
+_RMS_NORM = JobType("rms_norm")
 
 _EIGHT_BITS = (torch.float8_e4m3fn, torch.int8)
 _SCALE_GROUP = 128
@@ -50,9 +55,9 @@ def _gemm(
         tokens, token_scales = tensor(x), NO_TENSOR
         if codes is not None:
             source, tokens, token_scales = tokens, tensor(codes), tensor(scales)
-            encoder.jobs.append(QUANTISE.pack(source, tokens, token_scales, 0))
+            encoder.jobs.append(_QUANTISE.pack(source, tokens, token_scales, 0))
         handle = 0 if weight is None else weight._handle
-        job = GEMM.pack(
+        job = _GEMM.pack(
             handle,
             tensor(dense),
             tokens,
@@ -66,7 +71,7 @@ def _gemm(
         )
         if gated:
             encoder.kept.append(job)
-            job = GATED_GEMM.pack(address_of(job), tensor(y), activation, 0)
+            job = _GATED_GEMM.pack(address_of(job), tensor(y), activation, 0)
         encoder.jobs.append(job)
 
     connection = connection_for(x.get_device()) if weight is None else weight._connection
@@ -81,7 +86,7 @@ def _mm(key: int, b: torch.Tensor, c: torch.Tensor) -> Work:
     def encode(encoder: Encoder) -> None:
         x, y = encoder.tensor(b, transposed=True), encoder.tensor(c, transposed=True)
         encoder.jobs.append(
-            GEMM.pack(weight._handle, NO_TENSOR, x, y, NO_TENSOR, 1, 0, 0, 0, NO_TENSOR)
+            _GEMM.pack(weight._handle, NO_TENSOR, x, y, NO_TENSOR, 1, 0, 0, 0, NO_TENSOR)
         )
 
     return Work(weight._connection, (b,), (c,), encode)
@@ -248,7 +253,7 @@ def gated_linear(
 @operator("y")
 def _rms_norm(x: torch.Tensor, gain: torch.Tensor | None, epsilon: float, y: torch.Tensor) -> Work:
     def encode(encoder: Encoder) -> None:
-        encoder.jobs.append(RMS_NORM.pack(*map(encoder.tensor, (x, y, gain)), epsilon, 0))
+        encoder.jobs.append(_RMS_NORM.pack(*map(encoder.tensor, (x, y, gain)), epsilon, 0))
 
     return Work(connection_for(x.get_device()), (x, gain), (y,), encode)
 

@@ -31,6 +31,7 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "bsk_prepare_dispatch": [c_void_p, c_char_p, c_size_t, c_void_p],
     "bsk_dispatch": [c_void_p, c_char_p, c_size_t, c_void_p],
     "bsk_dispatch_and_wait": [c_void_p, c_char_p, c_size_t],
+    "bsk_job_layout": [c_char_p, c_void_p, c_void_p, c_void_p],
     "bsk_check": [c_void_p],
     "bsk_trim": [c_void_p],
 }

@@ -11,9 +11,13 @@ import torch
 from ._autograd import check_writable, without_gradient
 from ._connection import connection_for
 from ._dispatch import operator
-from ._structs import MLA_APPEND, MLA_DECODE, MLA_STEP, address_of
+from ._structs import address_of, JobType
 from ._weight import Weight, weight_by_key
 from ._work import Encoder, Work
+
+_MLA_APPEND = JobType("mla_append")
+_MLA_DECODE = JobType("mla_decode")
+_MLA_STEP = JobType("mla_step")
 
 _LATENT = 512
 _FP8_TOKEN_BYTES = 656
@@ -51,7 +55,7 @@ def _mla_append(
     inputs, outputs = (kv, kv_rope, slots), (_pages(cache), _pages(cache_rope))
 
     def encode(encoder: Encoder) -> None:
-        encoder.jobs.append(MLA_APPEND.pack(*map(encoder.tensor, inputs + outputs)))
+        encoder.jobs.append(_MLA_APPEND.pack(*map(encoder.tensor, inputs + outputs)))
 
     return Work(connection_for(kv.get_device()), inputs, outputs, encode, slots, outputs)
 
@@ -89,7 +93,7 @@ def _mla_decode(
 
     def encode(encoder: Encoder) -> None:
         encoder.jobs.append(
-            MLA_DECODE.pack(*map(encoder.tensor, (*inputs, out, lse)), scale, causal)
+            _MLA_DECODE.pack(*map(encoder.tensor, (*inputs, out, lse)), scale, causal)
         )
 
     return Work(connection_for(q.get_device()), inputs, (out, lse), encode)
@@ -143,11 +147,11 @@ def _mla_step(
     decoded = (absorbed, q_rope, *caches, page_table, lengths, attended, None)
 
     def encode(encoder: Encoder) -> None:
-        append = MLA_APPEND.pack(*map(encoder.tensor, appended))
-        decode = MLA_DECODE.pack(*map(encoder.tensor, decoded), scale, True)
+        append = _MLA_APPEND.pack(*map(encoder.tensor, appended))
+        decode = _MLA_DECODE.pack(*map(encoder.tensor, decoded), scale, True)
         encoder.kept += (append, decode)
         encoder.jobs.append(
-            MLA_STEP.pack(
+            _MLA_STEP.pack(
                 address_of(append),
                 address_of(decode),
                 w_uk._handle,

@@ -14,7 +14,7 @@ WeightType = torch.dtype | str
 
 TYPE_CODES: dict[WeightType, int] = {
     **{dtype: structs.DTYPES[dtype] for dtype in (*HALVES, torch.float8_e4m3fn, torch.int8)},
-    "nvfp4": structs.NVFP4,
+    "nvfp4": 9,  # BSK_NVFP4, which no tensor has
 }
 _TYPE_NAMES: dict[WeightType, WeightType] = {  # bskctl's
     "f16": torch.float16,

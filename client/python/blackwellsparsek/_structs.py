@@ -3,11 +3,12 @@
 import ctypes
 import functools
 from ctypes import c_char, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_uint64
-from struct import Struct
+from struct import Struct, calcsize
 
 import torch
 
-NVFP4 = 9
+from ._library import last_error, libbsk
+
 DTYPES = {
     torch.float16: 1,
     torch.bfloat16: 2,
@@ -29,6 +30,7 @@ _TENSORS = [
 ]
 NO_TENSOR = bytes(_TENSORS[0].size)
 _TENSOR = f"{len(NO_TENSOR)}s"
+_FIELD_TYPES = {b"T": _TENSOR, b"W": "Q", b"P": "Q", b"f": "f", b"I": "I"}
 
 
 def pack_tensor(tensor: torch.Tensor, address: int, transposed: bool = False) -> bytes:
@@ -42,21 +44,25 @@ def pack_tensor(tensor: torch.Tensor, address: int, transposed: bool = False) ->
     return _TENSORS[rank].pack(address, dtype, rank, *axes)
 
 
+class _JobField(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("offset", c_uint32), ("type", c_char))
+
+
 class JobType:
-    """`fields` follow the bsk_job, with T for a tensor."""
+    """An operation's struct, as libbsk describes it. pack() takes its fields in their order."""
 
-    def __init__(self, operation: int, fields: str) -> None:
-        layout = Struct("Ii" + fields.replace("T", _TENSOR) + "0Q")
-        self.pack = functools.partial(layout.pack, layout.size, operation)
+    def __init__(self, operation: str) -> None:
+        header, fields = (c_uint32 * 2)(), (_JobField * 64)()
+        count = c_size_t(len(fields))
+        if status := libbsk.bsk_job_layout(operation.encode(), header, fields, ctypes.byref(count)):
+            raise last_error(status)
+        size, code = header
+        layout = "=II"
+        for field in fields[: count.value]:
+            layout += f"{field.offset - calcsize(layout)}x{_FIELD_TYPES[field.type]}"
+        whole = Struct(f"{layout}{size - calcsize(layout)}x")
+        self.pack = functools.partial(whole.pack, size, code)
 
-
-GEMM = JobType(1, "QTTTTffiIT")
-MLA_APPEND = JobType(2, "TTTTT")
-MLA_DECODE = JobType(3, "TTTTTTTTfI")
-MLA_STEP = JobType(4, "PPQQTT")
-QUANTISE = JobType(5, "TTTI")
-RMS_NORM = JobType(6, "TTTfI")
-GATED_GEMM = JobType(7, "PTiI")
 
 WEIGHT_SPEC = Struct("NPIiTqqqTTiiTT".replace("T", _TENSOR))  # the second i is padding
 

@@ -1,0 +1,188 @@
+#include "daemon/scheduler/cohort.h"
+
+#include "base/clock.h"
+
+#include <stdlib.h>
+
+enum { MOST_MISSES = 7, GRACE_SHARE = 8 }; /* of the wait at a start, for one that was in step */
+
+#define MEMORY_NS SECOND /* a member that has been quiet for this long is forgotten */
+
+struct member {
+    struct list link; /* while it waits */
+    struct run *run;
+    int64_t deadline, seen_at;
+    uint64_t cohort;
+    bsk_priority priority;
+    uint64_t company; /* 0 while it waits to start a step */
+    uint64_t last_company;
+    uint64_t position; /* runs since then */
+    int misses;        /* in a row */
+    int excused;       /* starts until it is waited for again */
+};
+
+void cohorts_init(struct cohorts *cohorts, struct cohort_waits waits) {
+    *cohorts = (struct cohorts){waits};
+    list_init(&cohorts->waiting);
+    list_init(&cohorts->released);
+}
+
+void cohorts_free(struct cohorts *cohorts) {
+    for (struct member *member; (member = table_pop(&cohorts->members));)
+        free(member);
+    table_free(&cohorts->members);
+}
+
+static struct member *member_at(const struct cohorts *cohorts, size_t index) {
+    return cohorts->members.entries[index].value;
+}
+
+static bool in_one_cohort(const struct member *a, const struct member *b) {
+    return a->cohort == b->cohort && a->priority == b->priority;
+}
+
+static bool waits_with(const struct member *member, const struct member *other) {
+    return other->run && in_one_cohort(member, other) && other->company == member->company &&
+           other->position == member->position;
+}
+
+static bool waits_for(const struct member *member, const struct member *other) {
+    if (!member->company)
+        return in_one_cohort(member, other) && other->company && !other->excused;
+    return other->company == member->company && other->position + 1 == member->position;
+}
+
+static void leave_behind(struct member *member) {
+    member->excused = 1 << member->misses;
+    member->misses += member->misses < MOST_MISSES;
+}
+
+/* Releases it with all that wait beside it. */
+static void depart(struct cohorts *cohorts, struct member leader) {
+    uint64_t company = leader.company ? leader.company : ++cohorts->companies;
+    for (size_t i = 0; i < cohorts->members.count; i++) {
+        struct member *other = member_at(cohorts, i);
+        if (waits_with(&leader, other)) {
+            list_remove(&other->link);
+            list_append(&cohorts->released, &other->run->task.link);
+            other->run = NULL;
+            other->company = company;
+        } else if (!leader.company && waits_for(&leader, other)) {
+            leave_behind(other);
+        }
+    }
+}
+
+static bool waits_for_any(const struct cohorts *cohorts, const struct member *member) {
+    for (size_t i = 0; i < cohorts->members.count; i++)
+        if (waits_for(member, member_at(cohorts, i)))
+            return true;
+    return false;
+}
+
+/* The wait at a start counts from the first to arrive, and a later one from the last. */
+static void wait_or_depart(struct cohorts *cohorts, struct member *member, int64_t now) {
+    member->deadline = now + (member->company ? cohorts->waits.run_ns : cohorts->waits.step_ns);
+    list_append(&cohorts->waiting, &member->link);
+    for (size_t i = 0; member->company && i < cohorts->members.count; i++)
+        if (waits_with(member, member_at(cohorts, i)))
+            member_at(cohorts, i)->deadline = member->deadline;
+    if (!waits_for_any(cohorts, member))
+        depart(cohorts, *member);
+}
+
+static void forget_the_quiet(struct cohorts *cohorts, int64_t now) {
+    for (size_t i = cohorts->members.count; i--;)
+        if (!member_at(cohorts, i)->run &&
+            now - member_at(cohorts, i)->seen_at > MEMORY_NS + cohorts->waits.step_ns)
+            free(table_remove(&cohorts->members, cohorts->members.entries[i].key));
+}
+
+/* With no memory for it, the client just goes alone. */
+static struct member *enrol(struct cohorts *cohorts, const struct customer *customer) {
+    struct error ignored;
+    struct member *member = calloc(1, sizeof *member);
+    if (member && table_insert(&cohorts->members, customer->id, member, &ignored)) {
+        member->priority = customer->tenant.priority;
+        return member;
+    }
+    free(member);
+    return NULL;
+}
+
+static bool has_kept_its_company_waiting(const struct cohorts *cohorts, const struct member *member,
+                                         int64_t now) {
+    list_for_each (link, &cohorts->waiting) {
+        const struct member *other = CONTAINER_OF(link, struct member, link);
+        if (member->company && !other->company && other->last_company == member->company &&
+            now - other->seen_at > cohorts->waits.step_ns / GRACE_SHARE)
+            return true;
+    }
+    return false;
+}
+
+static void start_step(const struct cohorts *cohorts, struct member *member, uint64_t cohort,
+                       int64_t now) {
+    if (member->excused)
+        member->excused--;
+    else if (has_kept_its_company_waiting(cohorts, member, now))
+        leave_behind(member);
+    else
+        member->misses = 0;
+    member->cohort = cohort;
+    member->last_company = member->company;
+    member->company = member->position = 0;
+}
+
+static uint64_t cohort_of(const struct run *run) {
+    for (size_t i = 0; i < run->count; i++)
+        if (run->jobs[i].cohort)
+            return run->jobs[i].cohort;
+    return 0;
+}
+
+void cohorts_admit(struct cohorts *cohorts, struct run *run, int64_t now) {
+    uint64_t cohort = cohort_of(run);
+    if (cohort)
+        forget_the_quiet(cohorts, now);
+    struct member *member = table_find(&cohorts->members, run->customer->id);
+    if (!member && cohort && !run->customer->gone)
+        member = enrol(cohorts, run->customer);
+    if (!member || member->run) {
+        list_append(&cohorts->released, &run->task.link);
+        return;
+    }
+    if (cohort)
+        start_step(cohorts, member, cohort, now);
+    else
+        member->position++;
+    member->run = run;
+    member->seen_at = now;
+    wait_or_depart(cohorts, member, now);
+}
+
+void cohorts_remove(struct cohorts *cohorts, const struct customer *customer) {
+    struct member *member = table_remove(&cohorts->members, customer->id);
+    if (!member)
+        return;
+    if (member->run) {
+        list_remove(&member->link);
+        list_append(&cohorts->released, &member->run->task.link);
+    }
+    free(member);
+    for (size_t i = 0; i < cohorts->members.count; i++)
+        if (member_at(cohorts, i)->run && !waits_for_any(cohorts, member_at(cohorts, i)))
+            depart(cohorts, *member_at(cohorts, i));
+}
+
+struct run *cohorts_release(struct cohorts *cohorts, int64_t now) {
+    list_for_each (link, &cohorts->waiting) {
+        const struct member *member = CONTAINER_OF(link, struct member, link);
+        if (now >= member->deadline) {
+            depart(cohorts, *member);
+            break;
+        }
+    }
+    struct list *link = list_pop(&cohorts->released);
+    return link ? CONTAINER_OF(link, struct run, task.link) : NULL;
+}

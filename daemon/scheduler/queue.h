@@ -1,0 +1,45 @@
+/*
+ * The runs that a device has yet to finish. Nothing can overtake what has been launched, so each
+ * slice is launched only as those before it are about to end. It belongs to the launch thread.
+ */
+#pragma once
+
+#include "daemon/scheduler/cohort.h"
+#include "daemon/scheduler/merge.h"
+
+/* A launch that the device has not finished. */
+struct flight {
+    struct device_launch queued;
+    struct party party;
+    int64_t launched_at, estimate_ns;
+};
+
+struct queue {
+    struct backend_device *device;
+    int64_t slice_ns;
+    void (*finished)(struct queue *queue, struct run *run);
+
+    /* Any thread may use these two. */
+    _Atomic int connected[BSK_PRIORITY_HIGH + 1];
+    struct tally tally;
+
+    struct error lost; /* once it is set, every run fails with it */
+    struct scheduler scheduler;
+    struct cohorts cohorts;
+    struct flight flights[BACKEND_SLOTS];
+    int oldest, flying;
+    int64_t last_landing;
+    uint64_t last_customer;
+    int64_t shared_until; /* several customers have been active lately */
+};
+
+void queue_add(struct queue *queue, struct run *run, int64_t now);
+
+/* Each is true if it did something. */
+bool queue_launch(struct queue *queue, int64_t now);
+bool queue_land(struct queue *queue, int64_t now);
+
+static inline bool queue_is_empty(const struct queue *queue) {
+    return !queue->flying && scheduler_is_empty(&queue->scheduler) &&
+           !cohorts_hold_any(&queue->cohorts);
+}

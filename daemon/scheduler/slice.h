@@ -1,0 +1,16 @@
+/* Cuts a long job into slices, between which another client's job can run. */
+#pragma once
+
+#include "kernels/device/backend.h"
+
+struct slice {
+    struct range parts;
+    int64_t ns; /* an estimate */
+};
+
+/* The least that one part of the job can take on this device. */
+double slice_guess_part_ns(const struct job *job, const struct speed *speed);
+
+/* The parts from `first` on that fit in `limit_ns`, but enough of them to fill the device. */
+struct slice slice_cut(const struct job *job, const struct speed *speed, int64_t first,
+                       double part_ns, int64_t limit_ns);

@@ -1,0 +1,60 @@
+/*
+ * What the event loop hands to a launch thread and, when it is done, gets back. In between, the
+ * thread alone touches it.
+ */
+#pragma once
+
+#include "base/histogram.h"
+#include "daemon/scheduler/scheduler.h"
+#include "kernels/device/backend.h"
+
+#include <stdatomic.h>
+
+struct task {
+    struct list link;
+    enum { TASK_RUN, TASK_RELEASE, TASK_BELFRY, TASK_BELL, TASK_DISCONNECT } kind;
+    void (*done)(struct task *task); /* called on the event loop */
+};
+
+/* A client, as the launch thread knows it. It must outlive its runs. */
+struct customer {
+    uint64_t id;
+    struct tenant tenant;
+    atomic_bool gone;       /* what has not been launched for it is dropped */
+    struct task disconnect; /* posted once it is gone */
+    _Atomic uint64_t jobs, device_ns;
+    _Atomic uint32_t open_runs;
+    struct histogram latencies;
+};
+
+/* What a device has done since the start. */
+struct tally {
+    _Atomic uint64_t jobs; /* completed */
+    _Atomic uint64_t launches, launched_jobs, busy_ns;
+    struct histogram handoffs, latencies; /* of runs: until the first launch, and until the end */
+};
+
+/* Jobs to run in order. A failed job skips the rest. */
+struct run {
+    struct task task;
+    struct customer *customer;
+    const struct job *jobs;
+    size_t count;
+    uint64_t *job_ns;   /* NULL, or zeros that get each job's time on the device */
+    struct error error; /* the outcome */
+
+    /* The queue's own. */
+    size_t next_job;
+    int64_t next_part;
+    double part_ns;     /* of the next job, once a slice of it has shown that */
+    int64_t yielded_ns; /* to runs that were about to catch up with that job */
+    int64_t arrived_at;
+    bool started;
+    int launches;
+};
+
+/* Memory that no job uses any more, to be freed in a gap between launches. */
+struct release {
+    struct task task;
+    struct memory memory;
+};

@@ -1,0 +1,45 @@
+/* How a kernel tells the host of a bad index in the client's memory. */
+#pragma once
+
+#include "base/error.h"
+#include "base/macros.h"
+
+/* A bad index that a kernel has met in the client's memory, and gone on without. */
+enum fault_kind { FAULT_NONE, FAULT_LENGTH, FAULT_PAGE, FAULT_SLOT };
+
+struct __attribute__((aligned(16))) fault {
+    enum fault_kind kind;
+    int32_t where, value, limit;
+};
+
+/* Fails if there is a fault. */
+bool fault_check(const struct fault *fault, struct error *error);
+
+/*
+ * What a launch tells the host. It starts as zeros. If only the device knows how large a job is, as
+ * with a decode's lengths, then its kernel may stop early.
+ */
+struct kernel_status {
+    struct fault fault;
+    int32_t parts_left; /* at the end of the launch's range */
+};
+
+/* One store, so that two kernels' reports cannot mix. */
+HOST_DEVICE void fault_report(struct fault *fault, enum fault_kind kind, int32_t where,
+                              int64_t value, int32_t limit) {
+    struct fault report = {kind, where, (int32_t)max64(INT32_MIN, min64(value, INT32_MAX)), limit};
+    *fault = report;
+}
+
+/* An index in the client's memory is read just once, and a bad one is never used. */
+
+HOST_DEVICE int32_t read_once(const char *at) {
+#ifdef __CUDA_ARCH__
+    int32_t
+        value; /* after a volatile load, the compiler no longer trusts a warp to stay together */
+    asm volatile("ld.global.cg.s32 %0, [%1];" : "=r"(value) : "l"(at));
+    return value;
+#else
+    return *(const volatile int32_t *)at;
+#endif
+}

@@ -1,0 +1,101 @@
+/* A device, behind one table of functions. There are two tables: cuda and cpu. */
+#pragma once
+
+#include "base/uuid.h"
+#include "kernels/common/status.h"
+#include "kernels/ops/job.h"
+
+enum memory_kind {
+    MEMORY_NONE,
+    MEMORY_OWNED,
+    MEMORY_HOST,
+    MEMORY_CUDA_IPC,
+    MEMORY_RESERVED,
+    MEMORY_VMM
+};
+
+struct memory {
+    enum memory_kind kind;
+    char *data; /* as the device addresses it */
+    uint64_t bytes;
+    void *mapping; /* MEMORY_HOST: as the daemon addresses it */
+};
+
+enum { BACKEND_SLOTS = 4, BACKEND_MAX_DEVICES = 64, BACKEND_IPC_HANDLE_BYTES = 64 };
+
+struct device_launch {
+    struct launch launch;
+    int slot; /* tracks it until poll() reports its end */
+    bool timed;
+};
+
+enum launch_state { LAUNCH_RUNNING, LAUNCH_SUCCEEDED, LAUNCH_FAILED };
+
+/* How a launch ended. */
+struct landing {
+    int64_t ns;         /* if it was timed */
+    int64_t parts_left; /* at the end of its range: a decode may stop early */
+    struct error error;
+};
+
+/* A device at its very best. */
+struct speed {
+    double flops_per_ns, bytes_per_ns;
+    double host_slowdown; /* with an operand in host memory */
+    bool waves;           /* it needs a whole wave of parts to be busy */
+};
+
+struct backend_device {
+    const struct backend *backend;
+    char uuid[UUID_TEXT_BYTES];
+    char name[96];
+    struct card card;
+    uint64_t memory_bytes;
+    struct speed speed;
+    bool mps;
+};
+
+struct backend {
+    const char *name;
+    void (*close)(struct backend_device *device);
+
+    /*
+     * Any thread may call these. None waits for a launch, so none can undo its work: an import
+     * that fails may have set `memory` all the same, for release().
+     */
+    bool (*allocate)(struct backend_device *device, uint64_t bytes, struct memory *memory,
+                     struct error *error);
+    bool (*upload)(struct backend_device *device, char *to, const void *from, size_t bytes,
+                   struct error *error);
+    bool (*import_host)(struct backend_device *device, int memfd, uint64_t bytes,
+                        struct memory *memory, struct error *error);
+    bool (*import_ipc)(struct backend_device *device, const void *handle, struct memory *memory,
+                       struct error *error);
+    bool (*reserve)(struct backend_device *device, uint64_t bytes, struct memory *memory,
+                    struct error *error);
+    /* `at` is a free place in reserved memory. */
+    bool (*import_vmm)(struct backend_device *device, int fd, char *at, uint64_t bytes,
+                       struct memory *memory, struct error *error);
+
+    /* Only the launch thread calls the rest. release() would wait for running launches. */
+    bool (*release)(struct backend_device *device, const struct memory *memory,
+                    struct error *error);
+
+    /* Launches run in order. Even one that fails takes its slot: part of it may be running. */
+    bool (*launch)(struct backend_device *device, const struct device_launch *queued,
+                   struct error *error);
+
+    enum launch_state (*poll)(struct backend_device *device, const struct device_launch *queued,
+                              struct landing *landing);
+};
+
+static inline const char *backend_kernels(const struct backend_device *device) {
+    return device->card.hopper                    ? "hopper"
+           : strcmp(device->backend->name, "cpu") ? "portable"
+                                                  : "cpu";
+}
+
+struct device_list {
+    struct backend_device *devices[BACKEND_MAX_DEVICES];
+    size_t count;
+};

@@ -1,0 +1,179 @@
+/* The cuda backend: finding and opening GPUs, and launching on them. One stream a device. */
+#include "kernels/device/cuda.h"
+
+#include "kernels/device/cuda_memory.h"
+#include "kernels/device/cuda_vmm.h"
+#include "kernels/ops/gpu_ops.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+static cudaEvent_t end_event(const struct cuda_device *cuda, const struct device_launch *queued) {
+    const struct cuda_slot *slot = &cuda->slots[queued->slot];
+    return queued->timed ? slot->timed_end : slot->ended;
+}
+
+static bool record(const struct cuda_device *cuda, cudaEvent_t event, struct error *error) {
+    return gpu_check(cudaEventRecord(event, cuda->context.stream), "record an event", error);
+}
+
+static bool cuda_launch(struct backend_device *device, const struct device_launch *queued,
+                        struct error *error) {
+    const struct cuda_device *cuda = cuda_of(device);
+    bool started =
+        cuda_enter(device, error) &&
+        (!queued->timed || record(cuda, cuda->slots[queued->slot].timed_start, error)) &&
+        launch_on_gpu(&cuda->context, &queued->launch, &cuda->statuses[queued->slot], error);
+    return record(cuda, end_event(cuda, queued), error) && started;
+}
+
+static enum launch_state cuda_poll(struct backend_device *device,
+                                   const struct device_launch *queued, struct landing *landing) {
+    const struct cuda_device *cuda = cuda_of(device);
+    cudaError_t status = cudaEventQuery(end_event(cuda, queued));
+    if (status == cudaErrorNotReady)
+        return LAUNCH_RUNNING;
+    if (status == cudaSuccess && queued->timed) {
+        float ms = 0;
+        status = cudaEventElapsedTime(&ms, cuda->slots[queued->slot].timed_start,
+                                      end_event(cuda, queued));
+        landing->ns = (int64_t)(ms * 1e6);
+    }
+    const struct kernel_status *reported = &cuda->statuses[queued->slot];
+    landing->parts_left = reported->parts_left;
+    return gpu_check(status, "run a job", &landing->error) &&
+                   launch_outcome(&queued->launch, reported, &landing->error)
+               ? LAUNCH_SUCCEEDED
+               : LAUNCH_FAILED;
+}
+
+/* The context goes with the process, and its streams and events with it. */
+static void cuda_close(struct backend_device *device) {
+    struct error ignored;
+    if (cuda_of(device)->context.scratch && cuda_enter(device, &ignored)) {
+        gpu_stop(&cuda_of(device)->gpu);
+        cudaFree(cuda_of(device)->context.scratch);
+    }
+    free(cuda_of(device));
+}
+
+static const struct backend cuda_backend = {
+    .name = "cuda",
+    .close = cuda_close,
+    .allocate = cuda_allocate,
+    .upload = cuda_upload,
+    .import_host = cuda_import_host,
+    .import_ipc = cuda_import_ipc,
+    .reserve = cuda_reserve,
+    .import_vmm = cuda_import_vmm,
+    .release = cuda_release,
+    .launch = cuda_launch,
+    .poll = cuda_poll,
+};
+
+static bool create_stream(cudaStream_t *stream, struct error *error) {
+    return gpu_check(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "create a stream",
+                     error);
+}
+
+static bool create_event(cudaEvent_t *event, unsigned flags, struct error *error) {
+    return gpu_check(cudaEventCreateWithFlags(event, flags), "create an event", error);
+}
+
+static bool allocate_scratch(struct gpu_context *context, struct error *error) {
+    return gpu_check(cudaMalloc((void **)&context->scratch, GPU_CONTEXT_BYTES),
+                     "allocate scratch memory", error) &&
+           gpu_check(cudaMemsetAsync(context->scratch, 0, GPU_CONTEXT_BYTES, context->stream),
+                     "clear scratch memory", error);
+}
+
+static bool start_device(struct cuda_device *cuda, bool portable, struct error *error) {
+    if (!cuda_enter(&cuda->base, error) || !create_stream(&cuda->context.stream, error) ||
+        !create_stream(&cuda->uploads, error) ||
+        !gpu_check(cudaMallocHost((void **)&cuda->statuses, BACKEND_SLOTS * sizeof *cuda->statuses),
+                   "allocate pinned memory", error))
+        return false;
+    for (struct cuda_slot *slot = cuda->slots; slot < cuda->slots + BACKEND_SLOTS; slot++)
+        if (!create_event(&slot->ended, cudaEventDisableTiming, error) ||
+            !create_event(&slot->timed_start, cudaEventDefault, error) ||
+            !create_event(&slot->timed_end, cudaEventDefault, error))
+            return false;
+    cuda->context.gpu = &cuda->gpu;
+    if (!allocate_scratch(&cuda->context, error) ||
+        !gpu_start(&cuda->gpu, portable, &cuda->context, error))
+        return false;
+    cuda->base.card = gpu_card(&cuda->gpu);
+    return true;
+}
+
+static bool add_device(const struct cuda_device *found, bool portable, struct device_list *list,
+                       struct error *error) {
+    for (size_t i = 0; i < list->count; i++)
+        if (!strcmp(list->devices[i]->uuid, found->base.uuid))
+            return fail(error, BSK_INVALID, "%s is selected twice", found->base.uuid);
+    struct cuda_device *cuda = malloc(sizeof *cuda);
+    if (!cuda)
+        return fail_no_memory(error);
+    *cuda = *found;
+    list->devices[list->count++] = &cuda->base;
+    return start_device(cuda, portable, error) || fail_within(error, "%s", cuda->base.uuid);
+}
+
+/* 0 if the driver does not know it. */
+static int attribute(int ordinal, enum cudaDeviceAttr which) {
+    int value = 0;
+    if (cudaDeviceGetAttribute(&value, which, ordinal) != cudaSuccess)
+        cudaGetLastError();
+    return value;
+}
+
+static struct speed speed_of(int ordinal, const struct cudaDeviceProp *properties) {
+    double flops_a_clock =
+        properties->multiProcessorCount * (properties->major == 9 ? 4096.0 : 2048.0);
+    double bytes_a_clock = 2.0 * properties->memoryBusWidth / 8;
+    return (struct speed){flops_a_clock * attribute(ordinal, cudaDevAttrClockRate) / 1e6,
+                          bytes_a_clock * attribute(ordinal, cudaDevAttrMemoryClockRate) / 1e6,
+                          .host_slowdown = 64, .waves = true};
+}
+
+static bool describe(int ordinal, struct cuda_device *cuda, struct error *error) {
+    struct cudaDeviceProp properties;
+    if (!gpu_check(cudaGetDeviceProperties(&properties, ordinal), "query a device", error))
+        return false;
+    *cuda = (struct cuda_device){
+        .base = {.backend = &cuda_backend,
+                 .memory_bytes = properties.totalGlobalMem,
+                 .speed = speed_of(ordinal, &properties),
+                 .mps = attribute(ordinal, cudaDevAttrMpsEnabled)},
+        .ordinal = ordinal,
+    };
+    uuid_text(properties.uuid.bytes, cuda->base.uuid);
+    snprintf(cuda->base.name, sizeof cuda->base.name, "%.95s", properties.name);
+    return true;
+}
+
+bool cuda_open(const char *name, bool portable, struct device_list *list, struct error *error) {
+    int count;
+    cudaError_t status = cudaGetDeviceCount(&count);
+    if (status != cudaSuccess)
+        return fail(error, BSK_NOT_FOUND,
+                    "no usable NVIDIA GPU (%s); --device cpu runs without one, slowly",
+                    cudaGetErrorString(status));
+    size_t before = list->count;
+    for (int ordinal = 0; ordinal < count && list->count < BACKEND_MAX_DEVICES; ordinal++) {
+        struct cuda_device found;
+        char number[16];
+        snprintf(number, sizeof number, "%d", ordinal);
+        if (!describe(ordinal, &found, error))
+            return false;
+        bool selected =
+            !strcmp(name, "all") || !strcmp(name, number) || !strcasecmp(name, found.base.uuid);
+        if (selected && !add_device(&found, portable, list, error))
+            return false;
+    }
+    return list->count > before ||
+           fail(error, BSK_NOT_FOUND,
+                "no device \"%s\" among this host's %d GPUs; give all, a number, a UUID or cpu",
+                name, count);
+}

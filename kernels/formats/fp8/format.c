@@ -1,0 +1,23 @@
+/* FP8 weights: E4M3 codes, with a scale for each row and perhaps for each block. */
+#include "kernels/formats/format.h"
+
+static void encode(const float *values, element *to) {
+    for (int i = 0; i < QUANTISED_RUN; i++)
+        to[i] = element_nearest(values[i], BSK_E4M3);
+}
+
+static void decode(const element *from, int count, float *values) {
+    element_values(values, from, BSK_E4M3, count);
+}
+
+const struct format fp8_format = {
+    .dtype = BSK_E4M3,
+    .capability = "weight.fp8",
+    .x_dtypes = DTYPE(BSK_E4M3),
+    .takes_bsr = true,
+    .takes_2_4 = true,
+    .largest_code = E4M3_LARGEST,
+    .block_scales = {DTYPE(BSK_F32), SCALE_BLOCK, SCALE_BLOCK},
+    .encode = encode,
+    .decode = decode,
+};

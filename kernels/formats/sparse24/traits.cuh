@@ -1,0 +1,7 @@
+#pragma once
+
+#include "kernels/formats/sparse24/codec.h"
+#include "kernels/formats/traits.cuh"
+
+template <bsk_dtype Type>
+struct Sparse24 : FormatTraits<Type, true, Type, sparse24_tile_bytes(Type)> {};

@@ -1,0 +1,39 @@
+#include "kernels/formats/strips.h"
+
+enum { LINE_BYTES = 16, LINES = STRIP_ROW_BYTES / LINE_BYTES }; /* a row of an 8x8 matrix */
+
+/* Where a line of a row's slice lies, in its strip and among the elements. */
+struct line {
+    int byte, element;
+};
+
+static struct line line_of(struct tile tile, int slice, int row, int line) {
+    int col = line * STRIP_COLS / LINES;
+    return (struct line){2 * strip_index(row, col), (row * STEP_COLS + slice * STRIP_COLS + col) *
+                                                        column_elements(tile.type.dtype)};
+}
+
+void strips_write(struct tile tile, const element *elements, uint8_t *to) {
+    for (unsigned rest = tile.slices; rest; rest &= rest - 1) {
+        for (int i = 0; i < tile.rows * LINES; i++) {
+            struct line line = line_of(tile, __builtin_ctz(rest), i / LINES, i % LINES);
+            if (dtype_is_8_bit(tile.type.dtype))
+                narrow_elements(to + line.byte, elements + line.element, LINE_BYTES);
+            else
+                memcpy(to + line.byte, elements + line.element, LINE_BYTES);
+        }
+        to += tile.rows * STRIP_ROW_BYTES;
+    }
+}
+
+void strips_read(struct tile tile, const uint8_t *from, element *elements) {
+    bsk_dtype dtype = tile.type.dtype;
+    for (unsigned rest = tile.slices; rest; rest &= rest - 1) {
+        for (int i = 0; i < tile.rows * LINES; i++) {
+            struct line line = line_of(tile, __builtin_ctz(rest), i / LINES, i % LINES);
+            load_elements(elements + line.element, from + line.byte, dtype, 1,
+                          STRIP_COLS / LINES * column_elements(dtype));
+        }
+        from += tile.rows * STRIP_ROW_BYTES;
+    }
+}

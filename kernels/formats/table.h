@@ -1,0 +1,5 @@
+/* Every weight format, as options name it. X(name) stands for name_format, and for its two sets of
+ * kernels. */
+#pragma once
+
+#define FORMATS(X) X(f16) X(bf16) X(fp8) X(int8) X(nvfp4)

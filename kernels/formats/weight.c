@@ -1,0 +1,27 @@
+#include "kernels/formats/weight.h"
+
+int64_t row_scale_count(const struct packed_weight *weight) {
+    return dtype_is_half(weight->type.dtype) ? 0 : weight->batch * weight->rows;
+}
+
+int64_t block_scale_count(const struct packed_weight *weight) {
+    return weight->type.block_scaled ? weight->batch * ceil_div(weight->rows, SCALE_BLOCK) *
+                                           ceil_div(weight->cols, SCALE_BLOCK)
+                                     : 0;
+}
+
+struct matrix row_scales_of(const struct packed_weight *weight) {
+    if (!row_scale_count(weight))
+        return (struct matrix){0};
+    return (struct matrix){weight->data + weight->scales_at, BSK_F32,
+                           weight->batch > 1 ? weight->rows : 0, 1};
+}
+
+struct matrix block_scales_of(const struct packed_weight *weight) {
+    if (!block_scale_count(weight))
+        return (struct matrix){0};
+    return (struct matrix){
+        weight->data + weight->scales_at + row_scale_count(weight) * (int64_t)sizeof(float),
+        BSK_F32, weight->batch > 1 ? block_scale_count(weight) / weight->batch : 0,
+        ceil_div(weight->cols, SCALE_BLOCK), 1};
+}

@@ -1,0 +1,55 @@
+/* A packed weight, as the host describes it. layout.h has its bytes. */
+#pragma once
+
+#include "kernels/common/limits.h"
+#include "kernels/common/matrix.h"
+
+/* What a weight's elements are, whichever of them it stores. */
+struct weight_type {
+    bsk_dtype dtype; /* chooses its format */
+    bool two_of_four;
+    bool block_scaled; /* it has an F32 scale for each square of SCALE_BLOCK */
+};
+
+static inline bool type_is_plain(struct weight_type type) {
+    return dtype_is_half(type.dtype) && !type.two_of_four;
+}
+
+/* How a weight is packed (layout.h). */
+struct form {
+    const char *name;
+    int32_t group_rows;
+    int32_t strip_rows;
+    bool dense;
+};
+
+/* How its groups of rows are cut into pieces, which fill a card even if there are few tokens. */
+struct cut {
+    int32_t pieces;
+    int32_t split_groups, split_pieces; /* the groups that have several, and the pieces of those */
+    int32_t ways;                       /* the pieces of each group, if all have as many. Else 0 */
+};
+
+struct packed_weight {
+    bsk_structure structure; /* as it was given */
+    struct weight_type type;
+    int64_t batch, rows, cols;
+    struct form form;
+    struct cut cut;
+    int64_t steps, longest_group; /* steps in all, and in the fullest group */
+    bool twins;                   /* each even group has the same columns as the next */
+    int64_t given, stored;        /* elements, without and with the zeros that packing added */
+    uint64_t bytes;
+    uint64_t steps_at, scales_at; /* where its elements end, and its tables */
+    char *data;
+};
+
+BEGIN_C_LINKAGE
+
+/* Its F32 scales: a column with one for each row, and one for each block. No data: none. */
+struct matrix row_scales_of(const struct packed_weight *weight);
+struct matrix block_scales_of(const struct packed_weight *weight);
+int64_t row_scale_count(const struct packed_weight *weight);
+int64_t block_scale_count(const struct packed_weight *weight);
+
+END_C_LINKAGE

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "kernels/ops/signature.h"
+
+/* y = activation(the left half of x) * its right half. Callers reach it through a gated GEMM. */
+struct gate_job {
+    bsk_job job;
+    bsk_tensor x, y;
+    bsk_activation activation;
+};
+
+extern const struct signature gate_signature;

@@ -1,0 +1,39 @@
+/* The CPU's GEMM: a block of sums, grown a step of depth at a time, then the epilogue. */
+#pragma once
+
+#include "kernels/formats/layout.h"
+#include "kernels/ops/gemm/gemm.h"
+
+enum { CPU_BLOCK_TOKENS = 64, CPU_BLOCK_FEATURES = COARSE_STRIP, CPU_BLOCK_DEPTH = 256 };
+
+struct cpu_token {
+    const struct gemm *gemm;
+    int64_t batch, index;
+};
+
+/* Its tokens may belong to several products, if those have one weight. */
+struct cpu_block {
+    struct cpu_token tokens[CPU_BLOCK_TOKENS];
+    int token_count;
+
+    int64_t feature; /* its first */
+    int features;    /* that lie inside y */
+    struct matrix block_scales;
+    double sums[CPU_BLOCK_TOKENS][CPU_BLOCK_FEATURES]; /* exact for I8, as a step's are in FP32 */
+    float w[CPU_BLOCK_FEATURES][CPU_BLOCK_DEPTH];      /* one step of the weight */
+};
+
+/* Takes what it has room for off the front of `tokens`. True if the block is then full. */
+bool cpu_block_add_tokens(struct cpu_block *block, const struct gemm *gemm, int64_t batch,
+                          struct range *tokens);
+
+/* Once it has its tokens, which stay for any later start. */
+void cpu_block_start(struct cpu_block *block, int64_t feature);
+
+/* Adds x[tokens, first...] * w to the sums, once the caller has filled `depth` columns of w. */
+void cpu_block_step(struct cpu_block *block, int64_t first, int depth);
+
+/* Takes every step of the product's dense matrix. */
+void cpu_block_add_dense(struct cpu_block *block);
+
+void cpu_block_finish(const struct cpu_block *block);

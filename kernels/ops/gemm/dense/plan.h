@@ -1,0 +1,22 @@
+/* A dense product is cut into panels of y. A part is one panel of one matrix. */
+#pragma once
+
+#include "kernels/ops/gemm/gemm.h"
+
+BEGIN_C_LINKAGE
+
+enum { DENSE_PANEL = 2048 }; /* tokens and features: about one wave of tiles on a large card */
+
+int64_t dense_parts(const struct gemm *gemm);
+struct cost dense_cost(const struct gemm *gemm);
+
+/* A box of y. */
+struct dense_box {
+    int64_t batch, token, feature;
+    int64_t batches, tokens, features;
+};
+
+/* Takes the largest box that it can off the front of `parts`, which must not be empty. */
+struct dense_box dense_next_box(const struct gemm *gemm, struct range *parts);
+
+END_C_LINKAGE

@@ -1,0 +1,53 @@
+/* A checked GEMM. */
+#pragma once
+
+#include "kernels/common/epilogue.h"
+#include "kernels/formats/weight.h"
+#include "kernels/ops/job.h"
+
+/* A kernel, with its tile and its cluster. */
+struct variant {
+    const char *name;
+    enum {
+        VARIANT_CUBLAS,
+        VARIANT_SPLIT,     /* a block for each piece of a group */
+        VARIANT_STREAM,    /* a block for each tile of y */
+        VARIANT_PERSISTENT /* Hopper's clusters, which claim part after part */
+    } kind;
+    int32_t tokens; /* of a streaming tile, at most */
+    int32_t cluster_groups, cluster_tokens;
+};
+
+struct gemm {
+    int32_t batch, depth;
+    struct matrix x;                    /* tokens x depth */
+    struct matrix group_scales;         /* tokens x groups of SCALE_BLOCK. No data: none */
+    struct matrix w;                    /* features x depth, if it is dense */
+    const struct packed_weight *weight; /* NULL if w is the client's own */
+    const struct variant *variant;      /* what runs a packed weight. NULL: cuBLASLt runs w */
+    struct epilogue out;
+};
+
+/* The same, starting at this token. */
+static inline struct gemm gemm_from(const struct gemm *whole, int64_t batch, int32_t token) {
+    struct gemm part = *whole;
+    part.x = matrix_from(whole->x, batch, token, 0);
+    part.group_scales = matrix_from(whole->group_scales, batch, token, 0);
+    part.out = epilogue_from(&whole->out, batch, token, 0);
+    part.out.tokens -= token;
+    return part;
+}
+
+/* Of x and y. */
+static inline double gemm_token_bytes(const struct gemm *gemm) {
+    return 2.0 * gemm->batch * gemm->out.tokens * ((double)gemm->depth + gemm->out.features);
+}
+
+/* Copies a launch's products, and returns their count. */
+static inline int launch_gemms(const struct launch *launch, struct gemm gemms[MERGED_JOBS]) {
+    int i = 0;
+    do
+        gemms[i] = *(const struct gemm *)job_parameters(launch->jobs[i]);
+    while (++i < launch->count);
+    return launch->count;
+}

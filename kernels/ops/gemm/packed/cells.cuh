@@ -1,0 +1,172 @@
+// A step's arithmetic with mma, for any card. A warp has two rows of cells, and a panel of x.
+//
+// A format has a MmaLoader for one row of cells. It goes through a step in spans of slices:
+// load_weights() and load_tokens() give a span's operands, and add() multiplies them.
+#pragma once
+
+#include "kernels/common/narrow_floats.cuh"
+#include "kernels/formats/traits.cuh"
+
+// A step in shared memory.
+struct CellSource {
+    const char *w;
+    uint64_t strips;
+    int shift; // from rows of cells to rows of strips
+};
+
+struct Weights {
+    uint32_t a[4];
+    uint32_t places;
+};
+
+// For each of two eights of tokens.
+struct Tokens {
+    uint32_t b[2][4];
+};
+
+// Where this lane's line lies in a cell, as load_matrices() counts them.
+DEVICE uint32_t lane_in_cell() {
+    return 2 * strip_index(lane_id() % 16, lane_id() / 16 * 8);
+}
+
+// Sixteen tokens of `Span` slices.
+template <bool Transposed, int Span>
+DEVICE Tokens load_slices(const char *x, int token, int first) {
+    int line = lane_id() % 8;
+    int low = lane_id() / 8 % 2;
+    int high = lane_id() / 16;
+    Tokens tokens;
+#pragma unroll
+    for (int i = 0; i < Span; i++) {
+        uint32_t four[4];
+        load_matrices<Transposed>(
+            four, shared_address(x) +
+                      (Transposed ? swizzled(16 * (first + i) + 8 * low + line, token / 8 + high)
+                                  : swizzled(token + 8 * high + line, 2 * (first + i) + low)));
+#pragma unroll
+        for (int j = 0; j < 4; j++)
+            tokens.b[j / 2][2 * i + j % 2] = four[j];
+    }
+    return tokens;
+}
+
+// This one is for strips. A format with tiles of its own specialises it.
+template <class Format, bool Transposed>
+class MmaLoader {
+  public:
+    static constexpr int SPAN = 1;
+
+    DEVICE MmaLoader(CellSource step, int cell_row) : stride(CELL_BYTES << step.shift) {
+        int first_bit = STEP_SLICES * (cell_row >> step.shift);
+        int before = count_bits(step.strips & ((uint64_t{1} << first_bit) - 1));
+        slices = (step.strips >> first_bit) % (1 << STEP_SLICES);
+        next = shared_address(step.w) + before * stride +
+               (cell_row & ((1 << step.shift) - 1)) * CELL_BYTES + lane_in_cell();
+    }
+
+    DEVICE bool has(int slice) const {
+        return slices >> slice & 1;
+    }
+
+    DEVICE Weights load_weights(int) {
+        Weights weights;
+        load_matrices<false>(weights.a, next);
+        next += stride;
+        return weights;
+    }
+
+    static DEVICE Tokens load_tokens(const char *x, int token, int slice) {
+        return load_slices<Transposed, SPAN>(x, token, slice);
+    }
+
+    // Older cards have no E4M3, so it goes as F16. Both operands take k in the same odd order.
+    static DEVICE void add(typename Format::Sum *d, const Weights &w, const uint32_t (&b)[4], int) {
+        if constexpr (Format::W != BSK_E4M3) {
+            mma<Format::X>(d, w.a, b[0], b[1]);
+        } else {
+#pragma unroll
+            for (int i = 0; i < 2; i++)
+                mma<BSK_F16>(d,
+                             {e4m3_as_f16(w.a[2 * i], 0), e4m3_as_f16(w.a[2 * i + 1], 0),
+                              e4m3_as_f16(w.a[2 * i], 2), e4m3_as_f16(w.a[2 * i + 1], 2)},
+                             e4m3_as_f16(b[i], 0), e4m3_as_f16(b[i], 2));
+        }
+    }
+
+  private:
+    uint32_t stride, slices, next;
+};
+
+// What the formats with whole tiles share.
+template <class Format, bool Transposed, int Span>
+class TileCells {
+  public:
+    static constexpr int SPAN = Span;
+
+    DEVICE TileCells(CellSource step, int cell_row)
+        : tile(step.w + cell_row / 4 * Format::TILE_BYTES), cell(cell_row % 4) {
+    }
+
+    static DEVICE bool has(int) {
+        return true;
+    }
+
+    static DEVICE Tokens load_tokens(const char *x, int token, int slice) {
+        return load_slices<Transposed, SPAN>(x, token, slice);
+    }
+
+  protected:
+    static constexpr int STRIP_BYTES = COARSE_STRIP * STRIP_ROW_BYTES;
+
+    const char *tile;
+    int cell;
+
+    DEVICE int thread() const {
+        return cell * WARP + lane_id();
+    }
+
+    template <class Word>
+    static DEVICE uint32_t word(const char *from, int index = 0) {
+        return reinterpret_cast<const Word *>(from)[index];
+    }
+};
+
+// `scales` are the panel's, for a format that has them with each step.
+template <class Format, bool Transposed>
+DEVICE void multiply_cells(typename Format::Sum (&sums)[2][32], CellSource step, int cell_row,
+                           const char *x, const float *scales, int tokens_left) {
+    using Cells = MmaLoader<Format, Transposed>;
+    Cells rows[] = {{step, cell_row}, {step, cell_row + 1}};
+#pragma unroll
+    for (int slice = 0; slice < STEP_SLICES; slice += Cells::SPAN) {
+        if (!rows[0].has(slice) && !rows[1].has(slice))
+            continue;
+        Weights weights[2];
+#pragma unroll
+        for (int i = 0; i < 2; i++)
+            if (rows[i].has(slice))
+                weights[i] = rows[i].load_weights(slice);
+#pragma unroll
+        for (int token = 0; token < 64; token += 16) {
+            if (token >= tokens_left)
+                break;
+            Tokens tokens = Cells::load_tokens(x, token, slice);
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                if (!rows[i / 2].has(slice))
+                    continue;
+                int first = token + i % 2 * 8;
+                auto *d = &sums[i / 2][first / 2];
+                if constexpr (Format::STEP_SCALED) {
+                    float unscaled[4] = {};
+                    Cells::add(unscaled, weights[i / 2], tokens.b[i % 2], slice);
+#pragma unroll
+                    for (int j = 0; j < 4; j++)
+                        d[j] = fmaf(unscaled[j], scales[first + lane_id() % 4 * 2 + j % 2], d[j]);
+                } else {
+                    Cells::add(d, weights[i / 2], tokens.b[i % 2], slice);
+                }
+            }
+        }
+    }
+}

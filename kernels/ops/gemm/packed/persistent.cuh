@@ -1,0 +1,292 @@
+// GEMM with many tokens on Hopper.
+//
+// A persistent grid of clusters. A cluster claims one part (plan.h) at a time, and each of its
+// blocks computes one tile of it, a step at a time. Blocks with the same group share its strips by
+// multicast, and blocks with the same tokens share x.
+//
+//   dispatcher  one warp of block 0: claims the next part and posts it to the cluster
+//   producers   a warp each for this block's share of a step's strips, of its x, and any scales
+//   consumers   two warpgroups with half a tile each: wgmma, epilogue, and the last part's stores
+#pragma once
+
+#include "kernels/common/cluster.cuh"
+#include "kernels/common/outbox.cuh"
+#include "kernels/ops/gemm/packed/step_scale.cuh"
+#include "kernels/ops/gemm/packed/steps.cuh"
+#include "kernels/ops/gemm/packed/tiles.cuh"
+
+template <class Tile, Major X>
+class Persistent {
+  public:
+    using Format = typename Tile::Format;
+    static constexpr int CONSUMERS = Tile::SHARES;
+    static constexpr int THREADS = (1 + CONSUMERS) * WARPGROUP;
+
+    // A tile that promotes has no registers for the last part's results, so they wait in boxes.
+    static constexpr int BOXES = Format::SPARSE ? 1 : Tile::PROMOTES ? 4 : 2;
+
+    struct Stage {
+        char w[step_room(Format::W, Format::TILE_BYTES)];
+        char x[Tile::TOKENS / 64 * PANEL_BYTES];
+    };
+
+    static constexpr int STAGES =
+        (SM90_SHARED_BYTES - CONSUMERS * sizeof(OutStaging<BOXES>)) / sizeof(Stage);
+
+    struct Shared {
+        Stage stages[STAGES];
+        OutStaging<BOXES> staging[CONSUMERS];
+        typename Tile::Bits strips[STAGES];
+        Pipeline<STAGES> pipeline;
+        Mailbox<part> mailbox;
+    };
+    static_assert(sizeof(Stage) % 1024 == 0 && sizeof(Shared) <= SM90_SHARED_BYTES);
+
+    DEVICE explicit Persistent(const persistent_work &p) : p(p), shared(shared_memory<Shared>()) {
+    }
+
+    DEVICE void run() {
+        if (threadIdx.x == 0) {
+            map_prefetch(p.x.map);
+            int producers = 2 + has_step_scales();
+            shared.pipeline.init(producers, CONSUMERS * p.blocks);
+            shared.mailbox.init((producers + CONSUMERS * 4) * p.blocks);
+        }
+        publish_barriers();
+
+        int warp = warp_id();
+        if (warp < 4) {
+            registers_shrink<PRODUCER_REGISTERS>();
+            if (warp == 0)
+                produce<1>([this](auto... what) { load_w(what...); });
+            else if (warp == 1)
+                produce<1>([this](auto... what) { load_x(what...); });
+            else if (warp == 2 && rank() == 0)
+                dispatch();
+            else if (warp == 3 && has_step_scales())
+                produce<WARP>([this](auto... what) { load_scales(what...); });
+        } else {
+            registers_grow<(504 - PRODUCER_REGISTERS) / CONSUMERS>();
+            consume(warp / 4 - 1);
+        }
+        cluster_sync(); // the other blocks may still signal this one's barriers
+    }
+
+  private:
+    static constexpr bool COARSE = Tile::FEATURES == COARSE_GROUP; // dense and twins are
+    static constexpr int CLAIM_LEAD = 6;  // steps before its last load at which it claims a part
+    static constexpr int STEPS_A_BOX = 4; // between two stores of the last part
+    static constexpr int PRODUCER_REGISTERS = Format::STEP_SCALED ? 40 : 24;
+
+    const persistent_work &p;
+    Shared &shared;
+
+    DEVICE bool has_step_scales() const {
+        return Format::STEP_SCALED && p.block_scales.data;
+    }
+
+    DEVICE bool is_dense() const {
+        return COARSE && !Format::TILED && !p.plan.layout.steps;
+    }
+
+    // Ranks run along the tokens first.
+    DEVICE int rank() const {
+        return static_cast<int>(blockIdx.x) & (p.blocks - 1);
+    }
+
+    DEVICE int token_rank() const {
+        return static_cast<int>(blockIdx.x) & (p.cluster_tokens - 1);
+    }
+
+    DEVICE int group_rank() const {
+        return rank() >= p.cluster_tokens;
+    }
+
+    DEVICE Corner corner_of(const part &part) const {
+        return {static_cast<int>(part.batch),
+                static_cast<int>(part.token_block) * p.plan.part_tokens +
+                    token_rank() * Tile::TOKENS,
+                (static_cast<int>(part.group) + group_rank()) * Tile::FEATURES};
+    }
+
+    static DEVICE bool is_end(const part &part) {
+        return part.count < 0;
+    }
+
+    // Each cluster starts on the part with its own number, and claims another after each. That
+    // makes `parts` claims in all, so the counter wraps back to 0 for the next launch.
+    DEVICE void dispatch() {
+        uint32_t index = blockIdx.x / p.blocks;
+        for (uint32_t turn = 1; index < p.parts; turn++) {
+            shared.mailbox.post(plan_part(&p.plan, p.first_part + index), p.blocks);
+            shared.mailbox.wait_empty(turn);
+            if (lane_id() == 0)
+                index = gridDim.x / p.blocks + atomicInc(p.claimed, p.parts - 1);
+            index = uniform(index);
+        }
+        shared.mailbox.post({0, -1}, p.blocks);
+    }
+
+    DEVICE void load_w(Corner corner, step step, int index) {
+        Stage &stage = shared.stages[index];
+        Barrier &full = shared.pipeline.full[index];
+        auto strips = shared.strips[index] = static_cast<typename Tile::Bits>(step.strips);
+        int bytes = Format::step_bytes(strips, Tile::STRIP_ROWS);
+        arrive_expecting(full, bytes);
+        int share = bytes >> p.cluster_tokens / 2; // among 1, 2 or 4
+        int offset = token_rank() * share;
+        auto ranks =
+            static_cast<uint16_t>(((1 << p.cluster_tokens) - 1) << (rank() - token_rank()));
+        if (is_dense())
+            box_multicast(stage.w + offset, p.w.map,
+                          {Format::depth_of(step), corner.feature + offset / 128,
+                           p.w.repeats ? 0 : corner.batch},
+                          full, ranks);
+        else
+            bulk_multicast(stage.w + offset, strips_of(p.plan.layout, step) + offset, share, full,
+                           ranks);
+    }
+
+    DEVICE void load_x(Corner corner, step step, int index) {
+        Stage &stage = shared.stages[index];
+        Barrier &full = shared.pipeline.full[index];
+        arrive_expecting(full, sizeof stage.x);
+        constexpr int BOX_TOKENS = X == Major::k ? Tile::TOKENS : 64;
+        bool shares = COARSE && p.blocks > p.cluster_tokens;
+        int first = shares ? group_rank() * Tile::TOKENS / 2 : 0;
+#pragma unroll
+        for (int box = 0; box < Tile::TOKENS; box += BOX_TOKENS) {
+            char *to = stage.x + (first + box) * 128;
+            int3 at = p.x.at(corner.batch, corner.token + first + box, Format::depth_of(step));
+            if (!shares)
+                box_load(to, p.x.map, at, full);
+            else if (box < Tile::TOKENS / 2)
+                box_multicast(to, p.x.map, at, full, (1 | 1 << p.cluster_tokens) << token_rank());
+        }
+    }
+
+    DEVICE void load_scales(Corner corner, step step, int index) {
+        auto *scales = reinterpret_cast<float *>(shared.stages[index].w + Format::MOST_BYTES);
+#pragma unroll
+        for (int first = 0; first < Tile::TOKENS; first += WARP) {
+            int token = min(corner.token + first + lane_id(), p.out.tokens - 1);
+            scales[first + lane_id()] = step_scale(p.block_scales, p.group_scales,
+                                                   {corner.batch, token, corner.feature}, step);
+        }
+        shared.pipeline.full[index].arrive_as_warp();
+    }
+
+    template <int Lanes, class Load>
+    DEVICE void produce(Load load) {
+        Cursor<STAGES> cursor;
+        for (uint32_t turn = 0;; turn++) {
+            part part = shared.mailbox.read(turn);
+            if (is_end(part))
+                return;
+            if (part.count == 0)
+                shared.mailbox.ask_for_next();
+            // Every other wave of parts runs through its groups backwards. It then starts with the
+            // strips that the last wave ended with, which L2 still holds.
+            StepReader reader(part.first + (p.plan.layout.steps ? group_rank() * part.count : 0),
+                              part.count, part.token_block & p.plan.wave_blocks ? -1 : 1);
+            for (int i = 0; i < part.count; i++, cursor.advance()) {
+                // The later the next part is claimed, the more evenly the clusters finish.
+                if (i == max(part.count - CLAIM_LEAD, 0))
+                    shared.mailbox.ask_for_next();
+                step step = reader.read(p.plan.layout, i);
+                shared.pipeline.wait_empty(cursor);
+                if (lane_id() < Lanes)
+                    load(corner_of(part), step, cursor.stage);
+            }
+        }
+    }
+
+    // Sums one part, calling between_steps() while the tensor cores are busy.
+    template <class Chore>
+    DEVICE void multiply(int half, int steps, Cursor<STAGES> &cursor, typename Tile::Sums &sums,
+                         Chore between_steps) {
+        const Stage &first = shared.stages[cursor.stage];
+        Operands<X> operands(first.w, first.x, is_dense(), p.block_scales.data);
+        pin(sums);
+        for (int step = 0; step < steps; step++) {
+            shared.pipeline.wait_full(cursor);
+            Tile::multiply(sums, operands, shared.strips[cursor.stage], half);
+            if constexpr (Tile::OVERLAPS)
+                wgmma_wait<1>();
+            if (!Tile::OVERLAPS || step > 0)
+                release_in_cluster(shared.pipeline,
+                                   Tile::OVERLAPS ? cursor.previous_stage() : cursor.stage,
+                                   p.blocks);
+            if (!Tile::PROMOTES && step % STEPS_A_BOX == 0)
+                between_steps();
+            cursor.advance();
+            operands.advance((cursor.stage ? 1 : 1 - STAGES) * int{sizeof(Stage) / 16});
+        }
+        wgmma_wait<0>();
+        pin(sums);
+        if (Tile::OVERLAPS && steps > 0)
+            release_in_cluster(shared.pipeline, cursor.previous_stage(), p.blocks);
+    }
+
+    DEVICE Corner warp_corner(const part &part, int half, int panel) const {
+        return panel_corner<Tile>(corner_of(part), half, panel)
+            .template moved<Tile::ROWS>(warp_id() % 4 * 16, 0);
+    }
+
+    DEVICE void consume(int half) {
+        constexpr int COUNT = std::extent_v<typename Tile::Sums, 1>;
+        Outbox<Tile::ROWS, Tile::PANELS, BOXES> outbox(p.y, shared.staging[half], 1 + half);
+        Cursor<STAGES> cursor;
+        for (uint32_t turn = 0;; turn++) {
+            part part = shared.mailbox.read(turn);
+            if (is_end(part))
+                break;
+            shared.mailbox.ask_for_next();
+
+            Scales<COUNT, dtype_is_8_bit(Format::X)> scales(p.out, warp_corner(part, half, 0));
+            typename Tile::Sums sums = {};
+            multiply(half, part.count, cursor, sums, [&] { outbox.send_one(); });
+            outbox.send_all();
+
+            float values[Tile::PANELS][COUNT];
+#pragma unroll
+            for (int panel = 0; panel < Tile::PANELS; panel++) {
+#pragma unroll
+                for (int i = 0; i < COUNT; i++)
+                    values[panel][i] = Format::value_of(sums[panel][i]);
+                if constexpr (Format::SCALED)
+                    scales.apply(values[panel]);
+                Corner mine = warp_corner(part, half, panel);
+                epilogue_apply<Tile::ROWS>(values[panel], p.out, mine);
+                if (!p.y_maps)
+                    epilogue_store<Tile::ROWS>(values[panel], p.out, mine);
+            }
+            outbox.take(values, p.out.y.dtype, panel_corner<Tile>(corner_of(part), half, 0),
+                        p.y_maps);
+            if constexpr (Tile::PROMOTES)
+                outbox.send_at_once();
+        }
+        outbox.close();
+    }
+};
+
+template <class Kernel>
+__global__ __launch_bounds__(Kernel::THREADS,
+                             1) void persistent(const __grid_constant__ persistent_work p) {
+    Kernel(p).run();
+}
+
+template <class Tile, Major X = Major::k>
+kernel persistent_kernel() noexcept {
+    using Kernel = Persistent<Tile, X>;
+    return kernel_of(persistent<Kernel>, Kernel::THREADS, sizeof(typename Kernel::Shared),
+                     kernel_key_of<typename Tile::Format>(
+                         {KERNEL_PERSISTENT, Tile::STRIP_ROWS, 0, X == Major::mn}));
+}
+
+// For x of 16 bits, which may be transposed.
+#define PERSISTENT_KERNELS(...)                                                                    \
+    persistent_kernel<__VA_ARGS__>(), persistent_kernel<__VA_ARGS__, Major::mn>()
+
+template <class Format>
+using WideTile = CoarseTile<Format, 256>;

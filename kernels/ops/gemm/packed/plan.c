@@ -1,0 +1,102 @@
+#include "kernels/ops/gemm/packed/plan.h"
+
+enum { ROUND_BYTES = 8 << 20 }; /* that a large card could read in the time of a launch */
+
+/*
+ * The more features share a block of tokens, the less often x is read, until the weight's share of
+ * a wave outgrows L2. And a band's fullest groups start their last parts as the band ends, so
+ * uneven groups need a lighter band after them.
+ */
+static int64_t band_features(const struct packed_weight *weight, int64_t groups) {
+    bool even = 2 * weight->longest_group * groups * weight->batch <= 3 * weight->steps;
+    double fill =
+        (double)weight->stored / (double)max64(weight->batch * weight->rows * weight->cols, 1);
+    return fill > 0.6 ? 2048 : fill > 0.3 || !even ? 4224 : 8448;
+}
+
+static int64_t wave_parts(const struct variant *variant) {
+    return variant->kind == VARIANT_PERSISTENT
+               ? MULTIPROCESSORS / (variant->cluster_groups * variant->cluster_tokens)
+               : MULTIPROCESSORS / 2;
+}
+
+struct plan plan_for(const struct gemm *gemm) {
+    const struct variant *variant = gemm->variant;
+    struct plan plan = {layout_of(gemm->weight), 1, STREAM_PART_TOKENS,
+                        .shared = gemm->weight->batch == 1};
+    if (variant->kind == VARIANT_PERSISTENT) {
+        plan.part_groups = variant->cluster_groups;
+        plan.part_tokens = variant->cluster_tokens * persistent_tokens(plan.layout.group_rows);
+    }
+    int64_t most_rows = band_features(gemm->weight, plan.layout.group_count) /
+                        (plan.part_groups * (int64_t)plan.layout.group_rows);
+    plan.rows = plan.layout.group_count / plan.part_groups;
+    plan.band_rows = plan.rows ? (int32_t)ceil_div(plan.rows, ceil_div(plan.rows, most_rows)) : 1;
+    plan.token_blocks = (int32_t)ceil_div(gemm->out.tokens, plan.part_tokens);
+    for (plan.wave_blocks = 1; 2L * plan.wave_blocks * plan.band_rows <= wave_parts(variant);)
+        plan.wave_blocks *= 2;
+    return plan;
+}
+
+static int64_t sources_a_round(const struct gemm *gemm) {
+    bool can_mix = matrix_has_aligned_rows(&gemm->x);
+    return can_mix ? max64(min64(GEMM_FEW_TOKENS / gemm->out.tokens, MERGED_JOBS), 1) : 1;
+}
+
+bool packed_can_merge(const struct gemm *gemm) {
+    return gemm->variant->kind == VARIANT_SPLIT && gemm->batch == gemm->weight->batch &&
+           gemm->out.tokens <= GEMM_FEW_TOKENS && matrix_has_aligned_rows(&gemm->x);
+}
+
+static int64_t round_count(const struct gemm *gemm) {
+    if (!gemm->out.tokens || !gemm->batch)
+        return 0;
+    return gemm->weight->batch > 1 ? 1 : ceil_div(gemm->batch, sources_a_round(gemm));
+}
+
+static int64_t parts_a_round(const struct gemm *gemm) {
+    return ceil_div(gemm->weight->cut.pieces, MOST_SPLIT_PIECES);
+}
+
+static struct gemm member_of(const struct gemm *whole, int64_t index) {
+    struct gemm member = gemm_from(whole, index, 0);
+    member.batch = 1;
+    return member;
+}
+
+void round_take(const struct gemm *gemm, int count, struct range *parts, struct round *round) {
+    int64_t index = parts->begin / parts_a_round(gemm);
+    int64_t start = index * parts_a_round(gemm);
+    int64_t end = min64(parts->end, start + parts_a_round(gemm));
+    round->pieces =
+        (struct range){(parts->begin - start) * MOST_SPLIT_PIECES,
+                       min64((end - start) * MOST_SPLIT_PIECES, gemm->weight->cut.pieces)};
+    parts->begin = end;
+    memcpy(round->sources, gemm, (size_t)count * sizeof *gemm);
+    round->count = count;
+    if (count > 1 || gemm->weight->batch > 1)
+        return;
+    int64_t first = index * sources_a_round(gemm);
+    round->count = (int)min64(sources_a_round(gemm), gemm->batch - first);
+    for (int i = 0; i < round->count; i++)
+        round->sources[i] = member_of(gemm, first + i);
+}
+
+int64_t packed_parts(const struct gemm *gemm) {
+    if (gemm->variant->kind == VARIANT_SPLIT)
+        return round_count(gemm) * parts_a_round(gemm);
+    struct plan plan = plan_for(gemm);
+    return (int64_t)gemm->batch * plan.rows * plan.token_blocks;
+}
+
+struct cost packed_cost(const struct gemm *gemm) {
+    const struct packed_weight *weight = gemm->weight;
+    double uses = weight->batch == 1 ? gemm->batch : 1;
+    struct cost cost = {2 * (double)weight->stored * uses * gemm->out.tokens,
+                        (double)weight->bytes + gemm_token_bytes(gemm), wave_parts(gemm->variant)};
+    if (gemm->variant->kind == VARIANT_SPLIT) {
+        cost.bytes += (double)(round_count(gemm) - 1) * (double)(weight->bytes + ROUND_BYTES);
+        cost.wave = 1;
+    }
+    return cost;
+}

@@ -1,0 +1,79 @@
+/* The parts of a product with a packed weight, and their order. */
+#pragma once
+
+#include "kernels/formats/layout.h"
+#include "kernels/ops/gemm/gemm.h"
+
+BEGIN_C_LINKAGE
+
+enum { STREAM_PART_TOKENS = 512, SPLIT_SCRATCH_BYTES = 64 << 20 };
+
+/* Of one block of a persistent kernel. */
+HOST_DEVICE int32_t persistent_tokens(int32_t group_rows) {
+    return 32768 / group_rows;
+}
+
+/* What a block of any streaming kernel has room for. */
+static inline int32_t stream_tokens(const struct packed_weight *weight) {
+    return weight->form.group_rows == COARSE_GROUP && type_is_plain(weight->type) ? 128 : 64;
+}
+
+/*
+ * Unless groups are split, a part is one or two groups against a block of tokens. Parts that run at
+ * the same time share their operands in L2, and the heaviest come first: they are numbered by
+ * matrix, then by band of groups, then by tokens, then by group.
+ */
+struct plan {
+    struct layout layout;
+    int32_t part_groups, part_tokens;
+    int32_t rows;         /* of parts, in one matrix */
+    int32_t band_rows;    /* the last band may have fewer */
+    int32_t token_blocks; /* of one matrix */
+    int32_t wave_blocks;  /* about how many of them run at the same time; a power of two */
+    bool shared;          /* one matrix serves the whole batch */
+};
+
+struct plan plan_for(const struct gemm *gemm);
+int64_t packed_parts(const struct gemm *gemm);
+struct cost packed_cost(const struct gemm *gemm);
+
+/* Products that pass this, with one weight, one type of x and few tokens in all, can share a
+ * launch. */
+bool packed_can_merge(const struct gemm *gemm);
+
+/* With two groups, the second follows the first: in y, and in the steps. */
+struct part {
+    int32_t first, count;
+    uint64_t group : 24, token_block : 24, batch : 16;
+};
+
+HOST_DEVICE struct part plan_part(const struct plan *plan, uint32_t index) {
+    uint32_t matrix_parts = (uint32_t)(plan->rows * plan->token_blocks);
+    uint32_t band_parts = (uint32_t)(plan->band_rows * plan->token_blocks);
+    uint32_t batch = index / matrix_parts;
+    uint32_t first_row = index % matrix_parts / band_parts * (uint32_t)plan->band_rows;
+    uint32_t in_band = index % matrix_parts % band_parts;
+    uint32_t rows = (uint32_t)min64(plan->band_rows, plan->rows - (int32_t)first_row);
+    struct group group = layout_group(&plan->layout, plan->shared ? 0 : (int32_t)batch,
+                                      (int32_t)(first_row + in_band % rows) * plan->part_groups);
+    struct part part = {group.first, group.count, (uint32_t)group.index & 0xFFFFFF,
+                        in_band / rows & 0xFFFFFF, batch & 0xFFFF};
+    return part;
+}
+
+/*
+ * If groups are split, a job runs in rounds. Each multiplies the weight by the tokens of up to
+ * MERGED_JOBS products, which on one matrix are members of the job's batch. A part is some
+ * pieces of a round, and the first has all that are split.
+ */
+struct round {
+    struct gemm sources[MERGED_JOBS];
+    int count;
+    struct range pieces;
+};
+
+/* Takes what it can off the front of `parts`, which must not be empty. Merged products have one
+ * round. */
+void round_take(const struct gemm *gemm, int count, struct range *parts, struct round *round);
+
+END_C_LINKAGE

@@ -1,0 +1,13 @@
+// The scales of a weight with block scales, and of its x.
+#pragma once
+
+#include "kernels/common/epilogue.cuh"
+#include "kernels/formats/layout.h"
+
+// What a step's sums for one token are multiplied by.
+DEVICE float step_scale(const matrix &block_scales, const matrix &group_scales, Corner at,
+                        step step) {
+    int group = step.column / STEP_COLS;
+    return scale_at(&block_scales, at.batch, at.feature / SCALE_BLOCK, group) *
+           scale_at(&group_scales, at.batch, at.token, group);
+}

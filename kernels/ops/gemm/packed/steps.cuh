@@ -1,0 +1,34 @@
+// Reads a group's steps, 32 at a time, with a whole warp.
+#pragma once
+
+#include "kernels/common/ptx.cuh"
+#include "kernels/ops/gemm/packed/kernel_table.h"
+#include "kernels/ops/gemm/packed/work.h"
+
+class StepReader {
+  public:
+    // With a `stride` of -1, it goes back from the last.
+    DEVICE StepReader(int first, int count, int stride = 1)
+        : start(stride > 0 ? first : first + count - 1), count(count), stride(stride) {
+    }
+
+    // For each `turn` from 0 on, in order.
+    DEVICE step read(const layout &layout, int turn) {
+        int mine = turn + lane_id();
+        if (turn % WARP == 0 && mine < count) {
+            held = layout_step(&layout, start + stride * mine);
+            if (layout.steps && mine + WARP < count)
+                prefetch_line(&layout.steps[start + stride * (mine + WARP)]);
+        }
+        auto from_owner = [=](auto value) { return __shfl_sync(ALL_LANES, value, turn % WARP); };
+        return {from_owner(held.strips), from_owner(held.cell), from_owner(held.column)};
+    }
+
+  private:
+    int start, count, stride;
+    step held = {};
+};
+
+DEVICE const char *strips_of(const layout &layout, step step) {
+    return layout.strips + size_t{step.cell} * CELL_BYTES;
+}

@@ -1,0 +1,187 @@
+// What the streaming kernels share: a block's errand, and where its sums go.
+//
+// The sums of a whole group go straight to y. Those of a piece wait in scratch memory, and merge.cu
+// adds them in the order of the pieces; or on Hopper a cluster does the same in shared memory. Each
+// token's arithmetic is the same whatever the others are.
+#pragma once
+
+#include "kernels/ops/gemm/packed/step_scale.cuh"
+#include "kernels/ops/gemm/packed/steps.cuh"
+
+struct Errand {
+    Corner corner;
+    int first, count; // its steps
+    int slot;         // or -1, if those are all of the group's
+};
+
+DEVICE Errand errand_of(const layout &layout, piece piece, int token) {
+    return {{piece.group / layout.group_count, token,
+             piece.group % layout.group_count * layout.group_rows},
+            piece.first,
+            piece.count,
+            piece.ways > 1 ? piece.slot : -1};
+}
+
+// Integers stay so, in a float's bits, until they are complete.
+DEVICE void add_partials(float4 &sums, float4 terms, bool integers) {
+    auto add = [=](float sum, float term) {
+        return integers ? __int_as_float(__float_as_int(sum) + __float_as_int(term)) : sum + term;
+    };
+    sums = {add(sums.x, terms.x), add(sums.y, terms.y), add(sums.z, terms.z), add(sums.w, terms.w)};
+}
+
+// It may start past the last token.
+DEVICE Errand block_errand(const stream_work &work, int tile_tokens) {
+    const layout &layout = work.plan.layout;
+    uint32_t index = work.first + blockIdx.x / work.token_tiles;
+    int token = static_cast<int>(blockIdx.x % work.token_tiles) * tile_tokens;
+    if (work.partials)
+        return errand_of(layout, layout_piece(&layout, static_cast<int>(index)), token);
+    part part = plan_part(&work.plan, index);
+    return {{static_cast<int>(part.batch),
+             static_cast<int>(part.token_block) * STREAM_PART_TOKENS + token,
+             static_cast<int>(part.group) * layout.group_rows},
+            part.first,
+            part.count,
+            -1};
+}
+
+// What a step's sums are multiplied by, for one of the errand's tokens or for any past the last.
+DEVICE float step_scale(const stream_work &work, const Errand &errand, int token, step step) {
+    Corner at = errand.corner;
+    int i = 0;
+    for (at.token = min(at.token + token, work.tokens - 1); at.token >= work.sources[i].out.tokens;)
+        at.token -= work.sources[i++].out.tokens;
+    return step_scale(work.block_scales, work.sources[i].group_scales, at, step);
+}
+
+template <class Format>
+DEVICE float partial_sum(typename Format::Sum sum) {
+    if constexpr (Format::X == BSK_I8)
+        return __int_as_float(sum);
+    else
+        return Format::value_of(sum);
+}
+
+// This thread's four partial sums for eight tokens. Those for the next eight are a warp further on.
+DEVICE float4 *partials_at(const stream_work &work, int slot, int cell_row, int token) {
+    int chunks = (work.tokens + MERGE_TOKENS - 1) / MERGE_TOKENS;
+    int chunk = (slot * (work.plan.layout.group_rows / CELL_ROWS) + cell_row) * chunks +
+                token / MERGE_TOKENS;
+    return reinterpret_cast<float4 *>(work.partials) + chunk * 2 * WARP + lane_id();
+}
+
+// Whether any of this thread's four sums from `token` on is wanted.
+DEVICE bool has_tokens(const stream_work &work, int token) {
+    return token + lane_id() % 4 * 2 < work.tokens;
+}
+
+// The epilogue of each source that has tokens in a warp's `Count` sums, which load() gives.
+template <int Count, bool Scaled, class Load>
+DEVICE void finish(const stream_work &work, Corner corner, Load load) {
+#pragma unroll 1
+    for (int i = 0; i < work.source_count && corner.token > -2 * Count;
+         corner.token -= work.sources[i++].out.tokens) {
+        const epilogue &out = work.sources[i].out;
+        if (corner.token >= out.tokens)
+            continue;
+        float4 fours[Count / 4];
+#pragma unroll
+        for (int k = 0; k < Count / 4; k++)
+            fours[k] = load(k);
+        auto &values = reinterpret_cast<float(&)[Count]>(fours);
+        if (Scaled && out.feature_scales.data) {
+#pragma unroll
+            for (float &value : values)
+                value = work.integers ? static_cast<float>(__float_as_int(value)) : value;
+            Scales<Count>(out, corner).apply(values);
+        }
+        epilogue_apply(values, out, corner);
+        epilogue_store(values, out, corner);
+    }
+}
+
+// Calls body(false) and then body(true), from one copy of its code. The first is to do nothing but
+// pass through that code, while there is time to wait for it to be fetched. It would otherwise hold
+// up the end of a short kernel by microseconds.
+template <class Body>
+DEVICE void rehearse(Body body) {
+#pragma unroll 1
+    for (int pass = 0; pass < 2; pass++) {
+        asm volatile("" : "+r"(pass));
+        body(uniform(pass) != 0);
+    }
+}
+
+// Outside every y.
+constexpr int NO_FEATURE = 2 * GEMM_MAX_LENGTH;
+
+// For a block that shares its sums with no other.
+struct Alone {
+    static DEVICE bool is_my_turn(int) {
+        return true;
+    }
+
+    static DEVICE float4 total(const float4 &mine) {
+        return mine;
+    }
+};
+
+// A block's sums in shared memory, where a loop can index them, in the order of Rows::features.
+template <class Format, int Features, int Tokens>
+struct ParkedSums {
+    float4 fours[Features / CELL_ROWS][Tokens / 8][WARP];
+
+    // A warp's sums, from this feature and token of the tile on.
+    template <Rows Axis, int Count>
+    DEVICE void park(const typename Format::Sum (&held)[Count], int feature, int token) {
+        float sums[Count];
+#pragma unroll
+        for (int i = 0; i < Count; i++)
+            sums[i] = partial_sum<Format>(held[i]);
+        if constexpr (Axis == Rows::features) {
+#pragma unroll
+            for (int j = 0; j < Count / 4; j++)
+                fours[feature / CELL_ROWS][token / 8 + j][lane_id()] = {
+                    sums[4 * j], sums[4 * j + 1], sums[4 * j + 2], sums[4 * j + 3]};
+        } else {
+            auto *first =
+                reinterpret_cast<float *>(
+                    &fours[feature / CELL_ROWS][token / 8][lane_id() % 4 * 8 + lane_id() / 8]) +
+                lane_id() / 4 % 2;
+#pragma unroll
+            for (int i = 0; i < Count; i++)
+                first[4 * ((i / 8 * (Tokens / 8) + i / 2 % 2) * WARP + i % 2 * 4) + i / 4 % 2 * 2] =
+                    sums[i];
+        }
+    }
+
+    // Each of the warps sends some rows of cells on.
+    template <class Team = Alone>
+    DEVICE void deliver(const stream_work &work, const Errand &errand, int warp, int warps,
+                        Team team = {}) const {
+        constexpr int AT_ONCE = Tokens < 32 || Format::SCALED ? 16 : 32;
+        int tokens = min(Tokens, work.tokens - errand.corner.token);
+#pragma unroll 1
+        for (int cell_row = warp; cell_row < Features / CELL_ROWS; cell_row += warps) {
+#pragma unroll 1
+            for (int token = 0; token < tokens; token += AT_ONCE) {
+                Corner corner = errand.corner.moved<Rows::features>(cell_row * CELL_ROWS, token);
+                auto load = [&](int k) {
+                    return team.total(fours[cell_row][token / 8 + k][lane_id()]);
+                };
+                if (!team.is_my_turn(cell_row + token / AT_ONCE))
+                    continue;
+                if (errand.slot < 0) {
+                    finish<AT_ONCE / 2, Format::SCALED>(work, corner, load);
+                    continue;
+                }
+                float4 *to = partials_at(work, errand.slot, cell_row, corner.token);
+#pragma unroll
+                for (int k = 0; k < AT_ONCE / 8; k++)
+                    if (has_tokens(work, corner.token + 8 * k))
+                        to[k * WARP] = load(k);
+            }
+        }
+    }
+};

@@ -1,0 +1,70 @@
+/* The parameters of the kernels for packed weights. */
+#pragma once
+
+#include "kernels/common/tensor_map.h"
+#include "kernels/ops/gemm/packed/plan.h"
+
+/* The persistent kernels: Hopper's for many tokens. */
+struct persistent_work {
+    struct tensor_map x, y, w; /* the last only if the weight is dense */
+    struct plan plan;
+    struct epilogue out;
+    struct matrix block_scales, group_scales;
+    unsigned *claimed;
+    uint32_t first_part, parts;
+    int cluster_tokens, blocks; /* of a cluster: those along the tokens, and all */
+    bool y_maps;                /* TMA can store y */
+};
+
+enum { STREAM_SOURCES = MERGED_JOBS + 1 }; /* one may be cut in two */
+
+/* The most that a Hopper tile of so many tokens takes. */
+FOLDABLE int tile_sources(int tokens) {
+    return tokens < 64 ? tokens / 4 : STREAM_SOURCES;
+}
+
+struct stream_source {
+    union {
+        CUtensorMap x_map; /* on Hopper */
+        struct matrix x;
+    };
+    struct epilogue out;
+    struct matrix group_scales;
+};
+
+/* The streaming kernels. The tokens of several sources follow one another. */
+struct stream_work {
+    struct plan plan;
+    int source_count, tokens;
+    uint32_t first;  /* piece or part */
+    int token_tiles; /* of each */
+    float *partials; /* NULL unless it runs pieces */
+    int cluster;     /* if not 0: so many blocks have a group, and add its pieces up themselves */
+    bool integers;   /* the sums are, until the epilogue */
+    struct matrix block_scales;
+    struct stream_source sources[STREAM_SOURCES];
+};
+
+enum { MERGE_WARPS = 8, MERGE_TOKENS = 16 }; /* a block's, and a warp's */
+
+struct stream_sm80_work {
+    struct stream_work work;
+    struct matrix w;
+    int depth;
+    bool x_aligned;
+};
+
+struct stream_sm90_work {
+    CUtensorMap w;
+    unsigned x_repeats;          /* a bit for each source whose one matrix serves the batch */
+    int stages, x_bytes;         /* the second of one stage */
+    int next_stage, first_stage; /* from a stage and from the last, in 16 bytes */
+    struct stream_work work;     /* last, so that a kernel can do without its last sources */
+};
+
+/* The shared memory for a step's weights. Those of E4M3 are followed by a scale for each token. */
+FOLDABLE int step_room(bsk_dtype dtype, int tile_bytes) {
+    if (tile_bytes)
+        return (2 * tile_bytes + 1023) / 1024 * 1024;
+    return STEP_BYTES + (dtype == BSK_E4M3 ? 1024 : 0);
+}

@@ -1,0 +1,24 @@
+/* Which kernel runs a product with a packed weight. */
+#pragma once
+
+#include "kernels/ops/gemm/gemm.h"
+
+enum { VARIANT_MOST = 12, TUNING_CLASSES = 6 };
+
+/* Those that can run the weight. Returns their count. */
+size_t variant_list(const struct packed_weight *weight, struct card card,
+                    const struct variant *list[VARIANT_MOST]);
+
+/* A variant for each class of jobs with more than a few tokens. NULL stands for the default. */
+struct tuning {
+    const struct variant *by_class[TUNING_CLASSES];
+};
+
+/* The most tokens of a class. The last has all larger jobs too. */
+static inline int32_t tuning_class_tokens(int index) {
+    return 2 * GEMM_FEW_TOKENS << index;
+}
+
+/* For `gemm->variant`. */
+const struct variant *variant_choose(const struct gemm *gemm, const struct tuning *tuning,
+                                     struct card card);

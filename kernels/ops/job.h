@@ -1,0 +1,64 @@
+/* A job that has passed its checks, and a launch of some of them. */
+#pragma once
+
+#include "kernels/common/limits.h"
+#include "kernels/common/matrix.h"
+
+#include <stdalign.h>
+
+struct gpu_context;
+struct kernel_set;
+struct kernel_status;
+
+/* What a device has, beyond what every one does. */
+struct card {
+    bool hopper; /* it runs Hopper's own kernels */
+    bool fp8;    /* cuBLASLt has E4M3 for it */
+};
+
+/* What a whole job takes, at the least. */
+struct cost {
+    double flops, bytes;
+    int64_t wave; /* the parts that fill a large card */
+};
+
+/* Jobs of one operation can share a launch if these are equal, and they have few tokens in all. */
+struct merge_key {
+    int32_t tokens; /* 0 if it cannot. These need not be equal */
+    bsk_dtype dtype;
+    const void *weight; /* that they would read just once, or NULL */
+};
+
+enum { JOB_PARAMETER_BYTES = 448 };
+
+/* No kernel can fault on it. Any range of its parts can run on its own, with the same bits. */
+struct job {
+    const struct op *op;
+    int64_t parts; /* 0: there is nothing to do */
+    struct cost cost;
+    struct merge_key merge;
+    bool may_fault;  /* it reads indices from the client's memory, so it can fail as it runs */
+    uint64_t cohort; /* if it starts a decoding step: its weight's id */
+
+    /* The caller's own. */
+    size_t number; /* as its client counts them */
+    bool on_host;  /* some operand lies in host memory */
+
+    alignas(16) char parameters[JOB_PARAMETER_BYTES]; /* a struct of the operation's */
+};
+
+static inline void *job_parameters(const struct job *job) {
+    return (void *)job->parameters;
+}
+
+#define JOB_SET_PARAMETERS(job, value)                                                             \
+    do {                                                                                           \
+        _Static_assert(sizeof(value) <= JOB_PARAMETER_BYTES, "the parameters fit");                \
+        memcpy((job)->parameters, &(value), sizeof(value));                                        \
+    } while (0)
+
+struct launch {
+    const struct job *jobs[MERGED_JOBS]; /* several only if their merge keys allow it */
+    int count;
+    struct range parts; /* of each */
+};

@@ -1,0 +1,5 @@
+#pragma once
+
+#include "kernels/ops/signature.h"
+
+extern const struct signature mla_append_signature;

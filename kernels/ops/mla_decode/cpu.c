@@ -1,0 +1,104 @@
+#include "kernels/ops/mla_decode/decode.h"
+
+enum {
+    HEADS_AT_ONCE = 16, /* they share the work of reading each token */
+    LOGITS_A_LAUNCH = 4096,
+};
+
+static void read_halves(const char *from, bsk_dtype dtype, int count, float *to) {
+    for (int i = 0; i < count; i++)
+        to[i] = half_to_float(((const uint16_t *)from)[i], dtype);
+}
+
+static void read_token(const struct mla_decode *decode, struct mla_slot slot, float *to) {
+    const struct mla_cache *cache = &decode->cache;
+    const char *token = lines_at(&cache->latent, slot.page, slot.place, 0);
+    const uint8_t *codes = (const uint8_t *)token;
+    if (cache->format == MLA_FP8) {
+        for (int i = 0; i < MLA_LATENT; i++)
+            to[i] =
+                e4m3_to_float(codes[i]) * ((const float *)(token + FP8_SCALES_AT))[i / FP8_GROUP];
+        read_halves(token + FP8_ROPE_AT, BSK_BF16, MLA_ROPE, to + MLA_LATENT);
+    } else if (cache->format == MLA_NVFP4) {
+        for (int i = 0; i < MLA_LATENT; i++)
+            to[i] = e2m1_to_float((uint8_t)(codes[i / 2] >> i % 2 * 4)) *
+                    e4m3_to_float(codes[nvfp4_scale_at(i / NVFP4_GROUP)]);
+        for (int i = 0; i < MLA_ROPE; i++)
+            to[MLA_LATENT + i] = e4m3_to_float(codes[NVFP4_ROPE_AT + i]);
+    } else {
+        read_halves(token, decode->dtype, MLA_LATENT, to);
+        read_halves(lines_at(&cache->rope, slot.page, slot.place, 0), decode->dtype, MLA_ROPE,
+                    to + MLA_LATENT);
+    }
+}
+
+/* An online softmax. Doubles, because a million terms go into it one at a time. */
+struct head {
+    float q[MLA_CHANNELS];
+    double top, total, sums[MLA_LATENT];
+};
+
+static void attend(struct head *head, const float *token, float scale) {
+    double logit = 0;
+    for (int i = 0; i < MLA_CHANNELS; i++)
+        logit += (double)head->q[i] * token[i];
+    logit *= scale;
+    double top = fmax(head->top, logit);
+    double fade = exp(head->top - top);
+    double weight = exp(logit - top);
+    head->top = top;
+    head->total = head->total * fade + weight;
+    for (int i = 0; i < MLA_LATENT; i++)
+        head->sums[i] = head->sums[i] * fade + weight * token[i];
+}
+
+struct query {
+    int32_t sequence, length, token, first_head;
+};
+
+static void decode_heads(const struct mla_decode *decode, struct query at, struct fault *fault) {
+    struct head heads[HEADS_AT_ONCE];
+    int count = (int)min64(HEADS_AT_ONCE, decode->heads - at.first_head);
+    for (int h = 0; h < count; h++) {
+        heads[h] = (struct head){.top = -INFINITY};
+        read_halves(lines_at(&decode->q, at.sequence, at.token, at.first_head + h), decode->dtype,
+                    MLA_LATENT, heads[h].q);
+        read_halves(lines_at(&decode->q_rope, at.sequence, at.token, at.first_head + h),
+                    decode->dtype, MLA_ROPE, heads[h].q + MLA_LATENT);
+    }
+    for (int32_t t = 0; t < mla_visible(decode, at.length, at.token); t++) {
+        float token[MLA_CHANNELS];
+        struct mla_slot slot = mla_check_entry(
+            decode, at.sequence, mla_fetch_entry(decode, at.sequence, at.length, t), fault);
+        if (slot.page < 0)
+            continue;
+        read_token(decode, slot, token);
+        for (int h = 0; h < count; h++)
+            attend(&heads[h], token, decode->scale);
+    }
+    for (int h = 0; h < count; h++) {
+        const struct head *head = &heads[h];
+        uint16_t *out =
+            (uint16_t *)lines_at(&decode->out, at.sequence, at.token, at.first_head + h);
+        for (int i = 0; i < MLA_LATENT; i++)
+            out[i] = float_to_half(head->total == 0 ? 0 : (float)(head->sums[i] / head->total),
+                                   decode->dtype);
+        if (decode->lse.data)
+            *(float *)lines_at(&decode->lse, at.sequence, at.token, at.first_head + h) =
+                (float)(head->top + log(head->total));
+    }
+}
+
+void mla_decode_cpu(const struct launch *launch, struct kernel_status *status) {
+    const struct mla_decode rest = mla_decode_of(launch);
+    const struct mla_decode *decode = &rest;
+    int32_t sequence = 0;
+    for (int64_t logits = 0; sequence < decode->batch && logits < LOGITS_A_LAUNCH; sequence++) {
+        int32_t length = mla_read_length(decode, sequence, &status->fault);
+        for (int32_t token = 0; token < decode->tokens; token++)
+            for (int32_t head = 0; head < decode->heads; head += HEADS_AT_ONCE)
+                decode_heads(decode, (struct query){sequence, length, token, head}, &status->fault);
+        logits += (int64_t)(length + 1) * decode->tokens * decode->heads;
+    }
+    status->parts_left = decode->batch - sequence;
+}

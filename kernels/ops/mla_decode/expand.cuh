@@ -1,0 +1,145 @@
+// A cached token on its way from global memory, through registers, into a tile of 16-bit values.
+//
+// Four lanes carry a token, and take turns at its 16-byte chunks. Neighbouring lanes have the same
+// quarter of eight different tokens, which keeps their stores free of bank conflicts.
+#pragma once
+
+#include "kernels/common/narrow_floats.cuh"
+#include "kernels/ops/mla_decode/work.cuh"
+
+constexpr int WARP_TOKENS = 8;
+
+// FP8's scales are not applied to the tile: that would round. Attention applies them to its sums.
+struct TileScales {
+    float4 token[MLA_TILE];
+};
+
+DEVICE int quarter() {
+    return lane_id() / WARP_TOKENS;
+}
+
+// Through L1: a quantised token starts within a sector, so one turn's loads overlap the next's.
+DEVICE uint4 load_chunk(const char *from, int index) {
+    return __ldca(reinterpret_cast<const uint4 *>(from) + index);
+}
+
+template <int Count>
+DEVICE void load_turns(uint4 (&chunks)[Count], const char *from) {
+#pragma unroll
+    for (int turn = 0; turn < Count; turn++)
+        chunks[turn] = load_chunk(from + 64 * turn, quarter());
+}
+
+// The tile's chunk for the `part`th of the `Parts` that a lane's chunk of this turn expands to.
+template <int Parts>
+DEVICE uint4 &expanded(Tile &tile, int row, int turn, int part) {
+    int index = (turn % 2 * 4 + quarter()) * Parts + part;
+    return (&tile.chunk(row, index))[turn / 2 * Parts * (sizeof tile.panel[0] / sizeof(uint4))];
+}
+
+template <bsk_dtype Type>
+DEVICE uint4 e4m3_chunk(uint32_t low, uint32_t high) {
+    return {e4m3_pair<Type>(low, 0, 1), e4m3_pair<Type>(low, 2, 3), e4m3_pair<Type>(high, 0, 1),
+            e4m3_pair<Type>(high, 2, 3)};
+}
+
+DEVICE uint32_t e4m3_nans(uint4 codes) {
+    return e4m3_nans(codes.x) | e4m3_nans(codes.y) | e4m3_nans(codes.z) | e4m3_nans(codes.w);
+}
+
+// A NaN code spoils one channel of its token, which is enough to spoil the token's logits.
+DEVICE uint4 nan_if(uint32_t nans, uint4 chunk) {
+    chunk.x = nans ? 0x7FFF7FFF : chunk.x;
+    return chunk;
+}
+
+template <bsk_dtype Type, mla_format Format>
+struct Token;
+
+template <bsk_dtype Type>
+struct Token<Type, MLA_16BIT> {
+
+    uint4 latent[16], rope[2];
+
+    DEVICE Token(const char *latent_channels, const char *rope_channels) {
+        load_turns(latent, latent_channels);
+        load_turns(rope, rope_channels);
+    }
+
+    DEVICE void store(Tile &tile, TileScales &, int row) const {
+#pragma unroll
+        for (int turn = 0; turn < 18; turn++)
+            expanded<1>(tile, row, turn, 0) = turn < 16 ? latent[turn % 16] : rope[turn % 2];
+    }
+};
+
+// Its latent channels are F16 whatever the type: see NarrowAttention::LATENT.
+template <bsk_dtype Type>
+struct Token<Type, MLA_FP8> {
+
+    uint4 codes[8], rope[2];
+    float scale;
+
+    DEVICE Token(const char *token, const char *) {
+        load_turns(codes, token);
+        load_turns(rope, token + FP8_ROPE_AT);
+        scale = __ldca(reinterpret_cast<const float *>(token + FP8_SCALES_AT) + quarter());
+    }
+
+    static DEVICE uint32_t from_bf16(uint32_t pair) {
+        return Type == BSK_BF16
+                   ? pair
+                   : pack_pair<Type>(widen_pair<BSK_BF16>(pair).x, widen_pair<BSK_BF16>(pair).y);
+    }
+
+    DEVICE void store(Tile &tile, TileScales &scales, int row) const {
+        uint32_t nans = 0;
+#pragma unroll
+        for (int turn = 0; turn < 8; turn++) {
+            expanded<2>(tile, row, turn, 0) = e4m3_chunk<BSK_F16>(codes[turn].x, codes[turn].y);
+            expanded<2>(tile, row, turn, 1) = e4m3_chunk<BSK_F16>(codes[turn].z, codes[turn].w);
+            nans |= e4m3_nans(codes[turn]);
+        }
+#pragma unroll
+        for (int turn = 0; turn < 2; turn++) {
+            uint4 c = rope[turn];
+            expanded<1>(tile, row, 16 + turn, 0) =
+                nan_if(nans, {from_bf16(c.x), from_bf16(c.y), from_bf16(c.z), from_bf16(c.w)});
+        }
+        reinterpret_cast<float *>(&scales.token[row])[quarter()] = scale * NARROW_GAIN;
+    }
+};
+
+// The whole tile is the value / NARROW_GAIN.
+template <bsk_dtype Type>
+struct Token<Type, MLA_NVFP4> {
+
+    uint4 codes[4], rope, scales;
+
+    DEVICE Token(const char *token, const char *) {
+        load_turns(codes, token);
+        rope = load_chunk(token + NVFP4_ROPE_AT, quarter());
+        scales = load_chunk(token + NVFP4_SCALES_AT, quarter() % 2);
+    }
+
+    DEVICE void store(Tile &tile, TileScales &, int row) const {
+        // By nvfp4_scale_at(), a turn's two blocks have bytes 2 * turn + quarter / 2 of each half.
+        uint32_t every_other = quarter() / 2 ? 0x7531 : 0x6420;
+        uint32_t first = permute(scales.x, scales.y, every_other);
+        uint32_t second = permute(scales.z, scales.w, every_other);
+#pragma unroll
+        for (int turn = 0; turn < 4; turn++) {
+            expanded<4>(tile, row, turn, 0) =
+                e2m1_times<Type>(codes[turn].x, e2m1_factor<Type>(first, turn));
+            expanded<4>(tile, row, turn, 1) =
+                e2m1_times<Type>(codes[turn].y, e2m1_factor<Type>(first, turn));
+            expanded<4>(tile, row, turn, 2) =
+                e2m1_times<Type>(codes[turn].z, e2m1_factor<Type>(second, turn));
+            expanded<4>(tile, row, turn, 3) =
+                e2m1_times<Type>(codes[turn].w, e2m1_factor<Type>(second, turn));
+        }
+        uint32_t nans = e4m3_nans(rope) | e4m3_nans(first) | e4m3_nans(second);
+        expanded<2>(tile, row, 8, 0) = nan_if(nans, e4m3_chunk<Type>(rope.x, rope.y));
+        expanded<2>(tile, row, 8, 1) = e4m3_chunk<Type>(rope.z, rope.w);
+    }
+};

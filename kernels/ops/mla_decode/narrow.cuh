@@ -1,0 +1,331 @@
+// MLA decode for a group of 16 or 32 rows, on any cache.
+//
+// Both products are transposed, so that tokens and channels fill the instructions' 64-row side and
+// the few heads need no padding: logits = tile * q' (64 x Rows), and sums += tile' * weights'
+// (512 x Rows). One warpgroup attends, while the rest of the block feeds it tiles (feed.cuh).
+//
+// `Engine` has the instructions, Hopper's or the portable ones. Either way a thread holds, with
+// g = lane / 4 and q = lane % 4, element [4j + 2h + e] = (16 * warp + 8h + g, row 8j + 2q + e).
+#pragma once
+
+#include "kernels/common/barrier.cuh"
+#include "kernels/ops/mla_decode/expand.cuh"
+
+template <int Rows, int Stages, mla_format Format>
+struct NarrowShared {
+    static constexpr int WEIGHTINGS = Format == MLA_FP8 ? FP8_GROUPS : 1;
+
+    using Weights = char[WEIGHTINGS][Rows * 128]; // a row's 64 tokens are contiguous
+    static constexpr bool FIT_IN_A_PANEL = sizeof(Weights) <= sizeof(Tile) / PANELS;
+
+    Tile tiles[Stages];
+    Panels<Rows> q;
+    char own_weights[FIT_IN_A_PANEL ? 16 : sizeof(Weights)];
+    TileScales scales[Stages];
+    Destination destinations[Rows];
+    float by_warp[4][Rows];
+    float q_factors[Rows]; // what each row's latent channels were divided by, to fit F16
+    Pipeline<Stages> pipeline;
+
+    // Once a tile is scored, its RoPE panel is free.
+    DEVICE Weights &weights_of(Tile &tile) {
+        return *reinterpret_cast<Weights *>(FIT_IN_A_PANEL ? tile.panel[ROPE_PANEL] : own_weights);
+    }
+};
+
+template <class Engine, bsk_dtype Type, mla_format Format, int Rows, bool TilesAreClean>
+class NarrowAttention {
+  public:
+    using Shared = NarrowShared<Rows, Engine::STAGES, Format>;
+
+    DEVICE NarrowAttention(const mla_work &work, Shared &shared)
+        : work(work), shared(shared), first_row(group_id(work) * Rows) {
+    }
+
+    DEVICE void run() {
+        Cursor<Engine::STAGES> cursor;
+        for (piece = first_piece(work); mla_piece_exists(piece);
+             piece = piece_after(work, piece.sequence)) {
+            start();
+            for (int tile = piece.first; tile < piece.end; tile++, cursor.advance()) {
+                shared.pipeline.wait_full(cursor);
+                attend(shared.tiles[cursor.stage], shared.scales[cursor.stage], tile * MLA_TILE);
+                shared.pipeline.empty[cursor.stage].arrive_as_warp();
+            }
+            finish();
+        }
+    }
+
+  private:
+    static constexpr int COUNT = Rows / 2; // a thread's elements of a 64 x Rows product
+    static constexpr int MINE = Rows / 4;  // the rows that they lie in
+    static constexpr int BARRIER = 1;
+    static constexpr float GAIN = Format == MLA_NVFP4 ? NARROW_GAIN : 1;
+
+    // FP8's scales go into the weights, whose rounding then cannot cancel, and BF16's would be too
+    // coarse. So its latent channels are worked in F16, with both operands brought into range.
+    static constexpr bsk_dtype LATENT = Format == MLA_FP8 ? BSK_F16 : Type;
+
+    // Finding a row's top logit takes the whole warpgroup, so it is done only once a logit has
+    // outgrown the old top by this power of two.
+    static constexpr float HEADROOM = 8;
+
+    const mla_work &work;
+    Shared &shared;
+    int first_row;
+    mla_piece piece;
+    float top[MINE];
+    float total[MINE];   // this thread's share of the row's weights...
+    float rounded[MINE]; // ...and of the same as the product saw them, so that their errors cancel
+    float sums[ROPE_PANEL][COUNT];
+
+    static DEVICE int thread() {
+        return static_cast<int>(threadIdx.x % WARPGROUP);
+    }
+
+    static DEVICE int mine_of(int element) {
+        return element / 4 * 2 + element % 2;
+    }
+
+    static DEVICE int row_in_group(int mine) {
+        return mine / 2 * 8 + lane_id() % 4 * 2 + mine % 2;
+    }
+
+    static DEVICE int line_of(int element) { // the token, or the channel within its panel
+        return thread() / WARP * 16 + element / 2 % 2 * 8 + lane_id() / 4;
+    }
+
+    static DEVICE void publish() {
+        Engine::fence();
+        threads_sync(BARRIER, WARPGROUP);
+    }
+
+    template <class Combine>
+    DEVICE void reduce_rows(float (&values)[MINE], Combine combine) {
+#pragma unroll
+        for (int m = 0; m < MINE; m++) {
+            for (int mask = 4; mask < WARP; mask *= 2)
+                values[m] = combine(values[m], __shfl_xor_sync(ALL_LANES, values[m], mask));
+            if (lane_id() < 4)
+                shared.by_warp[thread() / WARP][row_in_group(m)] = values[m];
+        }
+        threads_sync(BARRIER, WARPGROUP);
+#pragma unroll
+        for (int m = 0; m < MINE; m++) {
+            auto of = [&](int warp) { return shared.by_warp[warp][row_in_group(m)]; };
+            values[m] = combine(combine(of(0), of(1)), combine(of(2), of(3)));
+        }
+        threads_sync(BARRIER, WARPGROUP);
+    }
+
+    // Eight neighbouring threads have a BF16 row. Returns the power of two that it was divided by.
+    static DEVICE float convert_to_f16(uint4 (&chunks)[PANELS]) {
+        auto &pairs = reinterpret_cast<uint32_t(&)[4 * ROPE_PANEL]>(chunks);
+        uint32_t exponent = 15 << 23;
+#pragma unroll
+        for (uint32_t pair : pairs)
+            exponent = max(exponent, max(pair & 0x7F800000, pair << 16 & 0x7F800000));
+        for (int mask = 1; mask < 8; mask *= 2)
+            exponent = max(exponent, __shfl_xor_sync(ALL_LANES, exponent, mask));
+        float factor = __uint_as_float(exponent - (14 << 23));
+        float inverse = __uint_as_float((268U << 23) - exponent);
+#pragma unroll
+        for (uint32_t &pair : pairs)
+            pair = pack_pair<BSK_F16>(widen_pair<BSK_BF16>(pair).x * inverse,
+                                      widen_pair<BSK_BF16>(pair).y * inverse);
+        return factor;
+    }
+
+    DEVICE void start() {
+#pragma unroll
+        for (int row = thread() / 8; row < Rows; row += WARPGROUP / 8) {
+            int from = min(first_row + row, work.rows - 1);
+            const char *latent = row_of(work, work.decode.q, piece.sequence, from);
+            const char *rope = row_of(work, work.decode.q_rope, piece.sequence, from);
+            uint4 chunks[PANELS];
+#pragma unroll
+            for (int p = 0; p < PANELS; p++)
+                chunks[p] = load_chunk(p == ROPE_PANEL ? rope : latent + 128 * p, thread() % 8);
+            if constexpr (Format == MLA_FP8)
+                shared.q_factors[row] = Type == LATENT ? 1 : convert_to_f16(chunks);
+#pragma unroll
+            for (int p = 0; p < PANELS; p++)
+                shared.q.chunk(row, 8 * p + thread() % 8) = chunks[p];
+        }
+        publish();
+        if (thread() < Rows) // now, while the first tile is on its way
+            shared.destinations[thread()] = Destination::of(work, piece, first_row + thread());
+        __syncwarp();
+#pragma unroll
+        for (int m = 0; m < MINE; m++) {
+            top[m] = NO_LOGIT;
+            total[m] = rounded[m] = 0;
+        }
+#pragma unroll
+        for (int i = 0; i < ROPE_PANEL * COUNT; i++)
+            sums[i / COUNT][i % COUNT] = 0;
+    }
+
+    static DEVICE float scale_of(const TileScales &scales, int element, int group) {
+        return reinterpret_cast<const float *>(&scales.token[line_of(element)])[group];
+    }
+
+    // Each group of channels has sums of its own, for its scale. Registers allow some at a time.
+    DEVICE void find_scaled_logits(const Tile &tile, const TileScales &scales,
+                                   float (&logits)[COUNT]) {
+        constexpr int AT_ONCE = Rows == 16 ? FP8_GROUPS : 1;
+#pragma unroll
+        for (int first = 0; first < FP8_GROUPS; first += AT_ONCE) {
+            float groups[AT_ONCE][COUNT] = {};
+            Engine::begin(logits, groups);
+            if (first == 0)
+                Engine::template score<Type>(logits, tile, shared.q, ROPE_PANEL, 1);
+#pragma unroll
+            for (int g = 0; g < AT_ONCE; g++)
+                Engine::template score<LATENT>(groups[g], tile, shared.q, 2 * (first + g), 2);
+            Engine::finish(logits, groups);
+#pragma unroll
+            for (int i = 0; i < COUNT; i++) {
+                float latent = 0;
+#pragma unroll
+                for (int g = 0; g < AT_ONCE; g++)
+                    latent += groups[g][i] * scale_of(scales, i, first + g);
+                logits[i] += latent * shared.q_factors[row_in_group(mine_of(i))];
+            }
+        }
+    }
+
+    // In base 2.
+    DEVICE void find_logits(const Tile &tile, const TileScales &scales, float (&logits)[COUNT]) {
+        if constexpr (Format == MLA_FP8) {
+            find_scaled_logits(tile, scales, logits);
+        } else {
+            Engine::begin(logits);
+            Engine::template score<Type>(logits, tile, shared.q, 0, PANELS);
+            Engine::finish(logits);
+        }
+#pragma unroll
+        for (float &logit : logits)
+            logit *= work.decode.scale * (LOG2_E * GAIN);
+    }
+
+    DEVICE void mask(float (&logits)[COUNT], int first_token) {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            int query =
+                min(first_row + row_in_group(mine_of(i)), work.rows - 1) / work.decode.heads;
+            if (first_token + line_of(i) >= mla_visible(&work.decode, piece.length, query))
+                logits[i] = -INFINITY;
+        }
+    }
+
+    DEVICE void raise_tops(const float (&logits)[COUNT]) {
+        float fade[MINE];
+#pragma unroll
+        for (int m = 0; m < MINE; m++)
+            fade[m] =
+                fmaxf(top[m], fmaxf(logits[m / 2 * 4 + m % 2], logits[m / 2 * 4 + m % 2 + 2]));
+        reduce_rows(fade, [](float a, float b) { return fmaxf(a, b); });
+#pragma unroll
+        for (int m = 0; m < MINE; m++) {
+            float old = top[m];
+            top[m] = fade[m];
+            fade[m] = exp2_fast(old - top[m]);
+            total[m] *= fade[m];
+            rounded[m] *= fade[m];
+        }
+#pragma unroll
+        for (int i = 0; i < ROPE_PANEL * COUNT; i++)
+            sums[i / COUNT][i % COUNT] *= fade[mine_of(i % COUNT)];
+    }
+
+    // A weight's size in base 2, as the product will see it. With FP8 that counts its token's
+    // largest scale, so `top` keeps the scaled weights in F16's range, and `total` makes up for it.
+    static DEVICE float size_of(float logit, const TileScales &scales, int element) {
+        if constexpr (Format != MLA_FP8)
+            return logit;
+        float4 s = scales.token[line_of(element)];
+        return logit +
+               __log2f(fmaxf(fmaxf(fmaxf(fabsf(s.x), fabsf(s.y)), fmaxf(fabsf(s.z), fabsf(s.w))),
+                             0x1p-80F));
+    }
+
+    DEVICE void store_weights(Tile &tile, const TileScales &scales, const float (&weights)[COUNT]) {
+#pragma unroll
+        for (int group = 0; group < Shared::WEIGHTINGS; group++) {
+            uint32_t pairs[COUNT / 2];
+#pragma unroll
+            for (int i = 0; i < COUNT; i += 2) {
+                float scale = Format == MLA_FP8 ? scale_of(scales, i, group) : 1;
+                pairs[i / 2] = pack_pair<LATENT>(weights[i] * scale, weights[i + 1] * scale);
+                if constexpr (Format != MLA_FP8) {
+                    rounded[mine_of(i)] += widen_pair<LATENT>(pairs[i / 2]).x;
+                    rounded[mine_of(i + 1)] += widen_pair<LATENT>(pairs[i / 2]).y;
+                }
+            }
+            Engine::store_transposed(shared.weights_of(tile)[group], pairs);
+        }
+    }
+
+    DEVICE void attend(Tile &tile, const TileScales &scales, int first_token) {
+        float weights[COUNT] = {};
+        find_logits(tile, scales, weights);
+        if (first_token + MLA_TILE > mla_visible(&work.decode, piece.length, 0))
+            mask(weights, first_token);
+        float sizes[COUNT];
+        bool outgrown = false;
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            sizes[i] = size_of(weights[i], scales, i);
+            outgrown |= sizes[i] > top[mine_of(i)] + HEADROOM;
+        }
+        // Past this barrier, too, every warp has read the tile's keys and the last tile's weights.
+        if (threads_any(BARRIER, WARPGROUP, outgrown))
+            raise_tops(sizes);
+        if (!TilesAreClean && first_token + MLA_TILE > piece.length)
+            clear_values(tile, piece.length - first_token);
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            weights[i] = exp2_fast(weights[i] - top[mine_of(i)]);
+            total[mine_of(i)] += weights[i];
+        }
+        store_weights(tile, scales, weights);
+        publish();
+        Engine::template accumulate<LATENT>(sums, tile, shared.weights_of(tile));
+    }
+
+    template <bsk_dtype Out>
+    DEVICE void store_rows() {
+#pragma unroll
+        for (int m = 0; m < MINE; m++) {
+            char *row = shared.destinations[row_in_group(m)].out;
+            char *mine = row + line_of(0) * dtype_size(Out);
+            __builtin_assume(__isGlobal(mine));
+            float factor = GAIN * normaliser(Format == MLA_FP8 ? total[m] : rounded[m]);
+#pragma unroll
+            for (int i = 0; i < 2 * ROPE_PANEL; i++)
+                if (row)
+                    store_as<Out>(mine + (i / 2 * 64 + i % 2 * 8) * dtype_size(Out),
+                                  sums[i / 2][m / 2 * 4 + i % 2 * 2 + m % 2] * factor);
+        }
+    }
+
+    DEVICE void finish() {
+        auto add = [](float a, float b) { return a + b; };
+        reduce_rows(total, add);
+        if constexpr (Format != MLA_FP8)
+            reduce_rows(rounded, add);
+        if (mla_piece_is_whole(piece))
+            store_rows<Type>();
+        else
+            store_rows<BSK_F32>();
+        int mine = thread() / 4;
+        float2 row = {};
+#pragma unroll
+        for (int m = 0; m < MINE; m++) // registers cannot be indexed
+            row = mine == m ? float2{top[m], total[m]} : row;
+        if (mine < MINE)
+            shared.destinations[row_in_group(mine)].store_lse(piece, row.x, row.y);
+        __syncwarp();
+    }
+};

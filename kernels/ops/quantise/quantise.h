@@ -1,0 +1,22 @@
+/* Quantises activations for a GEMM. */
+#pragma once
+
+#include "kernels/ops/job.h"
+
+/* q = x / scale. A part is a token, counted over the batch. */
+struct quantise {
+    int32_t batch, tokens, depth;
+    int32_t groups; /* a token's scales: one, or one for each SCALE_BLOCK columns */
+    struct matrix x, q, scales;
+    bool given_scales; /* or else they are written */
+};
+
+BEGIN_C_LINKAGE
+
+void quantise_cpu(const struct launch *launch, struct kernel_status *status);
+
+extern const struct kernel_set quantise_kernels;
+bool quantise_launch(const struct gpu_context *context, const struct launch *launch,
+                     struct kernel_status *status, struct error *error);
+
+END_C_LINKAGE

@@ -1,0 +1,37 @@
+/* What the operations share that take each token on its own, such as a norm or an activation. */
+#pragma once
+
+#include "kernels/common/scalar.h"
+#include "kernels/ops/job.h"
+
+/* The start of such a job's parameters. A part is GEMM_FEW_TOKENS tokens. */
+struct rowwise {
+    int32_t tokens, width;
+    struct matrix x, y;
+};
+
+static inline struct range rowwise_tokens(const struct rowwise *rowwise, struct range parts) {
+    return (struct range){parts.begin * GEMM_FEW_TOKENS,
+                          min64(parts.end * GEMM_FEW_TOKENS, rowwise->tokens)};
+}
+
+static inline float rowwise_get(const struct matrix *matrix, int64_t token, int64_t col) {
+    return scalar_load(matrix_at(matrix, 0, token, col), matrix->dtype);
+}
+
+static inline void rowwise_set(const struct matrix *matrix, int64_t token, int64_t col,
+                               float value) {
+    scalar_store(matrix_at(matrix, 0, token, col), matrix->dtype, value);
+}
+
+BEGIN_C_LINKAGE
+
+/* For matrices where x is `widths` times as wide as y. Sets the job's parts, cost and merge key. */
+bool rowwise_check(const bsk_tensor *x, const bsk_tensor *y, int widths, struct rowwise *rows,
+                   struct job *job, struct error *error);
+
+/* Calls `run_token` with a job's parameters, for each of the launch's tokens. */
+void rowwise_run_cpu(const struct launch *launch,
+                     void (*run_token)(const void *parameters, int64_t token));
+
+END_C_LINKAGE

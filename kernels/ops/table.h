@@ -1,0 +1,18 @@
+/*
+ * Every operation. Each has a folder here, whose signature.c defines name_signature.
+ *
+ * An OP also defines name_op, which checks and runs it. A COMPOSITE stands for several other jobs.
+ */
+#pragma once
+
+// clang-format off
+#define OPERATIONS(OP, COMPOSITE) \
+    OP(gemm) \
+    OP(gate) \
+    OP(quantise) \
+    OP(rms_norm) \
+    OP(mla_append) \
+    OP(mla_decode) \
+    COMPOSITE(gated_gemm) \
+    COMPOSITE(mla_step)
+// clang-format on

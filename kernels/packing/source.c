@@ -1,0 +1,117 @@
+#include "kernels/packing/source.h"
+
+#include <inttypes.h>
+
+static bool check_blocks(struct weight_source *source, struct error *error) {
+    for (; source->values.rank < 3; source->values.rank++) /* CSR */
+        source->values.shape[source->values.rank] = 1;
+    const int64_t *block = source->values.shape + 1;
+    if (min64(block[0], block[1]) < 1 || max64(block[0], block[1]) > GEMM_MAX_LENGTH)
+        return fail(error, BSK_INVALID, "values is %s; a block has 1 to %d rows and columns",
+                    tensor_shape(&source->values).text, GEMM_MAX_LENGTH);
+    return operand_expect(&OPERAND(source, row_offsets), DTYPES_INDEX, 1, 1, error) &&
+           operand_expect(&OPERAND(source, columns), DTYPES_INDEX, 1, 1, error);
+}
+
+static bool check_values(struct weight_source *source, struct error *error) {
+    const struct format *wanted = format_of(source->type.dtype);
+    bool narrow = wanted && format_is_narrow(wanted);
+    bool sparse = source->structure == BSK_BSR;
+    bool csr = sparse && source->values.rank == 1;
+    if (!operand_expect(&OPERAND(source, values),
+                        DTYPES_HALF | (narrow ? DTYPE(BSK_U8) : DTYPES_8_BIT), csr ? 1 : 2 + sparse,
+                        3, error))
+        return false;
+    if (sparse)
+        return check_blocks(source, error);
+    source->batch = tensor_length(&source->values, 3);
+    source->rows = tensor_length(&source->values, 2);
+    source->cols = tensor_length(&source->values, 1);
+    if (narrow && source->values.dtype == BSK_U8)
+        source->cols *= wanted->narrow.codes_a_byte;
+    return true;
+}
+
+static bool choose_format(struct weight_source *source, struct error *error) {
+    bsk_dtype given = source->values.dtype;
+    bsk_dtype dtype = source->type.dtype ? source->type.dtype : given;
+    const struct format *format = format_of(dtype);
+    if (!format || (dtype != given && given != BSK_U8 && !(dtype_is_half(given) && format->encode)))
+        return fail(error, BSK_UNSUPPORTED, "a weight in %s is not made from values in %s",
+                    dtype_name(dtype), dtype_name(given));
+    source->type = (struct weight_type){dtype, source->type.two_of_four || source->prune,
+                                        source->block_scales.rank && !format_is_narrow(format)};
+    return true;
+}
+
+static bool check_format(const struct weight_source *source, struct error *error) {
+    const struct format *format = format_of(source->type.dtype);
+    const char *name = dtype_name(format->dtype);
+    bsk_dtype given = source->values.dtype;
+    bool has_block_scales = source->block_scales.rank > 0;
+    if (source->structure == BSK_BSR && !format->takes_bsr)
+        return fail(error, BSK_UNSUPPORTED, "BSR is not offered in %s", name);
+    if (source->type.two_of_four && !format->takes_2_4)
+        return fail(error, BSK_UNSUPPORTED, "2:4 is not offered in %s", name);
+    if (dtype_is_half(given) && (source->scales.rank || has_block_scales))
+        return fail(error, BSK_INVALID,
+                    "scales go with values that are quantised already, not with %s",
+                    dtype_name(given));
+    if (has_block_scales && (!format->block_scales.dtypes || source->type.two_of_four))
+        return fail(error, BSK_UNSUPPORTED, "block scales are not offered with %s",
+                    format->block_scales.dtypes ? "2:4" : name);
+    return given != BSK_U8 || has_block_scales ||
+           fail(error, BSK_INVALID, "%s codes need block_scales", name);
+}
+
+static bool check_size(const struct weight_source *source, struct error *error) {
+    bool too_small = source->batch < 1 || min64(source->rows, source->cols) < 0;
+    if (too_small || source->batch > GEMM_MAX_BATCH ||
+        max64(source->rows, source->cols) > GEMM_MAX_LENGTH)
+        return fail(error, too_small ? BSK_INVALID : BSK_LIMIT,
+                    "a weight is 1 to %d matrices of 0 to %d rows and columns, not %" PRId64
+                    " of %" PRId64 "x%" PRId64,
+                    GEMM_MAX_BATCH, GEMM_MAX_LENGTH, source->batch, source->rows, source->cols);
+    int64_t max_depth = format_of(source->type.dtype)->max_depth;
+    return !max_depth || source->cols <= max_depth ||
+           fail(error, BSK_LIMIT,
+                "an %s weight has at most %" PRId64
+                " columns, so that its sums are exact, not %" PRId64,
+                dtype_name(source->type.dtype), max_depth, source->cols);
+}
+
+static bool check_scales(struct weight_source *source, struct error *error) {
+    bsk_tensor *scales = &source->scales;
+    if (!operand_expect(&OPERAND(source, scales), DTYPE(BSK_F32), 0, 3, error))
+        return false;
+    tensor_stand_up(scales);
+    return (tensor_spans(scales, 3, source->batch) && tensor_spans(scales, 2, source->rows) &&
+            tensor_length(scales, 1) == 1) ||
+           fail(error, BSK_INVALID,
+                "scales is %s; it must be [%" PRId64
+                ", 1] or [1, 1], with the weight's batch or none",
+                tensor_shape(scales).text, source->rows);
+}
+
+static bool check_block_scales(const struct weight_source *source, struct error *error) {
+    const struct format *format = format_of(source->type.dtype);
+    const bsk_tensor *scales = &source->block_scales;
+    if (!scales->rank)
+        return true;
+    int64_t rows = ceil_div(source->rows, format->block_scales.rows);
+    int64_t cols = ceil_div(source->cols, format->block_scales.cols);
+    if (!operand_expect(&OPERAND(source, block_scales), format->block_scales.dtypes, 2, 3, error))
+        return false;
+    return (tensor_length(scales, 3) == source->batch && tensor_length(scales, 2) == rows &&
+            tensor_length(scales, 1) == cols) ||
+           fail(error, BSK_INVALID,
+                "block_scales is %s; it must be [%" PRId64 ", %" PRId64
+                "], with the weight's batch",
+                tensor_shape(scales).text, rows, cols);
+}
+
+bool weight_source_check(struct weight_source *source, struct error *error) {
+    return check_values(source, error) && choose_format(source, error) &&
+           check_format(source, error) && check_size(source, error) &&
+           check_scales(source, error) && check_block_scales(source, error);
+}

@@ -1,0 +1,28 @@
+/* The layout of a weight that lies in tiles, worked out before any element is read. */
+#pragma once
+
+#include "kernels/formats/format.h"
+#include "kernels/formats/layout.h"
+
+struct weight_tables {
+    int64_t matrix_groups, group_count; /* of one matrix, and of all */
+    struct step *steps;
+    struct group *groups; /* in order of index */
+    struct piece *pieces;
+};
+
+/* The one form of every type but the plain ones. Its steps start on the lines of the scales. */
+struct form only_form(struct weight_type type);
+
+/* Once `packed` has its form and its number of steps. Free them even on failure. */
+bool tables_create(const struct packed_weight *packed, struct weight_tables *tables,
+                   struct error *error);
+void tables_free(struct weight_tables *tables);
+
+/* Gives a step the next place among the weight's elements, as the last of its group so far. */
+void tables_add_step(struct weight_tables *tables, struct group *group, struct step step,
+                     struct packed_weight *packed);
+
+/* For a dense matrix that needs tiles: each group has every step. Sets the form too. */
+bool tables_for_dense(struct packed_weight *packed, struct weight_tables *tables,
+                      struct error *error);
