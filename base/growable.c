@@ -8,8 +8,8 @@ static bool check_size(struct growable type, size_t size, struct error *error) {
                 type.name, size, type.name);
 }
 
-bool api_struct_read(struct growable type, const void *theirs, size_t their_size, void *ours,
-                     struct error *error) {
+bool growable_read(struct growable type, const void *theirs, size_t their_size, void *ours,
+                   struct error *error) {
     if (!check_size(type, their_size, error))
         return false;
     for (size_t i = type.size; i < their_size; i++)
@@ -22,7 +22,7 @@ bool api_struct_read(struct growable type, const void *theirs, size_t their_size
     return true;
 }
 
-bool api_struct_write(struct growable type, const void *ours, void *theirs, struct error *error) {
+bool growable_write(struct growable type, const void *ours, void *theirs, struct error *error) {
     size_t size = *(const size_t *)theirs;
     if (!check_size(type, size, error))
         return false;
@@ -32,7 +32,7 @@ bool api_struct_write(struct growable type, const void *ours, void *theirs, stru
     return true;
 }
 
-bool api_check_flags(uint32_t flags, uint32_t known, struct error *error) {
+bool check_known_flags(uint32_t flags, uint32_t known, struct error *error) {
     return !(flags & ~known) ||
            fail(error, BSK_UNSUPPORTED, "flags %#x are unknown to this libbsk", flags & ~known);
 }

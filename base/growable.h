@@ -17,10 +17,10 @@ struct growable {
 #define GROWABLE(type, last_first_field) ((struct growable)GROWABLE_OF(type, last_first_field))
 
 /* Fields that the caller is too old for read as zero. Those we are too old for must be zero. */
-bool api_struct_read(struct growable type, const void *theirs, size_t their_size, void *ours,
-                     struct error *error);
+bool growable_read(struct growable type, const void *theirs, size_t their_size, void *ours,
+                   struct error *error);
 
 /* Fills as much as the caller has room for. Both structs start with a size_t size. */
-bool api_struct_write(struct growable type, const void *ours, void *theirs, struct error *error);
+bool growable_write(struct growable type, const void *ours, void *theirs, struct error *error);
 
-bool api_check_flags(uint32_t flags, uint32_t known, struct error *error);
+bool check_known_flags(uint32_t flags, uint32_t known, struct error *error);

@@ -75,14 +75,14 @@ static bool run(struct trial *trial, const struct variant *variant, struct error
     if (!job_check(&gemm_signature, &gemm.job, &trial->context, &job, error))
         return false;
     const struct device_launch launch = {{{&job}, 1, {0, job.parts}}};
-    struct landing landing = {0};
+    struct launch_result result = {0};
     enum launch_state state = LAUNCH_RUNNING;
     memset(trial->operands->y, 0xFF, sizeof trial->operands->y);
     if (!trial->device->backend->launch(trial->device, &launch, error))
         return false;
     while (state == LAUNCH_RUNNING)
-        state = trial->device->backend->poll(trial->device, &launch, &landing);
-    *error = landing.error;
+        state = trial->device->backend->poll(trial->device, &launch, &result);
+    *error = result.error;
     return state == LAUNCH_SUCCEEDED;
 }
 

@@ -32,7 +32,7 @@ struct doorbell_page {
     uint32_t version;
     _Atomic uint32_t listening; /* the daemon is polling hard. If not, Wake hurries it */
     _Atomic uint32_t failed;    /* TakeError has something. Set before the run's outcome */
-    alignas(64) struct doorbell bells[DOORBELL_COUNT];
+    alignas(64) struct doorbell doorbells[DOORBELL_COUNT];
     _Atomic uint32_t runs[DOORBELL_COUNT];     /* since it was bound; written after the outcome */
     _Atomic uint32_t sleepers[DOORBELL_COUNT]; /* a client's thread waits on the state as a futex */
 };

@@ -50,8 +50,8 @@ static bool connect_client(const bsk_connect_options *given, bsk_client **client
     bsk_connect_options options = {0};
     struct sockaddr_un address;
     if (!REQUIRE(client, error) ||
-        (given && !api_struct_read(GROWABLE(bsk_connect_options, share), given, given->size,
-                                   &options, error)) ||
+        (given && !growable_read(GROWABLE(bsk_connect_options, share), given, given->size, &options,
+                                 error)) ||
         !protocol_address(options.socket, &address, error))
         return false;
     bsk_client *made = malloc(sizeof *made);
@@ -98,5 +98,5 @@ bsk_status bsk_get_info(bsk_client *client, bsk_info *info) {
         return error->code;
     bsk_info ours = client->info;
     ours.graph_nodes = doorbell_set_count_in_graphs(client->doorbells);
-    return api_status(api_struct_write(GROWABLE(bsk_info, max_jobs), &ours, info, error));
+    return api_status(growable_write(GROWABLE(bsk_info, max_jobs), &ours, info, error));
 }

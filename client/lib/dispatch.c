@@ -21,11 +21,11 @@ struct dispatch {
     struct doorbell_binding *binding; /* bound to that plan, and held */
 };
 
-static bool encode(struct dispatch *call, struct footprint *footprint, struct error *error) {
+static bool encode(struct dispatch *call, struct resource_ids *used, struct error *error) {
     arena_free(&call->arena);
     call->message = (Wire__Submit){MESSAGE(submit)};
-    return encode_jobs(call->client, &call->arena, call->jobs, call->count, &call->message,
-                       footprint, error);
+    return encode_jobs(call->client, &call->arena, call->jobs, call->count, &call->message, used,
+                       error);
 }
 
 static void put_plan_back(struct dispatch *call) {
@@ -61,13 +61,13 @@ static bool unregister_idle_memory(bsk_client *client, struct error *error) {
     return ok;
 }
 
-static bool encode_and_register(struct dispatch *call, struct footprint *footprint,
+static bool encode_and_register(struct dispatch *call, struct resource_ids *used,
                                 struct error *error) {
-    if (encode(call, footprint, error))
+    if (encode(call, used, error))
         return true;
-    footprint_free(footprint);
+    resource_ids_free(used);
     return error->code == BSK_LIMIT && call->count <= call->client->info.max_jobs &&
-           unregister_idle_memory(call->client, error) && encode(call, footprint, error);
+           unregister_idle_memory(call->client, error) && encode(call, used, error);
 }
 
 /* An evicted plan's doorbells are free only once its streams have passed them. */
@@ -89,10 +89,10 @@ static bool hold_doorbell(struct dispatch *call, struct doorbell_target target,
 }
 
 /* The user's other connections may hold its whole quota. Only a graph cannot do without a plan. */
-static bool hold_plan_if_possible(struct dispatch *call, struct footprint *footprint,
+static bool hold_plan_if_possible(struct dispatch *call, struct resource_ids *used,
                                   struct error *error) {
-    call->cached = plan_cache_take(call->client, &call->message, &footprint->buffers,
-                                   &footprint->weights, error);
+    call->cached =
+        plan_cache_take(call->client, &call->message, &used->buffers, &used->weights, error);
     if (call->cached && hold_doorbell(call, (struct doorbell_target){call->cached->plan.id}, error))
         return true;
     put_plan_back(call);
@@ -100,14 +100,13 @@ static bool hold_plan_if_possible(struct dispatch *call, struct footprint *footp
 }
 
 static bool prepare(struct dispatch *call, struct error *error) {
-    struct footprint footprint = {0};
+    struct resource_ids used = {0};
     if (bsk_check(call->client) != BSK_OK)
         return false;
     pthread_mutex_lock(&call->client->miss_lock);
-    bool ok = encode_and_register(call, &footprint, error) &&
-              hold_plan_if_possible(call, &footprint, error);
+    bool ok = encode_and_register(call, &used, error) && hold_plan_if_possible(call, &used, error);
     pthread_mutex_unlock(&call->client->miss_lock);
-    footprint_free(&footprint);
+    resource_ids_free(&used);
     return ok;
 }
 

@@ -48,7 +48,7 @@ static void *watch(void *argument) {
         continue;
     doorbells->dead = true; /* first, so that whoever a stream releases finds it set */
     for (size_t i = 0; i < DOORBELL_COUNT; i++)
-        doorbells->page->bells[i].dead = 1;
+        doorbells->page->doorbells[i].dead = 1;
     return NULL;
 }
 
@@ -178,12 +178,12 @@ void doorbell_set_wake_daemon(struct doorbell_set *doorbells) {
 static void sleep_on(struct doorbell_page *page, uint32_t index, uint32_t state) {
     struct timespec longest = clock_timespec(LONGEST_SLEEP_NS);
     page->sleepers[index] = 1;
-    syscall(SYS_futex, &page->bells[index].state, FUTEX_WAIT, state, &longest, NULL, 0);
+    syscall(SYS_futex, &page->doorbells[index].state, FUTEX_WAIT, state, &longest, NULL, 0);
     page->sleepers[index] = 0;
 }
 
 uint32_t doorbell_set_ring(struct doorbell_set *doorbells, const struct doorbell_binding *binding) {
-    struct doorbell *flags = &doorbells->page->bells[binding->index];
+    struct doorbell *flags = &doorbells->page->doorbells[binding->index];
     flags->state = DOORBELL_RUNG;
     doorbell_set_wake_daemon(doorbells);
     int64_t sleep_at = clock_now() + CLIENT_SPIN_NS;

@@ -9,7 +9,7 @@ struct encoder {
     bsk_client *client;
     struct arena *arena;
     Wire__Submit *submit;
-    struct footprint *footprint;
+    struct resource_ids *used;
     bool continues; /* the next call is not its job's first */
 };
 
@@ -40,9 +40,9 @@ bool encode_tensor(struct arena *arena, const char *name, const bsk_tensor *tens
 
 static bool locate(const struct encoder *encoder, struct span span, Wire__Tensor *message,
                    struct error *error) {
-    struct table *buffers = encoder->footprint ? &encoder->footprint->buffers : NULL;
+    struct table *buffers = encoder->used ? &encoder->used->buffers : NULL;
     return region_locate(encoder->client, span, message, buffers, error) ||
-           (buffers && region_adopt(encoder->client, span, error) &&
+           (buffers && region_register_implicit(encoder->client, span, error) &&
             region_locate(encoder->client, span, message, buffers, error));
 }
 
@@ -77,7 +77,7 @@ static bool add_tensor(const struct encoder *encoder, Wire__Call *call, const st
 static bool add_weight(const struct encoder *encoder, Wire__Call *call, const struct field *field,
                        uint64_t handle, struct error *error) {
     return !handle ||
-           ((!encoder->footprint || table_add_key(&encoder->footprint->weights, handle, error)) &&
+           ((!encoder->used || table_add_key(&encoder->used->weights, handle, error)) &&
             add_argument(encoder, call, field->name, ARGUMENT(WEIGHT, weight, handle), error));
 }
 
@@ -136,13 +136,13 @@ static bool encode_job(struct encoder *encoder, const bsk_job *job, struct error
 }
 
 bool encode_jobs(bsk_client *client, struct arena *arena, const bsk_job *const *jobs, size_t count,
-                 Wire__Submit *submit, struct footprint *footprint, struct error *error) {
+                 Wire__Submit *submit, struct resource_ids *used, struct error *error) {
     if (count == 0 || count > client->info.max_jobs)
         return fail(error, count ? BSK_LIMIT : BSK_INVALID,
                     "a submission has 1 to %u jobs, not %zu", client->info.max_jobs, count);
     if (!REQUIRE(jobs, error))
         return false;
-    struct encoder encoder = {{add_call}, client, arena, submit, footprint};
+    struct encoder encoder = {{add_call}, client, arena, submit, used};
     submit->jobs =
         (Wire__Job **)arena_alloc(arena, count * COMPOSITE_MOST_JOBS * sizeof(Wire__Job *));
     if (!submit->jobs)

@@ -8,20 +8,20 @@ bool encode_tensor(struct arena *arena, const char *name, const bsk_tensor *tens
                    Wire__Tensor **message, uint64_t *bytes, struct error *error);
 
 /* The ids of what some jobs use, as keys. */
-struct footprint {
+struct resource_ids {
     struct table buffers, weights;
 };
 
 /* Leaves it empty. */
-static inline void footprint_free(struct footprint *footprint) {
-    table_free(&footprint->buffers);
-    table_free(&footprint->weights);
+static inline void resource_ids_free(struct resource_ids *used) {
+    table_free(&used->buffers);
+    table_free(&used->weights);
 }
 
-/* Fills in the jobs of `submit`. Given a footprint, it fills that too, and registers memory as
+/* Fills in the jobs of `submit`. Given `used`, it fills that too, and registers memory as
  * needed. */
 bool encode_jobs(bsk_client *client, struct arena *arena, const bsk_job *const *jobs, size_t count,
-                 Wire__Submit *submit, struct footprint *footprint, struct error *error);
+                 Wire__Submit *submit, struct resource_ids *used, struct error *error);
 
 static inline bool is_absent(const bsk_tensor *tensor) {
     return !tensor->rank && !tensor->data;

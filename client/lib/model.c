@@ -15,7 +15,7 @@ bsk_status bsk_model_create(bsk_client *client, const char *name, uint32_t flags
     Wire__CreateModel message = {MESSAGE(create_model), protocol_bytes(name),
                                  (flags & BSK_WEIGHT_SHARED) != 0};
     if (!client_check(client, error) || !REQUIRE(name, error) || !REQUIRE(model, error) ||
-        !api_check_flags(flags, BSK_WEIGHT_SHARED, error))
+        !check_known_flags(flags, BSK_WEIGHT_SHARED, error))
         return error->code;
     return first_request_status(client_create(client,
                                               &REQUEST(CREATE_MODEL, create_model, &message), -1,

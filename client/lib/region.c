@@ -177,7 +177,7 @@ bool region_unregister(bsk_client *client, const char **at, struct error *error)
     return true;
 }
 
-bool region_adopt(bsk_client *client, struct span span, struct error *error) {
+bool region_register_implicit(bsk_client *client, struct span span, struct error *error) {
     bool ok = true;
     pthread_mutex_lock(&client->register_lock);
     for (const char *at = span.first; ok && (uintptr_t)at - (uintptr_t)span.first < span.bytes;)

@@ -51,7 +51,7 @@ bool region_register(bsk_client *client, const char **at, struct error *error);
 bool region_unregister(bsk_client *client, const char **at, struct error *error);
 
 /* Registers, as implicit regions, the allocations under `span` that are not registered yet. */
-bool region_adopt(bsk_client *client, struct span span, struct error *error);
+bool region_register_implicit(bsk_client *client, struct span span, struct error *error);
 
 /*
  * Releases the stale regions, and waits for their jobs. Unless `kept` is NULL, it also releases the

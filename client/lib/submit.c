@@ -9,8 +9,8 @@ static int64_t deadline_after(int timeout_ms) {
 static bool submit(bsk_client *client, const bsk_job *const *jobs, size_t count,
                    const bsk_submit_options *given, bsk_ticket *ticket, struct error *error) {
     bsk_submit_options options = {0};
-    if (given && !api_struct_read(GROWABLE(bsk_submit_options, job_seconds), given, given->size,
-                                  &options, error))
+    if (given && !growable_read(GROWABLE(bsk_submit_options, job_seconds), given, given->size,
+                                &options, error))
         return false;
     struct arena arena = {.cap = PROTOCOL_DECODED_BYTES};
     Wire__Submit message = {MESSAGE(submit), .has_timed = options.job_seconds != NULL,

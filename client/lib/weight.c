@@ -66,14 +66,14 @@ static bool upload_send(bsk_client *client, const struct upload_buffer *upload,
 }
 
 bool weight_read_spec(const bsk_weight_spec *given, bsk_weight_spec *spec, struct error *error) {
-    return api_struct_read(GROWABLE(bsk_weight_spec, columns), given, given->size, spec, error);
+    return growable_read(GROWABLE(bsk_weight_spec, columns), given, given->size, spec, error);
 }
 
 static bool create(bsk_client *client, const bsk_weight_spec *given, bsk_weight *weight,
                    struct error *error) {
     bsk_weight_spec spec;
     if (!weight_read_spec(given, &spec, error) ||
-        !api_check_flags(
+        !check_known_flags(
             spec.flags,
             BSK_WEIGHT_SHARED | BSK_WEIGHT_STAYS_SPARSE | BSK_WEIGHT_2_4 | BSK_WEIGHT_PRUNE, error))
         return false;
@@ -121,7 +121,7 @@ bsk_status bsk_weight_publish(bsk_client *client, bsk_weight weight, const char 
                                    (flags & BSK_WEIGHT_SHARED) != 0};
     return api_status(
         client_check(client, error) && REQUIRE(name, error) &&
-        api_check_flags(flags, BSK_WEIGHT_SHARED, error) &&
+        check_known_flags(flags, BSK_WEIGHT_SHARED, error) &&
         client_call(client, &REQUEST(PUBLISH_WEIGHT, publish_weight, &message), error));
 }
 
@@ -153,7 +153,7 @@ static bool describe(bsk_client *client, bsk_weight weight, bsk_weight_info *inf
                                      (reply->two_of_four ? BSK_WEIGHT_2_4 : 0) |
                                      (reply->block_scaled ? BSK_WEIGHT_BLOCK_SCALED : 0)};
     response_free(&response);
-    return api_struct_write(GROWABLE(bsk_weight_info, flags), &ours, info, error);
+    return growable_write(GROWABLE(bsk_weight_info, flags), &ours, info, error);
 }
 
 bsk_status bsk_weight_get_info(bsk_client *client, bsk_weight weight, bsk_weight_info *info) {

@@ -20,17 +20,18 @@ void account_refund(struct account *account, enum quota quota, uint64_t amount) 
     account->used[quota] -= amount;
 }
 
-bool bill_add(struct bill *bill, enum quota quota, uint64_t amount, struct error *error) {
-    if (!account_charge(bill->account, quota, amount, error))
+bool charges_add(struct quota_charges *charges, enum quota quota, uint64_t amount,
+                 struct error *error) {
+    if (!account_charge(charges->account, quota, amount, error))
         return false;
-    bill->amounts[quota] += amount;
+    charges->amounts[quota] += amount;
     return true;
 }
 
-void bill_refund(struct bill *bill) {
+void charges_refund(struct quota_charges *charges) {
     for (int quota = 0; quota < QUOTA_COUNT; quota++) {
-        if (bill->amounts[quota])
-            account_refund(bill->account, (enum quota)quota, bill->amounts[quota]);
-        bill->amounts[quota] = 0;
+        if (charges->amounts[quota])
+            account_refund(charges->account, (enum quota)quota, charges->amounts[quota]);
+        charges->amounts[quota] = 0;
     }
 }

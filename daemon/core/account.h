@@ -7,7 +7,7 @@
 #include <sys/types.h>
 
 /* The thread pool has a queue for each kind of work, so that none can starve another. */
-enum lane_kind { LANE_IMPORTS, LANE_PACKINGS, LANE_COUNT };
+enum work_kind { WORK_IMPORT, WORK_PACKING, WORK_KINDS };
 
 /* What a user or a client has had of one queue. The event loop's own. */
 struct pool_use {
@@ -20,7 +20,7 @@ struct account {
     uint64_t rights[RIGHT_COUNT];
     _Atomic uint64_t used[QUOTA_COUNT];
     _Atomic uint64_t weights_dropped, weights_freed; /* the second follows, with the refunds */
-    struct pool_use pool_use[LANE_COUNT];
+    struct pool_use pool_use[WORK_KINDS];
 };
 
 static inline bool account_is_administrator(const struct account *account) {
@@ -32,10 +32,11 @@ bool account_charge(struct account *account, enum quota quota, uint64_t amount,
 void account_refund(struct account *account, enum quota quota, uint64_t amount);
 
 /* What one object has been charged, so that it can all be refunded at once. */
-struct bill {
+struct quota_charges {
     struct account *account;
     uint64_t amounts[QUOTA_COUNT];
 };
 
-bool bill_add(struct bill *bill, enum quota quota, uint64_t amount, struct error *error);
-void bill_refund(struct bill *bill);
+bool charges_add(struct quota_charges *charges, enum quota quota, uint64_t amount,
+                 struct error *error);
+void charges_refund(struct quota_charges *charges);

@@ -1,6 +1,6 @@
 #include "daemon/core/buffer.h"
 
-#include "daemon/core/chore.h"
+#include "daemon/core/pool_work.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -9,7 +9,7 @@
 static_assert(+PROTOCOL_IPC_HANDLE_BYTES == BACKEND_IPC_HANDLE_BYTES, "a handle travels whole");
 
 struct import {
-    struct chore chore;
+    struct pool_work work;
     struct buffer *buffer;
     Wire__AddBuffer__SourceCase source;
     uint8_t ipc_handle[PROTOCOL_IPC_HANDLE_BYTES];
@@ -20,7 +20,7 @@ static void buffer_released(struct task *task) {
     struct core *core = buffer->device->core;
     buffer->device->buffers--;
     buffer->device->buffer_bytes -= buffer->release.memory.bytes;
-    bill_refund(&buffer->bill);
+    charges_refund(&buffer->charges);
     if (buffer->vmm.reservation)
         reservation_leave(&buffer->vmm);
     if (buffer->removal.session)
@@ -34,34 +34,34 @@ void buffer_unref(struct buffer *buffer) {
         device_release(buffer->device, &buffer->release, buffer_released);
 }
 
-static bool import_memory(struct chore *chore, struct error *error) {
-    const struct import *import = CONTAINER_OF(chore, struct import, chore);
+static bool import_memory(struct pool_work *work, struct error *error) {
+    const struct import *import = CONTAINER_OF(work, struct import, work);
     struct buffer *buffer = import->buffer;
     struct backend_device *hardware = buffer->device->hardware;
     struct memory *memory = &buffer->release.memory;
-    struct bill *bill = &buffer->bill;
-    int fd = chore->fds.fd[0];
+    struct quota_charges *charges = &buffer->charges;
+    int fd = work->fds.fd[0];
     char *at;
-    if (!bill_add(bill, QUOTA_BUFFERS, 1, error))
+    if (!charges_add(charges, QUOTA_BUFFERS, 1, error))
         return false;
     if (import->source == WIRE__ADD_BUFFER__SOURCE_MEMFD)
-        return bill_add(bill, QUOTA_HOST_BUFFERS, 1, error) &&
-               bill_add(bill, QUOTA_HOST_MEMORY, buffer->bytes, error) &&
+        return charges_add(charges, QUOTA_HOST_BUFFERS, 1, error) &&
+               charges_add(charges, QUOTA_HOST_MEMORY, buffer->bytes, error) &&
                hardware->backend->import_host(hardware, fd, buffer->bytes, memory, error);
     if (import->source == WIRE__ADD_BUFFER__SOURCE_VMM)
         return reservation_address(&buffer->vmm, &at, error) &&
                hardware->backend->import_vmm(hardware, fd, at, buffer->bytes, memory, error);
     return hardware->backend->import_ipc(hardware, import->ipc_handle, memory, error) &&
-           bill_add(bill, QUOTA_DEVICE_ADDRESSES, memory->bytes, error) &&
+           charges_add(charges, QUOTA_DEVICE_ADDRESSES, memory->bytes, error) &&
            (buffer->bytes <= memory->bytes ||
             fail(error, BSK_INVALID,
                  "the allocation holds %" PRIu64 " bytes, not the %" PRIu64 " claimed",
                  memory->bytes, buffer->bytes));
 }
 
-static void finish_import(struct chore *chore, struct error *error) {
-    struct import *import = CONTAINER_OF(chore, struct import, chore);
-    struct session *session = chore->request.session;
+static void finish_import(struct pool_work *work, struct error *error) {
+    struct import *import = CONTAINER_OF(work, struct import, work);
+    struct session *session = work->request.session;
     struct buffer *buffer = import->buffer;
     uint64_t id = core_new_id(session->core);
     buffer->device->buffers++;
@@ -69,12 +69,12 @@ static void finish_import(struct chore *chore, struct error *error) {
     if (!error->code && table_insert(&session->buffers, id, buffer, error)) {
         buffer->listed = true;
         session->buffer_bytes += buffer->bytes;
-        request_created(chore->request, id);
+        request_created(work->request, id);
     } else {
         if (buffer->release.memory.kind == MEMORY_NONE) /* or else once that is released */
-            bill_refund(&buffer->bill);
+            charges_refund(&buffer->charges);
         buffer_unref(buffer);
-        request_fail(chore->request, error);
+        request_fail(work->request, error);
     }
     free(import);
 }
@@ -124,9 +124,9 @@ bool buffer_add(struct request request, const Wire__AddBuffer *message, struct f
     *buffer = (struct buffer){.bytes = message->bytes,
                               .references = 1,
                               .device = session->device,
-                              .bill.account = session->account};
+                              .charges.account = session->account};
     *import = (struct import){
-        .chore = {.work = import_memory, .finish = finish_import, .request = request},
+        .work = {.run = import_memory, .finish = finish_import, .request = request},
         .buffer = buffer,
         .source = message->source_case,
     };
@@ -138,7 +138,7 @@ bool buffer_add(struct request request, const Wire__AddBuffer *message, struct f
         free(buffer);
         return false;
     }
-    chore_start(&import->chore, LANE_IMPORTS, fds);
+    pool_work_start(&import->work, WORK_IMPORT, fds);
     return true;
 }
 

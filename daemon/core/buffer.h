@@ -11,7 +11,7 @@ struct buffer {
     bool listed; /* its session has it */
     struct vmm_mapping vmm;
     struct device *device;
-    struct bill bill;
+    struct quota_charges charges;
     struct request removal; /* to answer once the memory is unmapped, if it has a session */
 };
 

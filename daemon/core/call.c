@@ -6,13 +6,14 @@
 
 struct checker {
     struct check_context context;
-    struct holds *holds;
+    struct resource_refs *refs;
 };
 
 static bool find_weight(struct check_context *context, bsk_weight id, struct bound_weight *weight,
                         struct error *error) {
     struct handle *handle;
-    if (!holds_weight(CONTAINER_OF(context, struct checker, context)->holds, id.id, &handle, error))
+    if (!refs_add_weight(CONTAINER_OF(context, struct checker, context)->refs, id.id, &handle,
+                         error))
         return false;
     *weight = (struct bound_weight){&handle->weight->packed, &handle->tuning, handle->weight->id};
     return true;
@@ -40,8 +41,8 @@ static struct place place_named(const struct signature *signature, ProtobufCBina
     return (struct place){0};
 }
 
-static bool read_value(struct holds *holds, const Wire__Argument *argument, struct place place,
-                       bsk_job *job, struct error *error) {
+static bool read_value(struct resource_refs *refs, const Wire__Argument *argument,
+                       struct place place, bsk_job *job, struct error *error) {
     static const Wire__Argument__ValueCase cases[] = {[FIELD_TENSOR] = WIRE__ARGUMENT__VALUE_TENSOR,
                                                       [FIELD_WEIGHT] = WIRE__ARGUMENT__VALUE_WEIGHT,
                                                       [FIELD_FLOAT] = WIRE__ARGUMENT__VALUE_NUMBER,
@@ -52,7 +53,7 @@ static bool read_value(struct holds *holds, const Wire__Argument *argument, stru
     if (argument->value_case != cases[place.field->kind])
         return fail(error, BSK_PROTOCOL, "%s has the wrong kind of value", place.field->name);
     switch (place.field->kind) {
-    case FIELD_TENSOR: return holds_tensor(holds, place.field->name, argument->tensor, to, error);
+    case FIELD_TENSOR: return refs_add_tensor(refs, place.field->name, argument->tensor, to, error);
     case FIELD_WEIGHT: ((bsk_weight *)to)->id = argument->weight; break;
     case FIELD_FLOAT: *(float *)to = argument->number; break;
     case FIELD_ACTIVATION: *(uint32_t *)to = argument->choice; break;
@@ -61,7 +62,7 @@ static bool read_value(struct holds *holds, const Wire__Argument *argument, stru
     return true;
 }
 
-static bool read_arguments(struct holds *holds, const Wire__Call *call,
+static bool read_arguments(struct resource_refs *refs, const Wire__Call *call,
                            const struct signature *signature, bsk_job *job, struct error *error) {
     uint32_t seen[SIGNATURE_MOST_FIELDS] = {0}; /* for flags, a bit each */
     memset(job, 0, signature->type.size);
@@ -76,13 +77,13 @@ static bool read_arguments(struct holds *holds, const Wire__Call *call,
             return fail(error, BSK_PROTOCOL, "%s is given twice",
                         protocol_printable(argument->name).text);
         *mark |= bit;
-        if (!read_value(holds, argument, place, job, error))
+        if (!read_value(refs, argument, place, job, error))
             return false;
     }
     return true;
 }
 
-bool call_check(struct holds *holds, const Wire__Job *message, struct job *job,
+bool call_check(struct resource_refs *refs, const Wire__Job *message, struct job *job,
                 struct error *error) {
     struct released_call room;
     union any_job given;
@@ -92,7 +93,7 @@ bool call_check(struct holds *holds, const Wire__Job *message, struct job *job,
     const struct signature *signature = signature_named((const char *)call->op.data, call->op.len);
     if (!signature || signature->expand)
         return fail_as_unknown("operation", call->op, error);
-    struct checker checker = {{holds->session->device->hardware->card, find_weight}, holds};
-    return read_arguments(holds, call, signature, &given.job, error) &&
+    struct checker checker = {{refs->session->device->hardware->card, find_weight}, refs};
+    return read_arguments(refs, call, signature, &given.job, error) &&
            job_check(signature, &given.job, &checker.context, job, error);
 }

@@ -1,7 +1,7 @@
 /* Turns a job on the wire into a checked one, by its operation's signature. */
 #pragma once
 
-#include "daemon/core/holds.h"
+#include "daemon/core/resource_refs.h"
 
-bool call_check(struct holds *holds, const Wire__Job *message, struct job *job,
+bool call_check(struct resource_refs *refs, const Wire__Job *message, struct job *job,
                 struct error *error);

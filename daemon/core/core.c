@@ -50,14 +50,15 @@ void core_stay_awake(struct core *core) {
 }
 
 /* Before the pool starts. */
-static void lanes_init(struct core *core) {
+static void work_queues_init(struct core *core) {
     char text[16];
     int threads = 0;
-    core->lanes[LANE_IMPORTS].width = 2;
-    core->lanes[LANE_PACKINGS].width = (int)min64(max64(uv_available_parallelism() / 2, 2), 8);
-    for (struct lane *lane = core->lanes; lane < core->lanes + LANE_COUNT; lane++) {
-        list_init(&lane->waiting);
-        threads += lane->width + 2 * SPARE_THREADS;
+    core->work_queues[WORK_IMPORT].width = 2;
+    core->work_queues[WORK_PACKING].width = (int)min64(max64(uv_available_parallelism() / 2, 2), 8);
+    for (struct work_queue *queue = core->work_queues; queue < core->work_queues + WORK_KINDS;
+         queue++) {
+        list_init(&queue->waiting);
+        threads += queue->width + 2 * SPARE_THREADS;
     }
     snprintf(text, sizeof text, "%d", threads);
     setenv("UV_THREADPOOL_SIZE", text, true);
@@ -70,7 +71,7 @@ bool core_start(struct core *core, uv_loop_t *loop, const struct config *config,
                           .events = events,
                           .started_at = clock_now(),
                           .device_count = devices->count};
-    lanes_init(core);
+    work_queues_init(core);
     uv_async_init(loop, &core->alarm, on_alarm);
     uv_idle_init(loop, &core->spinner);
     for (size_t i = 0; i < devices->count; i++)
@@ -107,7 +108,7 @@ void core_stop(struct core *core) {
         if (device->launcher)
             launcher_stop(device->launcher);
         device->hardware->backend->close(device->hardware);
-        free_all(&device->user_claims);
+        free_all(&device->user_shares);
     }
     core->device_count = 0;
     uv_close((uv_handle_t *)&core->alarm, NULL);
@@ -138,21 +139,21 @@ bool core_account(struct core *core, uid_t uid, struct account **account, struct
     return true;
 }
 
-bool device_user_claim(struct device *device, const struct account *account, bsk_priority priority,
-                       struct user_claim **claim, struct error *error) {
-    struct user_claim *by_class = table_find(&device->user_claims, account->uid);
+bool device_user_share(struct device *device, const struct account *account, bsk_priority priority,
+                       struct user_share **node, struct error *error) {
+    struct user_share *by_class = table_find(&device->user_shares, account->uid);
     if (!by_class) {
         by_class = calloc(BSK_PRIORITY_HIGH + 1, sizeof *by_class);
         if (!by_class)
             return fail_no_memory(error);
         for (int i = 0; i <= BSK_PRIORITY_HIGH; i++)
-            user_claim_init(&by_class[i], account->rights[RIGHT_SHARE]);
-        if (!table_insert(&device->user_claims, account->uid, by_class, error)) {
+            user_share_init(&by_class[i], account->rights[RIGHT_SHARE]);
+        if (!table_insert(&device->user_shares, account->uid, by_class, error)) {
             free(by_class);
             return false;
         }
     }
-    *claim = &by_class[priority];
+    *node = &by_class[priority];
     return true;
 }
 

@@ -1,6 +1,6 @@
 /*
  * The daemon's state, apart from its sockets. All of core/ runs on the event loop, except
- * the launch threads (launch/) and the `work` half of a chore.
+ * the launch threads (launch/) and the `work` half of a pool work.
  */
 #pragma once
 
@@ -16,7 +16,7 @@ struct device {
     struct backend_device *hardware;
     struct launcher *launcher;
     void *names;              /* a tsearch() tree of its named weights */
-    struct table user_claims; /* by user id: an array with one for each priority class */
+    struct table user_shares; /* by user id: an array with one for each priority class */
     uint32_t clients, buffers, weights, plans;
     uint64_t buffer_bytes, weight_bytes;
 };
@@ -26,7 +26,7 @@ enum {
 }; /* of each queue: for clients with nothing running, and again for users */
 
 /* A queue for the thread pool. */
-struct lane {
+struct work_queue {
     struct list waiting;
     int running, width;
     uint64_t turns;
@@ -52,7 +52,7 @@ struct core {
 
     struct device devices[BACKEND_MAX_DEVICES];
     size_t device_count;
-    struct lane lanes[LANE_COUNT];
+    struct work_queue work_queues[WORK_KINDS];
 
     /* A launcher's finished tasks are noticed by `spinner` while it is active, else by `alarm`. */
     uv_idle_t spinner;
@@ -81,8 +81,8 @@ uint64_t core_new_id(struct core *core);
 bool core_account(struct core *core, uid_t uid, struct account **account, struct error *error);
 
 /* It belongs to the launch thread, and lasts as long as the device. */
-bool device_user_claim(struct device *device, const struct account *account, bsk_priority priority,
-                       struct user_claim **claim, struct error *error);
+bool device_user_share(struct device *device, const struct account *account, bsk_priority priority,
+                       struct user_share **node, struct error *error);
 
 /* Brackets anything that a drain must wait for. */
 void core_begin_work(struct core *core);

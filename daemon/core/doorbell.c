@@ -1,40 +1,40 @@
 #include "daemon/core/doorbell.h"
 
-#include "daemon/scheduler/belfry.h"
+#include "daemon/scheduler/doorbell_set.h"
 
 #include <stdlib.h>
 
-/* The launch thread has the belfry from its first binding on. */
+/* The launch thread has the doorbell set from its first binding on. */
 struct doorbells {
-    struct belfry belfry;
+    struct doorbell_set set;
     struct session *session;
 };
 
-struct binding {
-    struct bell bell;
+struct plan_binding {
+    struct doorbell_binding binding;
     struct list link; /* among its plan's */
     struct plan *plan;
 };
 
-static void free_binding(struct bell *bell) {
-    struct binding *binding = CONTAINER_OF(bell, struct binding, bell);
-    list_remove(&binding->link);
-    plan_unref(binding->plan);
-    free(binding);
+static void free_binding(struct doorbell_binding *binding) {
+    struct plan_binding *bound = CONTAINER_OF(binding, struct plan_binding, binding);
+    list_remove(&bound->link);
+    plan_unref(bound->plan);
+    free(bound);
 }
 
 static void on_unbound(struct task *task) {
-    free_binding(CONTAINER_OF(task, struct bell, run.task));
+    free_binding(CONTAINER_OF(task, struct doorbell_binding, run.task));
 }
 
 static void on_closed(struct task *task) {
-    struct doorbells *doorbells = CONTAINER_OF(task, struct doorbells, belfry.task);
+    struct doorbells *doorbells = CONTAINER_OF(task, struct doorbells, set.task);
     struct session *session = doorbells->session;
     struct core *core = session->core;
-    for (struct bell *bell; (bell = table_pop(&doorbells->belfry.bells));)
-        free_binding(bell);
-    account_refund(session->account, QUOTA_DOORBELLS, doorbells->belfry.extent);
-    belfry_destroy(&doorbells->belfry);
+    for (struct doorbell_binding *binding; (binding = table_pop(&doorbells->set.bindings));)
+        free_binding(binding);
+    account_refund(session->account, QUOTA_DOORBELLS, doorbells->set.extent);
+    doorbell_set_destroy(&doorbells->set);
     free(doorbells);
     session_unref(session);
     core_end_work(core);
@@ -44,11 +44,11 @@ bool doorbells_open(struct session *session, int *memfd, struct error *error) {
     struct doorbells *doorbells = malloc(sizeof *doorbells);
     if (!doorbells)
         return fail_no_memory(error);
-    if (!belfry_create(&doorbells->belfry, memfd, error)) {
+    if (!doorbell_set_create(&doorbells->set, memfd, error)) {
         free(doorbells);
         return false;
     }
-    doorbells->belfry.task.done = on_closed;
+    doorbells->set.task.done = on_closed;
     doorbells->session = session;
     session->doorbells = doorbells;
     session->references++;
@@ -61,17 +61,17 @@ void doorbells_close(struct session *session) {
         return;
     session->doorbells = NULL;
     core_begin_work(session->core);
-    doorbells->belfry.closing = true;
-    if (doorbells->belfry.extent)
+    doorbells->set.closing = true;
+    if (doorbells->set.extent)
         launcher_wake(session->device->launcher);
     else
-        on_closed(&doorbells->belfry.task);
+        on_closed(&doorbells->set.task);
 }
 
 /* What costs the launch thread time is how far it must poll, so that is what is charged. */
 static bool extend_to(struct session *session, uint32_t index, struct error *error) {
-    struct belfry *belfry = &session->doorbells->belfry;
-    uint32_t extent = belfry->extent;
+    struct doorbell_set *set = &session->doorbells->set;
+    uint32_t extent = set->extent;
     if (index >= DOORBELL_COUNT)
         return fail(error, BSK_LIMIT, "a connection has %d doorbells, so none is number %u",
                     DOORBELL_COUNT, index);
@@ -79,9 +79,9 @@ static bool extend_to(struct session *session, uint32_t index, struct error *err
         return true;
     if (!account_charge(session->account, QUOTA_DOORBELLS, index + 1 - extent, error))
         return false;
-    belfry->extent = index + 1;
+    set->extent = index + 1;
     if (!extent)
-        launcher_post(session->device->launcher, &belfry->task);
+        launcher_post(session->device->launcher, &set->task);
     return true;
 }
 
@@ -101,34 +101,34 @@ static bool bind_target(struct session *session, const Wire__BindDoorbell *messa
     struct plan *plan;
     if (!find_target(session, message, &plan, error))
         return false;
-    struct binding *binding = malloc(sizeof *binding);
-    if (!binding) {
+    struct plan_binding *bound = malloc(sizeof *bound);
+    if (!bound) {
         plan_unref(plan);
         return fail_no_memory(error);
     }
-    *binding = (struct binding){
-        .bell = {.run = {.task = {.kind = TASK_BELL, .done = on_unbound},
-                         .customer = &session->customer,
-                         .jobs = plan->program.jobs,
-                         .count = plan->program.count},
-                 .index = message->doorbell,
-                 .own_errors = message->own_errors,
-                 .finite = message->target_case == WIRE__BIND_DOORBELL__TARGET_ONCE,
-                 .last_run = 1},
+    *bound = (struct plan_binding){
+        .binding = {.run = {.task = {.kind = TASK_DOORBELL_BINDING, .done = on_unbound},
+                            .client = &session->client,
+                            .jobs = plan->program.jobs,
+                            .count = plan->program.count},
+                    .index = message->doorbell,
+                    .own_errors = message->own_errors,
+                    .expires = message->target_case == WIRE__BIND_DOORBELL__TARGET_ONCE,
+                    .last_run = 1},
         .plan = plan,
     };
-    list_append(&plan->bindings, &binding->link);
-    if (belfry_bind(&session->doorbells->belfry, &binding->bell, error))
+    list_append(&plan->bindings, &bound->link);
+    if (doorbell_set_bind(&session->doorbells->set, &bound->binding, error))
         return true;
-    free_binding(&binding->bell);
+    free_binding(&bound->binding);
     return false;
 }
 
 bool doorbell_bind(struct request request, const Wire__BindDoorbell *message, struct error *error) {
     struct session *session = request.session;
-    struct bell *previous;
+    struct doorbell_binding *previous;
     if (!extend_to(session, message->doorbell, error) ||
-        !belfry_unbind(&session->doorbells->belfry, message->doorbell, &previous, error))
+        !doorbell_set_unbind(&session->doorbells->set, message->doorbell, &previous, error))
         return false;
     if (previous)
         free_binding(previous);
@@ -160,9 +160,10 @@ bool doorbell_destroy_plan(struct request request, const Wire__DestroyPlan *mess
               plan_take(request.session, message->plan, &plan, error);
     if (ok) {
         list_for_each (link, &plan->bindings) {
-            struct bell *bell = &CONTAINER_OF(link, struct binding, link)->bell;
-            if (belfry_retire(bell, table_find(&last_runs, bell->index)))
-                free_binding(bell);
+            struct doorbell_binding *binding =
+                &CONTAINER_OF(link, struct plan_binding, link)->binding;
+            if (doorbell_set_retire(binding, table_find(&last_runs, binding->index)))
+                free_binding(binding);
         }
         plan_unref(plan);
         request_succeed(request);
@@ -173,8 +174,8 @@ bool doorbell_destroy_plan(struct request request, const Wire__DestroyPlan *mess
 
 bool doorbell_take_error(struct request request, const Wire__TakeError *message,
                          struct error *error) {
-    if (!belfry_take_error(&request.session->doorbells->belfry,
-                           message->has_doorbell ? &message->doorbell : NULL, error))
+    if (!doorbell_set_take_error(&request.session->doorbells->set,
+                                 message->has_doorbell ? &message->doorbell : NULL, error))
         return false;
     request_succeed(request);
     return true;

@@ -46,8 +46,8 @@ static bool choose_tenant(struct device *device, const struct account *account,
         return fail(error, BSK_DENIED,
                     "user %u may have a share from 1 to its max_share of %" PRIu64 ", not %u",
                     account->uid, account->rights[RIGHT_SHARE], hello->share);
-    struct user_claim *user;
-    if (!device_user_claim(device, account, priority, &user, error))
+    struct user_share *user;
+    if (!device_user_share(device, account, priority, &user, error))
         return false;
     tenant_init(tenant, user, priority, hello->share);
     return true;
@@ -67,7 +67,7 @@ bool hello_accept(struct request request, const Wire__Hello *hello, struct error
     if (session->over_limit.code && !protocol_bytes_equal(hello->name, "bskctl"))
         return fail(error, session->over_limit.code, "%s", session->over_limit.text);
     if (!choose_device(session->core, hello, &device, error) ||
-        !choose_tenant(device, session->account, hello, &session->customer.tenant, error) ||
+        !choose_tenant(device, session->account, hello, &session->client.tenant, error) ||
         (hello->has_name && !name_copy(hello->name, &name, error)))
         return false;
     session->id = core_new_id(session->core);
@@ -80,8 +80,8 @@ bool hello_accept(struct request request, const Wire__Hello *hello, struct error
     session->name = name;
     session->device = device;
     device->clients++;
-    launcher_count_client(device->launcher, session->customer.tenant.priority, 1);
-    session->customer.id = session->id;
+    launcher_count_client(device->launcher, session->client.tenant.priority, 1);
+    session->client.id = session->id;
     log_debug("process %d of user %u has joined as \"%s\"", session->pid, session->account->uid,
               session->name ? session->name : "");
     report_welcome(request, page);

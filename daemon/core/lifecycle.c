@@ -54,7 +54,7 @@ bool session_open(struct core *core, uid_t uid, pid_t pid, struct session **sess
 }
 
 static void on_disconnected(struct task *task) {
-    struct session *session = CONTAINER_OF(task, struct session, customer.disconnect);
+    struct session *session = CONTAINER_OF(task, struct session, client.disconnect);
     struct core *core = session->core;
     session_unref(session);
     core_end_work(core);
@@ -65,16 +65,16 @@ static void leave_device(struct session *session) {
     log_debug("process %d has left", session->pid);
     session->device->clients--;
     table_remove(&session->core->sessions, session->id);
-    launcher_count_client(launcher, session->customer.tenant.priority, -1);
-    session->customer.disconnect = (struct task){.kind = TASK_DISCONNECT, .done = on_disconnected};
+    launcher_count_client(launcher, session->client.tenant.priority, -1);
+    session->client.disconnect = (struct task){.kind = TASK_DISCONNECT, .done = on_disconnected};
     session->references++;
     core_begin_work(session->core);
-    launcher_post(launcher, &session->customer.disconnect);
+    launcher_post(launcher, &session->client.disconnect);
 }
 
 void session_close(struct session *session) {
     session->connection = NULL;
-    session->customer.gone = true;
+    session->client.gone = true;
     if (session->device)
         leave_device(session);
     plan_destroy_all(session);

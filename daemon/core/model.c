@@ -20,7 +20,7 @@ struct model {
     bool is_draft;          /* created, and not yet published */
     struct table by_weight; /* its layers, by their weights' ids */
     void *by_name;          /* a tsearch() tree of the same */
-    struct bill bill;
+    struct quota_charges charges;
 };
 
 /* ---- Handles ---- */
@@ -56,7 +56,7 @@ static bool insert_layer(struct model *model, const char *name, struct weight *w
         layer_free(layer);
         return fail_no_memory(error);
     }
-    if (bill_add(&model->bill, QUOTA_WEIGHT_HANDLES, 1, error) &&
+    if (charges_add(&model->charges, QUOTA_WEIGHT_HANDLES, 1, error) &&
         table_insert(&model->by_weight, weight->id, layer, error))
         return true;
     tdelete(layer, &model->by_name, by_name);
@@ -67,7 +67,7 @@ static bool insert_layer(struct model *model, const char *name, struct weight *w
 static void model_free(struct model *model) {
     tdestroy(model->by_name, layer_free);
     table_free(&model->by_weight);
-    bill_refund(&model->bill);
+    charges_refund(&model->charges);
     free(model->name);
     free(model);
 }
@@ -81,11 +81,11 @@ static bool answer_with_model(struct request request, ProtobufCBinaryData name, 
     if (!model)
         return fail_no_memory(error);
     *model = start;
-    model->bill.account = session->account;
+    model->charges.account = session->account;
     uint64_t id = core_new_id(session->core);
     if (!name_copy(name, &model->name, error) ||
-        !bill_add(&model->bill, QUOTA_WEIGHT_HANDLES, 1, error) || !fill(session, model, error) ||
-        !table_insert(&session->models, id, model, error)) {
+        !charges_add(&model->charges, QUOTA_WEIGHT_HANDLES, 1, error) ||
+        !fill(session, model, error) || !table_insert(&session->models, id, model, error)) {
         model_free(model);
         return false;
     }

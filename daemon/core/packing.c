@@ -1,10 +1,10 @@
 #include "daemon/core/packing.h"
 
 #include "base/clock.h"
-#include "daemon/core/chore.h"
-#include "daemon/core/description.h"
 #include "daemon/core/name.h"
+#include "daemon/core/pool_work.h"
 #include "daemon/core/weight.h"
+#include "daemon/core/weight_request.h"
 #include "kernels/device/memfd.h"
 #include "kernels/packing/pack.h"
 
@@ -14,8 +14,8 @@
 enum { STAGING_BYTES = 4 << 20 };
 
 struct packing {
-    struct chore chore;
-    struct description description;
+    struct pool_work work;
+    struct weight_request wanted;
     struct weight *weight;
     char *name;
 
@@ -31,14 +31,14 @@ struct packing {
  */
 static bool charge(struct packing *packing, enum quota quota, uint64_t amount,
                    struct error *error) {
-    struct bill *bill = &packing->weight->bill;
-    uint64_t dropped = bill->account->weights_dropped;
+    struct quota_charges *charges = &packing->weight->charges;
+    uint64_t dropped = charges->account->weights_dropped;
     for (;; clock_sleep(MILLISECOND)) {
-        bool all_freed = bill->account->weights_freed >= dropped;
+        bool all_freed = charges->account->weights_freed >= dropped;
         struct error refusal;
-        if (bill_add(bill, quota, amount, all_freed ? error : &refusal))
+        if (charges_add(charges, quota, amount, all_freed ? error : &refusal))
             return true;
-        if (all_freed || !chore_is_wanted(&packing->chore, error))
+        if (all_freed || !pool_work_is_wanted(&packing->work, error))
             return false;
     }
 }
@@ -57,7 +57,7 @@ static bool flush(struct packing *packing, struct error *error) {
     size_t bytes = packing->staged;
     packing->uploaded += bytes;
     packing->staged = 0;
-    return chore_is_wanted(&packing->chore, error) &&
+    return pool_work_is_wanted(&packing->work, error) &&
            hardware->backend->upload(hardware, to, packing->staging, bytes, error);
 }
 
@@ -77,7 +77,7 @@ static bool stage(struct weight_sink *sink, const void *bytes, size_t count, str
 
 static bool pack_mapped(struct packing *packing, char *file, struct error *error) {
     struct weight *weight = packing->weight;
-    struct weight_source source = description_in_file(&packing->description, file);
+    struct weight_source source = weight_request_source(&packing->wanted, file);
     packing->staging = malloc(STAGING_BYTES);
     bool ok = packing->staging ? weight_pack(&source, &packing->sink, &weight->packed, error) &&
                                      flush(packing, error)
@@ -87,30 +87,29 @@ static bool pack_mapped(struct packing *packing, char *file, struct error *error
     return ok;
 }
 
-static bool pack(struct chore *chore, struct error *error) {
-    struct packing *packing = CONTAINER_OF(chore, struct packing, chore);
-    struct bill mapped = {.account = packing->weight->bill.account};
+static bool pack(struct pool_work *work, struct error *error) {
+    struct packing *packing = CONTAINER_OF(work, struct packing, work);
+    struct quota_charges mapped = {.account = packing->weight->charges.account};
     struct memory file;
-    bool ok =
-        charge(packing, QUOTA_WEIGHTS, 1, error) &&
-        bill_add(&mapped, QUOTA_HOST_MEMORY, description_host_bytes(&packing->description),
-                 error) &&
-        memfd_map(chore->fds.fd[0], NULL, packing->description.file_bytes, PROT_READ, &file, error);
+    bool ok = charge(packing, QUOTA_WEIGHTS, 1, error) &&
+              charges_add(&mapped, QUOTA_HOST_MEMORY, weight_request_host_bytes(&packing->wanted),
+                          error) &&
+              memfd_map(work->fds.fd[0], NULL, packing->wanted.file_bytes, PROT_READ, &file, error);
     if (ok) {
         ok = pack_mapped(packing, file.data, error);
         memfd_unmap(&file);
     }
-    bill_refund(&mapped);
+    charges_refund(&mapped);
     return ok;
 }
 
-static void finish(struct chore *chore, struct error *error) {
-    struct packing *packing = CONTAINER_OF(chore, struct packing, chore);
-    struct core *core = chore->request.session->core;
+static void finish(struct pool_work *work, struct error *error) {
+    struct packing *packing = CONTAINER_OF(work, struct packing, work);
+    struct core *core = work->request.session->core;
     core_begin_work(core); /* the answer must not end a drain while the weight is still ours */
-    if (error->code || !weight_deliver(chore->request, packing->weight, packing->name, error)) {
+    if (error->code || !weight_deliver(work->request, packing->weight, packing->name, error)) {
         free(packing->name);
-        request_fail(chore->request, error);
+        request_fail(work->request, error);
     }
     weight_unref(packing->weight);
     free(packing);
@@ -119,14 +118,14 @@ static void finish(struct chore *chore, struct error *error) {
 
 static bool prepare(struct packing *packing, const Wire__CreateWeight *message,
                     struct error *error) {
-    const struct session *session = packing->chore.request.session;
-    if (!description_read(message, &packing->description, error) ||
+    const struct session *session = packing->work.request.session;
+    if (!weight_request_read(message, &packing->wanted, error) ||
         (message->has_name && !(name_copy(message->name, &packing->name, error) &&
                                 weight_may_name(session, packing->name, error))) ||
         !weight_new(session, &packing->weight, error))
         return false;
     struct weight *weight = packing->weight;
-    const bsk_tensor *values = &packing->description.source.values;
+    const bsk_tensor *values = &packing->wanted.source.values;
     weight->shared = message->shared;
     if (message->blocks) {
         weight->blocks = values->shape[0];
@@ -143,13 +142,13 @@ bool packing_start(struct request request, const Wire__CreateWeight *message, st
     struct packing *packing = malloc(sizeof *packing);
     if (!packing)
         return fail_no_memory(error);
-    *packing = (struct packing){.chore = {.work = pack, .finish = finish, .request = request},
+    *packing = (struct packing){.work = {.run = pack, .finish = finish, .request = request},
                                 .sink = {reserve, stage}};
     if (!prepare(packing, message, error)) {
         free(packing->name);
         free(packing);
         return false;
     }
-    chore_start(&packing->chore, LANE_PACKINGS, fds);
+    pool_work_start(&packing->work, WORK_PACKING, fds);
     return true;
 }

@@ -1,4 +1,4 @@
-/* Creates a weight: checks what the client sent, then packs and uploads it as a chore. */
+/* Creates a weight: checks what the client sent, then packs and uploads it as a pool work. */
 #pragma once
 
 #include "daemon/core/session.h"

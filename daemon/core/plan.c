@@ -30,7 +30,7 @@ void plan_unref(struct plan *plan) {
 }
 
 static void pin_buffers(const struct plan *plan, int change) {
-    const struct table *buffers = &plan->program.holds.buffers;
+    const struct table *buffers = &plan->program.refs.buffers;
     for (size_t i = 0; i < buffers->count; i++)
         ((struct buffer *)buffers->entries[i].value)->plans += change;
 }
@@ -41,7 +41,7 @@ bool plan_create(struct request request, const Wire__Submit *message, struct err
     struct plan *plan;
     if (!plan_new(session, message, QUOTA_PLANNED_JOBS, &plan, error))
         return false;
-    if (!bill_add(&plan->program.bill, QUOTA_PLANS, 1, error) ||
+    if (!charges_add(&plan->program.charges, QUOTA_PLANS, 1, error) ||
         !table_insert(&session->plans, id, plan, error)) {
         plan_unref(plan);
         return false;

@@ -8,11 +8,11 @@ static bool check_jobs(struct program *program, const Wire__Submit *message, str
     for (size_t i = 0, number = 0; i < program->count; i++) {
         struct job *job = &program->jobs[i];
         number += i > 0 && !message->jobs[i]->continues;
-        program->holds.met_host_memory = false;
-        if (!call_check(&program->holds, message->jobs[i], job, error))
+        program->refs.met_host_memory = false;
+        if (!call_check(&program->refs, message->jobs[i], job, error))
             return fail_within(error, "job %zu", number);
         job->number = number;
-        job->on_host = program->holds.met_host_memory;
+        job->on_host = program->refs.met_host_memory;
     }
     return true;
 }
@@ -23,19 +23,19 @@ bool program_check(const struct session *session, const Wire__Submit *message, e
     if (count == 0 || count > PROTOCOL_MAX_JOBS)
         return fail(error, count ? BSK_LIMIT : BSK_INVALID,
                     "a submission has 1 to %d jobs, not %zu", PROTOCOL_MAX_JOBS, count);
-    *program = (struct program){.holds.session = session,
-                                .bill.account = session->account,
+    *program = (struct program){.refs.session = session,
+                                .charges.account = session->account,
                                 .jobs = calloc(count, sizeof(struct job)),
                                 .count = count};
     if ((program->jobs || fail_no_memory(error)) && check_jobs(program, message, error) &&
-        bill_add(&program->bill, quota, count, error))
+        charges_add(&program->charges, quota, count, error))
         return true;
     program_free(program);
     return false;
 }
 
 void program_free(struct program *program) {
-    bill_refund(&program->bill);
-    holds_release(&program->holds);
+    charges_refund(&program->charges);
+    refs_release(&program->refs);
     free(program->jobs);
 }

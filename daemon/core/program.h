@@ -1,11 +1,11 @@
 /* Some checked jobs, and what they hold: the body of a submission or a plan. */
 #pragma once
 
-#include "daemon/core/holds.h"
+#include "daemon/core/resource_refs.h"
 
 struct program {
-    struct holds holds;
-    struct bill bill;
+    struct resource_refs refs;
+    struct quota_charges charges;
     struct job *jobs;
     size_t count;
 };

@@ -68,7 +68,7 @@ static Wire__Histogram *describe_histogram(const struct histogram *histogram,
 }
 
 static Wire__Device describe_device(const struct device *device, struct counts storage[2]) {
-    const struct tally *tally = launcher_tally(device->launcher);
+    const struct device_stats *stats = launcher_stats(device->launcher);
     struct backend_device *hardware = device->hardware;
     return (Wire__Device){MESSAGE(device),
                           .uuid = hardware->uuid,
@@ -81,17 +81,17 @@ static Wire__Device describe_device(const struct device *device, struct counts s
                           .weights = device->weights,
                           .buffers = device->buffers,
                           .clients = device->clients,
-                          .jobs = tally->jobs,
+                          .jobs = stats->jobs,
                           .plans = device->plans,
                           .mps = hardware->mps,
                           .has_launches = true,
-                          .launches = tally->launches,
+                          .launches = stats->launches,
                           .has_launched_jobs = true,
-                          .launched_jobs = tally->launched_jobs,
+                          .launched_jobs = stats->launched_jobs,
                           .has_busy_ns = true,
-                          .busy_ns = tally->busy_ns,
-                          .handoffs = describe_histogram(&tally->handoffs, &storage[0]),
-                          .latencies = describe_histogram(&tally->latencies, &storage[1])};
+                          .busy_ns = stats->busy_ns,
+                          .handoffs = describe_histogram(&stats->handoffs, &storage[0]),
+                          .latencies = describe_histogram(&stats->latencies, &storage[1])};
 }
 
 static Wire__Weight describe_weight(const struct weight *weight) {
@@ -106,7 +106,7 @@ static Wire__Weight describe_weight(const struct weight *weight) {
                           .rows = packed->rows,
                           .cols = packed->cols,
                           .bytes = packed->bytes,
-                          .owner = weight->bill.account->uid,
+                          .owner = weight->charges.account->uid,
                           .shared = weight->shared,
                           .handles = weight->handles,
                           .block_rows = weight->block_rows,
@@ -133,14 +133,14 @@ static Wire__Client describe_client(const struct session *session, struct counts
                           .buffer_bytes = session->buffer_bytes,
                           .weights = (uint32_t)session->handles.count,
                           .queued_jobs = session->queued_jobs,
-                          .jobs = session->customer.jobs,
-                          .device_ns = session->customer.device_ns,
-                          .priority = (Wire__Priority)session->customer.tenant.priority,
-                          .share = (uint32_t)session->customer.tenant.claim.weight,
+                          .jobs = session->client.jobs,
+                          .device_ns = session->client.device_ns,
+                          .priority = (Wire__Priority)session->client.tenant.priority,
+                          .share = (uint32_t)session->client.tenant.node.weight,
                           .plans = (uint32_t)session->plans.count,
-                          .latencies = describe_histogram(&session->customer.latencies, storage),
+                          .latencies = describe_histogram(&session->client.latencies, storage),
                           .has_open_runs = true,
-                          .open_runs = session->customer.open_runs};
+                          .open_runs = session->client.open_runs};
 }
 
 void report_welcome(struct request request, int doorbell_page) {

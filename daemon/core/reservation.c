@@ -12,14 +12,14 @@ struct reservation {
     uint64_t key, bytes;
     struct device *device;
     struct session *session; /* NULL once its key no longer finds it */
-    struct bill bill;
+    struct quota_charges charges;
     struct table mappings; /* by offset */
 };
 
 static void on_released(struct task *task) {
     struct reservation *reservation = CONTAINER_OF(task, struct reservation, release.task);
     struct core *core = reservation->device->core;
-    bill_refund(&reservation->bill);
+    charges_refund(&reservation->charges);
     table_free(&reservation->mappings);
     free(reservation);
     core_end_work(core);
@@ -55,11 +55,11 @@ static bool find_or_make(struct session *session, const Wire__Vmm *place,
                                         .bytes = place->reservation_bytes,
                                         .device = session->device,
                                         .session = session,
-                                        .bill.account = session->account};
-    if (bill_add(&reservation->bill, QUOTA_DEVICE_ADDRESSES, reservation->bytes, error) &&
+                                        .charges.account = session->account};
+    if (charges_add(&reservation->charges, QUOTA_DEVICE_ADDRESSES, reservation->bytes, error) &&
         table_insert(&session->reservations, reservation->key, reservation, error))
         return true;
-    bill_refund(&reservation->bill);
+    charges_refund(&reservation->charges);
     free(reservation);
     return false;
 }

@@ -22,8 +22,8 @@ struct session {
     struct table buffers, reservations, handles, models, plans;
     uint64_t buffer_bytes;
     uint32_t queued_jobs;
-    struct pool_use pool_use[LANE_COUNT];
-    struct customer customer;
+    struct pool_use pool_use[WORK_KINDS];
+    struct client_state client;
 };
 
 void session_unref(struct session *session);

@@ -42,7 +42,7 @@ bool submission_start(struct request request, const Wire__Submit *message, struc
     submission->program = program;
     submission->run = (struct run){
         .task = {.kind = TASK_RUN, .done = complete},
-        .customer = &session->customer,
+        .client = &session->client,
         .jobs = program.jobs,
         .count = program.count,
         .job_ns = message->timed ? submission->job_ns : NULL,

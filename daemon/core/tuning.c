@@ -71,7 +71,7 @@ bool tuning_set(struct request request, const Wire__SetTuning *message, struct e
             return fail(
                 error, BSK_DENIED,
                 "the weight belongs to user %u; only its owner or an administrator may tune it",
-                handle->weight->bill.account->uid);
+                handle->weight->charges.account->uid);
         handle->weight->tuning = tuning;
     }
     handle->tuning = tuning;

@@ -11,7 +11,7 @@ bool weight_new(const struct session *session, struct weight **weight, struct er
     if (!made)
         return fail_no_memory(error);
     *made = (struct weight){
-        .device = session->device, .bill.account = session->account, .references = 1};
+        .device = session->device, .charges.account = session->account, .references = 1};
     *weight = made;
     return true;
 }
@@ -23,8 +23,8 @@ static void weight_released(struct task *task) {
         weight->device->weights--;
         weight->device->weight_bytes -= weight->packed.bytes;
     }
-    bill_refund(&weight->bill);
-    weight->bill.account->weights_freed++;
+    charges_refund(&weight->charges);
+    weight->charges.account->weights_freed++;
     free(weight);
     core_end_work(core);
 }
@@ -33,7 +33,7 @@ void weight_unref(struct weight *weight) {
     if (--weight->references)
         return;
     table_remove(&weight->device->core->weights, weight->id);
-    weight->bill.account->weights_dropped++;
+    weight->charges.account->weights_dropped++;
     device_release(weight->device, &weight->release, weight_released);
 }
 
@@ -78,7 +78,7 @@ bool weight_give_name(struct weight *weight, char *name, struct error *error) {
 }
 
 bool weight_may_change(const struct weight *weight, const struct account *account) {
-    return weight->bill.account == account || account_is_administrator(account);
+    return weight->charges.account == account || account_is_administrator(account);
 }
 
 bool weight_is_visible(const struct weight *weight, const struct account *account) {
@@ -89,13 +89,14 @@ bool weight_check_visible(const struct weight *weight, const struct account *acc
                           struct error *error) {
     return weight_is_visible(weight, account) ||
            fail(error, BSK_DENIED, "weight \"%s\" belongs to user %u, who has not shared it",
-                weight->name, weight->bill.account->uid);
+                weight->name, weight->charges.account->uid);
 }
 
 bool weight_check_nameable(const struct weight *weight, const struct account *account,
                            struct error *error) {
     if (!weight_may_change(weight, account))
-        return fail(error, BSK_DENIED, "the weight belongs to user %u", weight->bill.account->uid);
+        return fail(error, BSK_DENIED, "the weight belongs to user %u",
+                    weight->charges.account->uid);
     return !weight->name ||
            fail(error, BSK_INVALID, "the weight is named \"%s\" already", weight->name);
 }
@@ -106,7 +107,7 @@ bool weight_may_name(const struct session *session, const char *name, struct err
            fail(error, BSK_DENIED,
                 "weight \"%s\" belongs to user %u; only its owner or an administrator may replace "
                 "or unload it",
-                name, holder->bill.account->uid);
+                name, holder->charges.account->uid);
 }
 
 static bool add_handle(struct session *session, struct weight *weight, uint64_t *id,

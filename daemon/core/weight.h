@@ -11,8 +11,8 @@ struct weight {
     int64_t block_rows, block_cols, blocks; /* as its creator gave them */
     uint64_t id;
     struct device *device;
-    struct bill bill;        /* its account is the owner */
-    char *name;              /* NULL if it never had one, or has lost it */
+    struct quota_charges charges; /* its account is the owner */
+    char *name;                   /* NULL if it never had one, or has lost it */
     size_t model_name_bytes; /* if it is a layer of a model: how much of its name is the model's */
     bool shared;
     uint32_t handles;

@@ -14,8 +14,8 @@ struct member {
     int64_t deadline, seen_at;
     uint64_t cohort;
     bsk_priority priority;
-    uint64_t company; /* 0 while it waits to start a step */
-    uint64_t last_company;
+    uint64_t step_group; /* 0 while it waits to start a step */
+    uint64_t last_step_group;
     uint64_t position; /* runs since then */
     int misses;        /* in a row */
     int excused;       /* starts until it is waited for again */
@@ -42,14 +42,14 @@ static bool in_one_cohort(const struct member *a, const struct member *b) {
 }
 
 static bool waits_with(const struct member *member, const struct member *other) {
-    return other->run && in_one_cohort(member, other) && other->company == member->company &&
+    return other->run && in_one_cohort(member, other) && other->step_group == member->step_group &&
            other->position == member->position;
 }
 
 static bool waits_for(const struct member *member, const struct member *other) {
-    if (!member->company)
-        return in_one_cohort(member, other) && other->company && !other->excused;
-    return other->company == member->company && other->position + 1 == member->position;
+    if (!member->step_group)
+        return in_one_cohort(member, other) && other->step_group && !other->excused;
+    return other->step_group == member->step_group && other->position + 1 == member->position;
 }
 
 static void leave_behind(struct member *member) {
@@ -59,15 +59,15 @@ static void leave_behind(struct member *member) {
 
 /* Releases it with all that wait beside it. */
 static void depart(struct cohorts *cohorts, struct member leader) {
-    uint64_t company = leader.company ? leader.company : ++cohorts->companies;
+    uint64_t step_group = leader.step_group ? leader.step_group : ++cohorts->step_groups;
     for (size_t i = 0; i < cohorts->members.count; i++) {
         struct member *other = member_at(cohorts, i);
         if (waits_with(&leader, other)) {
             list_remove(&other->link);
             list_append(&cohorts->released, &other->run->task.link);
             other->run = NULL;
-            other->company = company;
-        } else if (!leader.company && waits_for(&leader, other)) {
+            other->step_group = step_group;
+        } else if (!leader.step_group && waits_for(&leader, other)) {
             leave_behind(other);
         }
     }
@@ -82,9 +82,9 @@ static bool waits_for_any(const struct cohorts *cohorts, const struct member *me
 
 /* The wait at a start counts from the first to arrive, and a later one from the last. */
 static void wait_or_depart(struct cohorts *cohorts, struct member *member, int64_t now) {
-    member->deadline = now + (member->company ? cohorts->waits.run_ns : cohorts->waits.step_ns);
+    member->deadline = now + (member->step_group ? cohorts->waits.run_ns : cohorts->waits.step_ns);
     list_append(&cohorts->waiting, &member->link);
-    for (size_t i = 0; member->company && i < cohorts->members.count; i++)
+    for (size_t i = 0; member->step_group && i < cohorts->members.count; i++)
         if (waits_with(member, member_at(cohorts, i)))
             member_at(cohorts, i)->deadline = member->deadline;
     if (!waits_for_any(cohorts, member))
@@ -99,22 +99,23 @@ static void forget_the_quiet(struct cohorts *cohorts, int64_t now) {
 }
 
 /* With no memory for it, the client just goes alone. */
-static struct member *enrol(struct cohorts *cohorts, const struct customer *customer) {
+static struct member *enrol(struct cohorts *cohorts, const struct client_state *client) {
     struct error ignored;
     struct member *member = calloc(1, sizeof *member);
-    if (member && table_insert(&cohorts->members, customer->id, member, &ignored)) {
-        member->priority = customer->tenant.priority;
+    if (member && table_insert(&cohorts->members, client->id, member, &ignored)) {
+        member->priority = client->tenant.priority;
         return member;
     }
     free(member);
     return NULL;
 }
 
-static bool has_kept_its_company_waiting(const struct cohorts *cohorts, const struct member *member,
-                                         int64_t now) {
+static bool has_kept_its_group_waiting(const struct cohorts *cohorts, const struct member *member,
+                                       int64_t now) {
     list_for_each (link, &cohorts->waiting) {
         const struct member *other = CONTAINER_OF(link, struct member, link);
-        if (member->company && !other->company && other->last_company == member->company &&
+        if (member->step_group && !other->step_group &&
+            other->last_step_group == member->step_group &&
             now - other->seen_at > cohorts->waits.step_ns / GRACE_SHARE)
             return true;
     }
@@ -125,13 +126,13 @@ static void start_step(const struct cohorts *cohorts, struct member *member, uin
                        int64_t now) {
     if (member->excused)
         member->excused--;
-    else if (has_kept_its_company_waiting(cohorts, member, now))
+    else if (has_kept_its_group_waiting(cohorts, member, now))
         leave_behind(member);
     else
         member->misses = 0;
     member->cohort = cohort;
-    member->last_company = member->company;
-    member->company = member->position = 0;
+    member->last_step_group = member->step_group;
+    member->step_group = member->position = 0;
 }
 
 static uint64_t cohort_of(const struct run *run) {
@@ -145,9 +146,9 @@ void cohorts_admit(struct cohorts *cohorts, struct run *run, int64_t now) {
     uint64_t cohort = cohort_of(run);
     if (cohort)
         forget_the_quiet(cohorts, now);
-    struct member *member = table_find(&cohorts->members, run->customer->id);
-    if (!member && cohort && !run->customer->gone)
-        member = enrol(cohorts, run->customer);
+    struct member *member = table_find(&cohorts->members, run->client->id);
+    if (!member && cohort && !run->client->gone)
+        member = enrol(cohorts, run->client);
     if (!member || member->run) {
         list_append(&cohorts->released, &run->task.link);
         return;
@@ -161,8 +162,8 @@ void cohorts_admit(struct cohorts *cohorts, struct run *run, int64_t now) {
     wait_or_depart(cohorts, member, now);
 }
 
-void cohorts_remove(struct cohorts *cohorts, const struct customer *customer) {
-    struct member *member = table_remove(&cohorts->members, customer->id);
+void cohorts_remove(struct cohorts *cohorts, const struct client_state *client) {
+    struct member *member = table_remove(&cohorts->members, client->id);
     if (!member)
         return;
     if (member->run) {

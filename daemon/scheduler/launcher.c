@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "daemon/log.h"
-#include "daemon/scheduler/belfry.h"
+#include "daemon/scheduler/doorbell_set.h"
 #include "daemon/scheduler/queue.h"
 
 #include <sched.h>
@@ -32,7 +32,7 @@ struct launcher {
 
     /* The thread's own. */
     struct queue queue;
-    struct list releases, belfries;
+    struct list releases, doorbell_sets;
     int64_t released_at, release_ns; /* the last release's end and length */
     int64_t urgent_until;
     int64_t busy_at, rung_at;
@@ -51,33 +51,34 @@ static void hand_back(struct launcher *launcher, struct task *task) {
 }
 
 static void start_run(struct launcher *launcher, struct run *run, int64_t now) {
-    if (run->customer->tenant.priority == BSK_PRIORITY_HIGH)
+    if (run->client->tenant.priority == BSK_PRIORITY_HIGH)
         launcher->urgent_until = now + URGENT_NS;
     queue_add(&launcher->queue, run, now);
 }
 
 static void finish_run(struct queue *queue, struct run *run) {
     struct launcher *launcher = CONTAINER_OF(queue, struct launcher, queue);
-    if (run->task.kind == TASK_RUN || belfry_finish(CONTAINER_OF(run, struct bell, run)))
+    if (run->task.kind == TASK_RUN ||
+        doorbell_set_finish(CONTAINER_OF(run, struct doorbell_binding, run)))
         hand_back(launcher, &run->task);
     else if (queue->lost.code)
         hand_back(launcher, NULL);
 }
 
-static bool listen_to_belfries(struct launcher *launcher, int64_t now) {
+static bool poll_doorbells(struct launcher *launcher, int64_t now) {
     bool rung = false;
-    list_for_each (link, &launcher->belfries) {
-        struct belfry *belfry = CONTAINER_OF(link, struct belfry, task.link);
-        bool closing = belfry->closing;
-        struct run *run = closing ? NULL : belfry_listen(belfry);
+    list_for_each (link, &launcher->doorbell_sets) {
+        struct doorbell_set *set = CONTAINER_OF(link, struct doorbell_set, task.link);
+        bool closing = set->closing;
+        struct run *run = closing ? NULL : doorbell_set_poll(set);
         if (run)
             start_run(launcher, run, now);
-        if (belfry->running)
+        if (set->running)
             launcher->rung_at = now;
         rung |= run != NULL;
-        if (closing && !belfry->running) {
+        if (closing && !set->running) {
             list_remove(link);
-            hand_back(launcher, &belfry->task);
+            hand_back(launcher, &set->task);
         }
     }
     return rung;
@@ -87,8 +88,8 @@ static void set_listening(struct launcher *launcher, bool listening) {
     if (launcher->listening == listening)
         return;
     launcher->listening = listening;
-    list_for_each (link, &launcher->belfries)
-        CONTAINER_OF(link, struct belfry, task.link)->page->listening = listening;
+    list_for_each (link, &launcher->doorbell_sets)
+        CONTAINER_OF(link, struct doorbell_set, task.link)->page->listening = listening;
 }
 
 /* NEVER if none is waiting. */
@@ -105,7 +106,7 @@ static int64_t next_release_at(const struct launcher *launcher, int64_t now) {
 
 static bool release_oldest(struct launcher *launcher) {
     struct backend_device *device = launcher->queue.device;
-    if (launcher->queue.flying)
+    if (launcher->queue.inflight_count)
         return false;
     struct release *release =
         CONTAINER_OF(list_pop(&launcher->releases), struct release, task.link);
@@ -126,11 +127,12 @@ static void accept_task(struct launcher *launcher, struct task *task, int64_t no
     } else if (task->kind == TASK_RELEASE) {
         list_append(&launcher->releases, &task->link);
     } else if (task->kind == TASK_DISCONNECT) {
-        cohorts_remove(&launcher->queue.cohorts, CONTAINER_OF(task, struct customer, disconnect));
+        cohorts_remove(&launcher->queue.cohorts,
+                       CONTAINER_OF(task, struct client_state, disconnect));
         hand_back(launcher, task);
     } else {
-        CONTAINER_OF(task, struct belfry, task)->page->listening = launcher->listening;
-        list_append(&launcher->belfries, &task->link);
+        CONTAINER_OF(task, struct doorbell_set, task)->page->listening = launcher->listening;
+        list_append(&launcher->doorbell_sets, &task->link);
     }
 }
 
@@ -162,7 +164,7 @@ static bool read_mail(struct launcher *launcher, int64_t deadline) {
  * while there are doorbells it only naps: for a hundredth of the time since the last one rang.
  */
 static int64_t sleep_until(struct launcher *launcher, int64_t now) {
-    bool has_doorbells = !list_empty(&launcher->belfries);
+    bool has_doorbells = !list_empty(&launcher->doorbell_sets);
     int64_t quiet_ns = now - launcher->rung_at;
     set_listening(launcher, has_doorbells && quiet_ns < launcher->options.doorbell_spin_ns);
     if (launcher->listening || now - launcher->busy_at <= launcher->options.spin_ns)
@@ -175,10 +177,10 @@ static void *serve(void *argument) {
     struct launcher *launcher = argument;
     for (unsigned idle_polls = 0;;) {
         int64_t now = clock_now();
-        bool busy = queue_land(&launcher->queue, now);
-        if (busy || !launcher->queue.flying)
+        bool busy = queue_poll(&launcher->queue, now);
+        if (busy || !launcher->queue.inflight_count)
             atomic_store_explicit(&launcher->progress_at, now, memory_order_relaxed);
-        busy |= listen_to_belfries(launcher, now);
+        busy |= poll_doorbells(launcher, now);
         busy |= now >= next_release_at(launcher, now) ? release_oldest(launcher)
                                                       : queue_launch(&launcher->queue, now);
         if (busy || !queue_is_empty(&launcher->queue))
@@ -186,7 +188,7 @@ static void *serve(void *argument) {
         else if (++idle_polls % POLLS_A_YIELD == 0)
             sched_yield();
         int64_t deadline = sleep_until(launcher, now);
-        if (deadline && !launcher->queue.flying)
+        if (deadline && !launcher->queue.inflight_count)
             launcher->progress_at = NEVER;
         if ((deadline || launcher->has_mail) && !read_mail(launcher, deadline))
             return NULL;
@@ -206,7 +208,7 @@ bool launcher_start(struct backend_device *device, struct launcher_options optio
     list_init(&made->inbox);
     list_init(&made->outbox);
     list_init(&made->releases);
-    list_init(&made->belfries);
+    list_init(&made->doorbell_sets);
     scheduler_init(&made->queue.scheduler);
     cohorts_init(&made->queue.cohorts, options.cohort_waits);
     if (pthread_create(&made->thread, NULL, serve, made)) {
@@ -267,8 +269,8 @@ bool launcher_collect(struct launcher *launcher, struct error *error) {
     return !lost;
 }
 
-const struct tally *launcher_tally(const struct launcher *launcher) {
-    return &launcher->queue.tally;
+const struct device_stats *launcher_stats(const struct launcher *launcher) {
+    return &launcher->queue.stats;
 }
 
 int64_t launcher_stalled_ns(const struct launcher *launcher) {

@@ -22,7 +22,7 @@ void launcher_stop(struct launcher *launcher);
 
 void launcher_post(struct launcher *launcher, struct task *task);
 
-/* A doorbell is about to ring, or a belfry is closing. */
+/* A doorbell is about to ring, or a doorbell set is closing. */
 void launcher_wake(struct launcher *launcher);
 
 /* `change` is 1 as a client connects, and -1 as it goes. */
@@ -31,7 +31,7 @@ void launcher_count_client(struct launcher *launcher, bsk_priority priority, int
 /* Calls `done` for each finished task. False once the device is lost; all runs then fail. */
 bool launcher_collect(struct launcher *launcher, struct error *error);
 
-const struct tally *launcher_tally(const struct launcher *launcher);
+const struct device_stats *launcher_stats(const struct launcher *launcher);
 
 /* How long it has had work without finishing any, or has been stuck in a call. */
 int64_t launcher_stalled_ns(const struct launcher *launcher);

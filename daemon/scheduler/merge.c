@@ -8,12 +8,12 @@ struct candidates {
 };
 
 /* The oldest few of each tenant, so that a long queue costs nothing here. */
-static void add_candidates(const struct claim *tenant, const struct run *except,
+static void add_candidates(const struct fair_share_node *tenant, const struct run *except,
                            struct candidates *found) {
     int taken = 0;
     list_for_each (work, &tenant->members) {
         struct run *run = CONTAINER_OF(work, struct run, task.link);
-        if (found->count == MOST_CANDIDATES || taken++ == MERGED_JOBS || run->customer->gone)
+        if (found->count == MOST_CANDIDATES || taken++ == MERGED_JOBS || run->client->gone)
             return;
         if (run != except)
             found->runs[found->count++] = run;
@@ -23,11 +23,11 @@ static void add_candidates(const struct claim *tenant, const struct run *except,
 static void list_candidates(const struct scheduler *scheduler, const struct run *except,
                             struct candidates *found) {
     found->count = 0;
-    list_for_each (user, &scheduler->classes[except->customer->tenant.priority].members) {
-        list_for_each (tenant, &CONTAINER_OF(user, struct claim, link)->members) {
+    list_for_each (user, &scheduler->classes[except->client->tenant.priority].members) {
+        list_for_each (tenant, &CONTAINER_OF(user, struct fair_share_node, link)->members) {
             if (found->count == MOST_CANDIDATES)
                 return;
-            add_candidates(CONTAINER_OF(tenant, struct claim, link), except, found);
+            add_candidates(CONTAINER_OF(tenant, struct fair_share_node, link), except, found);
         }
     }
 }
@@ -38,23 +38,23 @@ static bool can_share(const struct job *a, const struct job *b) {
            a->merge.weight == b->merge.weight && a->merge.dtype == b->merge.dtype;
 }
 
-struct party merge_party(const struct scheduler *scheduler, struct run *leader) {
+struct merged_batch merge_batch(const struct scheduler *scheduler, struct run *leader) {
     const struct job *job = run_job(leader);
-    struct party party = {{leader}, 1};
+    struct merged_batch batch = {{leader}, 1};
     struct candidates others;
     if (!job->merge.tokens)
-        return party;
+        return batch;
     list_candidates(scheduler, leader, &others);
     int32_t tokens = job->merge.tokens;
-    for (int i = 0; i < others.count && party.count < MERGED_JOBS; i++) {
+    for (int i = 0; i < others.count && batch.count < MERGED_JOBS; i++) {
         struct run *run = others.runs[i];
         if (run->next_part == leader->next_part && can_share(job, run_job(run)) &&
             tokens + run_job(run)->merge.tokens <= GEMM_FEW_TOKENS) {
             tokens += run_job(run)->merge.tokens;
-            party.runs[party.count++] = run;
+            batch.runs[batch.count++] = run;
         }
     }
-    return party;
+    return batch;
 }
 
 static int64_t job_ns(const struct job *job, const struct speed *speed) {

@@ -4,7 +4,7 @@
 #include "daemon/scheduler/slice.h"
 #include "daemon/scheduler/task.h"
 
-struct party {
+struct merged_batch {
     struct run *runs[MERGED_JOBS];
     int count;
 };
@@ -14,7 +14,7 @@ static inline const struct job *run_job(const struct run *run) {
 }
 
 /* `leader`, then the others whose next jobs can go with its own. */
-struct party merge_party(const struct scheduler *scheduler, struct run *leader);
+struct merged_batch merge_batch(const struct scheduler *scheduler, struct run *leader);
 
 /*
  * Which run should go instead of `chosen`: one that is a few short jobs behind it, and then can

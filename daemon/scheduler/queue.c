@@ -15,19 +15,19 @@ void queue_add(struct queue *queue, struct run *run, int64_t now) {
     run->yielded_ns = 0;
     run->arrived_at = now;
     run->started = false;
-    run->customer->open_runs++;
-    if (queue->last_customer && queue->last_customer != run->customer->id)
+    run->client->open_runs++;
+    if (queue->last_client && queue->last_client != run->client->id)
         queue->shared_until = now + SECOND;
-    queue->last_customer = run->customer->id;
+    queue->last_client = run->client->id;
     cohorts_admit(&queue->cohorts, run, now);
 }
 
 static void schedule(struct queue *queue, struct run *run) {
-    scheduler_add(&queue->scheduler, &run->customer->tenant, &run->task.link);
+    scheduler_add(&queue->scheduler, &run->client->tenant, &run->task.link);
 }
 
 static void set_aside(struct queue *queue, struct run *run) {
-    scheduler_remove(&queue->scheduler, &run->customer->tenant, &run->task.link);
+    scheduler_remove(&queue->scheduler, &run->client->tenant, &run->task.link);
 }
 
 static void advance(struct run *run, int64_t next_part) {
@@ -55,29 +55,29 @@ static void fail_job(struct queue *queue, struct run *run, const struct job *job
 static void finish_if_done(struct queue *queue, struct run *run, int64_t now) {
     if (run->next_job < run->count || run->launches)
         return;
-    run->customer->open_runs--;
-    histogram_add(&run->customer->latencies, now - run->arrived_at);
-    histogram_add(&queue->tally.latencies, now - run->arrived_at);
+    run->client->open_runs--;
+    histogram_add(&run->client->latencies, now - run->arrived_at);
+    histogram_add(&queue->stats.latencies, now - run->arrived_at);
     queue->finished(queue, run);
 }
 
 static int64_t slice_limit(const struct queue *queue, const struct run *run, int64_t now) {
     bool shared = now < queue->shared_until;
-    for (unsigned above = run->customer->tenant.priority + 1; above <= BSK_PRIORITY_HIGH; above++)
+    for (unsigned above = run->client->tenant.priority + 1; above <= BSK_PRIORITY_HIGH; above++)
         shared |= queue->connected[above] > 0;
     return queue->slice_ns * (shared ? 1 : LONE_SLICES);
 }
 
 /* The device is a launch's from when it is both launched and first in line. */
 static int64_t start_of_oldest(const struct queue *queue) {
-    return max64(queue->flights[queue->oldest].launched_at, queue->last_landing);
+    return max64(queue->inflight[queue->oldest].launched_at, queue->last_completion);
 }
 
 /* How long the device will be busy with what it has. */
 static int64_t backlog_ns(const struct queue *queue, int64_t now) {
     int64_t ns = 0;
-    for (int i = 0; i < queue->flying; i++) {
-        int64_t estimate = queue->flights[(queue->oldest + i) % BACKEND_SLOTS].estimate_ns;
+    for (int i = 0; i < queue->inflight_count; i++) {
+        int64_t estimate = queue->inflight[(queue->oldest + i) % BACKEND_SLOTS].estimate_ns;
         ns += i ? estimate : max64(start_of_oldest(queue) + estimate - now, 0);
     }
     return ns;
@@ -85,11 +85,11 @@ static int64_t backlog_ns(const struct queue *queue, int64_t now) {
 
 static void note_launch(struct queue *queue, struct run *run, int64_t share_ns, int64_t now) {
     if (!run->started)
-        histogram_add(&queue->tally.handoffs, now - run->arrived_at);
+        histogram_add(&queue->stats.handoffs, now - run->arrived_at);
     run->started = true;
     run->launches++;
-    queue->tally.launched_jobs++;
-    scheduler_charge(&queue->scheduler, &run->customer->tenant, share_ns);
+    queue->stats.launched_jobs++;
+    scheduler_charge(&queue->scheduler, &run->client->tenant, share_ns);
 }
 
 /* Those that share a launch share its cost equally. */
@@ -98,21 +98,22 @@ static void launch_slice(struct queue *queue, struct run *leader, int64_t limit_
     const struct speed *speed = &queue->device->speed;
     double part_ns = leader->part_ns > 0 ? leader->part_ns : slice_guess_part_ns(job, speed);
     struct slice slice = slice_cut(job, speed, leader->next_part, part_ns, limit_ns);
-    struct party party = merge_party(&queue->scheduler, leader);
-    int slot = (queue->oldest + queue->flying++) % BACKEND_SLOTS;
-    struct flight *flight = &queue->flights[slot];
-    *flight = (struct flight){{{.count = party.count, slice.parts}, slot}, party, now, slice.ns};
-    for (int i = 0; i < party.count; i++) {
-        flight->queued.launch.jobs[i] = run_job(party.runs[i]);
-        flight->queued.timed |= party.runs[i]->job_ns != NULL;
-        note_launch(queue, party.runs[i], slice.ns / party.count, now);
+    struct merged_batch batch = merge_batch(&queue->scheduler, leader);
+    int slot = (queue->oldest + queue->inflight_count++) % BACKEND_SLOTS;
+    struct inflight_launch *inflight = &queue->inflight[slot];
+    *inflight =
+        (struct inflight_launch){{{.count = batch.count, slice.parts}, slot}, batch, now, slice.ns};
+    for (int i = 0; i < batch.count; i++) {
+        inflight->queued.launch.jobs[i] = run_job(batch.runs[i]);
+        inflight->queued.timed |= batch.runs[i]->job_ns != NULL;
+        note_launch(queue, batch.runs[i], slice.ns / batch.count, now);
     }
-    queue->tally.launches++;
+    queue->stats.launches++;
 
     struct error error;
-    bool launched = queue->device->backend->launch(queue->device, &flight->queued, &error);
-    for (int i = 0; i < party.count; i++) {
-        struct run *run = party.runs[i];
+    bool launched = queue->device->backend->launch(queue->device, &inflight->queued, &error);
+    for (int i = 0; i < batch.count; i++) {
+        struct run *run = batch.runs[i];
         if (!launched)
             fail_job(queue, run, run_job(run), &error);
         else if (!job->may_fault)
@@ -126,11 +127,12 @@ bool queue_launch(struct queue *queue, int64_t now) {
     static const struct error gone = {BSK_UNAVAILABLE, "the client has gone"};
     for (struct run *run; (run = cohorts_release(&queue->cohorts, now));)
         schedule(queue, run);
-    struct list *next = queue->flying < BACKEND_SLOTS ? scheduler_next(&queue->scheduler) : NULL;
+    struct list *next =
+        queue->inflight_count < BACKEND_SLOTS ? scheduler_next(&queue->scheduler) : NULL;
     if (!next)
         return false;
     struct run *run = CONTAINER_OF(next, struct run, task.link);
-    if (queue->lost.code || run->customer->gone) {
+    if (queue->lost.code || run->client->gone) {
         struct error cause = queue->lost.code ? queue->lost : gone;
         fail_job(queue, run, run_job(run), &cause);
         finish_if_done(queue, run, now);
@@ -145,14 +147,14 @@ bool queue_launch(struct queue *queue, int64_t now) {
     return true;
 }
 
-static void account_for(struct queue *queue, const struct flight *flight, int index,
+static void account_for(struct queue *queue, const struct inflight_launch *inflight, int index,
                         int64_t held_ns, int64_t timed_ns) {
-    struct run *run = flight->party.runs[index];
-    const struct job *job = flight->queued.launch.jobs[index];
-    struct range parts = flight->queued.launch.parts;
-    scheduler_charge(&queue->scheduler, &run->customer->tenant,
-                     (held_ns - flight->estimate_ns) / flight->party.count);
-    run->customer->device_ns += (uint64_t)(held_ns / flight->party.count);
+    struct run *run = inflight->batch.runs[index];
+    const struct job *job = inflight->queued.launch.jobs[index];
+    struct range parts = inflight->queued.launch.parts;
+    scheduler_charge(&queue->scheduler, &run->client->tenant,
+                     (held_ns - inflight->estimate_ns) / inflight->batch.count);
+    run->client->device_ns += (uint64_t)(held_ns / inflight->batch.count);
     if (run->job_ns)
         run->job_ns[job->number] += (uint64_t)timed_ns;
     if (job == run_job(run) && parts.end < job->parts)
@@ -161,8 +163,8 @@ static void account_for(struct queue *queue, const struct flight *flight, int in
 
 static void note_success(struct queue *queue, struct run *run, const struct job *job,
                          int64_t reached) {
-    run->customer->jobs += reached == job->parts;
-    queue->tally.jobs += reached == job->parts;
+    run->client->jobs += reached == job->parts;
+    queue->stats.jobs += reached == job->parts;
     if (!job->may_fault)
         return;
     advance(run, reached);
@@ -170,28 +172,28 @@ static void note_success(struct queue *queue, struct run *run, const struct job 
         schedule(queue, run);
 }
 
-bool queue_land(struct queue *queue, int64_t now) {
-    if (!queue->flying)
+bool queue_poll(struct queue *queue, int64_t now) {
+    if (!queue->inflight_count)
         return false;
-    const struct flight *flight = &queue->flights[queue->oldest];
-    struct landing landing = {0};
+    const struct inflight_launch *inflight = &queue->inflight[queue->oldest];
+    struct launch_result result = {0};
     enum launch_state state =
-        queue->device->backend->poll(queue->device, &flight->queued, &landing);
+        queue->device->backend->poll(queue->device, &inflight->queued, &result);
     if (state == LAUNCH_RUNNING)
         return false;
     int64_t held_ns = now - start_of_oldest(queue);
-    queue->tally.busy_ns += (uint64_t)held_ns;
-    queue->last_landing = now;
+    queue->stats.busy_ns += (uint64_t)held_ns;
+    queue->last_completion = now;
     queue->oldest = (queue->oldest + 1) % BACKEND_SLOTS;
-    queue->flying--;
-    for (int i = 0; i < flight->party.count; i++) {
-        struct run *run = flight->party.runs[i];
-        const struct job *job = flight->queued.launch.jobs[i];
-        account_for(queue, flight, i, held_ns, landing.ns);
+    queue->inflight_count--;
+    for (int i = 0; i < inflight->batch.count; i++) {
+        struct run *run = inflight->batch.runs[i];
+        const struct job *job = inflight->queued.launch.jobs[i];
+        account_for(queue, inflight, i, held_ns, result.ns);
         if (state == LAUNCH_FAILED)
-            fail_job(queue, run, job, &landing.error);
+            fail_job(queue, run, job, &result.error);
         else if (!run->error.code)
-            note_success(queue, run, job, flight->queued.launch.parts.end - landing.parts_left);
+            note_success(queue, run, job, inflight->queued.launch.parts.end - result.parts_left);
         run->launches--;
         finish_if_done(queue, run, now);
     }

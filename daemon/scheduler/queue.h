@@ -8,9 +8,9 @@
 #include "daemon/scheduler/merge.h"
 
 /* A launch that the device has not finished. */
-struct flight {
+struct inflight_launch {
     struct device_launch queued;
-    struct party party;
+    struct merged_batch batch;
     int64_t launched_at, estimate_ns;
 };
 
@@ -21,25 +21,25 @@ struct queue {
 
     /* Any thread may use these two. */
     _Atomic int connected[BSK_PRIORITY_HIGH + 1];
-    struct tally tally;
+    struct device_stats stats;
 
     struct error lost; /* once it is set, every run fails with it */
     struct scheduler scheduler;
     struct cohorts cohorts;
-    struct flight flights[BACKEND_SLOTS];
-    int oldest, flying;
-    int64_t last_landing;
-    uint64_t last_customer;
-    int64_t shared_until; /* several customers have been active lately */
+    struct inflight_launch inflight[BACKEND_SLOTS];
+    int oldest, inflight_count;
+    int64_t last_completion;
+    uint64_t last_client;
+    int64_t shared_until; /* several clients have been active lately */
 };
 
 void queue_add(struct queue *queue, struct run *run, int64_t now);
 
 /* Each is true if it did something. */
 bool queue_launch(struct queue *queue, int64_t now);
-bool queue_land(struct queue *queue, int64_t now);
+bool queue_poll(struct queue *queue, int64_t now);
 
 static inline bool queue_is_empty(const struct queue *queue) {
-    return !queue->flying && scheduler_is_empty(&queue->scheduler) &&
+    return !queue->inflight_count && scheduler_is_empty(&queue->scheduler) &&
            !cohorts_hold_any(&queue->cohorts);
 }

@@ -5,19 +5,19 @@
 #pragma once
 
 #include "base/histogram.h"
-#include "daemon/scheduler/scheduler.h"
+#include "daemon/scheduler/fair_share.h"
 #include "kernels/device/backend.h"
 
 #include <stdatomic.h>
 
 struct task {
     struct list link;
-    enum { TASK_RUN, TASK_RELEASE, TASK_BELFRY, TASK_BELL, TASK_DISCONNECT } kind;
+    enum { TASK_RUN, TASK_RELEASE, TASK_DOORBELL_SET, TASK_DOORBELL_BINDING, TASK_DISCONNECT } kind;
     void (*done)(struct task *task); /* called on the event loop */
 };
 
 /* A client, as the launch thread knows it. It must outlive its runs. */
-struct customer {
+struct client_state {
     uint64_t id;
     struct tenant tenant;
     atomic_bool gone;       /* what has not been launched for it is dropped */
@@ -28,7 +28,7 @@ struct customer {
 };
 
 /* What a device has done since the start. */
-struct tally {
+struct device_stats {
     _Atomic uint64_t jobs; /* completed */
     _Atomic uint64_t launches, launched_jobs, busy_ns;
     struct histogram handoffs, latencies; /* of runs: until the first launch, and until the end */
@@ -37,7 +37,7 @@ struct tally {
 /* Jobs to run in order. A failed job skips the rest. */
 struct run {
     struct task task;
-    struct customer *customer;
+    struct client_state *client;
     const struct job *jobs;
     size_t count;
     uint64_t *job_ns;   /* NULL, or zeros that get each job's time on the device */

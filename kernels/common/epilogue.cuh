@@ -28,8 +28,8 @@ DEVICE void for_each_inside(float (&sums)[Count], const epilogue &out, Corner co
     int col = (FLIP ? corner.feature : corner.token) + lane_id() % 4 * 2;
     int rows = FLIP ? out.tokens : out.features;
     auto cols = static_cast<unsigned>(FLIP ? out.features : out.tokens);
-    int64_t row_step = (FLIP ? out.y.row_stride : out.y.col_stride) * dtype_size(Type) * 8;
-    int64_t col_step = (FLIP ? out.y.col_stride : out.y.row_stride) * dtype_size(Type);
+    int64_t row_bytes = (FLIP ? out.y.row_stride : out.y.col_stride) * dtype_size(Type) * 8;
+    int64_t col_bytes = (FLIP ? out.y.col_stride : out.y.row_stride) * dtype_size(Type);
     char *at = matrix_at(&out.y, corner.batch, FLIP ? row : col, FLIP ? col : row);
     constexpr int BATCH = Count < 32 ? Count : 32; // or the compiler runs out of registers
 #pragma unroll 1
@@ -39,13 +39,13 @@ DEVICE void for_each_inside(float (&sums)[Count], const epilogue &out, Corner co
         for (int i = 0; i < BATCH; i++)
             batch[i] = sums[i];
 #pragma unroll
-        for (int j = 0; j < BATCH / 4; j++, at += 8 * col_step, col += 8) {
+        for (int j = 0; j < BATCH / 4; j++, at += 8 * col_bytes, col += 8) {
             asm volatile("" : "+l"(at), "+r"(col)); // or it works out every address in advance
             __builtin_assume(__isGlobal(at));
 #pragma unroll
             for (int i = 0; i < 4; i++)
                 if (static_cast<unsigned>(col + i % 2) < cols && row + i / 2 * 8 < rows)
-                    visit(batch[4 * j + i], at + i % 2 * col_step + i / 2 * row_step);
+                    visit(batch[4 * j + i], at + i % 2 * col_bytes + i / 2 * row_bytes);
         }
 #pragma unroll
         for (int i = 0; i < Count; i++) // registers take only constant indices, so they go round

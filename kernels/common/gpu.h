@@ -11,7 +11,7 @@ BEGIN_C_LINKAGE
 /* What is known and loaded once for a card. Any number of contexts may share it. */
 struct gpu {
     int multiprocessors;
-    int quads; /* clusters of four whole multiprocessors that fit at once */
+    int clusters_of_four; /* clusters of four whole multiprocessors that fit at once */
     bool hopper, fp8;
     struct cublasLtContext *cublas;
 };

@@ -62,8 +62,8 @@ HOST_DEVICE uint16_t float_to_half(float value, bsk_dtype dtype) {
 /* The code of the nearest minifloat to `magnitude`, which must be in range, without its sign. */
 HOST_DEVICE uint32_t minifloat_code(float magnitude, int fraction_bits, int bias) {
     int exponent = (int)max64((int)(float_bits(magnitude) >> 23) - 127, 1 - bias);
-    float steps = rintf(magnitude * bits_float((uint32_t)(127 + fraction_bits - exponent) << 23));
-    return (uint32_t)((exponent + bias - 1) << fraction_bits) + (uint32_t)steps;
+    float units = rintf(magnitude * bits_float((uint32_t)(127 + fraction_bits - exponent) << 23));
+    return (uint32_t)((exponent + bias - 1) << fraction_bits) + (uint32_t)units;
 }
 
 HOST_DEVICE float minifloat_value(uint32_t code, int fraction_bits, int bias) {

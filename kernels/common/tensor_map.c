@@ -1,5 +1,7 @@
 #include "kernels/common/tensor_map.h"
 
+#include "kernels/common/gpu.h"
+
 #include <cudaTypedefs.h>
 #include <pthread.h>
 

@@ -1,4 +1,4 @@
-// Hopper's warpgroup matrix instruction: d (64 x N) += a * b, over a step of 32 bytes of k.
+// Hopper's warpgroup matrix instruction: d (64 x N) += a * b, over a K block of 32 bytes of k.
 //
 // A thread holds N / 2 sums. With w its warp in the warpgroup, g = lane / 4 and q = lane % 4,
 // d[4j + 2h + e] is row 16w + 8h + g, column 8j + 2q + e.
@@ -22,7 +22,7 @@ struct Operand {
         high = eight_rows | swizzle_128;
     }
 
-    // One step of k, stored as [rows / 8][2 halves of k][8 rows] chunks of 16 bytes.
+    // One K block of k, stored as [rows / 8][2 halves of k][8 rows] chunks of 16 bytes.
     static DEVICE Operand unswizzled(const void *chunks) {
         Operand plain(chunks, 128);
         plain.high = 256 / 16;
@@ -42,13 +42,13 @@ struct Operand {
         return moved;
     }
 
-    // The operand for the `step`th step of k.
-    DEVICE Operand at_step(int step) const {
-        return *this + step * (Axis == Major::k ? 32 : 16 * 128);
+    // The operand for the `index`th K block of k.
+    DEVICE Operand at_k_block(int index) const {
+        return *this + index * (Axis == Major::k ? 32 : 16 * 128);
     }
 };
 
-// A 2:4 operand, which covers two steps. `places` and `Pair` are as mma_sparse() takes them.
+// A 2:4 operand, which covers two K blocks. `places` and `Pair` are as mma_sparse() takes them.
 template <int Pair>
 struct SparseOperand {
     Operand<Major::k> kept;

@@ -32,7 +32,7 @@ struct device_launch {
 enum launch_state { LAUNCH_RUNNING, LAUNCH_SUCCEEDED, LAUNCH_FAILED };
 
 /* How a launch ended. */
-struct landing {
+struct launch_result {
     int64_t ns;         /* if it was timed */
     int64_t parts_left; /* at the end of its range: a decode may stop early */
     struct error error;
@@ -86,7 +86,7 @@ struct backend {
                    struct error *error);
 
     enum launch_state (*poll)(struct backend_device *device, const struct device_launch *queued,
-                              struct landing *landing);
+                              struct launch_result *result);
 };
 
 static inline const char *backend_kernels(const struct backend_device *device) {

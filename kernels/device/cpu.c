@@ -104,12 +104,12 @@ static bool cpu_launch(struct backend_device *device, const struct device_launch
 }
 
 static enum launch_state cpu_poll(struct backend_device *device, const struct device_launch *queued,
-                                  struct landing *landing) {
+                                  struct launch_result *result) {
     const struct kernel_status *status = &cpu_of(device)->statuses[queued->slot];
-    landing->ns = cpu_of(device)->launch_ns[queued->slot];
-    landing->parts_left = status->parts_left;
-    return launch_outcome(&queued->launch, status, &landing->error) ? LAUNCH_SUCCEEDED
-                                                                    : LAUNCH_FAILED;
+    result->ns = cpu_of(device)->launch_ns[queued->slot];
+    result->parts_left = status->parts_left;
+    return launch_outcome(&queued->launch, status, &result->error) ? LAUNCH_SUCCEEDED
+                                                                   : LAUNCH_FAILED;
 }
 
 static const struct backend cpu_backend = {

@@ -29,7 +29,8 @@ static bool cuda_launch(struct backend_device *device, const struct device_launc
 }
 
 static enum launch_state cuda_poll(struct backend_device *device,
-                                   const struct device_launch *queued, struct landing *landing) {
+                                   const struct device_launch *queued,
+                                   struct launch_result *result) {
     const struct cuda_device *cuda = cuda_of(device);
     cudaError_t status = cudaEventQuery(end_event(cuda, queued));
     if (status == cudaErrorNotReady)
@@ -38,12 +39,12 @@ static enum launch_state cuda_poll(struct backend_device *device,
         float ms = 0;
         status = cudaEventElapsedTime(&ms, cuda->slots[queued->slot].timed_start,
                                       end_event(cuda, queued));
-        landing->ns = (int64_t)(ms * 1e6);
+        result->ns = (int64_t)(ms * 1e6);
     }
     const struct kernel_status *reported = &cuda->statuses[queued->slot];
-    landing->parts_left = reported->parts_left;
-    return gpu_check(status, "run a job", &landing->error) &&
-                   launch_outcome(&queued->launch, reported, &landing->error)
+    result->parts_left = reported->parts_left;
+    return gpu_check(status, "run a job", &result->error) &&
+                   launch_outcome(&queued->launch, reported, &result->error)
                ? LAUNCH_SUCCEEDED
                : LAUNCH_FAILED;
 }

@@ -59,7 +59,7 @@ static inline bool format_is_narrow(const struct format *format) {
     return format->narrow.codes_a_byte > 0;
 }
 
-/* Such a weight has no dense form, and each of its steps has all of its strips. */
+/* Such a weight has no dense form, and each of its K tiles has all of its strips. */
 static inline bool type_needs_tiles(struct weight_type type) {
     return type.two_of_four || format_is_narrow(format_of(type.dtype));
 }

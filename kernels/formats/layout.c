@@ -5,13 +5,13 @@ struct layout layout_of(const struct packed_weight *weight) {
                             .group_rows = weight->form.group_rows,
                             .strip_rows = weight->form.strip_rows,
                             .group_count = (int32_t)ceil_div(weight->rows, weight->form.group_rows),
-                            .dense_steps =
-                                (int32_t)ceil_div(weight->cols, step_depth(weight->type.dtype)),
-                            .cut = weight->cut};
+                            .dense_k_tiles =
+                                (int32_t)ceil_div(weight->cols, k_tile_depth(weight->type.dtype)),
+                            .split_k = weight->split_k};
     if (!weight->form.dense) {
-        layout.steps = (const void *)(weight->data + weight->steps_at);
-        layout.pieces = (const void *)(layout.steps + weight->steps);
-        layout.groups = (const void *)(layout.pieces + weight->cut.pieces);
+        layout.k_tiles = (const void *)(weight->data + weight->k_tiles_at);
+        layout.k_chunks = (const void *)(layout.k_tiles + weight->k_tiles);
+        layout.groups = (const void *)(layout.k_chunks + weight->split_k.k_chunks);
     }
     return layout;
 }

@@ -1,16 +1,17 @@
 /*
  * A packed weight.
  *
- * Its rows lie in groups of 128 or 256. A kernel goes through a group in steps, each against 64
- * columns of x. A step is made of strips of 16 columns by 16, 32 or 64 rows, and only those that a
- * block touches are stored, each just as the tensor cores read it. So one copy loads a step. Strips
- * of 32 rows come in pairs, as squares.
+ * Its rows lie in groups of 128 or 256. A kernel goes through a group in K tiles, each against 64
+ * columns of x. A K tile is made of strips of 16 columns by 16, 32 or 64 rows, and only those that
+ * a block touches are stored, each just as the tensor cores read it. So one copy loads a K tile.
+ * Strips of 32 rows come in pairs, as squares.
  *
  * Columns count 16 bits of x, so an 8-bit weight has two elements in each. 2:4, and some formats,
  * store whole tiles (tile.h) in place of strips.
  *
- * In memory: the strips, the steps, the pieces, each matrix's groups with the fullest first, then
- * any scales. The dense form is a plain matrix, with every step of every group and no tables.
+ * In memory: the strips, the K tiles, the K chunks, each matrix's groups with the fullest first,
+ * then any scales. The dense form is a plain matrix, with every K tile of every group and no
+ * tables.
  */
 #pragma once
 
@@ -18,20 +19,20 @@
 
 enum {
     STRIP_COLS = 16,
-    STEP_SLICES = 4, /* strips across a step */
-    STEP_COLS = STEP_SLICES * STRIP_COLS,
-    STEP_BYTES = 16384, /* at most: fuller columns of a tall group take two steps */
-    CELL_ROWS = 16,     /* a cell is the smallest strip */
+    K_BLOCKS = 4, /* strips across a K tile */
+    K_TILE_COLS = K_BLOCKS * STRIP_COLS,
+    K_TILE_BYTES = 16384, /* at most: fuller columns of a tall group take two K tiles */
+    CELL_ROWS = 16,       /* a cell is the smallest strip */
     CELL_BYTES = CELL_ROWS * STRIP_COLS * 2,
-    PANEL_BYTES = 64 * STEP_COLS * 2, /* of x: 64 tokens of one step */
+    PANEL_BYTES = 64 * K_TILE_COLS * 2, /* of x: 64 tokens of one K tile */
     COARSE_GROUP = 128,
     COARSE_STRIP = 64,
     FINE_GROUP = 256,
-    WHOLE_STEP = 0xFF,       /* the strips of a coarse one */
+    WHOLE_K_TILE = 0xFF,     /* the strips of a coarse one */
     DENSE_ROW_ALIGNMENT = 8, /* in columns */
-    MOST_GROUPS = 1 << 27,   /* and the most steps */
+    MOST_GROUPS = 1 << 27,   /* and the most K tiles */
     MULTIPROCESSORS = 132,   /* of a large card. No result depends on the true number */
-    MOST_SPLIT_PIECES = 2 * MULTIPROCESSORS,
+    MOST_SPLIT_K_CHUNKS = 2 * MULTIPROCESSORS,
 };
 
 /* A weight's elements in a column. */
@@ -39,9 +40,9 @@ FOLDABLE int column_elements(bsk_dtype dtype) {
     return dtype_is_8_bit(dtype) ? 2 : 1;
 }
 
-/* Those across a step. */
-FOLDABLE int step_depth(bsk_dtype dtype) {
-    return STEP_COLS * column_elements(dtype);
+/* Those across a K tile. */
+FOLDABLE int k_tile_depth(bsk_dtype dtype) {
+    return K_TILE_COLS * column_elements(dtype);
 }
 
 /* A strip is made of 8x8 matrices: left, then right, for each eight rows. */
@@ -49,8 +50,8 @@ HOST_DEVICE int strip_index(int row, int col) {
     return row / 8 * 128 + col / 8 * 64 + row % 8 * 8 + col % 8;
 }
 
-struct __attribute__((aligned(16))) step {
-    uint64_t strips; /* bit 4r + s is slice s of strip row r. They are stored in that order */
+struct __attribute__((aligned(16))) k_tile {
+    uint64_t strips; /* bit 4r + s is K block s of strip row r. They are stored in that order */
     uint32_t cell;   /* where they start */
     int32_t column;
 };
@@ -63,35 +64,35 @@ HOST_DEVICE int count_bits(uint64_t bits) {
 #endif
 }
 
-HOST_DEVICE int step_cells(uint64_t strips, int strip_rows) {
+HOST_DEVICE int k_tile_cells(uint64_t strips, int strip_rows) {
     return count_bits(strips) * (strip_rows / CELL_ROWS);
 }
 
 struct group {
     int32_t index;        /* within its matrix */
-    int32_t first, count; /* its steps */
+    int32_t first, count; /* its K tiles */
 };
 
 /*
- * Some of a group's steps. The first piece of each split group comes first, then those groups'
- * other pieces, then the groups that are whole. A split group's sums meet in consecutive slots.
+ * Some of a group's K tiles. The first K chunk of each split group comes first, then those groups'
+ * other K chunks, then the groups that are whole. A split group's sums meet in consecutive slots.
  */
-struct __attribute__((aligned(16))) piece {
+struct __attribute__((aligned(16))) k_chunk {
     int32_t group; /* counted over all of the matrices */
     int32_t first, count;
-    uint16_t slot, ways;
+    uint16_t slot, splits;
 };
 
 /* A weight as a kernel sees it. */
 struct layout {
     const char *strips;
-    const struct step *steps; /* these three are NULL if it is dense */
-    const struct piece *pieces;
+    const struct k_tile *k_tiles; /* these three are NULL if it is dense */
+    const struct k_chunk *k_chunks;
     const struct group *groups;
     int32_t group_rows, strip_rows;
-    int32_t group_count; /* of one matrix */
-    int32_t dense_steps; /* of one group */
-    struct cut cut;
+    int32_t group_count;   /* of one matrix */
+    int32_t dense_k_tiles; /* of one group */
+    struct split_k split_k;
 };
 
 BEGIN_C_LINKAGE
@@ -104,31 +105,33 @@ struct matrix dense_matrix(const struct packed_weight *weight);
 
 END_C_LINKAGE
 
-HOST_DEVICE struct step layout_step(const struct layout *layout, int32_t index) {
-    struct step dense = {WHOLE_STEP, 0, index * STEP_COLS};
-    return layout->steps ? layout->steps[index] : dense;
+HOST_DEVICE struct k_tile layout_k_tile(const struct layout *layout, int32_t index) {
+    struct k_tile dense = {WHOLE_K_TILE, 0, index * K_TILE_COLS};
+    return layout->k_tiles ? layout->k_tiles[index] : dense;
 }
 
 /* The `place`th fullest of a matrix. */
 HOST_DEVICE struct group layout_group(const struct layout *layout, int32_t matrix, int32_t place) {
-    struct group dense = {place, 0, layout->dense_steps};
+    struct group dense = {place, 0, layout->dense_k_tiles};
     return layout->groups ? layout->groups[matrix * layout->group_count + place] : dense;
 }
 
-/* The `way`th of a group's equal pieces, whose first has `slot`. */
-HOST_DEVICE struct piece piece_of(struct group group, int32_t way, int32_t ways, int32_t slot) {
-    int32_t from = group.count * way / ways;
-    int32_t to = group.count * (way + 1) / ways;
-    struct piece piece = {group.index, group.first + from, to - from, (uint16_t)(slot + way),
-                          (uint16_t)ways};
-    return piece;
+/* The `split`th of a group's equal K chunks, whose first has `slot`. */
+HOST_DEVICE struct k_chunk k_chunk_of(struct group group, int32_t split, int32_t splits,
+                                      int32_t slot) {
+    int32_t from = group.count * split / splits;
+    int32_t to = group.count * (split + 1) / splits;
+    struct k_chunk k_chunk = {group.index, group.first + from, to - from, (uint16_t)(slot + split),
+                              (uint16_t)splits};
+    return k_chunk;
 }
 
-HOST_DEVICE struct piece layout_piece(const struct layout *layout, int32_t index) {
-    if (layout->pieces)
-        return layout->pieces[index];
-    int32_t groups = layout->cut.split_groups ? layout->cut.split_groups : layout->cut.pieces;
-    int32_t ways = layout->cut.pieces / groups;
-    struct group group = {index % groups, 0, layout->dense_steps};
-    return piece_of(group, index / groups, ways, group.index * ways);
+HOST_DEVICE struct k_chunk layout_k_chunk(const struct layout *layout, int32_t index) {
+    if (layout->k_chunks)
+        return layout->k_chunks[index];
+    int32_t groups =
+        layout->split_k.split_groups ? layout->split_k.split_groups : layout->split_k.k_chunks;
+    int32_t splits = layout->split_k.k_chunks / groups;
+    struct group group = {index % groups, 0, layout->dense_k_tiles};
+    return k_chunk_of(group, index / groups, splits, group.index * splits);
 }

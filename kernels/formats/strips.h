@@ -6,22 +6,22 @@
 
 enum {
     STRIP_ROW_BYTES = 2 * STRIP_COLS,
-    TILE_ELEMENTS = COARSE_STRIP * 2 * STEP_COLS, /* at most */
+    TILE_ELEMENTS = COARSE_STRIP * 2 * K_TILE_COLS, /* at most */
 };
 
-/* One row of a step's strips, as a warpgroup's tensor cores take it. */
+/* One row of a K tile's strips, as a warpgroup's tensor cores take it. */
 struct tile {
     struct weight_type type;
     int rows;
-    unsigned slices; /* a bit for each that is stored */
+    unsigned k_blocks; /* a bit for each that is stored */
 };
 
 /* The first of these strips' tiles. */
 static inline struct tile tile_of(struct weight_type type, int strip_rows, uint64_t strips) {
-    return (struct tile){type, strip_rows, (unsigned)(strips % (1U << STEP_SLICES))};
+    return (struct tile){type, strip_rows, (unsigned)(strips % (1U << K_BLOCKS))};
 }
 
-/* `elements` are the tile's rows, each of a whole step's depth. */
+/* `elements` are the tile's rows, each of a whole K tile's depth. */
 void strips_write(struct tile tile, const element *elements, uint8_t *to);
 void strips_read(struct tile tile, const uint8_t *from, element *elements);
 

@@ -11,12 +11,12 @@ int whole_tile_bytes(struct weight_type type) {
 int tile_bytes(struct tile tile) {
     if (type_needs_tiles(tile.type))
         return whole_tile_bytes(tile.type);
-    return count_bits(tile.slices) * tile.rows * STRIP_ROW_BYTES;
+    return count_bits(tile.k_blocks) * tile.rows * STRIP_ROW_BYTES;
 }
 
-int step_bytes(struct weight_type type, int strip_rows, uint64_t strips) {
+int k_tile_bytes(struct weight_type type, int strip_rows, uint64_t strips) {
     int bytes = 0;
-    for (; strips; strips >>= STEP_SLICES)
+    for (; strips; strips >>= K_BLOCKS)
         bytes += tile_bytes(tile_of(type, strip_rows, strips));
     return bytes;
 }
@@ -33,7 +33,7 @@ void tile_write(struct tile tile, const element *elements, uint8_t *to) {
 
 void tile_read(struct tile tile, const uint8_t *from, element *elements) {
     const struct format *format = format_of(tile.type.dtype);
-    memset(elements, 0, (size_t)(tile.rows * step_depth(tile.type.dtype)) * sizeof *elements);
+    memset(elements, 0, (size_t)(tile.rows * k_tile_depth(tile.type.dtype)) * sizeof *elements);
     if (format_is_narrow(format))
         format->narrow.read_tile(from, elements);
     else

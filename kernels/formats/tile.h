@@ -9,9 +9,10 @@ BEGIN_C_LINKAGE
 int whole_tile_bytes(struct weight_type type);
 
 int tile_bytes(struct tile tile);
-int step_bytes(struct weight_type type, int strip_rows, uint64_t strips);
+int k_tile_bytes(struct weight_type type, int strip_rows, uint64_t strips);
 
-/* `elements` are the tile's rows, each of a whole step's depth. Those of a 2:4 tile must be 2:4. */
+/* `elements` are the tile's rows, each of a whole K tile's depth. Those of a 2:4 tile must be 2:4.
+ */
 void tile_write(struct tile tile, const element *elements, uint8_t *to);
 void tile_read(struct tile tile, const uint8_t *from, element *elements);
 

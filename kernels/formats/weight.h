@@ -23,11 +23,12 @@ struct form {
     bool dense;
 };
 
-/* How its groups of rows are cut into pieces, which fill a card even if there are few tokens. */
-struct cut {
-    int32_t pieces;
-    int32_t split_groups, split_pieces; /* the groups that have several, and the pieces of those */
-    int32_t ways;                       /* the pieces of each group, if all have as many. Else 0 */
+/* How its groups of rows are cut into K chunks, which fill a card even if there are few tokens. */
+struct split_k {
+    int32_t k_chunks;
+    int32_t split_groups,
+        split_k_chunks; /* the groups that have several, and the K chunks of those */
+    int32_t splits;     /* the K chunks of each group, if all have as many. Else 0 */
 };
 
 struct packed_weight {
@@ -35,12 +36,12 @@ struct packed_weight {
     struct weight_type type;
     int64_t batch, rows, cols;
     struct form form;
-    struct cut cut;
-    int64_t steps, longest_group; /* steps in all, and in the fullest group */
-    bool twins;                   /* each even group has the same columns as the next */
-    int64_t given, stored;        /* elements, without and with the zeros that packing added */
+    struct split_k split_k;
+    int64_t k_tiles, longest_group; /* K tiles in all, and in the fullest group */
+    bool paired_groups;             /* each even group has the same columns as the next */
+    int64_t given, stored;          /* elements, without and with the zeros that packing added */
     uint64_t bytes;
-    uint64_t steps_at, scales_at; /* where its elements end, and its tables */
+    uint64_t k_tiles_at, scales_at; /* where its elements end, and its tables */
     char *data;
 };
 

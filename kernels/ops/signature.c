@@ -11,11 +11,11 @@ bool job_read(const struct signature *signature, const bsk_job *given, bsk_job *
               struct error *error) {
     if (!given || given->op != signature->code)
         return fail(error, BSK_INVALID, "a %s was expected", signature->type.name);
-    if (!api_struct_read(signature->type, given, given->size, job, error))
+    if (!growable_read(signature->type, given, given->size, job, error))
         return false;
     for_each_field (field, signature)
         if (field->kind == FIELD_FLAGS &&
-            !api_check_flags(*(const uint32_t *)field_in(job, field), known_flags(field), error))
+            !check_known_flags(*(const uint32_t *)field_in(job, field), known_flags(field), error))
             return false;
     return true;
 }

@@ -1,6 +1,6 @@
 #include "kernels/packing/dense.h"
 
-#include "kernels/packing/cut.h"
+#include "kernels/packing/split_k.h"
 
 enum { CHUNK = 4096 }; /* elements */
 
@@ -10,12 +10,12 @@ bool dense_pack(const struct converter *converter, struct weight_sink *sink,
     int64_t groups = ceil_div(packed->rows, COARSE_GROUP);
     int64_t width = dense_row_length(packed);
     packed->form = (struct form){"dense", COARSE_GROUP, COARSE_STRIP, true};
-    packed->longest_group = ceil_div(packed->cols, step_depth(dtype));
-    packed->steps = packed->batch * groups * packed->longest_group;
-    packed->twins = groups % 2 == 0;
-    packed->cut = cut_groups(packed, NULL, NULL);
+    packed->longest_group = ceil_div(packed->cols, k_tile_depth(dtype));
+    packed->k_tiles = packed->batch * groups * packed->longest_group;
+    packed->paired_groups = groups % 2 == 0;
+    packed->split_k = split_k_for(packed, NULL, NULL);
     packed->stored = packed->batch * packed->rows * width;
-    packed->steps_at = (uint64_t)(packed->stored * dtype_size(dtype));
+    packed->k_tiles_at = (uint64_t)(packed->stored * dtype_size(dtype));
     if (!sink_reserve(sink, 0, packed, error))
         return false;
     element chunk[CHUNK];

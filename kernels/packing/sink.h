@@ -9,10 +9,10 @@ struct weight_sink {
     bool (*write)(struct weight_sink *sink, const void *bytes, size_t count, struct error *error);
 };
 
-/* Once `steps_at` is set: sets the weight's size, which has its tables and then its scales. */
+/* Once `k_tiles_at` is set: sets the weight's size, which has its tables and then its scales. */
 static inline bool sink_reserve(struct weight_sink *sink, size_t table_bytes,
                                 struct packed_weight *packed, struct error *error) {
-    packed->scales_at = packed->steps_at + table_bytes;
+    packed->scales_at = packed->k_tiles_at + table_bytes;
     packed->bytes = packed->scales_at +
                     (uint64_t)(row_scale_count(packed) + block_scale_count(packed)) * sizeof(float);
     return sink->reserve(sink, packed->bytes, error);

@@ -6,23 +6,23 @@
 
 struct weight_tables {
     int64_t matrix_groups, group_count; /* of one matrix, and of all */
-    struct step *steps;
+    struct k_tile *k_tiles;
     struct group *groups; /* in order of index */
-    struct piece *pieces;
+    struct k_chunk *k_chunks;
 };
 
-/* The one form of every type but the plain ones. Its steps start on the lines of the scales. */
+/* The one form of every type but the plain ones. Its K tiles start on the lines of the scales. */
 struct form only_form(struct weight_type type);
 
-/* Once `packed` has its form and its number of steps. Free them even on failure. */
+/* Once `packed` has its form and its number of K tiles. Free them even on failure. */
 bool tables_create(const struct packed_weight *packed, struct weight_tables *tables,
                    struct error *error);
 void tables_free(struct weight_tables *tables);
 
-/* Gives a step the next place among the weight's elements, as the last of its group so far. */
-void tables_add_step(struct weight_tables *tables, struct group *group, struct step step,
-                     struct packed_weight *packed);
+/* Gives a K tile the next place among the weight's elements, as the last of its group so far. */
+void tables_add_k_tile(struct weight_tables *tables, struct group *group, struct k_tile k_tile,
+                       struct packed_weight *packed);
 
-/* For a dense matrix that needs tiles: each group has every step. Sets the form too. */
+/* For a dense matrix that needs tiles: each group has every K tile. Sets the form too. */
 bool tables_for_dense(struct packed_weight *packed, struct weight_tables *tables,
                       struct error *error);

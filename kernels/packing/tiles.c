@@ -1,7 +1,7 @@
 #include "kernels/packing/tiles.h"
 
 #include "kernels/formats/tile.h"
-#include "kernels/packing/cut.h"
+#include "kernels/packing/split_k.h"
 
 #include <stdlib.h>
 
@@ -13,16 +13,16 @@ struct packer {
 };
 
 /* `window` has the matrix, and the group's first row. */
-static bool write_step(const struct packer *packer, struct window window, struct step step,
-                       struct error *error) {
+static bool write_k_tile(const struct packer *packer, struct window window, struct k_tile k_tile,
+                         struct error *error) {
     struct weight_type type = packer->packed->type;
     element elements[TILE_ELEMENTS];
-    uint8_t bytes[STEP_BYTES];
+    uint8_t bytes[K_TILE_BYTES];
     size_t used = 0;
-    window.left = (int64_t)step.column * column_elements(type.dtype);
-    for (uint64_t rest = step.strips; rest; rest >>= STEP_SLICES, window.top += window.rows) {
+    window.left = (int64_t)k_tile.column * column_elements(type.dtype);
+    for (uint64_t rest = k_tile.strips; rest; rest >>= K_BLOCKS, window.top += window.rows) {
         struct tile tile = tile_of(type, (int)window.rows, rest);
-        if (!tile.slices)
+        if (!tile.k_blocks)
             continue;
         if (!converter_copy(packer->converter, window, elements, error))
             return false;
@@ -38,9 +38,9 @@ static bool write_strips(const struct packer *packer, struct error *error) {
     for (int64_t g = 0; g < tables->group_count; g++) {
         struct group group = tables->groups[g];
         struct window window = {g / tables->matrix_groups, (int64_t)group.index * form->group_rows,
-                                0, form->strip_rows, step_depth(packer->packed->type.dtype)};
+                                0, form->strip_rows, k_tile_depth(packer->packed->type.dtype)};
         for (int32_t i = group.first; i < group.first + group.count; i++)
-            if (!write_step(packer, window, tables->steps[i], error))
+            if (!write_k_tile(packer, window, tables->k_tiles[i], error))
                 return false;
     }
     return true;
@@ -54,18 +54,18 @@ static int fullest_first(const void *left, const void *right) {
 
 bool tiles_pack(const struct converter *converter, const struct weight_tables *tables,
                 struct weight_sink *sink, struct packed_weight *packed, struct error *error) {
-    packed->cut = cut_groups(packed, tables->groups, NULL);
-    size_t list_bytes = (size_t)packed->steps * sizeof *tables->steps;
-    size_t piece_bytes = (size_t)packed->cut.pieces * sizeof *tables->pieces;
+    packed->split_k = split_k_for(packed, tables->groups, NULL);
+    size_t list_bytes = (size_t)packed->k_tiles * sizeof *tables->k_tiles;
+    size_t k_chunk_bytes = (size_t)packed->split_k.k_chunks * sizeof *tables->k_chunks;
     size_t group_bytes = (size_t)tables->group_count * sizeof *tables->groups;
-    if (!sink_reserve(sink, list_bytes + piece_bytes + group_bytes, packed, error) ||
+    if (!sink_reserve(sink, list_bytes + k_chunk_bytes + group_bytes, packed, error) ||
         !write_strips(&(struct packer){converter, sink, packed, tables}, error))
         return false;
     for (int64_t first = 0; first < tables->group_count; first += tables->matrix_groups)
         qsort(tables->groups + first, (size_t)tables->matrix_groups, sizeof *tables->groups,
               fullest_first);
-    cut_groups(packed, tables->groups, tables->pieces);
-    return sink->write(sink, tables->steps, list_bytes, error) &&
-           sink->write(sink, tables->pieces, piece_bytes, error) &&
+    split_k_for(packed, tables->groups, tables->k_chunks);
+    return sink->write(sink, tables->k_tiles, list_bytes, error) &&
+           sink->write(sink, tables->k_chunks, k_chunk_bytes, error) &&
            sink->write(sink, tables->groups, group_bytes, error);
 }

@@ -14,16 +14,17 @@ LAYERS = {
     "kernels/common/": [],
     "kernels/formats/": ["kernels/common/"],
     "kernels/packing/": ["kernels/common/", "kernels/formats/"],
-    "kernels/ops/": ["kernels/common/", "kernels/formats/"],
+    "kernels/kv_cache/": ["kernels/common/"],
+    "kernels/ops/": ["kernels/common/", "kernels/formats/", "kernels/kv_cache/"],
     "kernels/device/": ["kernels/"],
     "proto/": [],
-    "daemon/": ["daemon/server/", "kernels/device/"],
+    "daemon/": ["kernels/", "proto/"],
     "daemon/scheduler/": ["kernels/", "proto/", "daemon/log.h"],
     "daemon/core/": ["daemon/scheduler/", "kernels/", "proto/", "daemon/config.h", "daemon/log.h"],
-    "daemon/server/": ["daemon/", "kernels/", "proto/"],
+    "daemon/server/": ["daemon/core/", "kernels/", "proto/", "daemon/config.h", "daemon/log.h"],
     "client/include/": [],
     "client/examples/": ["client/include/"],
-    "client/lib/": ["client/include/", "proto/", "kernels/ops/signature.h"],
+    "client/lib/": ["client/include/", "proto/", "kernels/ops/signature_table.h"],
     "client/files/": ["client/include/", "kernels/common/", "kernels/formats/"],
     "client/bskctl/": ["client/include/", "client/files/", "kernels/formats/", "verify/"],
     "verify/": ["client/include/"],
@@ -34,7 +35,6 @@ EXCEPTIONS = {
     r"kernels/formats/\w+/\w+\.cuh?": ["kernels/ops/gemm/"],
     # These make the requests that libbsk does not export.
     r"client/bskctl/(daemon|tune/choices)\.c": ["client/lib/"],
-    r"daemon/config\.c": ["proto/"],
 }
 PUBLIC_HEADERS = {
     f"bsk/{path.name}": path.resolve() for path in SOURCE.glob("client/include/bsk/*.h")
@@ -58,7 +58,9 @@ INCLUDES = {
 
 
 def may_include(file):
-    layer = max((layer for layer in LAYERS if file.startswith(layer)), key=len)
+    layers = [layer for layer in LAYERS if file.startswith(layer)]
+    assert layers, f"{file} is in no layer"
+    layer = max(layers, key=len)
     extra = [to for pattern, all in EXCEPTIONS.items() if re.fullmatch(pattern, file) for to in all]
     return ("base/", layer, *LAYERS[layer], *extra)
 

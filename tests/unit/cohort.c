@@ -12,14 +12,14 @@ static const struct job starts[] = {{.cohort = 1}, {.cohort = 2}};
 static const struct job later;
 
 static struct cohorts cohorts;
-static struct customer customers[CLIENTS];
+static struct client_state clients[CLIENTS];
 static struct run runs[CLIENTS];
 static int64_t now;
 
 static int setup(void **state) {
     (void)state;
     for (int i = 0; i < CLIENTS; i++)
-        customers[i] = (struct customer){(uint64_t)i + 1};
+        clients[i] = (struct client_state){(uint64_t)i + 1};
     cohorts_init(&cohorts, (struct cohort_waits){STEP_WAIT, RUN_WAIT});
     return 0;
 }
@@ -40,7 +40,7 @@ static unsigned pass(int64_t ns) {
 }
 
 static unsigned ring(int client, const struct job *job) {
-    runs[client] = (struct run){.customer = &customers[client], .jobs = job, .count = 1};
+    runs[client] = (struct run){.client = &clients[client], .jobs = job, .count = 1};
     cohorts_admit(&cohorts, &runs[client], now);
     return pass(0);
 }
@@ -64,8 +64,8 @@ TEST(nobody_waits_for_strangers) {
 }
 
 TEST(nobody_waits_for_another_class) {
-    customers[A].tenant.priority = BSK_PRIORITY_HIGH;
-    customers[B].tenant.priority = BSK_PRIORITY_LOW;
+    clients[A].tenant.priority = BSK_PRIORITY_HIGH;
+    clients[B].tenant.priority = BSK_PRIORITY_LOW;
     for (int i = 0; i < 3; i++) {
         assert_int_equal(ring(B, starts), 2);
         assert_int_equal(ring(A, starts), 1);
@@ -74,8 +74,8 @@ TEST(nobody_waits_for_another_class) {
 }
 
 static unsigned disconnect(int client) {
-    customers[client].gone = true;
-    cohorts_remove(&cohorts, &customers[client]);
+    clients[client].gone = true;
+    cohorts_remove(&cohorts, &clients[client]);
     return pass(0);
 }
 

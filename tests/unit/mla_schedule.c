@@ -6,29 +6,30 @@
 enum { MOST_SEQUENCES = 400 };
 
 struct progress {
-    int32_t tiles, pieces;
+    int32_t tiles, segments;
 };
 
 static void follow_worker(const struct mla_sequence *sequences, int32_t batch, int32_t worker,
-                          int32_t stretch, struct progress *done) {
+                          int32_t tiles_per_worker, struct progress *done) {
 
     int32_t index = 0;
     while (index < batch &&
-           sequences[index].start + mla_tiles(sequences[index].length) <= worker * stretch)
+           sequences[index].start + mla_tiles(sequences[index].length) <= worker * tiles_per_worker)
         index++;
     bool partial_used[2] = {0};
     for (; index < batch; index++) {
-        struct mla_piece piece = mla_piece_of(index, sequences[index], worker, stretch);
-        struct mla_split split = mla_split_of(index, sequences[index], stretch);
-        if (!mla_piece_exists(piece))
+        struct mla_segment segment =
+            mla_segment_of(index, sequences[index], worker, tiles_per_worker);
+        struct mla_split split = mla_split_of(index, sequences[index], tiles_per_worker);
+        if (!mla_segment_exists(segment))
             return;
-        assert_int_equal(piece.first, done[index].tiles);
-        assert_int_equal(worker, split.first_worker + done[index].pieces++);
-        assert_int_equal(mla_piece_is_whole(piece), split.first_worker == split.last_worker);
-        done[index].tiles = piece.end;
-        if (!mla_piece_is_whole(piece)) {
-            assert_false(partial_used[piece.first == 0]);
-            partial_used[piece.first == 0] = true;
+        assert_int_equal(segment.first, done[index].tiles);
+        assert_int_equal(worker, split.first_worker + done[index].segments++);
+        assert_int_equal(mla_segment_is_whole(segment), split.first_worker == split.last_worker);
+        done[index].tiles = segment.end;
+        if (!mla_segment_is_whole(segment)) {
+            assert_false(partial_used[segment.first == 0]);
+            partial_used[segment.first == 0] = true;
         }
     }
 }
@@ -49,18 +50,18 @@ TEST(every_tile_has_one_worker_and_the_work_is_even) {
             most = (int32_t)max64(most, mla_tiles(sequences[i].length));
         }
         struct mla_line line = mla_line_for(batch, tiles, most, workers);
-        if (line.stretch < 1)
-            fail_test("a stretch of %d", line.stretch);
-        assert_true(line.stretch <=
-                    ceil_div(tiles + batch * MLA_START_COST, workers) + MLA_MERGE_COST);
+        if (line.tiles_per_worker < 1)
+            fail_test("a stretch of %d", line.tiles_per_worker);
+        assert_true(line.tiles_per_worker <=
+                    ceil_div(tiles + batch * MLA_START_COST, workers) + MLA_REDUCE_COST);
         for (int32_t i = 0, start = 0; i < batch; start += mla_room(line, sequences[i++].length))
             sequences[i].start = start;
         for (int32_t worker = 0; worker < workers; worker++)
-            follow_worker(sequences, batch, worker, line.stretch, done);
+            follow_worker(sequences, batch, worker, line.tiles_per_worker, done);
         for (int32_t i = 0; i < batch; i++) {
-            struct mla_split split = mla_split_of(i, sequences[i], line.stretch);
+            struct mla_split split = mla_split_of(i, sequences[i], line.tiles_per_worker);
             assert_int_equal(done[i].tiles, mla_tiles(sequences[i].length));
-            assert_int_equal(done[i].pieces, split.last_worker - split.first_worker + 1);
+            assert_int_equal(done[i].segments, split.last_worker - split.first_worker + 1);
         }
     }
 }

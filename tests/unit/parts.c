@@ -1,8 +1,8 @@
 /* However a product is cut into parts and ranges, each output is computed exactly once. */
 
-#include "kernels/ops/gemm/dense/plan.h"
-#include "kernels/ops/gemm/packed/plan.h"
-#include "kernels/packing/cut.h"
+#include "kernels/ops/gemm/dense/panels.h"
+#include "kernels/ops/gemm/packed/tile_schedule.h"
+#include "kernels/packing/split_k.h"
 #include "tests/support/check.h"
 #include "verify/random.h"
 
@@ -15,17 +15,17 @@ TEST(packed_parts_cover_each_tile_once) {
         groups[i] = (struct group){.first = i};
     for (int round = 0; round < 500; round++) {
         int64_t batch = 1 + random_below(&random, MOST);
-        struct plan plan = {{.groups = groups}, .part_groups = 1 + round % 2};
-        plan.rows = 1 + (int32_t)random_below(&random, MOST / plan.part_groups);
-        plan.layout.group_count = plan.rows * plan.part_groups;
-        plan.band_rows = 1 + (int32_t)random_below(&random, plan.rows);
-        plan.token_blocks = 1 + (int32_t)random_below(&random, MOST);
+        struct tile_schedule schedule = {{.groups = groups}, .part_groups = 1 + round % 2};
+        schedule.rows = 1 + (int32_t)random_below(&random, MOST / schedule.part_groups);
+        schedule.layout.group_count = schedule.rows * schedule.part_groups;
+        schedule.band_rows = 1 + (int32_t)random_below(&random, schedule.rows);
+        schedule.token_blocks = 1 + (int32_t)random_below(&random, MOST);
         bool seen[MOST * MOST][MOST] = {0};
-        for (uint32_t i = 0; i < batch * plan.rows * plan.token_blocks; i++) {
-            struct part part = plan_part(&plan, i);
-            assert_int_equal(part.first / plan.layout.group_count, part.batch);
-            assert_int_equal(part.first % plan.part_groups, 0);
-            assert_true(part.batch < batch && part.token_block < plan.token_blocks);
+        for (uint32_t i = 0; i < batch * schedule.rows * schedule.token_blocks; i++) {
+            struct part part = schedule_part(&schedule, i);
+            assert_int_equal(part.first / schedule.layout.group_count, part.batch);
+            assert_int_equal(part.first % schedule.part_groups, 0);
+            assert_true(part.batch < batch && part.token_block < schedule.token_blocks);
             assert_false(seen[part.first][part.token_block]);
             seen[part.first][part.token_block] = true;
         }
@@ -34,29 +34,30 @@ TEST(packed_parts_cover_each_tile_once) {
 
 enum { MANY_GROUPS = 700 };
 
-static void assert_pieces_tile_groups(const struct layout *layout, const struct group *groups,
-                                      int count) {
-    struct piece by_slot[MOST_SPLIT_PIECES] = {0};
+static void assert_k_chunks_tile_groups(const struct layout *layout, const struct group *groups,
+                                        int count) {
+    struct k_chunk by_slot[MOST_SPLIT_K_CHUNKS] = {0};
     int32_t reached[MANY_GROUPS] = {0};
-    assert_in_range(layout->cut.split_pieces, 0, MOST_SPLIT_PIECES);
-    for (int32_t i = 0; i < layout->cut.split_pieces; i++)
-        by_slot[layout_piece(layout, i).slot] = layout_piece(layout, i);
-    for (int32_t i = 0; i < layout->cut.pieces; i++) {
-        struct piece start = layout_piece(layout, i);
-        assert_int_equal(start.ways > 1, i < layout->cut.split_pieces);
-        for (int way = 0; (i < layout->cut.split_groups || start.ways == 1) && way < start.ways;
-             way++) {
-            struct piece piece = way ? by_slot[start.slot + way] : start;
-            assert_int_equal(piece.group, start.group);
-            assert_int_equal(piece.first, groups[piece.group].first + reached[piece.group]);
-            reached[piece.group] += piece.count;
+    assert_in_range(layout->split_k.split_k_chunks, 0, MOST_SPLIT_K_CHUNKS);
+    for (int32_t i = 0; i < layout->split_k.split_k_chunks; i++)
+        by_slot[layout_k_chunk(layout, i).slot] = layout_k_chunk(layout, i);
+    for (int32_t i = 0; i < layout->split_k.k_chunks; i++) {
+        struct k_chunk start = layout_k_chunk(layout, i);
+        assert_int_equal(start.splits > 1, i < layout->split_k.split_k_chunks);
+        for (int split = 0;
+             (i < layout->split_k.split_groups || start.splits == 1) && split < start.splits;
+             split++) {
+            struct k_chunk k_chunk = split ? by_slot[start.slot + split] : start;
+            assert_int_equal(k_chunk.group, start.group);
+            assert_int_equal(k_chunk.first, groups[k_chunk.group].first + reached[k_chunk.group]);
+            reached[k_chunk.group] += k_chunk.count;
         }
     }
     for (int i = 0; i < count; i++)
         assert_int_equal(reached[i], groups[i].count);
 }
 
-TEST(pieces_cover_each_step_once_and_fill_a_card) {
+TEST(k_chunks_cover_each_k_tile_once_and_fill_a_card) {
     struct random random = {1};
     for (int round = 0; round < 2000; round++) {
         bool dense = round % 3 == 0;
@@ -65,21 +66,21 @@ TEST(pieces_cover_each_step_once_and_fill_a_card) {
         struct packed_weight weight = {
             .batch = 1, .form.group_rows = round % 4 < 2 ? COARSE_GROUP : FINE_GROUP};
         struct group groups[MANY_GROUPS] = {0};
-        struct piece pieces[MANY_GROUPS + MOST_SPLIT_PIECES];
+        struct k_chunk k_chunks[MANY_GROUPS + MOST_SPLIT_K_CHUNKS];
         for (int i = 0; i < count; i++) {
             groups[i] = (struct group){
-                i, dense ? 0 : (int32_t)weight.steps,
+                i, dense ? 0 : (int32_t)weight.k_tiles,
                 (int32_t)(dense ? length : length / (1 + random_below(&random, 50)))};
-            weight.steps += groups[i].count;
+            weight.k_tiles += groups[i].count;
             weight.longest_group = max64(weight.longest_group, groups[i].count);
         }
         weight.rows = (int64_t)count * weight.form.group_rows;
         struct layout layout = {
-            .pieces = dense ? NULL : pieces,
-            .dense_steps = (int32_t)length,
-            .cut = cut_groups(&weight, dense ? NULL : groups, dense ? NULL : pieces)};
-        assert_pieces_tile_groups(&layout, groups, count);
-        assert_true(layout.cut.pieces >= min64(88, weight.steps / 16));
+            .k_chunks = dense ? NULL : k_chunks,
+            .dense_k_tiles = (int32_t)length,
+            .split_k = split_k_for(&weight, dense ? NULL : groups, dense ? NULL : k_chunks)};
+        assert_k_chunks_tile_groups(&layout, groups, count);
+        assert_true(layout.split_k.k_chunks >= min64(88, weight.k_tiles / 16));
     }
 }
 
@@ -120,7 +121,7 @@ TEST(dense_boxes_cover_each_panel_once) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(packed_parts_cover_each_tile_once),
-        cmocka_unit_test(pieces_cover_each_step_once_and_fill_a_card),
+        cmocka_unit_test(k_chunks_cover_each_k_tile_once_and_fill_a_card),
         cmocka_unit_test(dense_boxes_cover_each_panel_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;

@@ -9,9 +9,9 @@
 enum { MAX_SHARE = 100 };
 
 /* One job, which is queued again as it ends if the client floods. */
-struct client {
-    struct user_claim user;
-    struct customer customer;
+struct fake_client {
+    struct user_share user;
+    struct client_state client;
     struct job job;
     struct run run;
     bool floods;
@@ -28,33 +28,33 @@ static bool launch(struct backend_device *device, const struct device_launch *qu
                    struct error *error) {
     (void)device;
     (void)error;
-    struct client *client = CONTAINER_OF(queued->launch.jobs[0], struct client, job);
+    struct fake_client *fake = CONTAINER_OF(queued->launch.jobs[0], struct fake_client, job);
     int64_t parts = queued->launch.parts.end - queued->launch.parts.begin;
-    assert_int_equal(queued->launch.parts.begin, client->parts_run % client->job.parts);
-    client->parts_run += parts;
+    assert_int_equal(queued->launch.parts.begin, fake->parts_run % fake->job.parts);
+    fake->parts_run += parts;
     world.ends[queued->slot] = world.free_at = max64(world.free_at, world.now) + parts * PART_NS;
     world.launches++;
     return true;
 }
 
 static enum launch_state poll(struct backend_device *device, const struct device_launch *queued,
-                              struct landing *landing) {
+                              struct launch_result *result) {
     (void)device;
-    (void)landing;
+    (void)result;
     return world.now < world.ends[queued->slot] ? LAUNCH_RUNNING : LAUNCH_SUCCEEDED;
 }
 
-static void start(struct client *client) {
-    client->finished_at = NEVER;
-    queue_add(&world.queue, &client->run, world.now);
+static void start(struct fake_client *fake) {
+    fake->finished_at = NEVER;
+    queue_add(&world.queue, &fake->run, world.now);
 }
 
 static void finished(struct queue *queue, struct run *run) {
     (void)queue;
-    struct client *client = CONTAINER_OF(run, struct client, run);
-    client->finished_at = world.now;
-    if (client->floods)
-        start(client);
+    struct fake_client *fake = CONTAINER_OF(run, struct fake_client, run);
+    fake->finished_at = world.now;
+    if (fake->floods)
+        start(fake);
 }
 
 static int setup(void **state) {
@@ -68,40 +68,40 @@ static int setup(void **state) {
 }
 
 /* Its stated cost is `flattery` times too low. */
-static void join(struct client *client, bsk_priority priority, uint32_t share, int64_t parts,
+static void join(struct fake_client *fake, bsk_priority priority, uint32_t share, int64_t parts,
                  double flattery) {
-    *client = (struct client){
-        .customer.id = (uintptr_t)client,
+    *fake = (struct fake_client){
+        .client.id = (uintptr_t)fake,
         .job = {.parts = parts, .cost = {(double)(parts * PART_NS) / flattery, 0, 1}},
-        .run = {.customer = &client->customer, .jobs = &client->job, .count = 1}};
-    user_claim_init(&client->user, MAX_SHARE);
-    tenant_init(&client->customer.tenant, &client->user, priority, share);
+        .run = {.client = &fake->client, .jobs = &fake->job, .count = 1}};
+    user_share_init(&fake->user, MAX_SHARE);
+    tenant_init(&fake->client.tenant, &fake->user, priority, share);
     world.queue.connected[priority]++;
 }
 
-static void flood(struct client *client) {
-    client->floods = true;
-    start(client);
+static void flood(struct fake_client *fake) {
+    fake->floods = true;
+    start(fake);
 }
 
 static void pass(int64_t ns) {
     for (int64_t end = world.now + ns; world.now < end; world.now += MICROSECOND)
-        while (queue_land(&world.queue, world.now) || queue_launch(&world.queue, world.now))
+        while (queue_poll(&world.queue, world.now) || queue_launch(&world.queue, world.now))
             continue;
 }
 
-static void assert_ratio(const struct client *a, const struct client *b, int ratio) {
+static void assert_ratio(const struct fake_client *a, const struct fake_client *b, int ratio) {
     assert_in_range(100 * a->parts_run / b->parts_run, 95 * ratio, 105 * ratio);
 }
 
 TEST(shares_hold_whatever_the_jobs_sizes_and_stated_costs) {
-    struct client three[4]; /* one customer's, so that some are always waiting */
-    struct client one;
+    struct fake_client three[4]; /* one client's, so that some are always waiting */
+    struct fake_client one;
     join(&one, BSK_PRIORITY_NORMAL, 1, 1000, 3);
     flood(&one);
     for (size_t i = 0; i < COUNT_OF(three); i++) {
         join(&three[i], BSK_PRIORITY_NORMAL, 3, 7, 1);
-        three[i].run.customer = &three[0].customer;
+        three[i].run.client = &three[0].client;
         flood(&three[i]);
     }
     pass(SECOND);
@@ -111,14 +111,14 @@ TEST(shares_hold_whatever_the_jobs_sizes_and_stated_costs) {
 
 /* One user's clients, against another user with one client and half of the greatest share. */
 static void assert_users_ratio(size_t count, uint32_t share, int ratio) {
-    static struct client many[40];
-    struct client other;
+    static struct fake_client many[40];
+    struct fake_client other;
     setup(NULL);
     join(&other, BSK_PRIORITY_NORMAL, MAX_SHARE / 2, 1000, 1);
     flood(&other);
     for (size_t i = 0; i < count; i++) {
         join(&many[i], BSK_PRIORITY_NORMAL, share, 1000, 1);
-        many[i].customer.tenant.user = &many[0].user;
+        many[i].client.tenant.user = &many[0].user;
         flood(&many[i]);
     }
     pass(SECOND);
@@ -135,7 +135,7 @@ TEST(a_users_shares_add_up_to_no_more_than_its_max_share) {
 }
 
 TEST(the_lowest_class_never_starves) {
-    struct client clients[3];
+    struct fake_client clients[3];
     for (int i = 0; i < 3; i++) {
         join(&clients[i], (bsk_priority)(BSK_PRIORITY_LOW + i), 1, 100000, 1);
         flood(&clients[i]);
@@ -146,8 +146,8 @@ TEST(the_lowest_class_never_starves) {
 }
 
 TEST(an_urgent_job_gets_into_a_long_one) {
-    struct client long_one;
-    struct client urgent;
+    struct fake_client long_one;
+    struct fake_client urgent;
     join(&long_one, BSK_PRIORITY_NORMAL, 100, 100000, 1);
     join(&urgent, BSK_PRIORITY_HIGH, 1, 1, 1);
     start(&long_one);
@@ -163,8 +163,8 @@ TEST(an_urgent_job_gets_into_a_long_one) {
 }
 
 TEST(idling_earns_no_credit) {
-    struct client early;
-    struct client late;
+    struct fake_client early;
+    struct fake_client late;
     join(&early, BSK_PRIORITY_NORMAL, 1, 100000, 1);
     join(&late, BSK_PRIORITY_NORMAL, 1, 100000, 1);
     flood(&early);
@@ -177,7 +177,7 @@ TEST(idling_earns_no_credit) {
 }
 
 TEST(a_lone_client_gets_long_slices) {
-    struct client alone;
+    struct fake_client alone;
     join(&alone, BSK_PRIORITY_NORMAL, 1, 1000, 1);
     start(&alone);
     pass(11 * MILLISECOND);
@@ -186,13 +186,13 @@ TEST(a_lone_client_gets_long_slices) {
 }
 
 TEST(a_client_that_has_gone_is_dropped_midway) {
-    struct client client;
-    join(&client, BSK_PRIORITY_NORMAL, 1, 100000, 1);
-    start(&client);
+    struct fake_client fake;
+    join(&fake, BSK_PRIORITY_NORMAL, 1, 100000, 1);
+    start(&fake);
     pass(MILLISECOND);
-    client.customer.gone = true;
+    fake.client.gone = true;
     pass(10 * MILLISECOND);
-    assert_int_equal(client.run.error.code, BSK_UNAVAILABLE);
+    assert_int_equal(fake.run.error.code, BSK_UNAVAILABLE);
     assert_true(queue_is_empty(&world.queue));
 }
 

@@ -32,7 +32,7 @@ TEST(every_four_has_valid_places_with_its_non_zeros_among_them) {
 }
 
 TEST(nvfp4_codes_are_in_the_order_of_an_a_fragment) {
-    for (int i = 0; i < THREADS * STEP_SLICES * 8; i++) {
+    for (int i = 0; i < THREADS * K_BLOCKS * 8; i++) {
         int thread = i / 32;
         int reg = i % 4;
         int row = thread / 32 * 16 + thread % 32 / 4 + 8 * (reg & 1);

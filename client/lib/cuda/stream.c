@@ -52,8 +52,8 @@ bool stream_pin(const struct stream *stream, struct doorbell_page *page, struct 
 
 bool stream_ring(const struct stream *stream, const struct pinned_page *pinned, uint32_t index,
                  struct error *error) {
-    uint64_t doorbell =
-        pinned->address + offsetof(struct doorbell_page, bells) + index * sizeof(struct doorbell);
+    uint64_t doorbell = pinned->address + offsetof(struct doorbell_page, doorbells) +
+                        index * sizeof(struct doorbell);
     struct cu_memory_operation operations[] = {
         {CU_WRITE_32, doorbell, DOORBELL_RUNG}, /* whose barrier publishes the stream's results */
         {CU_WAIT_64, doorbell, UINT64_C(1) << 32 | DOORBELL_OUTCOMES, CU_WAIT_AND},

@@ -7,25 +7,26 @@ template <>
 struct MmaLoader<Sparse24<BSK_E4M3>, false> : TileCells<Sparse24<BSK_E4M3>, false, 1> {
     using TileCells::TileCells;
 
-    DEVICE Weights load_weights(int slice) const {
+    DEVICE Weights load_weights(int k_block) const {
         Weights weights = {};
 #pragma unroll
         for (int n = 0; n < 4; n++) {
             int row = cell * CELL_ROWS + n % 2 * 8 + lane_id() / 4;
-            const char *line = tile + slice / 2 * STRIP_BYTES + 2 * strip_index(row, slice % 2 * 8);
+            const char *line =
+                tile + k_block / 2 * STRIP_BYTES + 2 * strip_index(row, k_block % 2 * 8);
             weights.a[n] = e4m3_as_f16(word<uint16_t>(line, n / 2 * 4 + lane_id() % 4), 0);
-            int nibble = sparse24_nibble(BSK_E4M3, row, 8 * slice + lane_id() % 2 * 4);
+            int nibble = sparse24_nibble(BSK_E4M3, row, 8 * k_block + lane_id() % 2 * 4);
             weights.places |= word<uint16_t>(tile + SPARSE24_PLACES_AT, nibble / 4) << n % 2 * 16;
         }
         return weights;
     }
 
-    static DEVICE Tokens load_tokens(const char *x, int token, int slice) {
+    static DEVICE Tokens load_tokens(const char *x, int token, int k_block) {
         Tokens tokens;
 #pragma unroll
         for (int i = 0; i < 8; i++) {
             const char *line =
-                x + swizzled(token + i / 4 * 8 + lane_id() / 4, 2 * slice + i / 2 % 2);
+                x + swizzled(token + i / 4 * 8 + lane_id() / 4, 2 * k_block + i / 2 % 2);
             tokens.b[i / 4][i % 4] =
                 e4m3_as_f16(word<uint16_t>(line, i % 2 * 4 + lane_id() % 4), 0);
         }

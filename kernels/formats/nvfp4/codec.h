@@ -5,26 +5,27 @@
 
 enum {
     NVFP4_BLOCK = 16, /* columns that share a scale */
-    NVFP4_TILE_SCALES_AT = COARSE_STRIP * STEP_COLS / 2,
-    NVFP4_TILE_BYTES = NVFP4_TILE_SCALES_AT + COARSE_STRIP * STEP_SLICES,
+    NVFP4_TILE_SCALES_AT = COARSE_STRIP * K_TILE_COLS / 2,
+    NVFP4_TILE_BYTES = NVFP4_TILE_SCALES_AT + COARSE_STRIP * K_BLOCKS,
 };
 
 /*
- * A thread has a word for each slice. The two codes of its nth register are numbers n and n + 4 of
- * that word, one in each half. From its highest bit down, a half is
+ * A thread has a word for each K block. The two codes of its nth register are numbers n and n + 4
+ * of that word, one in each half. From its highest bit down, a half is
  *
  *     s0 m3 s3 s1 e3 e3 s2 e0 e0 m0 e1 e1 m1 e2 e2 m2
  *
  * so a shift and a mask put the sign, exponent and mantissa of three codes where a BF16 has them.
  */
 HOST_DEVICE int nvfp4_code_index(int row, int col) {
-    int word = (tile_thread(row) + col % 8 / 2) * STEP_SLICES + col / STRIP_COLS;
+    int word = (tile_thread(row) + col % 8 / 2) * K_BLOCKS + col / STRIP_COLS;
     return word * 8 + col % 2 * 4 + col / 8 % 2 * 2 + tile_is_second_row(row);
 }
 
 /*
  * A scale is stored as five bits of exponent, counted from this one, and three of fraction. Unlike
- * an E4M3 it is never subnormal, so it widens in one step. Its sign, or its zero, is in the codes.
+ * an E4M3 it is never subnormal, so it widens in one K tile. Its sign, or its zero, is in the
+ * codes.
  */
 enum { NVFP4_LEAST_EXPONENT = -9 };
 

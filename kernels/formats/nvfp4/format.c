@@ -72,17 +72,17 @@ static void write_block(const element *block, int row, int col, uint8_t *to) {
 
 static void write_tile(const element *elements, uint8_t *to) {
     for (int row = 0; row < COARSE_STRIP; row++)
-        for (int col = 0; col < STEP_COLS; col += NVFP4_BLOCK)
-            write_block(&elements[row * STEP_COLS + col], row, col, to);
+        for (int col = 0; col < K_TILE_COLS; col += NVFP4_BLOCK)
+            write_block(&elements[row * K_TILE_COLS + col], row, col, to);
 }
 
 static void read_tile(const uint8_t *from, element *elements) {
     for (int row = 0; row < COARSE_STRIP; row++) {
-        for (int left = 0; left < STEP_COLS; left += NVFP4_BLOCK) {
+        for (int left = 0; left < K_TILE_COLS; left += NVFP4_BLOCK) {
             uint32_t stored = from[nvfp4_scale_byte(row, left)];
             uint8_t scale = float_to_e4m3(bits_float((stored + SCALE_BIAS) << SCALE_SHIFT));
             for (int col = left; col < left + NVFP4_BLOCK; col++)
-                elements[row * STEP_COLS + col] =
+                elements[row * K_TILE_COLS + col] =
                     nvfp4_element(scale, code_get(from, nvfp4_code_index(row, col)));
         }
     }

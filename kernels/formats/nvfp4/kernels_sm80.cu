@@ -7,13 +7,13 @@ struct MmaLoader<Nvfp4<Type>, Transposed> : TileCells<Nvfp4<Type>, Transposed, 1
     using Base = TileCells<Nvfp4<Type>, Transposed, 1>;
     using Base::Base;
 
-    DEVICE Weights load_weights(int slice) const {
+    DEVICE Weights load_weights(int k_block) const {
         Weights weights;
         nvfp4_operand<Type>(
             weights.a,
-            Base::template word<uint32_t>(this->tile, this->thread() * STEP_SLICES + slice),
+            Base::template word<uint32_t>(this->tile, this->thread() * K_BLOCKS + k_block),
             Base::template word<uint16_t>(this->tile + NVFP4_TILE_SCALES_AT,
-                                          this->thread() / 4 * STEP_SLICES + slice),
+                                          this->thread() / 4 * K_BLOCKS + k_block),
             0);
         return weights;
     }

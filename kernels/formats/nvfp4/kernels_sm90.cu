@@ -13,17 +13,17 @@ struct WgmmaLoader<Nvfp4<Type>> {
         auto scales = tile_words<Format, uint2>(at, share, NVFP4_TILE_SCALES_AT, at.quad);
         const uint32_t codes[] = {words.x, words.y, words.z, words.w};
         run([&](auto &d, Operand<X> x, bool) {
-            uint32_t a[STEP_SLICES][4];
-            wgmma_wait<0>(); // for the last step's registers
+            uint32_t a[K_BLOCKS][4];
+            wgmma_wait<0>(); // for the last K tile's registers
 #pragma unroll
-            for (int slice = 0; slice < STEP_SLICES; slice++)
-                nvfp4_operand<Type>(a[slice], codes[slice], slice < 2 ? scales.x : scales.y,
-                                    slice % 2 * 2);
-            pin(reinterpret_cast<int(&)[4 * STEP_SLICES]>(a));
+            for (int k_block = 0; k_block < K_BLOCKS; k_block++)
+                nvfp4_operand<Type>(a[k_block], codes[k_block], k_block < 2 ? scales.x : scales.y,
+                                    k_block % 2 * 2);
+            pin(reinterpret_cast<int(&)[4 * K_BLOCKS]>(a));
             wgmma_begin();
 #pragma unroll
-            for (int slice = 0; slice < STEP_SLICES; slice++)
-                wgmma<Type>(d, a[slice], x.at_step(slice), true);
+            for (int k_block = 0; k_block < K_BLOCKS; k_block++)
+                wgmma<Type>(d, a[k_block], x.at_k_block(k_block), true);
             wgmma_commit();
         });
     }

@@ -15,7 +15,7 @@ static struct tile kept_tile(struct tile tile) {
 
 void sparse24_write(struct tile tile, const element *elements, uint8_t *to) {
     bsk_dtype dtype = tile.type.dtype;
-    int depth = step_depth(dtype);
+    int depth = k_tile_depth(dtype);
     element kept[TILE_ELEMENTS];
     for (int row = 0; row < tile.rows; row++) {
         for (int col = 0; col < depth; col += 4) {
@@ -31,7 +31,7 @@ void sparse24_write(struct tile tile, const element *elements, uint8_t *to) {
 
 void sparse24_read(struct tile tile, const uint8_t *from, element *elements) {
     bsk_dtype dtype = tile.type.dtype;
-    int depth = step_depth(dtype);
+    int depth = k_tile_depth(dtype);
     element kept[TILE_ELEMENTS] = {0};
     strips_read(kept_tile(tile), from, kept);
     for (int row = 0; row < tile.rows; row++) {

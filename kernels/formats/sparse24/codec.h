@@ -6,7 +6,7 @@
 enum { SPARSE24_PLACES_AT = 2 * COARSE_STRIP * STRIP_ROW_BYTES };
 
 FOLDABLE int sparse24_tile_bytes(bsk_dtype dtype) {
-    return SPARSE24_PLACES_AT + COARSE_STRIP * step_depth(dtype) / 8;
+    return SPARSE24_PLACES_AT + COARSE_STRIP * k_tile_depth(dtype) / 8;
 }
 
 /* The elements must be 2:4. Each takes zeros to fill. */

@@ -10,18 +10,19 @@ struct MmaLoader<Sparse24<Type>, Transposed> : TileCells<Sparse24<Type>, Transpo
     using Base::Base;
     static constexpr bool HALF = dtype_is_half(Type);
 
-    DEVICE Weights load_weights(int slice) const {
+    DEVICE Weights load_weights(int k_block) const {
         Weights weights;
-        load_matrices<false>(weights.a, shared_address(this->tile) + slice / 2 * Base::STRIP_BYTES +
+        load_matrices<false>(weights.a, shared_address(this->tile) +
+                                            k_block / 2 * Base::STRIP_BYTES +
                                             this->cell * CELL_BYTES + lane_in_cell());
         weights.places =
             Base::template word<uint32_t>(this->tile + SPARSE24_PLACES_AT,
-                                          HALF ? this->thread() : 2 * this->thread() + slice / 2);
+                                          HALF ? this->thread() : 2 * this->thread() + k_block / 2);
         return weights;
     }
 
-    static DEVICE void add(SumOf<Type> *d, const Weights &w, const uint32_t (&b)[4], int slice) {
-        if (slice == 0)
+    static DEVICE void add(SumOf<Type> *d, const Weights &w, const uint32_t (&b)[4], int k_block) {
+        if (k_block == 0)
             mma_sparse<Type, 0>(d, w.a, w.places, b);
         else
             mma_sparse<Type, HALF>(d, w.a, w.places, b);

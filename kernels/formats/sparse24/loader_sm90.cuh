@@ -21,8 +21,8 @@ struct WgmmaLoader<Sparse24<Type>> {
         run([&](auto &d, Operand<X> x, bool add) {
             wgmma_begin();
             wgmma<Type>(d, SparseOperand<0>{kept, places.x}, x, add);
-            wgmma<Type>(d, SparseOperand<HALF>{kept + COARSE_STRIP_BYTES, places.y}, x.at_step(2),
-                        true);
+            wgmma<Type>(d, SparseOperand<HALF>{kept + COARSE_STRIP_BYTES, places.y},
+                        x.at_k_block(2), true);
             wgmma_commit();
         });
     }

@@ -1,8 +1,8 @@
 #include "kernels/ops/gemm/check.h"
 
 #include "kernels/formats/format.h"
-#include "kernels/ops/gemm/dense/plan.h"
-#include "kernels/ops/gemm/packed/plan.h"
+#include "kernels/ops/gemm/dense/panels.h"
+#include "kernels/ops/gemm/packed/tile_schedule.h"
 #include "kernels/ops/gemm/variant.h"
 
 struct operands {

@@ -3,7 +3,7 @@
 #include "kernels/common/activation.h"
 #include "kernels/formats/element.h"
 
-/* A few features' sums stay in vector registers for a whole step. */
+/* A few features' sums stay in vector registers for a whole K tile. */
 enum { LANES = 4, FEATURES_AT_ONCE = 8, CACHE_LINE = 64 };
 typedef float lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
 
@@ -54,7 +54,7 @@ static void add_products(double *sums, const float *x, const float *w, int depth
         sums[f] += scale * ((partial[f][0] + partial[f][2]) + (partial[f][1] + partial[f][3]));
 }
 
-void cpu_block_step(struct cpu_block *block, int64_t first, int depth) {
+void cpu_block_accumulate(struct cpu_block *block, int64_t first, int depth) {
     double w_scale = scale_at(&block->block_scales, block->tokens[0].batch,
                               block->feature / SCALE_BLOCK, first / SCALE_BLOCK);
     float x[CPU_BLOCK_DEPTH];
@@ -82,15 +82,15 @@ void cpu_block_add_dense(struct cpu_block *block) {
     enum { ROWS_AHEAD = 4 };
     const struct gemm *gemm = block->tokens[0].gemm;
     int64_t batch = block->tokens[0].batch;
-    int step = block->block_scales.data ? SCALE_BLOCK : CPU_BLOCK_DEPTH;
-    for (int64_t first = 0; first < gemm->depth; first += step) {
-        int depth = (int)min64(step, gemm->depth - first);
+    int depth_at_once = block->block_scales.data ? SCALE_BLOCK : CPU_BLOCK_DEPTH;
+    for (int64_t first = 0; first < gemm->depth; first += depth_at_once) {
+        int depth = (int)min64(depth_at_once, gemm->depth - first);
         for (int f = 0; f < block->features; f++) {
             if (f + ROWS_AHEAD < block->features)
                 prefetch_row(&gemm->w, batch, block->feature + f + ROWS_AHEAD, first, depth);
             load_row(block->w[f], &gemm->w, batch, block->feature + f, first, depth);
         }
-        cpu_block_step(block, first, depth);
+        cpu_block_accumulate(block, first, depth);
     }
 }
 

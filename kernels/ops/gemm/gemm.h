@@ -10,7 +10,7 @@ struct variant {
     const char *name;
     enum {
         VARIANT_CUBLAS,
-        VARIANT_SPLIT,     /* a block for each piece of a group */
+        VARIANT_SPLIT,     /* a block for each K chunk of a group */
         VARIANT_STREAM,    /* a block for each tile of y */
         VARIANT_PERSISTENT /* Hopper's clusters, which claim part after part */
     } kind;

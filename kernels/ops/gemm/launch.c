@@ -6,7 +6,7 @@
 #include "kernels/ops/gemm/packed/kernel_table.h"
 #include "kernels/ops/gemm/packed/launch.h"
 
-const struct kernel_set *const gemm_kernels[] = {&stream_merge_kernels, &dense_pass_kernels,
+const struct kernel_set *const gemm_kernels[] = {&stream_reduce_kernels, &dense_pass_kernels,
                                                  FORMAT_KERNEL_SETS NULL};
 
 bool gemm_start(struct gpu *gpu, const struct gpu_context *context, struct error *error) {

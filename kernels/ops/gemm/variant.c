@@ -1,6 +1,6 @@
 #include "kernels/ops/gemm/variant.h"
 
-#include "kernels/ops/gemm/packed/plan.h"
+#include "kernels/ops/gemm/packed/tile_schedule.h"
 
 #include <assert.h>
 
@@ -32,7 +32,7 @@ static bool suits_weight(int index, const struct packed_weight *weight, struct c
     case STREAM_128: return !fine && (!hopper || stream_tokens(weight) == 128);
     case TOKENS_4: return hopper && fine;
     case GROUPS_2:
-    case BOTH_2: return hopper && weight->twins;
+    case BOTH_2: return hopper && weight->paired_groups;
     default: return hopper;
     }
 }
@@ -49,7 +49,7 @@ size_t variant_list(const struct packed_weight *weight, struct card card,
 static bool suits_job(const struct variant *variant, const struct gemm *gemm) {
     const struct packed_weight *weight = gemm->weight;
     int64_t partial_sums =
-        round_up(gemm->out.tokens, 16) * weight->cut.split_pieces * weight->form.group_rows;
+        round_up(gemm->out.tokens, 16) * weight->split_k.split_k_chunks * weight->form.group_rows;
     if (variant->kind == VARIANT_CUBLAS && dtype_is_8_bit(gemm->x.dtype))
         return matrix_is_aligned(&gemm->x) && gemm->x.row_stride >= gemm->depth &&
                gemm->x.row_stride <= INT32_MAX && (gemm->depth | gemm->out.features) % 16 == 0;
@@ -60,7 +60,7 @@ static bool suits_job(const struct variant *variant, const struct gemm *gemm) {
 
 static int choose_persistent(const struct gemm *gemm) {
     int64_t blocks = ceil_div(gemm->out.tokens, persistent_tokens(gemm->weight->form.group_rows));
-    if (gemm->weight->twins)
+    if (gemm->weight->paired_groups)
         return GROUPS_2;
     return blocks % 2 == 0 || blocks > 8 ? TOKENS_2 : ALONE;
 }
@@ -75,8 +75,9 @@ static int choose_default(const struct gemm *gemm, struct card card) {
     bool persistent = hopper && tiles > MULTIPROCESSORS / 2 && suits_job(&variants[ALONE], gemm);
     /* cuBLASLt fits middling sizes better, but needs a second pass for a bias, an activation or
      * beta. */
-    bool beats_cublas = (weight->twins && tiles > 15 * MULTIPROCESSORS) || gemm->out.bias.data ||
-                        gemm->out.activation != BSK_IDENTITY || gemm->out.beta != 0;
+    bool beats_cublas = (weight->paired_groups && tiles > 15 * MULTIPROCESSORS) ||
+                        gemm->out.bias.data || gemm->out.activation != BSK_IDENTITY ||
+                        gemm->out.beta != 0;
     /* With 8 bits it always does, so then it is for other cards. */
     if (suits_weight(CUBLAS, weight, card) && suits_job(&variants[CUBLAS], gemm) &&
         (dtype_is_8_bit(gemm->x.dtype) ? !hopper : !(persistent && beats_cublas)))

@@ -9,8 +9,8 @@ DEVICE bool has_run(const mla_mapped_work &p) {
     return lane_id() * p.box_tokens < MLA_TILE;
 }
 
-DEVICE mla_entry entry_of_run(const mla_mapped_work &p, const mla_piece &piece, int tile) {
-    return mla_fetch_entry(&p.work.decode, piece.sequence, has_run(p) ? piece.length : 0,
+DEVICE mla_entry entry_of_run(const mla_mapped_work &p, const mla_segment &segment, int tile) {
+    return mla_fetch_entry(&p.work.decode, segment.sequence, has_run(p) ? segment.length : 0,
                            tile * MLA_TILE + lane_id() * p.box_tokens);
 }
 

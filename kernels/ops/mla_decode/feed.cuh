@@ -23,7 +23,7 @@ class TokenFinder {
 
     DEVICE void advance() {
         const mla_cache &cache = work.decode.cache;
-        mla_slot slot = mla_check_entry(&work.decode, walk.piece.sequence, entry, work.fault);
+        mla_slot slot = mla_check_entry(&work.decode, walk.segment.sequence, entry, work.fault);
         const char *none = reinterpret_cast<const char *>(no_token);
         latent = slot.page < 0 ? none : lines_at(&cache.latent, slot.page, slot.place, 0);
         rope = slot.page < 0 ? none : lines_at(&cache.rope, slot.page, slot.place, 0);
@@ -40,8 +40,9 @@ class TokenFinder {
     mla_entry entry;
 
     DEVICE void fetch() {
-        entry = mla_fetch_entry(&work.decode, walk.piece.sequence,
-                                walk.done() ? 0 : walk.piece.length, walk.tile * MLA_TILE + token);
+        entry =
+            mla_fetch_entry(&work.decode, walk.segment.sequence,
+                            walk.done() ? 0 : walk.segment.length, walk.tile * MLA_TILE + token);
     }
 };
 

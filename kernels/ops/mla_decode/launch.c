@@ -4,7 +4,7 @@
 
 enum {
     PARTIAL_ROWS =
-        2 * MLA_MAX_WORKERS * MLA_WIDE_ROWS, /* no more blocks than that, two pieces each */
+        2 * MLA_MAX_WORKERS * MLA_WIDE_ROWS, /* no more blocks than that, two segments each */
     LSE_AT = 1 << 20,
     OUT_AT = LSE_AT + PARTIAL_ROWS * 4,
 };
@@ -89,5 +89,5 @@ bool mla_decode_launch(const struct gpu_context *context, const struct launch *l
     return (!tma || map_cache(&p, error)) && (!wide || map_queries(&p, error)) &&
            mla_launch_schedule(context, &p.work, error) &&
            gpu_launch(context, kernel, grid, &p, error) &&
-           mla_launch_merge(context, &p.work, error);
+           mla_launch_reduce(context, &p.work, error);
 }

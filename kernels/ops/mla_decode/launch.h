@@ -1,4 +1,4 @@
-/* A decode is three kernels: schedule, attend (one of three kinds), and merge. */
+/* A decode is three kernels: schedule, attend (one of three kinds), and reduce. */
 #pragma once
 
 #include "kernels/common/gpu.h"
@@ -43,7 +43,7 @@ const struct kernel *mla_wide_kernel(bsk_dtype dtype);
 
 bool mla_launch_schedule(const struct gpu_context *context, const struct mla_work *work,
                          struct error *error);
-bool mla_launch_merge(const struct gpu_context *context, const struct mla_work *work,
-                      struct error *error);
+bool mla_launch_reduce(const struct gpu_context *context, const struct mla_work *work,
+                       struct error *error);
 
 END_C_LINKAGE

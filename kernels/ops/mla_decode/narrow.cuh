@@ -44,10 +44,10 @@ class NarrowAttention {
 
     DEVICE void run() {
         Cursor<Engine::STAGES> cursor;
-        for (piece = first_piece(work); mla_piece_exists(piece);
-             piece = piece_after(work, piece.sequence)) {
+        for (segment = first_segment(work); mla_segment_exists(segment);
+             segment = segment_after(work, segment.sequence)) {
             start();
-            for (int tile = piece.first; tile < piece.end; tile++, cursor.advance()) {
+            for (int tile = segment.first; tile < segment.end; tile++, cursor.advance()) {
                 shared.pipeline.wait_full(cursor);
                 attend(shared.tiles[cursor.stage], shared.scales[cursor.stage], tile * MLA_TILE);
                 shared.pipeline.empty[cursor.stage].arrive_as_warp();
@@ -73,7 +73,7 @@ class NarrowAttention {
     const mla_work &work;
     Shared &shared;
     int first_row;
-    mla_piece piece;
+    mla_segment segment;
     float top[MINE];
     float total[MINE];   // this thread's share of the row's weights...
     float rounded[MINE]; // ...and of the same as the product saw them, so that their errors cancel
@@ -140,8 +140,8 @@ class NarrowAttention {
 #pragma unroll
         for (int row = thread() / 8; row < Rows; row += WARPGROUP / 8) {
             int from = min(first_row + row, work.rows - 1);
-            const char *latent = row_of(work, work.decode.q, piece.sequence, from);
-            const char *rope = row_of(work, work.decode.q_rope, piece.sequence, from);
+            const char *latent = row_of(work, work.decode.q, segment.sequence, from);
+            const char *rope = row_of(work, work.decode.q_rope, segment.sequence, from);
             uint4 chunks[PANELS];
 #pragma unroll
             for (int p = 0; p < PANELS; p++)
@@ -154,7 +154,7 @@ class NarrowAttention {
         }
         publish();
         if (thread() < Rows) // now, while the first tile is on its way
-            shared.destinations[thread()] = Destination::of(work, piece, first_row + thread());
+            shared.destinations[thread()] = Destination::of(work, segment, first_row + thread());
         __syncwarp();
 #pragma unroll
         for (int m = 0; m < MINE; m++) {
@@ -214,7 +214,7 @@ class NarrowAttention {
         for (int i = 0; i < COUNT; i++) {
             int query =
                 min(first_row + row_in_group(mine_of(i)), work.rows - 1) / work.decode.heads;
-            if (first_token + line_of(i) >= mla_visible(&work.decode, piece.length, query))
+            if (first_token + line_of(i) >= mla_visible(&work.decode, segment.length, query))
                 logits[i] = -INFINITY;
         }
     }
@@ -270,7 +270,7 @@ class NarrowAttention {
     DEVICE void attend(Tile &tile, const TileScales &scales, int first_token) {
         float weights[COUNT] = {};
         find_logits(tile, scales, weights);
-        if (first_token + MLA_TILE > mla_visible(&work.decode, piece.length, 0))
+        if (first_token + MLA_TILE > mla_visible(&work.decode, segment.length, 0))
             mask(weights, first_token);
         float sizes[COUNT];
         bool outgrown = false;
@@ -282,8 +282,8 @@ class NarrowAttention {
         // Past this barrier, too, every warp has read the tile's keys and the last tile's weights.
         if (threads_any(BARRIER, WARPGROUP, outgrown))
             raise_tops(sizes);
-        if (!TilesAreClean && first_token + MLA_TILE > piece.length)
-            clear_values(tile, piece.length - first_token);
+        if (!TilesAreClean && first_token + MLA_TILE > segment.length)
+            clear_values(tile, segment.length - first_token);
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
             weights[i] = exp2_fast(weights[i] - top[mine_of(i)]);
@@ -315,7 +315,7 @@ class NarrowAttention {
         reduce_rows(total, add);
         if constexpr (Format != MLA_FP8)
             reduce_rows(rounded, add);
-        if (mla_piece_is_whole(piece))
+        if (mla_segment_is_whole(segment))
             store_rows<Type>();
         else
             store_rows<BSK_F32>();
@@ -325,7 +325,7 @@ class NarrowAttention {
         for (int m = 0; m < MINE; m++) // registers cannot be indexed
             row = mine == m ? float2{top[m], total[m]} : row;
         if (mine < MINE)
-            shared.destinations[row_in_group(mine)].store_lse(piece, row.x, row.y);
+            shared.destinations[row_in_group(mine)].store_lse(segment, row.x, row.y);
         __syncwarp();
     }
 };

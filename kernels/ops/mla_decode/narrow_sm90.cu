@@ -35,8 +35,8 @@ struct Hopper {
         Operand<Major::k> queries(q.panel);
 #pragma unroll
         for (int k = 4 * first; k < 4 * (first + panels); k++)
-            wgmma<Type>(d, (keys + k / 4 * sizeof tile.panel[0]).at_step(k % 4),
-                        (queries + k / 4 * sizeof q.panel[0]).at_step(k % 4), true);
+            wgmma<Type>(d, (keys + k / 4 * sizeof tile.panel[0]).at_k_block(k % 4),
+                        (queries + k / 4 * sizeof q.panel[0]).at_k_block(k % 4), true);
     }
 
     template <class... Sums>
@@ -56,8 +56,8 @@ struct Hopper {
         for (int k = 0; k < MLA_TILE / 16; k++)
 #pragma unroll
             for (int p = 0; p < ROPE_PANEL; p++)
-                wgmma<Type>(d[p], (values + p * sizeof tile.panel[0]).at_step(k),
-                            (first + p * Weightings / ROPE_PANEL * Bytes).at_step(k), true);
+                wgmma<Type>(d[p], (values + p * sizeof tile.panel[0]).at_k_block(k),
+                            (first + p * Weightings / ROPE_PANEL * Bytes).at_k_block(k), true);
         finish(d);
     }
 
@@ -75,8 +75,8 @@ template <class Shared>
 DEVICE void feed_by_tma(const mla_mapped_work &p, Shared &shared) {
     Cursor<Hopper::STAGES> cursor;
     for (TileWalk walk(p.work); !walk.done(); walk.advance(p.work), cursor.advance()) {
-        mla_slot slot = mla_check_entry(&p.work.decode, walk.piece.sequence,
-                                        entry_of_run(p, walk.piece, walk.tile), p.work.fault);
+        mla_slot slot = mla_check_entry(&p.work.decode, walk.segment.sequence,
+                                        entry_of_run(p, walk.segment, walk.tile), p.work.fault);
         Barrier &full = shared.pipeline.full[cursor.stage];
         shared.pipeline.wait_empty(cursor);
         if (lane_id() == 0)

@@ -1,12 +1,12 @@
 // The kernels on either side of attention: one block writes the schedule (schedule.h), and
-// afterwards a grid merges the partial results of the sequences that it split.
+// afterwards a grid reduces the partial results of the sequences that it split.
 #include "kernels/ops/mla_decode/work.cuh"
 
 namespace {
 
 constexpr int THREADS = MLA_MAX_WORKERS;
 constexpr int WARPS = THREADS / WARP;
-constexpr int MERGE_BLOCKS = 2; // a multiprocessor: few enough to wait beside a narrow kernel
+constexpr int REDUCE_BLOCKS = 2; // a multiprocessor: few enough to wait beside a narrow kernel
 
 struct Scheduling {
     int tiles, most_tiles, split_count;
@@ -107,10 +107,10 @@ __launch_bounds__(THREADS) void mla_schedule_kernel(const __grid_constant__ mla_
 
     mla_schedule &schedule = *work.schedule;
     int me = static_cast<int>(threadIdx.x);
-    int room = MLA_MOST_STRETCH * work.workers;
+    int room = MLA_MOST_TILES_PER_WORKER * work.workers;
     int batch = shared.tiles > room ? cut_batch(work, shared, room) : work.decode.batch;
     mla_line line = mla_line_for(batch, shared.tiles, shared.most_tiles, work.workers);
-    mla_piece piece = {-1};
+    mla_segment segment = {-1};
     for (int base = 0, carried = 0; base < batch; base += THREADS) {
         int count = min(THREADS, batch - base);
         int length = base && me < count ? schedule.sequences[base + me].length : first_length;
@@ -118,18 +118,19 @@ __launch_bounds__(THREADS) void mla_schedule_kernel(const __grid_constant__ mla_
         shared.chunk[me] = mine;
         if (me < count) {
             schedule.sequences[base + me] = mine;
-            mla_split split = mla_split_of(base + me, mine, line.stretch);
+            mla_split split = mla_split_of(base + me, mine, line.tiles_per_worker);
             if (split.first_worker != split.last_worker)
                 schedule.splits[atomicAdd(&shared.split_count, 1)] = split;
         }
         __syncthreads();
-        int found =
-            me < work.workers ? first_reaching(shared.chunk, count, me * line.stretch) : count;
-        if (piece.sequence < 0 && found < count)
-            piece = mla_piece_of(base + found, shared.chunk[found], me, line.stretch);
+        int found = me < work.workers
+                        ? first_reaching(shared.chunk, count, me * line.tiles_per_worker)
+                        : count;
+        if (segment.sequence < 0 && found < count)
+            segment = mla_segment_of(base + found, shared.chunk[found], me, line.tiles_per_worker);
     }
-    schedule.first_pieces[me] = piece;
-    schedule.stretch = line.stretch;
+    schedule.first_segments[me] = segment;
+    schedule.tiles_per_worker = line.tiles_per_worker;
     schedule.split_count = shared.split_count;
 }
 
@@ -155,8 +156,8 @@ struct Mean {
 };
 
 // Every `ways`th part, starting with the `way`th. Several are loaded before any is used.
-DEVICE Mean merge_parts(const mla_work &work, mla_split split, int row, int channel, int way,
-                        int ways) {
+DEVICE Mean reduce_parts(const mla_work &work, mla_split split, int row, int channel, int way,
+                         int ways) {
     constexpr int AT_ONCE = 4;
     Mean mean;
     for (int next = split.first_worker + way; next <= split.last_worker; next += AT_ONCE * ways) {
@@ -190,7 +191,7 @@ DEVICE uint2 pack_scaled(float4 values, float factor) {
 // this kernel starts, so only the parts need waiting for.
 __global__
 __launch_bounds__(THREADS,
-                  2 * MERGE_BLOCKS) void mla_merge_kernel(const __grid_constant__ mla_work work) {
+                  2 * REDUCE_BLOCKS) void mla_reduce_kernel(const __grid_constant__ mla_work work) {
     int rows = work.schedule->split_count * work.rows;
     int warps = static_cast<int>(gridDim.x) * WARPS;
     int ways = 1;
@@ -207,7 +208,7 @@ __launch_bounds__(THREADS,
         int channel = (item % row_warps * lanes + lane_id() % lanes) * 4;
         char *out = row_of(work, work.decode.out, split.sequence, row);
         wait_for_last_kernel();
-        Mean mean = merge_parts(work, split, row, channel, lane_id() / lanes, ways);
+        Mean mean = reduce_parts(work, split, row, channel, lane_id() / lanes, ways);
         for (int mask = lanes; mask < WARP; mask *= 2)
             mean.add_from_lane(mask);
         if (lane_id() >= lanes)
@@ -222,7 +223,7 @@ __launch_bounds__(THREADS,
 }
 
 const kernel kernels[] = {kernel_of(mla_schedule_kernel, THREADS),
-                          kernel_of(mla_merge_kernel, THREADS)};
+                          kernel_of(mla_reduce_kernel, THREADS)};
 
 } // namespace
 
@@ -232,7 +233,7 @@ bool mla_launch_schedule(const gpu_context *context, const mla_work *work, error
     return gpu_launch(context, &kernels[0], {1}, work, error);
 }
 
-bool mla_launch_merge(const gpu_context *context, const mla_work *work, error *error) {
-    return gpu_launch(context, &kernels[1], {context->gpu->multiprocessors * MERGE_BLOCKS, 0, true},
-                      work, error);
+bool mla_launch_reduce(const gpu_context *context, const mla_work *work, error *error) {
+    return gpu_launch(context, &kernels[1],
+                      {context->gpu->multiprocessors * REDUCE_BLOCKS, 0, true}, work, error);
 }

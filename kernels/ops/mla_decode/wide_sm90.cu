@@ -1,13 +1,13 @@
 // MLA decode on Hopper for a group of 64 rows, on a 16-bit cache in pages of 16 or more.
 //
-//   scorer    one warpgroup, with q in its registers: logits = q * tile', then the softmax
-//   summers   two warpgroups of 256 channels each: sums += weights * tile. They then
+//   QK warpgroup    one warpgroup, with q in its registers: logits = q * tile', then the softmax
+//   PV warpgroups   two warpgroups of 256 channels each: sums += weights * tile. They then
 //             refill the stage with TMA
 //
-// With q out of shared memory, three tiles fit. The scorer hands a tile's weights over only as it
-// nears the end of the next tile's logits, so the tensor cores sum while it does that softmax. A
-// piece's queries come down the same ring, as a step before its tiles. Two groups of rows form a
-// cluster, and each loads half of every tile for both.
+// With q out of shared memory, three tiles fit. The QK warpgroup hands a tile's weights over only
+// as it nears the end of the next tile's logits, so the tensor cores sum while it does that
+// softmax. A segment's queries come down the same ring, as a stage before its tiles. Two groups of
+// rows form a cluster, and each loads half of every tile for both.
 //
 // A thread holds element [4j + 2h + e] = (row 16 * warp + 8h + lane / 4, 8j + 2 * (lane % 4) + e).
 #include "kernels/common/wgmma.cuh"
@@ -17,40 +17,41 @@ namespace {
 
 constexpr int ROWS = MLA_WIDE_ROWS;
 constexpr int STAGES = 3;
-constexpr int SUMMERS = 2;
-constexpr int SUMMER_PANELS = ROPE_PANEL / SUMMERS;
-constexpr int THREADS = (1 + SUMMERS) * WARPGROUP;
+constexpr int PV_WARPGROUPS = 2;
+constexpr int PV_PANELS = ROPE_PANEL / PV_WARPGROUPS;
+constexpr int THREADS = (1 + PV_WARPGROUPS) * WARPGROUP;
 
-constexpr int HELD_STEPS = MLA_LATENT / 16 - 1; // of q, in the scorer's registers
+constexpr int HELD_K_BLOCKS = MLA_LATENT / 16 - 1; // of q, in the QK warpgroup's registers
 constexpr int PANEL_BYTES = sizeof(Tile) / PANELS;
-constexpr int HAND_OVER_PANEL = 7; // the scorer releases the last weights before this one
+constexpr int HAND_OVER_PANEL = 7; // the QK warpgroup releases the last weights before this one
 
-// What a stage holds: a tile of a piece, or with tile == first - 1 the piece's queries.
-struct Step {
-    mla_piece piece;
+// What a stage holds: a tile of a segment, or with tile == first - 1 the segment's queries.
+struct StageContents {
+    mla_segment segment;
     int tile;
 
     DEVICE bool is_end() const {
-        return !mla_piece_exists(piece);
+        return !mla_segment_exists(segment);
     }
 
     DEVICE bool is_queries() const {
-        return tile < piece.first;
+        return tile < segment.first;
     }
 
     DEVICE bool is_last() const {
-        return tile + 1 == piece.end;
+        return tile + 1 == segment.end;
     }
 };
 
 struct Shared {
     Tile tiles[STAGES]; // once a tile is scored, its weights replace its RoPE panel
     alignas(1024) char q_rope[PANEL_BYTES];
-    uint4 q_rest[ROWS / 8][2][8]; // the 16 latent channels that the scorer has no registers for
-    // What to multiply each row's sums by before a step: to follow a new top logit, or in the step
-    // after a piece's last tile to turn them into its output.
+    uint4 q_rest[ROWS / 8][2]
+                [8]; // the 16 latent channels that the QK warpgroup has no registers for
+    // What to multiply each row's sums by before a stage: to follow a new top logit, or in the
+    // stage after a segment's last tile to turn them into its output.
     float factors[STAGES][ROWS];
-    Step steps[STAGES];
+    StageContents contents[STAGES];
     Barrier loaded[STAGES], scored[STAGES], summed[STAGES];
 };
 static_assert(sizeof(Shared) <= SM90_SHARED_BYTES && ROWS == MLA_TILE);
@@ -65,13 +66,13 @@ DEVICE uint32_t square_at(const char *panel, int index) {
     return shared_address(panel) + (swizzled(row, lane_id() / 16) ^ index * 32);
 }
 
-// The summers' eight warps share the loading: a panel each, and RoPE for the last. Each keeps one
-// of these, three steps ahead of its sums.
+// The PV warpgroups' eight warps share the loading: a panel each, and RoPE for the last. Each keeps
+// one of these, three stages ahead of its sums.
 class Loader {
   public:
     DEVICE Loader(const mla_mapped_work &p, Shared &shared)
         : p(p), shared(shared), panel(warp_id() - 4) {
-        begin_piece(first_piece(p.work));
+        begin_segment(first_segment(p.work));
 #pragma unroll 1
         for (int stage = 0; stage < STAGES; stage++) {
             if (stage > 0)
@@ -82,15 +83,15 @@ class Loader {
 
     // All the slow work is here, for a time when the warp would be waiting anyway.
     DEVICE void advance() {
-        if (step.is_end())
+        if (contents.is_end())
             return;
-        if (step.is_last()) {
-            begin_piece(piece_after(p.work, step.piece.sequence));
+        if (contents.is_last()) {
+            begin_segment(segment_after(p.work, contents.segment.sequence));
             return;
         }
-        step.tile++;
-        slot = mla_check_entry(&p.work.decode, step.piece.sequence, entry, p.work.fault);
-        entry = entry_of_run(p, step.piece, step.tile + 1);
+        contents.tile++;
+        slot = mla_check_entry(&p.work.decode, contents.segment.sequence, entry, p.work.fault);
+        entry = entry_of_run(p, contents.segment, contents.tile + 1);
         // A stage is free too briefly to hide a trip to memory.
         if (p.prefetched_bytes && panel == 0 && slot.page >= 0)
             bulk_prefetch(lines_at(&p.work.decode.cache.latent, slot.page, slot.place, 0),
@@ -100,11 +101,11 @@ class Loader {
 
     DEVICE void load(int stage) {
         if (panel == 0 && lane_id() == 0) {
-            shared.steps[stage] = step;
-            arrive_expecting(shared.loaded[stage], step.is_end() ? 0 : sizeof(Tile));
+            shared.contents[stage] = contents;
+            arrive_expecting(shared.loaded[stage], contents.is_end() ? 0 : sizeof(Tile));
         }
         __syncwarp();
-        if (!step.is_end()) {
+        if (!contents.is_end()) {
             load_panel(stage, panel, false);
             if (panel == ROPE_PANEL - 1)
                 load_panel(stage, ROPE_PANEL, true);
@@ -115,20 +116,20 @@ class Loader {
     const mla_mapped_work &p;
     Shared &shared;
     int panel;
-    Step step;
-    mla_slot slot;   // the step's
-    mla_entry entry; // the next step's
+    StageContents contents;
+    mla_slot slot;   // the stage's
+    mla_entry entry; // the next stage's
 
-    DEVICE void begin_piece(mla_piece piece) {
-        step = {piece, piece.first - 1};
-        slot = {piece.sequence, group_id(p.work) * ROWS};
-        if (!step.is_end())
-            entry = entry_of_run(p, piece, piece.first);
+    DEVICE void begin_segment(mla_segment segment) {
+        contents = {segment, segment.first - 1};
+        slot = {segment.sequence, group_id(p.work) * ROWS};
+        if (!contents.is_end())
+            entry = entry_of_run(p, segment, segment.first);
     }
 
     DEVICE void load_panel(int stage, int index, bool rope) {
         char *to = run_in(p, shared.tiles[stage], index);
-        if (step.is_queries()) {
+        if (contents.is_queries()) {
             if (lane_id() == 0)
                 box_load(to, map_of(p.q, rope), box_at(index, slot), shared.loaded[stage]);
         } else if (((index ^ blockIdx.x) & (p.cluster - 1)) == 0 && has_run(p)) {
@@ -140,12 +141,12 @@ class Loader {
     }
 };
 
-// ---- The scorer ----
+// ---- The QK warpgroup ----
 
 template <bsk_dtype Type>
-class Scorer {
+class QkWarpgroup {
   public:
-    DEVICE Scorer(const mla_work &work, Shared &shared) : work(work), shared(shared) {
+    DEVICE QkWarpgroup(const mla_work &work, Shared &shared) : work(work), shared(shared) {
     }
 
     DEVICE void run() {
@@ -153,14 +154,14 @@ class Scorer {
             shared.loaded[cursor.stage].wait(cursor.lap);
             for (int half = 0; half < 2; half++)
                 shared.factors[cursor.stage][row_in_group(half)] = normaliser(total[half]);
-            mla_piece piece = uniform(shared.steps[cursor.stage].piece);
-            if (!mla_piece_exists(piece))
+            mla_segment segment = uniform(shared.contents[cursor.stage].segment);
+            if (!mla_segment_exists(segment))
                 break;
             start();
-            for (int tile = piece.first; tile < piece.end; tile++, cursor.advance()) {
+            for (int tile = segment.first; tile < segment.end; tile++, cursor.advance()) {
                 float logits[32] = {};
-                find_logits(logits, tile > piece.first);
-                weigh(logits, tile * MLA_TILE, piece.length);
+                find_logits(logits, tile > segment.first);
+                weigh(logits, tile * MLA_TILE, segment.length);
             }
             finish();
             __syncwarp(); // or the compiler doubts that the warp is whole, and shuns uniform
@@ -175,7 +176,7 @@ class Scorer {
     const mla_work &work;
     Shared &shared;
     Cursor<STAGES> cursor;
-    uint32_t q[HELD_STEPS][4];
+    uint32_t q[HELD_K_BLOCKS][4];
     float top[2];
     float total[2] = {}; // this thread's share, until finish()
 
@@ -187,9 +188,9 @@ class Scorer {
                 reinterpret_cast<const uint4 *>(queries.panel[ROPE_PANEL])[first + threadIdx.x];
         int row = static_cast<int>(threadIdx.x % ROWS);
         int half = static_cast<int>(threadIdx.x / ROWS);
-        shared.q_rest[row / 8][half][row % 8] = queries.chunk(row, 2 * HELD_STEPS + half);
+        shared.q_rest[row / 8][half][row % 8] = queries.chunk(row, 2 * HELD_K_BLOCKS + half);
 #pragma unroll
-        for (int k = 0; k < HELD_STEPS; k++)
+        for (int k = 0; k < HELD_K_BLOCKS; k++)
             load_matrices<false>(q[k], square_at(queries.panel[0], k % 4) + k / 4 * PANEL_BYTES);
         fence_async_reads();
         threads_sync(BARRIER, WARPGROUP);
@@ -217,15 +218,16 @@ class Scorer {
                 hand_over.arrive_if(owed && !late);
 #pragma unroll
             for (int k = 0; k < 4; k++) {
-                Operand<Major::k> some_keys = (keys + panel * PANEL_BYTES).at_step(k);
+                Operand<Major::k> some_keys = (keys + panel * PANEL_BYTES).at_k_block(k);
                 if (panel == ROPE_PANEL)
-                    wgmma<Type>(logits, Operand<Major::k>(shared.q_rope).at_step(k), some_keys,
+                    wgmma<Type>(logits, Operand<Major::k>(shared.q_rope).at_k_block(k), some_keys,
                                 true);
-                else if (4 * panel + k == HELD_STEPS)
+                else if (4 * panel + k == HELD_K_BLOCKS)
                     wgmma<Type>(logits, Operand<Major::k>::unswizzled(shared.q_rest), some_keys,
                                 true);
                 else
-                    wgmma<Type>(logits, q[(4 * panel + k) % HELD_STEPS], some_keys, panel + k > 0);
+                    wgmma<Type>(logits, q[(4 * panel + k) % HELD_K_BLOCKS], some_keys,
+                                panel + k > 0);
             }
         }
         wgmma_commit();
@@ -297,45 +299,44 @@ class Scorer {
         for (int i = 0; i < 4; i++)
             total[i % 2] += __shfl_xor_sync(ALL_LANES, total[i % 2], 1 + i / 2);
         int half = lane_id() % 2;
-        const mla_piece &piece = shared.steps[stage].piece;
-        Destination::of(work, piece, group_id(work) * ROWS + row_in_group(half))
-            .store_lse(piece, half ? top[1] : top[0], half ? total[1] : total[0]);
+        const mla_segment &segment = shared.contents[stage].segment;
+        Destination::of(work, segment, group_id(work) * ROWS + row_in_group(half))
+            .store_lse(segment, half ? top[1] : top[0], half ? total[1] : total[0]);
         shared.scored[stage].arrive_as_warp();
     }
 };
 
-// ---- The summers ----
+// ---- The PV warpgroups ----
 
-using Sums = float[SUMMER_PANELS * 32];
+using Sums = float[PV_PANELS * 32];
 
 DEVICE void scale_rows(Sums &sums, const float (&factors)[ROWS]) {
     float factor[] = {factors[row_in_group(0)], factors[row_in_group(1)]};
     if (__all_sync(ALL_LANES, factor[0] == 1 && factor[1] == 1))
         return;
 #pragma unroll
-    for (int i = 0; i < SUMMER_PANELS * 32; i++)
+    for (int i = 0; i < PV_PANELS * 32; i++)
         sums[i] *= factor[i / 2 % 2];
 }
 
-// Through a stage that the scorer is done with, so that each row leaves in one piece.
+// Through a stage that the QK warpgroup is done with, so that each row leaves in one segment.
 template <bsk_dtype Type>
-DEVICE void store_whole(const mla_work &work, const Sums &sums, Tile &tile, int summer,
-                        const mla_piece &piece) {
+DEVICE void store_whole(const mla_work &work, const Sums &sums, Tile &tile, int pv,
+                        const mla_segment &segment) {
 #pragma unroll
-    for (int square = 0; square < SUMMER_PANELS * 4; square++) {
+    for (int square = 0; square < PV_PANELS * 4; square++) {
         uint32_t pairs[4];
 #pragma unroll
         for (int i = 0; i < 4; i++)
             pairs[i] = pack_pair<Type>(sums[8 * square + 2 * i], sums[8 * square + 2 * i + 1]);
-        store_matrices<false>(square_at(tile.panel[summer * SUMMER_PANELS], square % 4) +
-                                  square / 4 * PANEL_BYTES,
-                              pairs);
+        store_matrices<false>(
+            square_at(tile.panel[pv * PV_PANELS], square % 4) + square / 4 * PANEL_BYTES, pairs);
     }
     int first = static_cast<int>(threadIdx.x / WARP % 4) * 16;
     int row = group_id(work) * ROWS + first + lane_id() % 16;
     auto rows = reinterpret_cast<uint64_t>(
-        row < work.rows ? Destination::whole(work, piece, row).out : nullptr);
-    int chunk = summer * WARP + lane_id();
+        row < work.rows ? Destination::whole(work, segment, row).out : nullptr);
+    int chunk = pv * WARP + lane_id();
     __syncwarp();
 #pragma unroll 4
     for (int i = 0; i < 16; i++)
@@ -345,29 +346,29 @@ DEVICE void store_whole(const mla_work &work, const Sums &sums, Tile &tile, int 
     fence_async_reads();
 }
 
-DEVICE void store_partial(const mla_work &work, const Sums &sums, int summer,
-                          const mla_piece &piece) {
+DEVICE void store_partial(const mla_work &work, const Sums &sums, int pv,
+                          const mla_segment &segment) {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         int row = group_id(work) * ROWS + row_in_group(half);
-        auto *to = reinterpret_cast<float2 *>(Destination::partial(work, piece, row).out) +
-                   summer * SUMMER_PANELS * 32 + lane_id() % 4;
+        auto *to = reinterpret_cast<float2 *>(Destination::partial(work, segment, row).out) +
+                   pv * PV_PANELS * 32 + lane_id() % 4;
         if (row < work.rows)
 #pragma unroll
-            for (int j = 0; j < SUMMER_PANELS * 8; j++)
+            for (int j = 0; j < PV_PANELS * 8; j++)
                 to[4 * j] = {sums[4 * j + 2 * half], sums[4 * j + 2 * half + 1]};
     }
 }
 
 template <bsk_dtype Type, class Chore>
-DEVICE void add_values(Sums &sums, const Tile &tile, int summer, Chore meanwhile) {
+DEVICE void add_values(Sums &sums, const Tile &tile, int pv, Chore meanwhile) {
     Operand<Major::k> weights(tile.panel[ROPE_PANEL]);
-    Operand<Major::mn> values(tile.panel[summer * SUMMER_PANELS], PANEL_BYTES);
+    Operand<Major::mn> values(tile.panel[pv * PV_PANELS], PANEL_BYTES);
     pin(sums);
     wgmma_begin();
 #pragma unroll
     for (int k = 0; k < MLA_TILE / 16; k++)
-        wgmma<Type>(sums, weights.at_step(k), values.at_step(k), true);
+        wgmma<Type>(sums, weights.at_k_block(k), values.at_k_block(k), true);
     wgmma_commit();
     meanwhile();
     wgmma_wait<0>();
@@ -376,11 +377,11 @@ DEVICE void add_values(Sums &sums, const Tile &tile, int summer, Chore meanwhile
 
 template <bsk_dtype Type>
 DEVICE void sum(const mla_mapped_work &p, Shared &shared, int warp) {
-    int summer = warp / 4 - 1;
+    int pv = warp / 4 - 1;
     Loader loader(p, shared);
     Cursor<STAGES> cursor;
-    auto begin_step = [&] { shared.scored[cursor.stage].wait(cursor.lap); };
-    auto end_step = [&] {
+    auto begin_stage = [&] { shared.scored[cursor.stage].wait(cursor.lap); };
+    auto end_stage = [&] {
         __syncwarp();
         if (lane_id() < p.cluster)
             arrive_at(shared.summed[cursor.stage], lane_id());
@@ -388,22 +389,22 @@ DEVICE void sum(const mla_mapped_work &p, Shared &shared, int warp) {
         loader.load(cursor.stage);
         cursor.advance();
     };
-    for (begin_step(); !uniform(shared.steps[cursor.stage].is_end());) {
-        mla_piece piece = uniform(shared.steps[cursor.stage].piece);
+    for (begin_stage(); !uniform(shared.contents[cursor.stage].is_end());) {
+        mla_segment segment = uniform(shared.contents[cursor.stage].segment);
         Sums sums = {};
         loader.advance();
-        for (int tiles = piece.end - piece.first;; tiles--) {
-            end_step();
-            begin_step();
+        for (int tiles = segment.end - segment.first;; tiles--) {
+            end_stage();
+            begin_stage();
             scale_rows(sums, shared.factors[cursor.stage]);
             if (tiles == 0)
                 break;
-            add_values<Type>(sums, shared.tiles[cursor.stage], summer, [&] { loader.advance(); });
+            add_values<Type>(sums, shared.tiles[cursor.stage], pv, [&] { loader.advance(); });
         }
-        if (mla_piece_is_whole(piece))
-            store_whole<Type>(p.work, sums, shared.tiles[cursor.stage], summer, piece);
+        if (mla_segment_is_whole(segment))
+            store_whole<Type>(p.work, sums, shared.tiles[cursor.stage], pv, segment);
         else
-            store_partial(p.work, sums, summer, piece);
+            store_partial(p.work, sums, pv, segment);
         __syncwarp();
     }
 }
@@ -418,14 +419,14 @@ __global__ __launch_bounds__(THREADS, 1) void mla_wide(const __grid_constant__ m
     if (threadIdx.x < STAGES) {
         shared.loaded[threadIdx.x].init(1);
         shared.scored[threadIdx.x].init(4);
-        shared.summed[threadIdx.x].init(4 * SUMMERS * p.cluster);
+        shared.summed[threadIdx.x].init(4 * PV_WARPGROUPS * p.cluster);
     }
     publish_barriers();
     wait_for_schedule(p);
     int warp = warp_id();
     if (warp < 4) {
         registers_grow<184>();
-        Scorer<Type>(p.work, shared).run();
+        QkWarpgroup<Type>(p.work, shared).run();
     } else {
         registers_shrink<160>();
         sum<Type>(p, shared, warp);

@@ -1,4 +1,4 @@
-// What every decode kernel knows: its pieces, the tile in shared memory, and where results go.
+// What every decode kernel knows: its segments, the tile in shared memory, and where results go.
 #pragma once
 
 #include "kernels/common/ptx.cuh"
@@ -62,7 +62,7 @@ DEVICE void prefetch_likely_start(const mla_mapped_work &p) {
                           at);
 }
 
-// In this order, so that the merge finds the schedule complete too.
+// In this order, so that the reduction finds the schedule complete too.
 DEVICE void wait_for_schedule(const mla_mapped_work &p) {
     prefetch_likely_start(p);
     __syncwarp();
@@ -70,38 +70,39 @@ DEVICE void wait_for_schedule(const mla_mapped_work &p) {
     let_next_kernel_start();
 }
 
-DEVICE mla_piece uniform(const mla_piece &piece) {
-    return {uniform(piece.sequence), uniform(piece.length), uniform(piece.first),
-            uniform(piece.end)};
+DEVICE mla_segment uniform(const mla_segment &segment) {
+    return {uniform(segment.sequence), uniform(segment.length), uniform(segment.first),
+            uniform(segment.end)};
 }
 
-DEVICE mla_piece first_piece(const mla_work &work) {
-    return uniform(work.schedule->first_pieces[worker_id(work)]);
+DEVICE mla_segment first_segment(const mla_work &work) {
+    return uniform(work.schedule->first_segments[worker_id(work)]);
 }
 
-DEVICE mla_piece piece_after(const mla_work &work, int sequence) {
+DEVICE mla_segment segment_after(const mla_work &work, int sequence) {
     if (++sequence == work.decode.batch)
         return {};
-    return uniform(mla_piece_of(sequence, work.schedule->sequences[sequence], worker_id(work),
-                                work.schedule->stretch));
+    return uniform(mla_segment_of(sequence, work.schedule->sequences[sequence], worker_id(work),
+                                  work.schedule->tiles_per_worker));
 }
 
-// Goes through a worker's tiles, piece after piece.
+// Goes through a worker's tiles, segment after segment.
 struct TileWalk {
-    mla_piece piece;
+    mla_segment segment;
     int tile;
 
-    DEVICE explicit TileWalk(const mla_work &work) : piece(first_piece(work)), tile(piece.first) {
+    DEVICE explicit TileWalk(const mla_work &work)
+        : segment(first_segment(work)), tile(segment.first) {
     }
 
     DEVICE bool done() const {
-        return !mla_piece_exists(piece);
+        return !mla_segment_exists(segment);
     }
 
     DEVICE void advance(const mla_work &work) {
-        if (++tile == piece.end) {
-            piece = piece_after(work, piece.sequence);
-            tile = piece.first;
+        if (++tile == segment.end) {
+            segment = segment_after(work, segment.sequence);
+            tile = segment.first;
         }
     }
 };
@@ -118,33 +119,34 @@ DEVICE float *final_lse(const mla_work &work, int sequence, int row) {
     return reinterpret_cast<float *>(row_of(work, work.decode.lse, sequence, row));
 }
 
-// Where a row of a piece goes: to the job's outputs if the piece is whole, else to FP32 partial
+// Where a row of a segment goes: to the job's outputs if the segment is whole, else to FP32 partial
 // results.
 struct Destination {
     char *out;  // null for a row past the last
     float *lse; // null if there is nowhere
 
-    static DEVICE Destination whole(const mla_work &work, const mla_piece &piece, int row) {
-        return {row_of(work, work.decode.out, piece.sequence, row),
-                work.decode.lse.data ? final_lse(work, piece.sequence, row) : nullptr};
+    static DEVICE Destination whole(const mla_work &work, const mla_segment &segment, int row) {
+        return {row_of(work, work.decode.out, segment.sequence, row),
+                work.decode.lse.data ? final_lse(work, segment.sequence, row) : nullptr};
     }
 
-    static DEVICE Destination partial(const mla_work &work, const mla_piece &piece, int row) {
-        int at = partial_row(work, worker_id(work), piece.first == 0, row);
+    static DEVICE Destination partial(const mla_work &work, const mla_segment &segment, int row) {
+        int at = partial_row(work, worker_id(work), segment.first == 0, row);
         return {reinterpret_cast<char *>(work.partial_out + at * MLA_LATENT),
                 work.partial_lse + at};
     }
 
-    static DEVICE Destination of(const mla_work &work, const mla_piece &piece, int row) {
+    static DEVICE Destination of(const mla_work &work, const mla_segment &segment, int row) {
         if (row >= work.rows)
             return {};
-        return mla_piece_is_whole(piece) ? whole(work, piece, row) : partial(work, piece, row);
+        return mla_segment_is_whole(segment) ? whole(work, segment, row)
+                                             : partial(work, segment, row);
     }
 
     // `top` is in base 2, and `total` sums the weights relative to it.
-    DEVICE void store_lse(const mla_piece &piece, float top, float total) const {
+    DEVICE void store_lse(const mla_segment &segment, float top, float total) const {
         if (lse)
-            *lse = (top + __log2f(total)) * (mla_piece_is_whole(piece) ? LN_2 : 1);
+            *lse = (top + __log2f(total)) * (mla_segment_is_whole(segment) ? LN_2 : 1);
     }
 };
 

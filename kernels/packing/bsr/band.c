@@ -3,21 +3,21 @@
 #include <stdlib.h>
 
 bool band_create(const struct bsr_pattern *pattern, struct band *band, struct error *error) {
-    size_t slices = (size_t)ceil_div(pattern->source->cols, slice_depth(pattern->source)) + 1;
-    *band = (struct band){pattern, 0, -BAND_ROWS, calloc(slices, sizeof *band->cells),
-                          calloc(slices, sizeof *band->slices)};
-    return (band->cells && band->slices) || fail_no_memory(error);
+    size_t k_blocks = (size_t)ceil_div(pattern->source->cols, k_block_depth(pattern->source)) + 1;
+    *band = (struct band){pattern, 0, -BAND_ROWS, calloc(k_blocks, sizeof *band->cells),
+                          calloc(k_blocks, sizeof *band->k_blocks)};
+    return (band->cells && band->k_blocks) || fail_no_memory(error);
 }
 
 void band_free(struct band *band) {
     free(band->cells);
-    free(band->slices);
+    free(band->k_blocks);
 }
 
 /* `rows` are the band's that the block row has. */
 static void mark_block_row(struct band *band, int64_t block_row, struct range rows) {
     const struct bsr_pattern *pattern = band->pattern;
-    int64_t depth = slice_depth(pattern->source);
+    int64_t depth = k_block_depth(pattern->source);
     unsigned cells = (1U << ceil_div(rows.end, CELL_ROWS)) - (1U << rows.begin / CELL_ROWS);
     struct range blocks = bsr_pattern_row(pattern, band->matrix, block_row);
     for (int64_t i = blocks.begin; i < blocks.end;
@@ -25,10 +25,10 @@ static void mark_block_row(struct band *band, int64_t block_row, struct range ro
         int64_t left = pattern->blocks[i].column * pattern->block_width;
         int64_t right = min64(left + pattern->block_width, pattern->source->cols);
         band->elements += (rows.end - rows.begin) * (right - left);
-        for (int64_t slice = left / depth; slice * depth < right; slice++) {
-            if (!band->cells[slice])
-                band->slices[band->count++] = (int32_t)slice;
-            band->cells[slice] |= (uint16_t)cells;
+        for (int64_t k_block = left / depth; k_block * depth < right; k_block++) {
+            if (!band->cells[k_block])
+                band->k_blocks[band->count++] = (int32_t)k_block;
+            band->cells[k_block] |= (uint16_t)cells;
         }
     }
 }
@@ -41,7 +41,7 @@ bool band_next(struct band *band) {
     const struct weight_source *source = band->pattern->source;
     int64_t height = band->pattern->block_height;
     while (band->count)
-        band->cells[band->slices[--band->count]] = 0;
+        band->cells[band->k_blocks[--band->count]] = 0;
     band->elements = 0;
     band->top += BAND_ROWS;
     if (band->top >= source->rows) {
@@ -55,55 +55,56 @@ bool band_next(struct band *band) {
         mark_block_row(band, row,
                        (struct range){max64(row * height, band->top) - band->top,
                                       min64((row + 1) * height, bottom) - band->top});
-    qsort(band->slices, (size_t)band->count, sizeof *band->slices, ascending);
+    qsort(band->k_blocks, (size_t)band->count, sizeof *band->k_blocks, ascending);
     return true;
 }
 
-bool band_has_twins(const struct band *band) {
-    bool twins = band->top + COARSE_GROUP < band->pattern->source->rows;
+bool band_has_paired_groups(const struct band *band) {
+    bool paired_groups = band->top + COARSE_GROUP < band->pattern->source->rows;
     for (int32_t i = 0; i < band->count; i++)
-        twins &= band->cells[band->slices[i]] > 0xFF && band->cells[band->slices[i]] & 0xFF;
-    return twins;
+        paired_groups &=
+            band->cells[band->k_blocks[i]] > 0xFF && band->cells[band->k_blocks[i]] & 0xFF;
+    return paired_groups;
 }
 
-/* The group's strips in the next slice, as if that were a step's first. */
-static uint64_t next_strips(const struct stepper *stepper) {
-    const struct form *form = &stepper->shaping.form;
+/* The group's strips in the next K block, as if that were a K tile's first. */
+static uint64_t next_strips(const struct k_tile_iterator *k_tiles) {
+    const struct form *form = &k_tiles->tiling.form;
     int strip_cells = form->strip_rows / CELL_ROWS;
-    unsigned cells = stepper->band->cells[stepper->band->slices[stepper->next]];
+    unsigned cells = k_tiles->band->cells[k_tiles->band->k_blocks[k_tiles->next]];
     uint64_t strips = 0;
-    cells >>= stepper->top / CELL_ROWS;
+    cells >>= k_tiles->top / CELL_ROWS;
     for (int row = 0; row * form->strip_rows < form->group_rows; row++, cells >>= strip_cells)
-        strips |= (uint64_t)(cells % (1U << strip_cells) != 0) << STEP_SLICES * row;
+        strips |= (uint64_t)(cells % (1U << strip_cells) != 0) << K_BLOCKS * row;
     return strips;
 }
 
-static void gather_step(struct stepper *stepper) {
-    const struct band *band = stepper->band;
-    struct step *step = &stepper->pending;
-    for (; stepper->next < band->count; stepper->next++) {
-        int32_t slice = band->slices[stepper->next];
-        if (!step->strips)
-            step->column = (slice - slice % stepper->shaping.alignment) * STRIP_COLS;
-        if (slice - step->column / STRIP_COLS >= STEP_SLICES)
+static void gather_k_tile(struct k_tile_iterator *k_tiles) {
+    const struct band *band = k_tiles->band;
+    struct k_tile *k_tile = &k_tiles->pending;
+    for (; k_tiles->next < band->count; k_tiles->next++) {
+        int32_t k_block = band->k_blocks[k_tiles->next];
+        if (!k_tile->strips)
+            k_tile->column = (k_block - k_block % k_tiles->tiling.alignment) * STRIP_COLS;
+        if (k_block - k_tile->column / STRIP_COLS >= K_BLOCKS)
             return;
-        step->strips |= next_strips(stepper) << (slice - step->column / STRIP_COLS);
+        k_tile->strips |= next_strips(k_tiles) << (k_block - k_tile->column / STRIP_COLS);
     }
 }
 
-bool stepper_next(struct stepper *stepper, struct step *step) {
+bool k_tile_next(struct k_tile_iterator *k_tiles, struct k_tile *k_tile) {
     const uint64_t lefts = 0x5555555555555555;
-    uint64_t *strips = &stepper->pending.strips;
+    uint64_t *strips = &k_tiles->pending.strips;
     if (!*strips)
-        gather_step(stepper);
-    if (stepper->shaping.form.strip_rows == 2 * STRIP_COLS)
+        gather_k_tile(k_tiles);
+    if (k_tiles->tiling.form.strip_rows == 2 * STRIP_COLS)
         *strips = ((*strips | *strips >> 1) & lefts) * 3;
-    if (*strips && type_needs_tiles(stepper->band->pattern->source->type))
-        *strips = WHOLE_STEP;
-    *step = stepper->pending;
-    for (int bytes = 0; bytes < STEP_BYTES;
-         bytes += stepper->shaping.form.strip_rows * STRIP_COLS * 2)
+    if (*strips && type_needs_tiles(k_tiles->band->pattern->source->type))
+        *strips = WHOLE_K_TILE;
+    *k_tile = k_tiles->pending;
+    for (int bytes = 0; bytes < K_TILE_BYTES;
+         bytes += k_tiles->tiling.form.strip_rows * STRIP_COLS * 2)
         *strips &= *strips - 1;
-    step->strips ^= *strips;
-    return step->strips != 0;
+    k_tile->strips ^= *strips;
+    return k_tile->strips != 0;
 }

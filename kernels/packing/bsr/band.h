@@ -1,4 +1,5 @@
-/* Which cells a pattern touches in 256 of its rows, and the steps that each form makes of them. */
+/* Which cells a pattern touches in 256 of its rows, and the K tiles that each form makes of them.
+ */
 #pragma once
 
 #include "kernels/formats/layout.h"
@@ -6,16 +7,16 @@
 
 enum { BAND_ROWS = FINE_GROUP };
 
-/* The elements across a slice. */
-static inline int64_t slice_depth(const struct weight_source *source) {
+/* The elements across a K block. */
+static inline int64_t k_block_depth(const struct weight_source *source) {
     return (int64_t)STRIP_COLS * column_elements(source->type.dtype);
 }
 
 struct band {
     const struct bsr_pattern *pattern;
     int64_t matrix, top;
-    uint16_t *cells; /* for each slice of the matrix, a bit for each row of cells */
-    int32_t *slices; /* those that have any, in order */
+    uint16_t *cells;   /* for each K block of the matrix, a bit for each row of cells */
+    int32_t *k_blocks; /* those that have any, in order */
     int32_t count;
     int64_t elements; /* that the blocks cover */
 };
@@ -27,23 +28,23 @@ void band_free(struct band *band);
 /* Moves to the next, through all of the matrices. After the last, it starts over and is false. */
 bool band_next(struct band *band);
 
-/* True if both halves have cells in the same slices. */
-bool band_has_twins(const struct band *band);
+/* True if both halves have cells in the same K blocks. */
+bool band_has_paired_groups(const struct band *band);
 
-/* A form, and where its steps may start. */
-struct shaping {
+/* A form, and where its K tiles may start. */
+struct tiling {
     struct form form;
-    int alignment; /* in slices */
+    int alignment; /* in K blocks */
 };
 
-/* Goes through one group's steps. Start it with the first three members. */
-struct stepper {
+/* Goes through one group's K tiles. Start it with the first three members. */
+struct k_tile_iterator {
     const struct band *band;
-    struct shaping shaping;
+    struct tiling tiling;
     int top; /* of the group, within the band */
     int32_t next;
-    struct step pending;
+    struct k_tile pending;
 };
 
-/* Sets all of `step` but its `cell`. */
-bool stepper_next(struct stepper *stepper, struct step *step);
+/* Sets all of `k_tile` but its `cell`. */
+bool k_tile_next(struct k_tile_iterator *k_tiles, struct k_tile *k_tile);

@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-/* Nanoseconds of a step against 256 tokens: the slower of its loads and its arithmetic. */
+/* Nanoseconds of a K tile against 256 tokens: the slower of its loads and its arithmetic. */
 static const struct candidate {
     struct form form;
     int finest_alignment;
@@ -23,64 +23,65 @@ static const struct candidate {
 enum {
     DENSE_CELL_NS = 23,
     GROUP_NS = 500,
-    /* Steps that may start at any slice are fewer, but then each load of x straddles two lines. */
+    /* K tiles that may start at any K block are fewer, but then each load of x straddles two lines.
+     */
     STRADDLE_PERCENT = 110,
     /* Between sparse forms, size counts too: it is memory, and the time of few tokens. */
     STORED_CELL_NS = 64,
 };
 
 /* With some hundreds of tokens cuBLASLt fills a card better: by far, if groups are tall and few. */
-static bool beats_dense(const struct census *census, const struct weight_source *source) {
+static bool beats_dense(const struct form_estimate *estimate, const struct weight_source *source) {
     int64_t groups = source->batch * ceil_div(source->rows, COARSE_GROUP);
     int64_t cells =
-        groups * (COARSE_GROUP / CELL_ROWS) * ceil_div(source->cols, slice_depth(source));
+        groups * (COARSE_GROUP / CELL_ROWS) * ceil_div(source->cols, k_block_depth(source));
     bool tall_and_few =
-        census->shaping.form.group_rows == FINE_GROUP && groups <= MULTIPROCESSORS / 2;
-    return census->ns + (double)groups * GROUP_NS <=
+        estimate->tiling.form.group_rows == FINE_GROUP && groups <= MULTIPROCESSORS / 2;
+    return estimate->ns + (double)groups * GROUP_NS <=
            (double)cells * DENSE_CELL_NS * (tall_and_few ? 0.56 : 0.8);
 }
 
-static double expense(const struct census *census) {
-    return census->ns + (double)census->cells * STORED_CELL_NS;
+static double total_cost(const struct form_estimate *estimate) {
+    return estimate->ns + (double)estimate->cells * STORED_CELL_NS;
 }
 
 static void count_band(const struct band *band, const struct candidate *candidate,
-                       struct census *census) {
-    const struct form *form = &census->shaping.form;
-    double straddle = census->shaping.alignment == STEP_SLICES ? 1 : STRADDLE_PERCENT / 100.0;
+                       struct form_estimate *estimate) {
+    const struct form *form = &estimate->tiling.form;
+    double straddle = estimate->tiling.alignment == K_BLOCKS ? 1 : STRADDLE_PERCENT / 100.0;
     for (int top = 0; top < BAND_ROWS; top += form->group_rows) {
-        struct stepper stepper = {band, census->shaping, top};
-        for (struct step step; stepper_next(&stepper, &step); census->steps++) {
-            int cells = step_cells(step.strips, form->strip_rows);
-            census->cells += cells;
-            census->ns += straddle * fmax(candidate->load_ns + cells * candidate->load_cell_ns,
-                                          candidate->sum_ns + cells * candidate->sum_cell_ns);
+        struct k_tile_iterator k_tiles = {band, estimate->tiling, top};
+        for (struct k_tile k_tile; k_tile_next(&k_tiles, &k_tile); estimate->k_tiles++) {
+            int cells = k_tile_cells(k_tile.strips, form->strip_rows);
+            estimate->cells += cells;
+            estimate->ns += straddle * fmax(candidate->load_ns + cells * candidate->load_cell_ns,
+                                            candidate->sum_ns + cells * candidate->sum_cell_ns);
         }
     }
 }
 
-struct survey form_survey(struct band *band) {
+struct form_choice form_choose(struct band *band) {
     const struct weight_source *source = band->pattern->source;
-    struct census censuses[2 * COUNT_OF(candidates)];
-    struct survey survey = {.twins = true};
-    size_t count = type_is_plain(source->type) ? COUNT_OF(censuses) : 1;
+    struct form_estimate estimates[2 * COUNT_OF(candidates)];
+    struct form_choice choice = {.paired_groups = true};
+    size_t count = type_is_plain(source->type) ? COUNT_OF(estimates) : 1;
     for (size_t i = 0; i < count; i++)
-        censuses[i] = (struct census){
+        estimates[i] = (struct form_estimate){
             {type_is_plain(source->type) ? candidates[i / 2].form : only_form(source->type),
-             i % 2 ? candidates[i / 2].finest_alignment : STEP_SLICES}};
+             i % 2 ? candidates[i / 2].finest_alignment : K_BLOCKS}};
     while (band_next(band)) {
-        survey.given += band->elements;
-        survey.twins &= band_has_twins(band);
+        choice.given += band->elements;
+        choice.paired_groups &= band_has_paired_groups(band);
         for (size_t i = 0; i < count; i++)
-            count_band(band, &candidates[i / 2], &censuses[i]);
+            count_band(band, &candidates[i / 2], &estimates[i]);
     }
-    const struct census *best = NULL;
-    for (const struct census *census = censuses; census < censuses + count; census++)
+    const struct form_estimate *best = NULL;
+    for (const struct form_estimate *estimate = estimates; estimate < estimates + count; estimate++)
         if ((source->stays_sparse || type_needs_tiles(source->type) ||
-             beats_dense(census, source)) &&
-            (!best || expense(census) < expense(best)))
-            best = census;
-    survey.best = best ? *best : (struct census){.shaping.form.dense = true};
-    survey.twins &= survey.best.shaping.form.group_rows == COARSE_GROUP;
-    return survey;
+             beats_dense(estimate, source)) &&
+            (!best || total_cost(estimate) < total_cost(best)))
+            best = estimate;
+    choice.best = best ? *best : (struct form_estimate){.tiling.form.dense = true};
+    choice.paired_groups &= choice.best.tiling.form.group_rows == COARSE_GROUP;
+    return choice;
 }

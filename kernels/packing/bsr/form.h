@@ -3,17 +3,17 @@
 
 #include "kernels/packing/bsr/band.h"
 
-/* What a shaping makes of the whole pattern. */
-struct census {
-    struct shaping shaping;
-    int64_t steps, cells;
+/* What a tiling makes of the whole pattern. */
+struct form_estimate {
+    struct tiling tiling;
+    int64_t k_tiles, cells;
     double ns; /* that one multiprocessor would take for 256 tokens */
 };
 
-struct survey {
-    struct census best;
-    bool twins;
+struct form_choice {
+    struct form_estimate best;
+    bool paired_groups;
     int64_t given;
 };
 
-struct survey form_survey(struct band *band);
+struct form_choice form_choose(struct band *band);

@@ -2,33 +2,33 @@
 
 #include "kernels/packing/bsr/form.h"
 
-static void list_steps(struct band *band, struct shaping shaping, struct packed_weight *packed,
-                       struct weight_tables *tables) {
+static void list_k_tiles(struct band *band, struct tiling tiling, struct packed_weight *packed,
+                         struct weight_tables *tables) {
     struct group *group = tables->groups;
     int32_t listed = 0;
     while (band_next(band)) {
         for (int top = 0; top < BAND_ROWS && band->top + top < packed->rows;
-             top += shaping.form.group_rows, group++) {
-            struct stepper stepper = {band, shaping, top};
-            *group = (struct group){(int32_t)(band->top + top) / shaping.form.group_rows, listed};
-            for (struct step step; stepper_next(&stepper, &step); listed++)
-                tables_add_step(tables, group, step, packed);
+             top += tiling.form.group_rows, group++) {
+            struct k_tile_iterator k_tiles = {band, tiling, top};
+            *group = (struct group){(int32_t)(band->top + top) / tiling.form.group_rows, listed};
+            for (struct k_tile k_tile; k_tile_next(&k_tiles, &k_tile); listed++)
+                tables_add_k_tile(tables, group, k_tile, packed);
         }
     }
 }
 
 static bool regroup(struct band *band, struct packed_weight *packed, struct weight_tables *tables,
                     struct error *error) {
-    struct survey survey = form_survey(band);
-    packed->given = survey.given;
-    packed->form = survey.best.shaping.form;
-    packed->steps = survey.best.steps;
-    packed->twins = survey.twins;
+    struct form_choice choice = form_choose(band);
+    packed->given = choice.given;
+    packed->form = choice.best.tiling.form;
+    packed->k_tiles = choice.best.k_tiles;
+    packed->paired_groups = choice.paired_groups;
     if (packed->form.dense)
         return true;
     if (!tables_create(packed, tables, error))
         return false;
-    list_steps(band, survey.best.shaping, packed, tables);
+    list_k_tiles(band, choice.best.tiling, packed, tables);
     return true;
 }
 

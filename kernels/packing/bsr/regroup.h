@@ -1,4 +1,4 @@
-/* Regroups a pattern's blocks into the strips and steps of a packed weight. */
+/* Regroups a pattern's blocks into the strips and K tiles of a packed weight. */
 #pragma once
 
 #include "kernels/packing/bsr/pattern.h"

@@ -1,7 +1,7 @@
 #include "kernels/ops/gemm/dense/cpu.h"
 
 #include "kernels/ops/gemm/cpu_block.h"
-#include "kernels/ops/gemm/dense/plan.h"
+#include "kernels/ops/gemm/dense/panels.h"
 
 static void run_panel(const struct gemm *gemm, int64_t batch, struct dense_box box) {
     struct cpu_block block;

@@ -6,8 +6,8 @@
 #include "kernels/ops/gemm/dense/launch.h"
 
 #include "kernels/ops/gemm/dense/cublas.h"
+#include "kernels/ops/gemm/dense/panels.h"
 #include "kernels/ops/gemm/dense/passes.h"
-#include "kernels/ops/gemm/dense/plan.h"
 
 #include <assert.h>
 
@@ -51,56 +51,56 @@ static bool gather(const struct gpu_context *context, struct matrix *operand, in
     return dense_gather(context, from, *operand, batch, rows, cols, error);
 }
 
-struct detour {
+struct two_pass {
     bool gather_x, gather_w;
-    int64_t depth_step;
-    int64_t batch_step; /* matrices that fit in scratch memory together */
+    int64_t depth_at_once;
+    int64_t batch_at_once; /* matrices that fit in scratch memory together */
 };
 
-static struct detour plan_detour(const struct gemm *gemm) {
+static struct two_pass two_pass_for(const struct gemm *gemm) {
     const struct epilogue *out = &gemm->out;
-    struct detour detour = {.gather_x = !cublas_addresses(&gemm->x, out->tokens, gemm->depth),
-                            .gather_w = !cublas_addresses(&gemm->w, out->features, gemm->depth),
-                            .depth_step = gemm->depth,
-                            .batch_step = 1};
-    if (detour.gather_x || detour.gather_w)
-        detour.depth_step = min64(gemm->depth, GATHERED_DEPTH);
+    struct two_pass two_pass = {.gather_x = !cublas_addresses(&gemm->x, out->tokens, gemm->depth),
+                                .gather_w = !cublas_addresses(&gemm->w, out->features, gemm->depth),
+                                .depth_at_once = gemm->depth,
+                                .batch_at_once = 1};
+    if (two_pass.gather_x || two_pass.gather_w)
+        two_pass.depth_at_once = min64(gemm->depth, GATHERED_DEPTH);
     if (dense_parts(gemm) == gemm->batch) {
         int64_t bytes = padded_bytes(out->tokens, out->features, 4);
-        if (detour.gather_x || detour.gather_w)
-            bytes =
-                max64(bytes, padded_bytes(max64(out->tokens, out->features), detour.depth_step, 2));
-        detour.batch_step = AREA_BYTES / bytes;
+        if (two_pass.gather_x || two_pass.gather_w)
+            bytes = max64(
+                bytes, padded_bytes(max64(out->tokens, out->features), two_pass.depth_at_once, 2));
+        two_pass.batch_at_once = AREA_BYTES / bytes;
     }
-    return detour;
+    return two_pass;
 }
 
-static bool launch_detour(const struct gpu_context *context, const struct gemm *panel,
-                          struct detour detour, struct error *error) {
+static bool launch_two_pass(const struct gpu_context *context, const struct gemm *panel,
+                            struct two_pass two_pass, struct error *error) {
     const struct epilogue *out = &panel->out;
     struct matrix sums = {0};
-    for (int64_t depth = 0; depth < panel->depth; depth += detour.depth_step) {
+    for (int64_t depth = 0; depth < panel->depth; depth += two_pass.depth_at_once) {
         sums = scratch_matrix(context, AREA_SUMS, cublas_sum_type(panel->x.dtype), out->tokens,
                               out->features,
                               matrix_is_transposed(&out->y) && dtype_is_half(panel->x.dtype));
-        struct gemm step = *panel;
-        step.depth = (int32_t)min64(detour.depth_step, panel->depth - depth);
-        step.x.data = matrix_at(&panel->x, 0, 0, depth);
-        step.w.data = matrix_at(&panel->w, 0, 0, depth);
-        step.out = (struct epilogue){.tokens = out->tokens,
-                                     .features = out->features,
-                                     .y = sums,
-                                     .alpha = 1,
-                                     .beta = depth ? 1 : 0};
-        if ((detour.gather_x &&
-             !gather(context, &step.x, AREA_X, step.batch, out->tokens, step.depth, error)) ||
-            (detour.gather_w &&
-             !gather(context, &step.w, AREA_W, step.batch, out->features, step.depth, error)))
+        struct gemm product = *panel;
+        product.depth = (int32_t)min64(two_pass.depth_at_once, panel->depth - depth);
+        product.x.data = matrix_at(&panel->x, 0, 0, depth);
+        product.w.data = matrix_at(&panel->w, 0, 0, depth);
+        product.out = (struct epilogue){.tokens = out->tokens,
+                                        .features = out->features,
+                                        .y = sums,
+                                        .alpha = 1,
+                                        .beta = depth ? 1 : 0};
+        if ((two_pass.gather_x && !gather(context, &product.x, AREA_X, product.batch, out->tokens,
+                                          product.depth, error)) ||
+            (two_pass.gather_w && !gather(context, &product.w, AREA_W, product.batch, out->features,
+                                          product.depth, error)))
             return false;
         cublasLtMatmulAlgo_t algorithm;
-        if (!cublas_choose(context, &step, false, &algorithm))
+        if (!cublas_choose(context, &product, false, &algorithm))
             return fail(error, BSK_UNSUPPORTED, "cuBLASLt has no kernel for this product");
-        if (!cublas_launch(context, &step, &algorithm, error))
+        if (!cublas_launch(context, &product, &algorithm, error))
             return false;
     }
     return dense_finish(context, sums, out, panel->batch, error);
@@ -110,15 +110,15 @@ bool dense_launch(const struct gpu_context *context, const struct gemm *gemm, st
                   struct error *error) {
     cublasLtMatmulAlgo_t algorithm;
     bool direct = cublas_choose(context, gemm, dense_parts(gemm) > 1, &algorithm);
-    struct detour detour = plan_detour(gemm);
+    struct two_pass two_pass = two_pass_for(gemm);
     while (parts.begin < parts.end) {
         struct range next = parts;
         if (!direct)
-            next.end = min64(parts.end, parts.begin + detour.batch_step);
+            next.end = min64(parts.end, parts.begin + two_pass.batch_at_once);
         struct gemm box = crop(gemm, dense_next_box(gemm, &next));
         parts.begin = next.begin;
         if (direct ? !cublas_launch(context, &box, &algorithm, error)
-                   : !launch_detour(context, &box, detour, error))
+                   : !launch_two_pass(context, &box, two_pass, error))
             return false;
     }
     return true;

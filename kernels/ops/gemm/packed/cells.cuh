@@ -1,13 +1,13 @@
-// A step's arithmetic with mma, for any card. A warp has two rows of cells, and a panel of x.
+// A K tile's arithmetic with mma, for any card. A warp has two rows of cells, and a panel of x.
 //
-// A format has a MmaLoader for one row of cells. It goes through a step in spans of slices:
+// A format has a MmaLoader for one row of cells. It goes through a K tile in spans of K blocks:
 // load_weights() and load_tokens() give a span's operands, and add() multiplies them.
 #pragma once
 
 #include "kernels/common/narrow_floats.cuh"
 #include "kernels/formats/traits.cuh"
 
-// A step in shared memory.
+// A K tile in shared memory.
 struct CellSource {
     const char *w;
     uint64_t strips;
@@ -29,9 +29,9 @@ DEVICE uint32_t lane_in_cell() {
     return 2 * strip_index(lane_id() % 16, lane_id() / 16 * 8);
 }
 
-// Sixteen tokens of `Span` slices.
+// Sixteen tokens of `Span` K blocks.
 template <bool Transposed, int Span>
-DEVICE Tokens load_slices(const char *x, int token, int first) {
+DEVICE Tokens load_k_blocks(const char *x, int token, int first) {
     int line = lane_id() % 8;
     int low = lane_id() / 8 % 2;
     int high = lane_id() / 16;
@@ -56,16 +56,16 @@ class MmaLoader {
   public:
     static constexpr int SPAN = 1;
 
-    DEVICE MmaLoader(CellSource step, int cell_row) : stride(CELL_BYTES << step.shift) {
-        int first_bit = STEP_SLICES * (cell_row >> step.shift);
-        int before = count_bits(step.strips & ((uint64_t{1} << first_bit) - 1));
-        slices = (step.strips >> first_bit) % (1 << STEP_SLICES);
-        next = shared_address(step.w) + before * stride +
-               (cell_row & ((1 << step.shift) - 1)) * CELL_BYTES + lane_in_cell();
+    DEVICE MmaLoader(CellSource k_tile, int cell_row) : stride(CELL_BYTES << k_tile.shift) {
+        int first_bit = K_BLOCKS * (cell_row >> k_tile.shift);
+        int before = count_bits(k_tile.strips & ((uint64_t{1} << first_bit) - 1));
+        k_blocks = (k_tile.strips >> first_bit) % (1 << K_BLOCKS);
+        next = shared_address(k_tile.w) + before * stride +
+               (cell_row & ((1 << k_tile.shift) - 1)) * CELL_BYTES + lane_in_cell();
     }
 
-    DEVICE bool has(int slice) const {
-        return slices >> slice & 1;
+    DEVICE bool has(int k_block) const {
+        return k_blocks >> k_block & 1;
     }
 
     DEVICE Weights load_weights(int) {
@@ -75,8 +75,8 @@ class MmaLoader {
         return weights;
     }
 
-    static DEVICE Tokens load_tokens(const char *x, int token, int slice) {
-        return load_slices<Transposed, SPAN>(x, token, slice);
+    static DEVICE Tokens load_tokens(const char *x, int token, int k_block) {
+        return load_k_blocks<Transposed, SPAN>(x, token, k_block);
     }
 
     // Older cards have no E4M3, so it goes as F16. Both operands take k in the same odd order.
@@ -94,7 +94,7 @@ class MmaLoader {
     }
 
   private:
-    uint32_t stride, slices, next;
+    uint32_t stride, k_blocks, next;
 };
 
 // What the formats with whole tiles share.
@@ -103,16 +103,16 @@ class TileCells {
   public:
     static constexpr int SPAN = Span;
 
-    DEVICE TileCells(CellSource step, int cell_row)
-        : tile(step.w + cell_row / 4 * Format::TILE_BYTES), cell(cell_row % 4) {
+    DEVICE TileCells(CellSource k_tile, int cell_row)
+        : tile(k_tile.w + cell_row / 4 * Format::TILE_BYTES), cell(cell_row % 4) {
     }
 
     static DEVICE bool has(int) {
         return true;
     }
 
-    static DEVICE Tokens load_tokens(const char *x, int token, int slice) {
-        return load_slices<Transposed, SPAN>(x, token, slice);
+    static DEVICE Tokens load_tokens(const char *x, int token, int k_block) {
+        return load_k_blocks<Transposed, SPAN>(x, token, k_block);
     }
 
   protected:
@@ -131,40 +131,40 @@ class TileCells {
     }
 };
 
-// `scales` are the panel's, for a format that has them with each step.
+// `scales` are the panel's, for a format that has them with each K tile.
 template <class Format, bool Transposed>
-DEVICE void multiply_cells(typename Format::Sum (&sums)[2][32], CellSource step, int cell_row,
+DEVICE void multiply_cells(typename Format::Sum (&sums)[2][32], CellSource k_tile, int cell_row,
                            const char *x, const float *scales, int tokens_left) {
     using Cells = MmaLoader<Format, Transposed>;
-    Cells rows[] = {{step, cell_row}, {step, cell_row + 1}};
+    Cells rows[] = {{k_tile, cell_row}, {k_tile, cell_row + 1}};
 #pragma unroll
-    for (int slice = 0; slice < STEP_SLICES; slice += Cells::SPAN) {
-        if (!rows[0].has(slice) && !rows[1].has(slice))
+    for (int k_block = 0; k_block < K_BLOCKS; k_block += Cells::SPAN) {
+        if (!rows[0].has(k_block) && !rows[1].has(k_block))
             continue;
         Weights weights[2];
 #pragma unroll
         for (int i = 0; i < 2; i++)
-            if (rows[i].has(slice))
-                weights[i] = rows[i].load_weights(slice);
+            if (rows[i].has(k_block))
+                weights[i] = rows[i].load_weights(k_block);
 #pragma unroll
         for (int token = 0; token < 64; token += 16) {
             if (token >= tokens_left)
                 break;
-            Tokens tokens = Cells::load_tokens(x, token, slice);
+            Tokens tokens = Cells::load_tokens(x, token, k_block);
 #pragma unroll
             for (int i = 0; i < 4; i++) {
-                if (!rows[i / 2].has(slice))
+                if (!rows[i / 2].has(k_block))
                     continue;
                 int first = token + i % 2 * 8;
                 auto *d = &sums[i / 2][first / 2];
-                if constexpr (Format::STEP_SCALED) {
+                if constexpr (Format::K_TILE_SCALED) {
                     float unscaled[4] = {};
-                    Cells::add(unscaled, weights[i / 2], tokens.b[i % 2], slice);
+                    Cells::add(unscaled, weights[i / 2], tokens.b[i % 2], k_block);
 #pragma unroll
                     for (int j = 0; j < 4; j++)
                         d[j] = fmaf(unscaled[j], scales[first + lane_id() % 4 * 2 + j % 2], d[j]);
                 } else {
-                    Cells::add(d, weights[i / 2], tokens.b[i % 2], slice);
+                    Cells::add(d, weights[i / 2], tokens.b[i % 2], k_block);
                 }
             }
         }

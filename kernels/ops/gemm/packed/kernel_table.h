@@ -34,7 +34,7 @@ BEGIN_C_LINKAGE
 FORMATS(DECLARE_KERNELS)
 #undef DECLARE_KERNELS
 
-extern const struct kernel_set stream_merge_kernels;
+extern const struct kernel_set stream_reduce_kernels;
 
 /* For an initialiser: the address of every format's sets, each with a comma after it. */
 #define KERNELS_OF_FORMAT(name) &name##_sm80_kernels, &name##_sm90_kernels,

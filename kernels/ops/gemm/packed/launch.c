@@ -9,7 +9,7 @@
 enum { ALIGNED_X_BYTES = GPU_SCRATCH_BYTES - SPLIT_SCRATCH_BYTES };
 
 static_assert(ALIGNED_X_BYTES > 0, "partial sums fit");
-static_assert(MOST_SPLIT_PIECES * FINE_GROUP * GEMM_FEW_TOKENS * 4 <= SPLIT_SCRATCH_BYTES,
+static_assert(MOST_SPLIT_K_CHUNKS * FINE_GROUP * GEMM_FEW_TOKENS * 4 <= SPLIT_SCRATCH_BYTES,
               "those of few tokens always do");
 
 static bool persistent_launch(const struct gpu_context *context, const struct gemm *gemm,
@@ -18,7 +18,7 @@ static bool persistent_launch(const struct gpu_context *context, const struct ge
     const struct variant *variant = gemm->variant;
     const struct packed_weight *weight = gemm->weight;
     struct persistent_work p = {
-        .plan = plan_for(gemm),
+        .schedule = tile_schedule_for(gemm),
         .out = *out,
         .block_scales = block_scales_of(weight),
         .group_scales = gemm->group_scales,
@@ -32,7 +32,7 @@ static bool persistent_launch(const struct gpu_context *context, const struct ge
                   (matrix_is_transposed(&out->y) ? out->tokens : out->features) % 8 == 0,
     };
     int x_lines = matrix_is_transposed(&gemm->x)
-                      ? STEP_COLS
+                      ? K_TILE_COLS
                       : persistent_tokens(weight->form.group_rows) / variant->cluster_groups;
     if (!tensor_map_init(&p.x, &gemm->x, gemm->batch, out->tokens, gemm->depth,
                          (struct box){x_lines}, error) ||
@@ -43,7 +43,7 @@ static bool persistent_launch(const struct gpu_context *context, const struct ge
                           (struct box){COARSE_GROUP / variant->cluster_tokens}, error)))
         return false;
     struct kernel_shape shape = {KERNEL_PERSISTENT, weight->form.strip_rows, 0, p.x.transposed};
-    int64_t clusters = min64(p.parts, p.blocks == 4 ? context->gpu->quads
+    int64_t clusters = min64(p.parts, p.blocks == 4 ? context->gpu->clusters_of_four
                                                     : context->gpu->multiprocessors / p.blocks);
     return gpu_launch(context, kernel_for(gemm, shape),
                       (struct grid){clusters * p.blocks, p.blocks}, &p, error);
@@ -55,29 +55,29 @@ static bool stream_launch_sm80(const struct gpu_context *context, const struct g
     struct stream_sm80_work p = {*work, .w = sources->w, sources->depth,
                                  matrix_is_aligned(&sources->x)};
 
-    struct kernel_shape shape = {KERNEL_STREAM_SM80, work->plan.layout.group_rows, 0,
+    struct kernel_shape shape = {KERNEL_STREAM_SM80, work->schedule.layout.group_rows, 0,
                                  matrix_is_transposed(&sources->x)};
     return gpu_launch(context, kernel_for(sources, shape), (struct grid){blocks}, &p, error);
 }
 
-static bool launch_merge(const struct gpu_context *context, const struct stream_work *work,
-                         struct error *error) {
-    const struct layout *layout = &work->plan.layout;
-    int64_t warps = (int64_t)layout->cut.split_groups * (layout->group_rows / CELL_ROWS) *
-                    ceil_div(work->tokens, MERGE_TOKENS);
-    return !warps || gpu_launch(context, stream_merge_kernels.kernels,
-                                (struct grid){warps / MERGE_WARPS, .overlaps = true}, work, error);
+static bool launch_reduce(const struct gpu_context *context, const struct stream_work *work,
+                          struct error *error) {
+    const struct layout *layout = &work->schedule.layout;
+    int64_t warps = (int64_t)layout->split_k.split_groups * (layout->group_rows / CELL_ROWS) *
+                    ceil_div(work->tokens, REDUCE_TOKENS);
+    return !warps || gpu_launch(context, stream_reduce_kernels.kernels,
+                                (struct grid){warps / REDUCE_WARPS, .overlaps = true}, work, error);
 }
 
 static int hopper_tile_tokens(const struct stream_work *work, const struct gemm *gemm) {
-    const struct layout *layout = &work->plan.layout;
+    const struct layout *layout = &work->schedule.layout;
     const struct variant *variant = gemm->variant;
     int widest = stream_tokens(gemm->weight);
     if (layout->group_rows == FINE_GROUP)
         return widest;
     /* Two blocks on a multiprocessor finish sooner than one. */
     bool has_room = work->source_count == 1 && work->tokens <= GEMM_FEW_TOKENS &&
-                    layout->cut.pieces <= MULTIPROCESSORS;
+                    layout->split_k.k_chunks <= MULTIPROCESSORS;
     int tokens = (int)min64(has_room ? variant->tokens / 2 : variant->tokens, widest);
     while (tokens > 16 && work->tokens <= tokens / 2 &&
            work->source_count <= tile_sources(tokens / 2))
@@ -89,8 +89,9 @@ static int hopper_tile_tokens(const struct stream_work *work, const struct gemm 
 static int cluster_for(const struct layout *layout, int64_t blocks) {
     enum { LARGEST_CLUSTER = 8 };
     bool fits = layout->group_rows == COARSE_GROUP && blocks <= MULTIPROCESSORS;
-    return fits && layout->cut.ways > 1 && layout->cut.ways <= LARGEST_CLUSTER ? layout->cut.ways
-                                                                               : 0;
+    return fits && layout->split_k.splits > 1 && layout->split_k.splits <= LARGEST_CLUSTER
+               ? layout->split_k.splits
+               : 0;
 }
 
 static int64_t aligned_x_bytes(const struct gemm *gemm, int64_t tokens) {
@@ -122,11 +123,11 @@ static bool align_x(const struct gpu_context *context, struct gemm *gemm, struct
     return dense_gather(context, given, gemm->x, gemm->batch, gemm->out.tokens, gemm->depth, error);
 }
 
-/* Runs some pieces or parts, as the variant has it. */
+/* Runs some K chunks or parts, as the variant has it. */
 static bool stream_launch(const struct gpu_context *context, const struct gemm *sources, int count,
                           struct range range, struct error *error) {
     bool split = sources->variant->kind == VARIANT_SPLIT;
-    struct stream_work work = {plan_for(sources),
+    struct stream_work work = {tile_schedule_for(sources),
                                .source_count = count,
                                .first = (uint32_t)range.begin,
                                .partials = split ? (float *)context->scratch : NULL,
@@ -140,21 +141,21 @@ static bool stream_launch(const struct gpu_context *context, const struct gemm *
 
     bool hopper = has_hopper_kernel(context, sources) && matrix_has_aligned_rows(&sources->x);
     int tile = hopper ? hopper_tile_tokens(&work, sources)
-                      : persistent_tokens(work.plan.layout.group_rows) / 2;
+                      : persistent_tokens(work.schedule.layout.group_rows) / 2;
     work.token_tiles =
         (int)ceil_div(split ? work.tokens : min64(work.tokens, STREAM_PART_TOKENS), tile);
     int64_t blocks = (range.end - range.begin) * work.token_tiles;
-    work.cluster = hopper && split ? cluster_for(&work.plan.layout, blocks) : 0;
+    work.cluster = hopper && split ? cluster_for(&work.schedule.layout, blocks) : 0;
     return (hopper ? stream_launch_sm90(context, sources, &work, tile, blocks, error)
                    : stream_launch_sm80(context, sources, &work, blocks, error)) &&
-           (!split || range.begin || work.cluster || launch_merge(context, &work, error));
+           (!split || range.begin || work.cluster || launch_reduce(context, &work, error));
 }
 
 /* Cuts in two any source that would lie in two tiles. */
 static bool launch_round(const struct gpu_context *context, const struct gemm *gemms, int count,
-                         struct range pieces, struct error *error) {
+                         struct range k_chunks, struct error *error) {
     if (count < 2)
-        return stream_launch(context, gemms, 1, pieces, error);
+        return stream_launch(context, gemms, 1, k_chunks, error);
     struct gemm sources[STREAM_SOURCES];
     int used = 0;
     int32_t room = stream_tokens(gemms->weight);
@@ -166,7 +167,7 @@ static bool launch_round(const struct gpu_context *context, const struct gemm *g
             sources[used++] = gemm_from(gemm, 0, room);
         }
     }
-    return stream_launch(context, sources, used, pieces, error);
+    return stream_launch(context, sources, used, k_chunks, error);
 }
 
 bool packed_launch(const struct gpu_context *context, const struct gemm *gemms, int count,
@@ -180,7 +181,7 @@ bool packed_launch(const struct gpu_context *context, const struct gemm *gemms, 
     while (ok && parts.begin < parts.end) {
         round_take(gemms, count, &parts, &round);
         ok = (!should_align_x(context, round.sources) || align_x(context, round.sources, error)) &&
-             launch_round(context, round.sources, round.count, round.pieces, error);
+             launch_round(context, round.sources, round.count, round.k_chunks, error);
     }
     return ok;
 }
@@ -195,7 +196,7 @@ bool packed_start(struct gpu *gpu, struct error *error) {
                                  .dynamicSmemBytes = (size_t)large->shared_bytes,
                                  .attrs = &cluster,
                                  .numAttrs = 1};
-    return !gpu->hopper ||
-           gpu_check(cudaOccupancyMaxActiveClusters(&gpu->quads, large->function, &config),
-                     "count the clusters that fit", error);
+    return !gpu->hopper || gpu_check(cudaOccupancyMaxActiveClusters(&gpu->clusters_of_four,
+                                                                    large->function, &config),
+                                     "count the clusters that fit", error);
 }

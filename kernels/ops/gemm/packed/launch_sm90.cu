@@ -5,7 +5,7 @@
 #include "kernels/formats/tile.h"
 #include "kernels/ops/gemm/packed/stream_sm90.cuh"
 
-constexpr int BYTES_IN_FLIGHT = 6 * STEP_BYTES; // more makes the blocks end unevenly
+constexpr int BYTES_IN_FLIGHT = 6 * K_TILE_BYTES; // more makes the blocks end unevenly
 constexpr int HALF_SHARED_BYTES = 113 * 1024;
 
 bool stream_launch_sm90(const gpu_context *context, const gemm *sources, const stream_work *work,
@@ -29,16 +29,18 @@ bool stream_launch_sm90(const gpu_context *context, const gemm *sources, const s
 
     constexpr int HEADER_BYTES = sizeof(Header<uint64_t>);
     bool alone = (blocks <= context->gpu->multiprocessors && !work->cluster) ||
-                 work->plan.layout.group_rows == FINE_GROUP;
+                 work->schedule.layout.group_rows == FINE_GROUP;
     int room = alone ? SM90_SHARED_BYTES : HALF_SHARED_BYTES;
     p.x_bytes = static_cast<int>(round_up(min64(work->tokens, tokens), 8)) * 128;
     const packed_weight *weight = sources->weight;
-    int64_t step_bytes = max64(static_cast<int64_t>(weight->steps_at) / max64(weight->steps, 1), 1);
+    int64_t k_tile_bytes =
+        max64(static_cast<int64_t>(weight->k_tiles_at) / max64(weight->k_tiles, 1), 1);
     int stage_bytes =
-        p.x_bytes + step_room(weight->type.dtype,
-                              type_needs_tiles(weight->type) ? whole_tile_bytes(weight->type) : 0);
+        p.x_bytes + k_tile_room(weight->type.dtype, type_needs_tiles(weight->type)
+                                                        ? whole_tile_bytes(weight->type)
+                                                        : 0);
     int fitting = (room - HEADER_BYTES) / stage_bytes;
-    p.stages = static_cast<int>(min64(fitting, min64(BYTES_IN_FLIGHT / step_bytes, MOST_STAGES)));
+    p.stages = static_cast<int>(min64(fitting, min64(BYTES_IN_FLIGHT / k_tile_bytes, MOST_STAGES)));
     p.next_stage = stage_bytes / 16;
     p.first_stage = (1 - p.stages) * p.next_stage;
     return gpu_launch(

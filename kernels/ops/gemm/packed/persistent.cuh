@@ -1,18 +1,18 @@
 // GEMM with many tokens on Hopper.
 //
 // A persistent grid of clusters. A cluster claims one part (plan.h) at a time, and each of its
-// blocks computes one tile of it, a step at a time. Blocks with the same group share its strips by
-// multicast, and blocks with the same tokens share x.
+// blocks computes one tile of it, a K tile at a time. Blocks with the same group share its strips
+// by multicast, and blocks with the same tokens share x.
 //
 //   dispatcher  one warp of block 0: claims the next part and posts it to the cluster
-//   producers   a warp each for this block's share of a step's strips, of its x, and any scales
+//   producers   a warp each for this block's share of a K tile's strips, of its x, and any scales
 //   consumers   two warpgroups with half a tile each: wgmma, epilogue, and the last part's stores
 #pragma once
 
 #include "kernels/common/cluster.cuh"
-#include "kernels/common/outbox.cuh"
-#include "kernels/ops/gemm/packed/step_scale.cuh"
-#include "kernels/ops/gemm/packed/steps.cuh"
+#include "kernels/common/deferred_store.cuh"
+#include "kernels/ops/gemm/packed/k_tile_reader.cuh"
+#include "kernels/ops/gemm/packed/k_tile_scale.cuh"
 #include "kernels/ops/gemm/packed/tiles.cuh"
 
 template <class Tile, Major X>
@@ -26,7 +26,7 @@ class Persistent {
     static constexpr int BOXES = Format::SPARSE ? 1 : Tile::PROMOTES ? 4 : 2;
 
     struct Stage {
-        char w[step_room(Format::W, Format::TILE_BYTES)];
+        char w[k_tile_room(Format::W, Format::TILE_BYTES)];
         char x[Tile::TOKENS / 64 * PANEL_BYTES];
     };
 
@@ -48,7 +48,7 @@ class Persistent {
     DEVICE void run() {
         if (threadIdx.x == 0) {
             map_prefetch(p.x.map);
-            int producers = 2 + has_step_scales();
+            int producers = 2 + has_k_tile_scales();
             shared.pipeline.init(producers, CONSUMERS * p.blocks);
             shared.mailbox.init((producers + CONSUMERS * 4) * p.blocks);
         }
@@ -63,7 +63,7 @@ class Persistent {
                 produce<1>([this](auto... what) { load_x(what...); });
             else if (warp == 2 && rank() == 0)
                 dispatch();
-            else if (warp == 3 && has_step_scales())
+            else if (warp == 3 && has_k_tile_scales())
                 produce<WARP>([this](auto... what) { load_scales(what...); });
         } else {
             registers_grow<(504 - PRODUCER_REGISTERS) / CONSUMERS>();
@@ -73,20 +73,20 @@ class Persistent {
     }
 
   private:
-    static constexpr bool COARSE = Tile::FEATURES == COARSE_GROUP; // dense and twins are
-    static constexpr int CLAIM_LEAD = 6;  // steps before its last load at which it claims a part
-    static constexpr int STEPS_A_BOX = 4; // between two stores of the last part
-    static constexpr int PRODUCER_REGISTERS = Format::STEP_SCALED ? 40 : 24;
+    static constexpr bool COARSE = Tile::FEATURES == COARSE_GROUP; // dense and paired groups are
+    static constexpr int CLAIM_LEAD = 6; // K tiles before its last load at which it claims a part
+    static constexpr int K_TILES_A_BOX = 4; // between two stores of the last part
+    static constexpr int PRODUCER_REGISTERS = Format::K_TILE_SCALED ? 40 : 24;
 
     const persistent_work &p;
     Shared &shared;
 
-    DEVICE bool has_step_scales() const {
-        return Format::STEP_SCALED && p.block_scales.data;
+    DEVICE bool has_k_tile_scales() const {
+        return Format::K_TILE_SCALED && p.block_scales.data;
     }
 
     DEVICE bool is_dense() const {
-        return COARSE && !Format::TILED && !p.plan.layout.steps;
+        return COARSE && !Format::TILED && !p.schedule.layout.k_tiles;
     }
 
     // Ranks run along the tokens first.
@@ -104,7 +104,7 @@ class Persistent {
 
     DEVICE Corner corner_of(const part &part) const {
         return {static_cast<int>(part.batch),
-                static_cast<int>(part.token_block) * p.plan.part_tokens +
+                static_cast<int>(part.token_block) * p.schedule.part_tokens +
                     token_rank() * Tile::TOKENS,
                 (static_cast<int>(part.group) + group_rank()) * Tile::FEATURES};
     }
@@ -118,7 +118,7 @@ class Persistent {
     DEVICE void dispatch() {
         uint32_t index = blockIdx.x / p.blocks;
         for (uint32_t turn = 1; index < p.parts; turn++) {
-            shared.mailbox.post(plan_part(&p.plan, p.first_part + index), p.blocks);
+            shared.mailbox.post(schedule_part(&p.schedule, p.first_part + index), p.blocks);
             shared.mailbox.wait_empty(turn);
             if (lane_id() == 0)
                 index = gridDim.x / p.blocks + atomicInc(p.claimed, p.parts - 1);
@@ -127,11 +127,11 @@ class Persistent {
         shared.mailbox.post({0, -1}, p.blocks);
     }
 
-    DEVICE void load_w(Corner corner, step step, int index) {
+    DEVICE void load_w(Corner corner, k_tile k_tile, int index) {
         Stage &stage = shared.stages[index];
         Barrier &full = shared.pipeline.full[index];
-        auto strips = shared.strips[index] = static_cast<typename Tile::Bits>(step.strips);
-        int bytes = Format::step_bytes(strips, Tile::STRIP_ROWS);
+        auto strips = shared.strips[index] = static_cast<typename Tile::Bits>(k_tile.strips);
+        int bytes = Format::k_tile_bytes(strips, Tile::STRIP_ROWS);
         arrive_expecting(full, bytes);
         int share = bytes >> p.cluster_tokens / 2; // among 1, 2 or 4
         int offset = token_rank() * share;
@@ -139,15 +139,15 @@ class Persistent {
             static_cast<uint16_t>(((1 << p.cluster_tokens) - 1) << (rank() - token_rank()));
         if (is_dense())
             box_multicast(stage.w + offset, p.w.map,
-                          {Format::depth_of(step), corner.feature + offset / 128,
+                          {Format::depth_of(k_tile), corner.feature + offset / 128,
                            p.w.repeats ? 0 : corner.batch},
                           full, ranks);
         else
-            bulk_multicast(stage.w + offset, strips_of(p.plan.layout, step) + offset, share, full,
-                           ranks);
+            bulk_multicast(stage.w + offset, strips_of(p.schedule.layout, k_tile) + offset, share,
+                           full, ranks);
     }
 
-    DEVICE void load_x(Corner corner, step step, int index) {
+    DEVICE void load_x(Corner corner, k_tile k_tile, int index) {
         Stage &stage = shared.stages[index];
         Barrier &full = shared.pipeline.full[index];
         arrive_expecting(full, sizeof stage.x);
@@ -157,7 +157,7 @@ class Persistent {
 #pragma unroll
         for (int box = 0; box < Tile::TOKENS; box += BOX_TOKENS) {
             char *to = stage.x + (first + box) * 128;
-            int3 at = p.x.at(corner.batch, corner.token + first + box, Format::depth_of(step));
+            int3 at = p.x.at(corner.batch, corner.token + first + box, Format::depth_of(k_tile));
             if (!shares)
                 box_load(to, p.x.map, at, full);
             else if (box < Tile::TOKENS / 2)
@@ -165,13 +165,13 @@ class Persistent {
         }
     }
 
-    DEVICE void load_scales(Corner corner, step step, int index) {
+    DEVICE void load_scales(Corner corner, k_tile k_tile, int index) {
         auto *scales = reinterpret_cast<float *>(shared.stages[index].w + Format::MOST_BYTES);
 #pragma unroll
         for (int first = 0; first < Tile::TOKENS; first += WARP) {
             int token = min(corner.token + first + lane_id(), p.out.tokens - 1);
-            scales[first + lane_id()] = step_scale(p.block_scales, p.group_scales,
-                                                   {corner.batch, token, corner.feature}, step);
+            scales[first + lane_id()] = k_tile_scale(p.block_scales, p.group_scales,
+                                                     {corner.batch, token, corner.feature}, k_tile);
         }
         shared.pipeline.full[index].arrive_as_warp();
     }
@@ -187,44 +187,45 @@ class Persistent {
                 shared.mailbox.ask_for_next();
             // Every other wave of parts runs through its groups backwards. It then starts with the
             // strips that the last wave ended with, which L2 still holds.
-            StepReader reader(part.first + (p.plan.layout.steps ? group_rank() * part.count : 0),
-                              part.count, part.token_block & p.plan.wave_blocks ? -1 : 1);
+            KTileReader reader(part.first +
+                                   (p.schedule.layout.k_tiles ? group_rank() * part.count : 0),
+                               part.count, part.token_block & p.schedule.wave_blocks ? -1 : 1);
             for (int i = 0; i < part.count; i++, cursor.advance()) {
                 // The later the next part is claimed, the more evenly the clusters finish.
                 if (i == max(part.count - CLAIM_LEAD, 0))
                     shared.mailbox.ask_for_next();
-                step step = reader.read(p.plan.layout, i);
+                k_tile k_tile = reader.read(p.schedule.layout, i);
                 shared.pipeline.wait_empty(cursor);
                 if (lane_id() < Lanes)
-                    load(corner_of(part), step, cursor.stage);
+                    load(corner_of(part), k_tile, cursor.stage);
             }
         }
     }
 
-    // Sums one part, calling between_steps() while the tensor cores are busy.
-    template <class Chore>
-    DEVICE void multiply(int half, int steps, Cursor<STAGES> &cursor, typename Tile::Sums &sums,
-                         Chore between_steps) {
+    // Sums one part, calling between_k_tiles() while the tensor cores are busy.
+    template <class Callback>
+    DEVICE void multiply(int half, int k_tiles, Cursor<STAGES> &cursor, typename Tile::Sums &sums,
+                         Callback between_k_tiles) {
         const Stage &first = shared.stages[cursor.stage];
         Operands<X> operands(first.w, first.x, is_dense(), p.block_scales.data);
         pin(sums);
-        for (int step = 0; step < steps; step++) {
+        for (int k_tile = 0; k_tile < k_tiles; k_tile++) {
             shared.pipeline.wait_full(cursor);
             Tile::multiply(sums, operands, shared.strips[cursor.stage], half);
             if constexpr (Tile::OVERLAPS)
                 wgmma_wait<1>();
-            if (!Tile::OVERLAPS || step > 0)
+            if (!Tile::OVERLAPS || k_tile > 0)
                 release_in_cluster(shared.pipeline,
                                    Tile::OVERLAPS ? cursor.previous_stage() : cursor.stage,
                                    p.blocks);
-            if (!Tile::PROMOTES && step % STEPS_A_BOX == 0)
-                between_steps();
+            if (!Tile::PROMOTES && k_tile % K_TILES_A_BOX == 0)
+                between_k_tiles();
             cursor.advance();
             operands.advance((cursor.stage ? 1 : 1 - STAGES) * int{sizeof(Stage) / 16});
         }
         wgmma_wait<0>();
         pin(sums);
-        if (Tile::OVERLAPS && steps > 0)
+        if (Tile::OVERLAPS && k_tiles > 0)
             release_in_cluster(shared.pipeline, cursor.previous_stage(), p.blocks);
     }
 
@@ -235,7 +236,7 @@ class Persistent {
 
     DEVICE void consume(int half) {
         constexpr int COUNT = std::extent_v<typename Tile::Sums, 1>;
-        Outbox<Tile::ROWS, Tile::PANELS, BOXES> outbox(p.y, shared.staging[half], 1 + half);
+        DeferredStore<Tile::ROWS, Tile::PANELS, BOXES> store(p.y, shared.staging[half], 1 + half);
         Cursor<STAGES> cursor;
         for (uint32_t turn = 0;; turn++) {
             part part = shared.mailbox.read(turn);
@@ -245,8 +246,8 @@ class Persistent {
 
             Scales<COUNT, dtype_is_8_bit(Format::X)> scales(p.out, warp_corner(part, half, 0));
             typename Tile::Sums sums = {};
-            multiply(half, part.count, cursor, sums, [&] { outbox.send_one(); });
-            outbox.send_all();
+            multiply(half, part.count, cursor, sums, [&] { store.send_one(); });
+            store.send_all();
 
             float values[Tile::PANELS][COUNT];
 #pragma unroll
@@ -261,12 +262,12 @@ class Persistent {
                 if (!p.y_maps)
                     epilogue_store<Tile::ROWS>(values[panel], p.out, mine);
             }
-            outbox.take(values, p.out.y.dtype, panel_corner<Tile>(corner_of(part), half, 0),
-                        p.y_maps);
+            store.take(values, p.out.y.dtype, panel_corner<Tile>(corner_of(part), half, 0),
+                       p.y_maps);
             if constexpr (Tile::PROMOTES)
-                outbox.send_at_once();
+                store.send_at_once();
         }
-        outbox.close();
+        store.close();
     }
 };
 

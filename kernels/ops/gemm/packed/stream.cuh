@@ -1,25 +1,25 @@
-// What the streaming kernels share: a block's errand, and where its sums go.
+// What the streaming kernels share: a block's work item, and where its sums go.
 //
-// The sums of a whole group go straight to y. Those of a piece wait in scratch memory, and merge.cu
-// adds them in the order of the pieces; or on Hopper a cluster does the same in shared memory. Each
-// token's arithmetic is the same whatever the others are.
+// The sums of a whole group go straight to y. Those of a K chunk wait in scratch memory, and
+// merge.cu adds them in the order of the K chunks; or on Hopper a cluster does the same in shared
+// memory. Each token's arithmetic is the same whatever the others are.
 #pragma once
 
-#include "kernels/ops/gemm/packed/step_scale.cuh"
-#include "kernels/ops/gemm/packed/steps.cuh"
+#include "kernels/ops/gemm/packed/k_tile_reader.cuh"
+#include "kernels/ops/gemm/packed/k_tile_scale.cuh"
 
-struct Errand {
+struct WorkItem {
     Corner corner;
-    int first, count; // its steps
+    int first, count; // its K tiles
     int slot;         // or -1, if those are all of the group's
 };
 
-DEVICE Errand errand_of(const layout &layout, piece piece, int token) {
-    return {{piece.group / layout.group_count, token,
-             piece.group % layout.group_count * layout.group_rows},
-            piece.first,
-            piece.count,
-            piece.ways > 1 ? piece.slot : -1};
+DEVICE WorkItem work_item_of(const layout &layout, k_chunk k_chunk, int token) {
+    return {{k_chunk.group / layout.group_count, token,
+             k_chunk.group % layout.group_count * layout.group_rows},
+            k_chunk.first,
+            k_chunk.count,
+            k_chunk.splits > 1 ? k_chunk.slot : -1};
 }
 
 // Integers stay so, in a float's bits, until they are complete.
@@ -31,13 +31,13 @@ DEVICE void add_partials(float4 &sums, float4 terms, bool integers) {
 }
 
 // It may start past the last token.
-DEVICE Errand block_errand(const stream_work &work, int tile_tokens) {
-    const layout &layout = work.plan.layout;
+DEVICE WorkItem block_work_item(const stream_work &work, int tile_tokens) {
+    const layout &layout = work.schedule.layout;
     uint32_t index = work.first + blockIdx.x / work.token_tiles;
     int token = static_cast<int>(blockIdx.x % work.token_tiles) * tile_tokens;
     if (work.partials)
-        return errand_of(layout, layout_piece(&layout, static_cast<int>(index)), token);
-    part part = plan_part(&work.plan, index);
+        return work_item_of(layout, layout_k_chunk(&layout, static_cast<int>(index)), token);
+    part part = schedule_part(&work.schedule, index);
     return {{static_cast<int>(part.batch),
              static_cast<int>(part.token_block) * STREAM_PART_TOKENS + token,
              static_cast<int>(part.group) * layout.group_rows},
@@ -46,13 +46,14 @@ DEVICE Errand block_errand(const stream_work &work, int tile_tokens) {
             -1};
 }
 
-// What a step's sums are multiplied by, for one of the errand's tokens or for any past the last.
-DEVICE float step_scale(const stream_work &work, const Errand &errand, int token, step step) {
-    Corner at = errand.corner;
+// What a K tile's sums are multiplied by, for one of the work item's tokens or for any past the
+// last.
+DEVICE float k_tile_scale(const stream_work &work, const WorkItem &item, int token, k_tile k_tile) {
+    Corner at = item.corner;
     int i = 0;
     for (at.token = min(at.token + token, work.tokens - 1); at.token >= work.sources[i].out.tokens;)
         at.token -= work.sources[i++].out.tokens;
-    return step_scale(work.block_scales, work.sources[i].group_scales, at, step);
+    return k_tile_scale(work.block_scales, work.sources[i].group_scales, at, k_tile);
 }
 
 template <class Format>
@@ -65,9 +66,9 @@ DEVICE float partial_sum(typename Format::Sum sum) {
 
 // This thread's four partial sums for eight tokens. Those for the next eight are a warp further on.
 DEVICE float4 *partials_at(const stream_work &work, int slot, int cell_row, int token) {
-    int chunks = (work.tokens + MERGE_TOKENS - 1) / MERGE_TOKENS;
-    int chunk = (slot * (work.plan.layout.group_rows / CELL_ROWS) + cell_row) * chunks +
-                token / MERGE_TOKENS;
+    int chunks = (work.tokens + REDUCE_TOKENS - 1) / REDUCE_TOKENS;
+    int chunk = (slot * (work.schedule.layout.group_rows / CELL_ROWS) + cell_row) * chunks +
+                token / REDUCE_TOKENS;
     return reinterpret_cast<float4 *>(work.partials) + chunk * 2 * WARP + lane_id();
 }
 
@@ -105,7 +106,7 @@ DEVICE void finish(const stream_work &work, Corner corner, Load load) {
 // pass through that code, while there is time to wait for it to be fetched. It would otherwise hold
 // up the end of a short kernel by microseconds.
 template <class Body>
-DEVICE void rehearse(Body body) {
+DEVICE void warm_icache(Body body) {
 #pragma unroll 1
     for (int pass = 0; pass < 2; pass++) {
         asm volatile("" : "+r"(pass));
@@ -117,7 +118,7 @@ DEVICE void rehearse(Body body) {
 constexpr int NO_FEATURE = 2 * GEMM_MAX_LENGTH;
 
 // For a block that shares its sums with no other.
-struct Alone {
+struct NoReducer {
     static DEVICE bool is_my_turn(int) {
         return true;
     }
@@ -129,12 +130,12 @@ struct Alone {
 
 // A block's sums in shared memory, where a loop can index them, in the order of Rows::features.
 template <class Format, int Features, int Tokens>
-struct ParkedSums {
+struct SmemAccumulators {
     float4 fours[Features / CELL_ROWS][Tokens / 8][WARP];
 
     // A warp's sums, from this feature and token of the tile on.
     template <Rows Axis, int Count>
-    DEVICE void park(const typename Format::Sum (&held)[Count], int feature, int token) {
+    DEVICE void store(const typename Format::Sum (&held)[Count], int feature, int token) {
         float sums[Count];
 #pragma unroll
         for (int i = 0; i < Count; i++)
@@ -157,26 +158,26 @@ struct ParkedSums {
     }
 
     // Each of the warps sends some rows of cells on.
-    template <class Team = Alone>
-    DEVICE void deliver(const stream_work &work, const Errand &errand, int warp, int warps,
-                        Team team = {}) const {
+    template <class ClusterReducer = NoReducer>
+    DEVICE void write_out(const stream_work &work, const WorkItem &item, int warp, int warps,
+                          ClusterReducer reducer = {}) const {
         constexpr int AT_ONCE = Tokens < 32 || Format::SCALED ? 16 : 32;
-        int tokens = min(Tokens, work.tokens - errand.corner.token);
+        int tokens = min(Tokens, work.tokens - item.corner.token);
 #pragma unroll 1
         for (int cell_row = warp; cell_row < Features / CELL_ROWS; cell_row += warps) {
 #pragma unroll 1
             for (int token = 0; token < tokens; token += AT_ONCE) {
-                Corner corner = errand.corner.moved<Rows::features>(cell_row * CELL_ROWS, token);
+                Corner corner = item.corner.moved<Rows::features>(cell_row * CELL_ROWS, token);
                 auto load = [&](int k) {
-                    return team.total(fours[cell_row][token / 8 + k][lane_id()]);
+                    return reducer.total(fours[cell_row][token / 8 + k][lane_id()]);
                 };
-                if (!team.is_my_turn(cell_row + token / AT_ONCE))
+                if (!reducer.is_my_turn(cell_row + token / AT_ONCE))
                     continue;
-                if (errand.slot < 0) {
+                if (item.slot < 0) {
                     finish<AT_ONCE / 2, Format::SCALED>(work, corner, load);
                     continue;
                 }
-                float4 *to = partials_at(work, errand.slot, cell_row, corner.token);
+                float4 *to = partials_at(work, item.slot, cell_row, corner.token);
 #pragma unroll
                 for (int k = 0; k < AT_ONCE / 8; k++)
                     if (has_tokens(work, corner.token + 8 * k))

@@ -1,6 +1,6 @@
 // The streaming kernel (stream.cuh) for any card from sm_80 on, any form, and any strides.
 //
-// A block has 128 features by 128 tokens, or 256 by 64. All of its threads load steps, through a
+// A block has 128 features by 128 tokens, or 256 by 64. All of its threads load K tiles, through a
 // ring of cp.async stages. Each of its eight warps multiplies (cells.cuh) by up to 64 tokens.
 #pragma once
 
@@ -18,7 +18,7 @@ class PortableStreamer {
     static constexpr int BLOCKS =
         Format::W == BSK_E4M3 || Format::W != Format::X ? 1 : 2; // converting takes registers
 
-    // A row of an x panel is a token, or if x is transposed a step of depth.
+    // A row of an x panel is a token, or if x is transposed a K tile of depth.
     struct Stage {
         char w[Format::MOST_BYTES];
         char x[PANELS][PANEL_BYTES];
@@ -30,38 +30,39 @@ class PortableStreamer {
         float scales[STAGES][64 * PANELS];
     };
     static_assert(sizeof(Shared) <= 99 * 1024, "sm_86, sm_89 and sm_120 give a block no more");
-    using Parked = ParkedSums<Format, Features, 64 * PANELS>;
+    using Accumulators = SmemAccumulators<Format, Features, 64 * PANELS>;
 
-    DEVICE PortableStreamer(const stream_sm80_work &p, const Errand &errand)
-        : p(p), errand(errand), shared(shared_memory<Shared>()) {
+    DEVICE PortableStreamer(const stream_sm80_work &p, const WorkItem &item)
+        : p(p), item(item), shared(shared_memory<Shared>()) {
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++)
-            tokens[pass] = Transposed ? nullptr : find_token(errand.corner.token + row_of(pass));
+            tokens[pass] = Transposed ? nullptr : find_token(item.corner.token + row_of(pass));
     }
 
     DEVICE void run() {
         int cell_row = warp_id() % (Features / 32) * 2;
         int panel = warp_id() / (Features / 32);
-        int token = errand.corner.token + 64 * panel;
+        int token = item.corner.token + 64 * panel;
         typename Format::Sum sums[2][32] = {};
-        StepReader reader(errand.first, errand.count);
-        for (int turn = 1 - STAGES; turn < errand.count; turn++) {
+        KTileReader reader(item.first, item.count);
+        for (int turn = 1 - STAGES; turn < item.count; turn++) {
             copy_async_wait<STAGES - 2>();
             __syncthreads(); // this turn's stage has landed, and the last turn's is free
             int ahead = turn + STAGES - 1;
-            if (ahead < errand.count)
-                load(reader.read(p.work.plan.layout, ahead), ahead % STAGES);
+            if (ahead < item.count)
+                load(reader.read(p.work.schedule.layout, ahead), ahead % STAGES);
             copy_async_commit();
             if (turn >= 0 && token < p.work.tokens)
                 multiply(turn % STAGES, cell_row, panel, p.work.tokens - token, sums);
         }
         __syncthreads();
-        auto &parked = shared_memory<Parked>();
+        auto &accumulators = shared_memory<Accumulators>();
 #pragma unroll
         for (int i = 0; i < 2; i++)
-            parked.template park<Rows::features>(sums[i], (cell_row + i) * CELL_ROWS, 64 * panel);
+            accumulators.template store<Rows::features>(sums[i], (cell_row + i) * CELL_ROWS,
+                                                        64 * panel);
         __syncthreads();
-        parked.deliver(p.work, errand, warp_id(), THREADS / WARP);
+        accumulators.write_out(p.work, item, warp_id(), THREADS / WARP);
     }
 
   private:
@@ -70,7 +71,7 @@ class PortableStreamer {
     using Element = std::conditional_t<SIZE == 1, uint8_t, uint16_t>;
 
     const stream_sm80_work &p;
-    const Errand &errand;
+    const WorkItem &item;
     Shared &shared;
     const char *tokens[PASSES]; // where this thread's rows of x start; null past the last
 
@@ -90,23 +91,23 @@ class PortableStreamer {
     DEVICE const char *find_token(int token) const {
         for (int i = 0; i < p.work.source_count; token -= p.work.sources[i++].out.tokens)
             if (token < p.work.sources[i].out.tokens)
-                return matrix_at(&p.work.sources[i].x, errand.corner.batch, token, 0);
+                return matrix_at(&p.work.sources[i].x, item.corner.batch, token, 0);
         return nullptr;
     }
 
     // Into the places that strips would have.
     DEVICE void load_dense(int first, uint32_t w) const {
 #pragma unroll
-        for (int i = thread(); i < STEP_BYTES / 16; i += THREADS) {
+        for (int i = thread(); i < K_TILE_BYTES / 16; i += THREADS) {
             int row = i / 64 * 8 + i % 8;
             int col = i / 8 % 8 * 8;
-            int feature = errand.corner.feature + row;
+            int feature = item.corner.feature + row;
             int depth = first + col / 8 * CHUNK;
             bool inside = feature < p.work.sources[0].out.features && depth < p.depth;
-            int strip = row / COARSE_STRIP * STEP_SLICES + col / STRIP_COLS;
+            int strip = row / COARSE_STRIP * K_BLOCKS + col / STRIP_COLS;
             copy_async(w + 2 * (strip * COARSE_STRIP * STRIP_COLS +
                                 strip_index(row % COARSE_STRIP, col % STRIP_COLS)),
-                       inside ? matrix_at(&p.w, errand.corner.batch, feature, depth) : p.w.data,
+                       inside ? matrix_at(&p.w, item.corner.batch, feature, depth) : p.w.data,
                        inside ? 16 : 0);
         }
     }
@@ -129,10 +130,10 @@ class PortableStreamer {
         for (int pass = 0; pass < PASSES; pass++) {
             char *to = stage.x[0] + swizzled(row_of(pass), chunk);
             if constexpr (Transposed) {
-                int token = errand.corner.token + row_of(pass) / 64 * 64 + 8 * chunk;
+                int token = item.corner.token + row_of(pass) / 64 * 64 + 8 * chunk;
                 int depth = first + row_of(pass) % 64;
                 if (token < p.work.tokens)
-                    load_chunk(to, matrix_at(&first_x(), errand.corner.batch, token, depth), 1,
+                    load_chunk(to, matrix_at(&first_x(), item.corner.batch, token, depth), 1,
                                depth < p.depth ? p.work.tokens - token : 0);
             } else if (tokens[pass]) {
                 int depth = first + CHUNK * chunk;
@@ -142,29 +143,29 @@ class PortableStreamer {
         }
     }
 
-    DEVICE void load(step step, int index) const {
-        const layout &layout = p.work.plan.layout;
+    DEVICE void load(k_tile k_tile, int index) const {
+        const layout &layout = p.work.schedule.layout;
         Stage &stage = shared.stages[index];
         if (thread() == 0)
-            shared.strips[index] = step.strips;
-        if (Features == COARSE_GROUP && !Format::TILED && !layout.steps) {
-            load_dense(Format::depth_of(step), shared_address(stage.w));
+            shared.strips[index] = k_tile.strips;
+        if (Features == COARSE_GROUP && !Format::TILED && !layout.k_tiles) {
+            load_dense(Format::depth_of(k_tile), shared_address(stage.w));
         } else {
-            int bytes = Format::step_bytes(step.strips, layout.strip_rows);
+            int bytes = Format::k_tile_bytes(k_tile.strips, layout.strip_rows);
 #pragma unroll
-            for (int at = 16 * thread(); at < STEP_BYTES; at += 16 * THREADS)
+            for (int at = 16 * thread(); at < K_TILE_BYTES; at += 16 * THREADS)
                 if (at < bytes)
-                    copy_async(shared_address(stage.w) + at, strips_of(layout, step) + at);
+                    copy_async(shared_address(stage.w) + at, strips_of(layout, k_tile) + at);
         }
-        load_x(Format::depth_of(step), stage);
-        if (Format::STEP_SCALED && thread() < 64 * PANELS)
-            shared.scales[index][thread()] = step_scale(p.work, errand, thread(), step);
+        load_x(Format::depth_of(k_tile), stage);
+        if (Format::K_TILE_SCALED && thread() < 64 * PANELS)
+            shared.scales[index][thread()] = k_tile_scale(p.work, item, thread(), k_tile);
     }
 
     DEVICE void multiply(int index, int cell_row, int panel, int tokens_left,
                          typename Format::Sum (&sums)[2][32]) const {
         const Stage &stage = shared.stages[index];
-        int shift = Features == COARSE_GROUP ? 2 : p.work.plan.layout.strip_rows / 32;
+        int shift = Features == COARSE_GROUP ? 2 : p.work.schedule.layout.strip_rows / 32;
         multiply_cells<Format, Transposed>(sums, {stage.w, shared.strips[index], shift}, cell_row,
                                            stage.x[panel], shared.scales[index] + 64 * panel,
                                            tokens_left);
@@ -176,17 +177,18 @@ __global__
 __launch_bounds__(Kernel::THREADS,
                   Kernel::BLOCKS) void stream_sm80(const __grid_constant__ stream_sm80_work p) {
     let_next_kernel_start();
-    Errand errand = block_errand(p.work, 64 * Kernel::PANELS);
-    if (errand.corner.token < p.work.tokens)
-        Kernel(p, errand).run();
+    WorkItem item = block_work_item(p.work, 64 * Kernel::PANELS);
+    if (item.corner.token < p.work.tokens)
+        Kernel(p, item).run();
 }
 
 template <class Format, int Features = COARSE_GROUP, bool Transposed = false>
 kernel stream_sm80_kernel() noexcept {
     using Kernel = PortableStreamer<Format, Features, Transposed>;
-    return kernel_of(stream_sm80<Kernel>, Kernel::THREADS,
-                     std::max(sizeof(typename Kernel::Shared), sizeof(typename Kernel::Parked)),
-                     kernel_key_of<Format>({KERNEL_STREAM_SM80, Features, 0, Transposed}));
+    return kernel_of(
+        stream_sm80<Kernel>, Kernel::THREADS,
+        std::max(sizeof(typename Kernel::Shared), sizeof(typename Kernel::Accumulators)),
+        kernel_key_of<Format>({KERNEL_STREAM_SM80, Features, 0, Transposed}));
 }
 
 // For x of 16 bits, which may be transposed.

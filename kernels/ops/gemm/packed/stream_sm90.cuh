@@ -2,8 +2,8 @@
 //
 // A block has a tile (tiles.cuh) of up to 128 tokens. Its warpgroups multiply, one warp loads
 // strips, another x, with a lane for each source, and a third any scales. Two such blocks fit a
-// multiprocessor. A fine tile's steps are light, so to keep up with memory its block has two crews:
-// twice the warps of each kind.
+// multiprocessor. A fine tile's K tiles are light, so to keep up with memory its block has two warp
+// sets: twice the warps of each kind.
 #pragma once
 
 #include "kernels/ops/gemm/packed/stream.cuh"
@@ -21,9 +21,9 @@ struct alignas(1024) Header {
     Bits strips[MOST_STAGES];
 };
 
-// The blocks that have the pieces of one group. With no cluster, that is this block.
+// The blocks that have the K chunks of one group. With no cluster, that is this block.
 template <bool Integers>
-struct Team {
+struct ClusterReducer {
     int size, rank;
 
     DEVICE bool is_my_turn(int turn) const {
@@ -36,29 +36,30 @@ struct Team {
         float4 sums = {};
 #pragma unroll 1
         for (int first = 0; first < size; first += 4) {
-            float4 pieces[4];
+            float4 k_chunks[4];
 #pragma unroll
             for (int i = 0; i < 4; i++)
-                pieces[i] = load_from(min(first + i, size - 1), mine);
+                k_chunks[i] = load_from(min(first + i, size - 1), mine);
 #pragma unroll
             for (int i = 0; i < 4; i++)
-                add_partials(sums, first + i < size ? pieces[i] : float4{}, Integers);
+                add_partials(sums, first + i < size ? k_chunks[i] : float4{}, Integers);
         }
         return sums;
     }
 };
 
-DEVICE Errand cluster_errand(const stream_work &work, int tile_tokens) {
-    const layout &layout = work.plan.layout;
+DEVICE WorkItem cluster_work_item(const stream_work &work, int tile_tokens) {
+    const layout &layout = work.schedule.layout;
     uint32_t cluster = blockIdx.x / work.cluster;
     int index = static_cast<int>(cluster / work.token_tiles);
     int matrix = index / layout.group_count;
     group group = layout_group(&layout, matrix, index % layout.group_count);
-    piece piece = piece_of(group, static_cast<int>(blockIdx.x % work.cluster), work.cluster, 0);
+    k_chunk k_chunk =
+        k_chunk_of(group, static_cast<int>(blockIdx.x % work.cluster), work.cluster, 0);
     return {{matrix, static_cast<int>(cluster % work.token_tiles) * tile_tokens,
              group.index * layout.group_rows},
-            piece.first,
-            piece.count,
+            k_chunk.first,
+            k_chunk.count,
             -1};
 }
 
@@ -66,50 +67,51 @@ template <class Tile>
 class Streamer {
   public:
     using Format = typename Tile::Format;
-    static constexpr int SOURCES = tile_sources(Tile::TOKENS), CREWS = Tile::SHARES / 2;
-    static constexpr int W_BYTES = step_room(Format::W, Format::TILE_BYTES);
-    static constexpr int CONSUMER_WARPS = 8 * CREWS;
-    static constexpr int THREADS = (CONSUMER_WARPS + 2 * CREWS + Format::STEP_SCALED) * WARP;
+    static constexpr int SOURCES = tile_sources(Tile::TOKENS), WARP_SETS = Tile::SHARES / 2;
+    static constexpr int W_BYTES = k_tile_room(Format::W, Format::TILE_BYTES);
+    static constexpr int CONSUMER_WARPS = 8 * WARP_SETS;
+    static constexpr int THREADS = (CONSUMER_WARPS + 2 * WARP_SETS + Format::K_TILE_SCALED) * WARP;
 
     DEVICE explicit Streamer(const stream_sm90_work &p)
-        : p(p), layout(p.work.plan.layout), header(shared_memory<Header<typename Tile::Bits>>()) {
+        : p(p), layout(p.work.schedule.layout),
+          header(shared_memory<Header<typename Tile::Bits>>()) {
     }
 
     DEVICE void run() {
         int warp = warp_id();
         if (threadIdx.x == 0) {
-            header.pipeline.init(2 + has_step_scales(), CONSUMER_WARPS);
+            header.pipeline.init(2 + has_k_tile_scales(), CONSUMER_WARPS);
             fence_async_reads();
         }
         if (warp == CONSUMER_WARPS + 1 && lane_id() < p.work.source_count)
             map_prefetch(p.work.sources[lane_id()].x_map);
         if (warp == CONSUMER_WARPS && lane_id() == 0 && is_dense())
             map_prefetch(p.w);
-        errand = is_in_cluster() ? cluster_errand(p.work, Tile::TOKENS)
-                                 : block_errand(p.work, Tile::TOKENS);
+        item = is_in_cluster() ? cluster_work_item(p.work, Tile::TOKENS)
+                               : block_work_item(p.work, Tile::TOKENS);
         __syncthreads();
         let_next_kernel_start();
-        if (errand.corner.token >= p.work.tokens)
+        if (item.corner.token >= p.work.tokens)
             return;
-        int crew = CREWS > 1 && warp >= CONSUMER_WARPS + 2;
+        int warp_set = WARP_SETS > 1 && warp >= CONSUMER_WARPS + 2;
         if (warp < CONSUMER_WARPS)
-            rehearse([&](bool earnest) { consume(warp, earnest); });
-        else if (Format::STEP_SCALED && warp == CONSUMER_WARPS + 2)
+            warm_icache([&](bool real_pass) { consume(warp, real_pass); });
+        else if (Format::K_TILE_SCALED && warp == CONSUMER_WARPS + 2)
             load_scales();
         else if (warp % 2 == 0)
-            load_w(crew);
+            load_w(warp_set);
         else
-            load_x(crew);
+            load_x(warp_set);
     }
 
   private:
     const stream_sm90_work &p;
     const struct layout &layout;
     Header<typename Tile::Bits> &header;
-    Errand errand;
+    WorkItem item;
 
-    DEVICE bool has_step_scales() const {
-        return Format::STEP_SCALED && p.work.block_scales.data;
+    DEVICE bool has_k_tile_scales() const {
+        return Format::K_TILE_SCALED && p.work.block_scales.data;
     }
 
     DEVICE bool is_in_cluster() const {
@@ -117,7 +119,7 @@ class Streamer {
     }
 
     DEVICE bool is_dense() const {
-        return Tile::FEATURES == COARSE_GROUP && !Format::TILED && !layout.steps;
+        return Tile::FEATURES == COARSE_GROUP && !Format::TILED && !layout.k_tiles;
     }
 
     DEVICE char *x_of(int stage) const {
@@ -128,109 +130,109 @@ class Streamer {
         return x_of(stage) + p.x_bytes;
     }
 
-    // The crews take turns at the steps.
+    // The warp sets take turns at the K tiles.
     template <class Load>
-    DEVICE void produce(int crew, Load load) const {
-        Cursor<MOST_STAGES> cursor = {crew};
-        int turns = (errand.count + CREWS - 1 - crew) / CREWS;
-        StepReader reader(errand.first + crew, turns, CREWS);
+    DEVICE void produce(int warp_set, Load load) const {
+        Cursor<MOST_STAGES> cursor = {warp_set};
+        int turns = (item.count + WARP_SETS - 1 - warp_set) / WARP_SETS;
+        KTileReader reader(item.first + warp_set, turns, WARP_SETS);
         for (int i = 0; i < turns; i++) {
-            step step = reader.read(layout, i);
+            k_tile k_tile = reader.read(layout, i);
             header.pipeline.wait_empty(cursor);
-            load(step, cursor.stage, header.pipeline.full[cursor.stage]);
-            for (int passed = 0; passed < CREWS; passed++)
+            load(k_tile, cursor.stage, header.pipeline.full[cursor.stage]);
+            for (int passed = 0; passed < WARP_SETS; passed++)
                 cursor.advance(p.stages);
         }
     }
 
-    DEVICE void load_w(int crew) const {
-        produce(crew, [&](step step, int stage, Barrier &full) {
+    DEVICE void load_w(int warp_set) const {
+        produce(warp_set, [&](k_tile k_tile, int stage, Barrier &full) {
             if (lane_id())
                 return;
-            auto strips = header.strips[stage] = static_cast<typename Tile::Bits>(step.strips);
-            int bytes = Format::step_bytes(strips, Tile::STRIP_ROWS);
+            auto strips = header.strips[stage] = static_cast<typename Tile::Bits>(k_tile.strips);
+            int bytes = Format::k_tile_bytes(strips, Tile::STRIP_ROWS);
             arrive_expecting(full, bytes);
             if (!is_dense())
-                bulk_load(w_of(stage), strips_of(layout, step), bytes, full);
+                bulk_load(w_of(stage), strips_of(layout, k_tile), bytes, full);
             else
                 box_load(w_of(stage), p.w,
-                         {Format::depth_of(step), errand.corner.feature,
-                          p.work.plan.shared ? 0 : errand.corner.batch},
+                         {Format::depth_of(k_tile), item.corner.feature,
+                          p.work.schedule.shared ? 0 : item.corner.batch},
                          full);
         });
     }
 
     // A lone source may fill several tiles. One of several lies whole in one.
-    DEVICE void load_x(int crew) const {
+    DEVICE void load_x(int warp_set) const {
         bool lone = p.work.source_count == 1;
-        int token = lone ? errand.corner.token : 0; // of this lane's source
-        int row = token - errand.corner.token;      // and where that goes
+        int token = lone ? item.corner.token : 0; // of this lane's source
+        int row = token - item.corner.token;      // and where that goes
         for (int i = 0; i < min(lane_id(), p.work.source_count - 1); i++)
             row += p.work.sources[i].out.tokens;
         bool loads = lane_id() < p.work.source_count && row >= 0 && row < Tile::TOKENS;
-        int rows = min(p.work.tokens - (lone ? 0 : errand.corner.token), Tile::TOKENS);
-        int batch = p.x_repeats >> lane_id() & 1 ? 0 : errand.corner.batch;
-        produce(crew, [&](step step, int stage, Barrier &full) {
+        int rows = min(p.work.tokens - (lone ? 0 : item.corner.token), Tile::TOKENS);
+        int batch = p.x_repeats >> lane_id() & 1 ? 0 : item.corner.batch;
+        produce(warp_set, [&](k_tile k_tile, int stage, Barrier &full) {
             if (lane_id() == 0)
                 arrive_expecting(full, rows * 128);
             if (loads)
                 box_load(x_of(stage) + row * 128, p.work.sources[lane_id()].x_map,
-                         {Format::depth_of(step), token, batch}, full);
+                         {Format::depth_of(k_tile), token, batch}, full);
         });
     }
 
     DEVICE void load_scales() const {
-        if (!has_step_scales())
+        if (!has_k_tile_scales())
             return;
-        produce(0, [&](step step, int stage, Barrier &full) {
+        produce(0, [&](k_tile k_tile, int stage, Barrier &full) {
 #pragma unroll
             for (int token = lane_id(); token < Tile::TOKENS; token += WARP)
                 reinterpret_cast<float *>(w_of(stage) + Format::MOST_BYTES)[token] =
-                    step_scale(p.work, errand, token, step);
+                    k_tile_scale(p.work, item, token, k_tile);
             full.arrive_as_warp();
         });
     }
 
-    DEVICE void consume(int warp, bool earnest) const {
+    DEVICE void consume(int warp, bool real_pass) const {
         typename Tile::Sums sums = {};
         Cursor<MOST_STAGES> cursor;
         // A wider tile leaves too few stages to hold one back.
         constexpr bool OVERLAPS = Tile::OVERLAPS && Tile::TOKENS < 128;
-        int steps = earnest ? uniform(errand.count) : 0;
-        Operands<Major::k> operands(w_of(0), x_of(0), is_dense(), has_step_scales());
+        int k_tiles = real_pass ? uniform(item.count) : 0;
+        Operands<Major::k> operands(w_of(0), x_of(0), is_dense(), has_k_tile_scales());
 
         pin(sums);
-        for (int step = 0, last = 0; step < steps; step++) {
+        for (int k_tile = 0, last = 0; k_tile < k_tiles; k_tile++) {
             header.pipeline.wait_full(cursor);
             Tile::multiply(sums, operands, header.strips[cursor.stage], warp / 4);
             wgmma_wait<OVERLAPS>();
             header.pipeline.empty[OVERLAPS ? last : cursor.stage].arrive_if(
-                lane_id() == 0 && (!OVERLAPS || step > 0));
+                lane_id() == 0 && (!OVERLAPS || k_tile > 0));
             last = cursor.stage;
             cursor.advance(p.stages);
             operands.advance(cursor.stage ? p.next_stage : p.first_stage);
         }
         wgmma_wait<0>();
         pin(sums);
-        auto &parked =
-            *reinterpret_cast<ParkedSums<Format, Tile::FEATURES, Tile::TOKENS> *>(x_of(0));
+        auto &accumulators =
+            *reinterpret_cast<SmemAccumulators<Format, Tile::FEATURES, Tile::TOKENS> *>(x_of(0));
         Corner mine =
             panel_corner<Tile>({}, warp / 4, 0).template moved<Tile::ROWS>(warp % 4 * 16, 0);
         threads_sync(1, CONSUMER_WARPS * WARP);
-        if (earnest && errand.corner.token + mine.token < p.work.tokens)
-            parked.template park<Tile::ROWS>(sums[0], mine.feature, mine.token);
-        bool shares = earnest && is_in_cluster();
+        if (real_pass && item.corner.token + mine.token < p.work.tokens)
+            accumulators.template store<Tile::ROWS>(sums[0], mine.feature, mine.token);
+        bool shares = real_pass && is_in_cluster();
         if (shares)
             cluster_share(); // the producers have exited by now, and do not count
         else
             threads_sync(1, CONSUMER_WARPS * WARP);
-        Errand wanted = errand;
-        Team<Format::X == BSK_I8> team = {shares ? p.work.cluster : 1};
-        team.rank = static_cast<int>(blockIdx.x % team.size);
-        if (!earnest)
+        WorkItem wanted = item;
+        ClusterReducer<Format::X == BSK_I8> reducer = {shares ? p.work.cluster : 1};
+        reducer.rank = static_cast<int>(blockIdx.x % reducer.size);
+        if (!real_pass)
             wanted.corner = {0, p.work.tokens - 1, NO_FEATURE};
-        if (earnest || errand.slot < 0)
-            parked.deliver(p.work, wanted, warp, CONSUMER_WARPS, team);
+        if (real_pass || item.slot < 0)
+            accumulators.write_out(p.work, wanted, warp, CONSUMER_WARPS, reducer);
         if (shares)
             cluster_sync(); // the others may still read this block's sums
     }
@@ -243,7 +245,7 @@ struct alignas(stream_sm90_work) Parameters {
 };
 
 template <class Kernel>
-__global__ __launch_bounds__(Kernel::THREADS, 2 / Kernel::CREWS) void stream_sm90(
+__global__ __launch_bounds__(Kernel::THREADS, 2 / Kernel::WARP_SETS) void stream_sm90(
     const __grid_constant__ Parameters<Kernel::SOURCES> p) {
     Kernel(reinterpret_cast<const stream_sm90_work &>(p)).run();
 }

@@ -1,8 +1,8 @@
-// A step's arithmetic on Hopper. Each of SHARES warpgroups takes its share of the group's rows.
+// A K tile's arithmetic on Hopper. Each of SHARES warpgroups takes its share of the group's rows.
 //
-// If a tile OVERLAPS, multiply() leaves only this step's wgmmas in the latest group. A group cannot
-// span a branch, so each branch has its own. If not, it waits for them, and the other warpgroup
-// keeps the tensor cores busy.
+// If a tile OVERLAPS, multiply() leaves only this K tile's wgmmas in the latest group. A group
+// cannot span a branch, so each branch has its own. If not, it waits for them, and the other
+// warpgroup keeps the tensor cores busy.
 //
 // A warpgroup's sums are PANELS panels, each with 64 of the ROWS axis.
 #pragma once
@@ -11,8 +11,8 @@
 #include "kernels/common/wgmma.cuh"
 #include "kernels/formats/traits.cuh"
 
-// Where the operands of a ring's current stage are. A step's speed is that of its longest chain of
-// instructions, so these are carried along rather than worked out from the stage's number.
+// Where the operands of a ring's current stage are. A K tile's speed is that of its longest chain
+// of instructions, so these are carried along rather than worked out from the stage's number.
 template <Major X>
 struct Operands {
     Operand<Major::k> w;
@@ -40,7 +40,7 @@ struct Operands {
 
 constexpr int COARSE_STRIP_BYTES = COARSE_STRIP * STRIP_ROW_BYTES;
 
-// Gives wgmma one warpgroup's share of a step's weights. with_operands() calls run(issue), where
+// Gives wgmma one warpgroup's share of a K tile's weights. with_operands() calls run(issue), where
 // issue(d, x, add) starts the wgmmas. Without `add`, d must be zeros all the same.
 //
 // This one is for strips. A format with tiles of its own specialises it.
@@ -48,26 +48,28 @@ template <class Format>
 struct WgmmaLoader {
     template <Major X, class Run>
     static DEVICE void with_operands(const Operands<X> &at, uint32_t bits, int share, Run run) {
-        constexpr uint32_t ALL = (1 << STEP_SLICES) - 1;
+        constexpr uint32_t ALL = (1 << K_BLOCKS) - 1;
         uint32_t strips = uniform(static_cast<int>(bits));
-        uint32_t slices = share ? strips >> STEP_SLICES : strips & ALL;
+        uint32_t k_blocks = share ? strips >> K_BLOCKS : strips & ALL;
         uint32_t stride = at.dense ? STRIP_ROW_BYTES : COARSE_STRIP_BYTES;
         auto first = at.w + share * __popc(strips & ALL) * COARSE_STRIP_BYTES;
-        if (slices == ALL)
+        if (k_blocks == ALL)
             run([&](auto &d, Operand<X> x, bool add) {
                 wgmma_begin();
 #pragma unroll
-                for (int slice = 0; slice < STEP_SLICES; slice++)
-                    wgmma<Format::X>(d, first + slice * stride, x.at_step(slice), add || slice > 0);
+                for (int k_block = 0; k_block < K_BLOCKS; k_block++)
+                    wgmma<Format::X>(d, first + k_block * stride, x.at_k_block(k_block),
+                                     add || k_block > 0);
                 wgmma_commit();
             });
-        else if (slices)
+        else if (k_blocks)
             run([&](auto &d, Operand<X> x, bool) {
                 auto strip = first;
 #pragma unroll 1
-                for (uint32_t rest = slices; rest; rest &= rest - 1, strip = strip + stride) {
+                for (uint32_t rest = k_blocks; rest; rest &= rest - 1, strip = strip + stride) {
                     wgmma_begin();
-                    wgmma<Format::X>(d, strip, x.at_step(__ffs(static_cast<int>(rest)) - 1), true);
+                    wgmma<Format::X>(d, strip, x.at_k_block(__ffs(static_cast<int>(rest)) - 1),
+                                     true);
                     wgmma_commit();
                 }
             });
@@ -108,7 +110,7 @@ struct CoarseTile {
     }
 
   private:
-    // The tensor cores keep only 14 bits of a sum of E4M3 products, so each step's is added in
+    // The tensor cores keep only 14 bits of a sum of E4M3 products, so each K tile's is added in
     // FP32.
     template <class Issue>
     static DEVICE void promote(float (&sums)[Tokens / 2], const Operands<Major::k> &at,
@@ -117,23 +119,23 @@ struct CoarseTile {
             Tokens < 64 ? Tokens / 2 : Tokens / 4; // as many as there are registers for
 #pragma unroll
         for (int first = 0; first < Tokens / 2; first += COUNT) {
-            float step[COUNT] = {};
-            issue(step, at.x + 2 * first * 128, false);
+            float k_tile[COUNT] = {};
+            issue(k_tile, at.x + 2 * first * 128, false);
             wgmma_wait<0>();
-            pin(step);
+            pin(k_tile);
             auto *scales = reinterpret_cast<const float2 *>(at.bytes + Format::MOST_BYTES) + first +
                            lane_id() % 4;
-            // 2:4 has no scales, but without this branch the compiler would keep two `step`s.
+            // 2:4 has no scales, but without this branch the compiler would keep two `k_tile`s.
             if (at.scaled) {
 #pragma unroll
                 for (int i = 0; i < COUNT; i++) {
                     float2 two = scales[i / 4 * 4];
-                    sums[first + i] = fmaf(step[i], i % 2 ? two.y : two.x, sums[first + i]);
+                    sums[first + i] = fmaf(k_tile[i], i % 2 ? two.y : two.x, sums[first + i]);
                 }
             } else {
 #pragma unroll
                 for (int i = 0; i < COUNT; i++)
-                    sums[first + i] += step[i];
+                    sums[first + i] += k_tile[i];
             }
             pin(reinterpret_cast<float(&)[COUNT]>(sums[first]));
         }
@@ -156,8 +158,8 @@ struct FineTile {
     static DEVICE void multiply(Sums &sums, const Operands<X> &at, Bits bits, int share) {
         constexpr int STRIP_BYTES = Side * STRIP_COLS * 2;
         constexpr int OUR_ROWS = FEATURES / SHARES / Side;
-        constexpr int BITS = OUR_ROWS * STEP_SLICES;
-        constexpr int SLICES = Side / STRIP_COLS; // of a block
+        constexpr int BITS = OUR_ROWS * K_BLOCKS;
+        constexpr int K_BLOCKS = Side / STRIP_COLS; // of a block
         Bits strips = __shfl_sync(ALL_LANES, bits, 0);
         uint32_t ours = (strips >> share * BITS) & ((uint64_t{1} << BITS) - 1);
         auto strip = at.w + count_bits(strips & ((Bits{1} << share * BITS) - 1)) * STRIP_BYTES;
@@ -168,20 +170,20 @@ struct FineTile {
         }
 #pragma unroll
         for (int row = 0; row < OUR_ROWS; row++) {
-            if (!(ours >> STEP_SLICES * row & 0xF))
+            if (!(ours >> K_BLOCKS * row & 0xF))
                 continue;
 #pragma unroll
-            for (int first = 0; first < STEP_SLICES; first += SLICES) {
-                if (!(ours >> (STEP_SLICES * row + first) & 1))
+            for (int first = 0; first < K_BLOCKS; first += K_BLOCKS) {
+                if (!(ours >> (K_BLOCKS * row + first) & 1))
                     continue;
                 wgmma_begin();
 #pragma unroll
-                for (int i = 0; i < SLICES * PANELS; i++)
+                for (int i = 0; i < K_BLOCKS * PANELS; i++)
                     wgmma<Type>(rows[i % PANELS][row],
-                                (at.x + i % PANELS * PANEL_BYTES).at_step(first + i / PANELS),
+                                (at.x + i % PANELS * PANEL_BYTES).at_k_block(first + i / PANELS),
                                 strip + i / PANELS * STRIP_BYTES, true);
                 wgmma_commit();
-                strip = strip + SLICES * STRIP_BYTES;
+                strip = strip + K_BLOCKS * STRIP_BYTES;
             }
         }
     }

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "kernels/common/tensor_map.h"
-#include "kernels/ops/gemm/packed/plan.h"
+#include "kernels/ops/gemm/packed/tile_schedule.h"
 
 /* The persistent kernels: Hopper's for many tokens. */
 struct persistent_work {
     struct tensor_map x, y, w; /* the last only if the weight is dense */
-    struct plan plan;
+    struct tile_schedule schedule;
     struct epilogue out;
     struct matrix block_scales, group_scales;
     unsigned *claimed;
@@ -34,18 +34,18 @@ struct stream_source {
 
 /* The streaming kernels. The tokens of several sources follow one another. */
 struct stream_work {
-    struct plan plan;
+    struct tile_schedule schedule;
     int source_count, tokens;
-    uint32_t first;  /* piece or part */
+    uint32_t first;  /* K chunk or part */
     int token_tiles; /* of each */
-    float *partials; /* NULL unless it runs pieces */
-    int cluster;     /* if not 0: so many blocks have a group, and add its pieces up themselves */
+    float *partials; /* NULL unless it runs K chunks */
+    int cluster;     /* if not 0: so many blocks have a group, and add its K chunks up themselves */
     bool integers;   /* the sums are, until the epilogue */
     struct matrix block_scales;
     struct stream_source sources[STREAM_SOURCES];
 };
 
-enum { MERGE_WARPS = 8, MERGE_TOKENS = 16 }; /* a block's, and a warp's */
+enum { REDUCE_WARPS = 8, REDUCE_TOKENS = 16 }; /* a block's, and a warp's */
 
 struct stream_sm80_work {
     struct stream_work work;
@@ -62,9 +62,10 @@ struct stream_sm90_work {
     struct stream_work work;     /* last, so that a kernel can do without its last sources */
 };
 
-/* The shared memory for a step's weights. Those of E4M3 are followed by a scale for each token. */
-FOLDABLE int step_room(bsk_dtype dtype, int tile_bytes) {
+/* The shared memory for a K tile's weights. Those of E4M3 are followed by a scale for each token.
+ */
+FOLDABLE int k_tile_room(bsk_dtype dtype, int tile_bytes) {
     if (tile_bytes)
         return (2 * tile_bytes + 1023) / 1024 * 1024;
-    return STEP_BYTES + (dtype == BSK_E4M3 ? 1024 : 0);
+    return K_TILE_BYTES + (dtype == BSK_E4M3 ? 1024 : 0);
 }

@@ -1,11 +1,11 @@
-#include "daemon/core/holds.h"
+#include "daemon/core/resource_refs.h"
 
 #include "daemon/core/wire_tensor.h"
 
 #include <inttypes.h>
 
 /* Adds an object to a table of holds, unless it is there. */
-static bool hold(struct table *held, void *object, int *references, struct error *error) {
+static bool add_reference(struct table *held, void *object, int *references, struct error *error) {
     if (table_find(held, (uintptr_t)object))
         return true;
     if (!table_insert(held, (uintptr_t)object, object, error))
@@ -14,15 +14,15 @@ static bool hold(struct table *held, void *object, int *references, struct error
     return true;
 }
 
-bool holds_tensor(struct holds *holds, const char *name, const Wire__Tensor *message,
-                  bsk_tensor *tensor, struct error *error) {
+bool refs_add_tensor(struct resource_refs *refs, const char *name, const Wire__Tensor *message,
+                     bsk_tensor *tensor, struct error *error) {
     uint64_t end;
     struct buffer *buffer;
     if (!wire_tensor_read(name, message, tensor, &end, error))
         return false;
     if (!tensor_elements(tensor))
         return true;
-    if (!buffer_find(holds->session, message->buffer, &buffer, error))
+    if (!buffer_find(refs->session, message->buffer, &buffer, error))
         return fail_within(error, "%s", name);
     uint64_t covered = 0;
     for (struct buffer *next = buffer; covered < end; next = buffer_next(next)) {
@@ -31,25 +31,26 @@ bool holds_tensor(struct holds *holds, const char *name, const Wire__Tensor *mes
                         "%s runs from byte %" PRIu64 " to %" PRIu64
                         ", past the end of its buffer of %" PRIu64 " bytes",
                         name, message->offset, end, covered);
-        if (!hold(&holds->buffers, next, &next->references, error))
+        if (!add_reference(&refs->buffers, next, &next->references, error))
             return false;
         covered += next->bytes;
     }
     tensor->data = buffer->release.memory.data + message->offset;
-    holds->met_host_memory |= buffer->release.memory.kind == MEMORY_HOST;
+    refs->met_host_memory |= buffer->release.memory.kind == MEMORY_HOST;
     return true;
 }
 
-bool holds_weight(struct holds *holds, uint64_t id, struct handle **handle, struct error *error) {
-    return weight_find(holds->session, id, handle, error) &&
-           hold(&holds->weights, (*handle)->weight, &(*handle)->weight->references, error);
+bool refs_add_weight(struct resource_refs *refs, uint64_t id, struct handle **handle,
+                     struct error *error) {
+    return weight_find(refs->session, id, handle, error) &&
+           add_reference(&refs->weights, (*handle)->weight, &(*handle)->weight->references, error);
 }
 
-void holds_release(struct holds *holds) {
-    for (struct buffer *buffer; (buffer = table_pop(&holds->buffers));)
+void refs_release(struct resource_refs *refs) {
+    for (struct buffer *buffer; (buffer = table_pop(&refs->buffers));)
         buffer_unref(buffer);
-    for (struct weight *weight; (weight = table_pop(&holds->weights));)
+    for (struct weight *weight; (weight = table_pop(&refs->weights));)
         weight_unref(weight);
-    table_free(&holds->buffers);
-    table_free(&holds->weights);
+    table_free(&refs->buffers);
+    table_free(&refs->weights);
 }

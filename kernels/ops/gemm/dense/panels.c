@@ -1,4 +1,4 @@
-#include "kernels/ops/gemm/dense/plan.h"
+#include "kernels/ops/gemm/dense/panels.h"
 
 int64_t dense_parts(const struct gemm *gemm) {
     return gemm->batch * ceil_div(gemm->out.tokens, DENSE_PANEL) *

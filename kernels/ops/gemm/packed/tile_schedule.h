@@ -23,7 +23,7 @@ static inline int32_t stream_tokens(const struct packed_weight *weight) {
  * the same time share their operands in L2, and the heaviest come first: they are numbered by
  * matrix, then by band of groups, then by tokens, then by group.
  */
-struct plan {
+struct tile_schedule {
     struct layout layout;
     int32_t part_groups, part_tokens;
     int32_t rows;         /* of parts, in one matrix */
@@ -33,7 +33,7 @@ struct plan {
     bool shared;          /* one matrix serves the whole batch */
 };
 
-struct plan plan_for(const struct gemm *gemm);
+struct tile_schedule tile_schedule_for(const struct gemm *gemm);
 int64_t packed_parts(const struct gemm *gemm);
 struct cost packed_cost(const struct gemm *gemm);
 
@@ -41,21 +41,22 @@ struct cost packed_cost(const struct gemm *gemm);
  * launch. */
 bool packed_can_merge(const struct gemm *gemm);
 
-/* With two groups, the second follows the first: in y, and in the steps. */
+/* With two groups, the second follows the first: in y, and in the K tiles. */
 struct part {
     int32_t first, count;
     uint64_t group : 24, token_block : 24, batch : 16;
 };
 
-HOST_DEVICE struct part plan_part(const struct plan *plan, uint32_t index) {
-    uint32_t matrix_parts = (uint32_t)(plan->rows * plan->token_blocks);
-    uint32_t band_parts = (uint32_t)(plan->band_rows * plan->token_blocks);
+HOST_DEVICE struct part schedule_part(const struct tile_schedule *schedule, uint32_t index) {
+    uint32_t matrix_parts = (uint32_t)(schedule->rows * schedule->token_blocks);
+    uint32_t band_parts = (uint32_t)(schedule->band_rows * schedule->token_blocks);
     uint32_t batch = index / matrix_parts;
-    uint32_t first_row = index % matrix_parts / band_parts * (uint32_t)plan->band_rows;
+    uint32_t first_row = index % matrix_parts / band_parts * (uint32_t)schedule->band_rows;
     uint32_t in_band = index % matrix_parts % band_parts;
-    uint32_t rows = (uint32_t)min64(plan->band_rows, plan->rows - (int32_t)first_row);
-    struct group group = layout_group(&plan->layout, plan->shared ? 0 : (int32_t)batch,
-                                      (int32_t)(first_row + in_band % rows) * plan->part_groups);
+    uint32_t rows = (uint32_t)min64(schedule->band_rows, schedule->rows - (int32_t)first_row);
+    struct group group =
+        layout_group(&schedule->layout, schedule->shared ? 0 : (int32_t)batch,
+                     (int32_t)(first_row + in_band % rows) * schedule->part_groups);
     struct part part = {group.first, group.count, (uint32_t)group.index & 0xFFFFFF,
                         in_band / rows & 0xFFFFFF, batch & 0xFFFF};
     return part;
@@ -64,12 +65,12 @@ HOST_DEVICE struct part plan_part(const struct plan *plan, uint32_t index) {
 /*
  * If groups are split, a job runs in rounds. Each multiplies the weight by the tokens of up to
  * MERGED_JOBS products, which on one matrix are members of the job's batch. A part is some
- * pieces of a round, and the first has all that are split.
+ * K chunks of a round, and the first has all that are split.
  */
 struct round {
     struct gemm sources[MERGED_JOBS];
     int count;
-    struct range pieces;
+    struct range k_chunks;
 };
 
 /* Takes what it can off the front of `parts`, which must not be empty. Merged products have one

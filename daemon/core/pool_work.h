@@ -8,24 +8,25 @@
 
 #include "daemon/core/session.h"
 
-struct chore {
+struct pool_work {
     /* On a pool thread. Skipped if the client has gone by then. */
-    bool (*work)(struct chore *chore, struct error *error);
+    bool (*run)(struct pool_work *work, struct error *error);
 
-    /* On the loop. Answers the request and frees the chore. `error->code` is 0 after success. */
-    void (*finish)(struct chore *chore, struct error *error);
+    /* On the loop. Answers the request and frees the pool work. `error->code` is 0 after success.
+     */
+    void (*finish)(struct pool_work *work, struct error *error);
 
     struct request request;
-    struct frame_fds fds; /* open until `work` has ended */
+    struct frame_fds fds; /* open until `run` has ended */
 
     struct list link;
-    enum lane_kind lane;
-    uv_work_t pool_work;
+    enum work_kind queue;
+    uv_work_t uv_work;
     struct error error;
 };
 
 /* With the first three fields set. Takes `fds`. `finish` always follows, perhaps at once. */
-void chore_start(struct chore *chore, enum lane_kind lane, struct frame_fds *fds);
+void pool_work_start(struct pool_work *work, enum work_kind queue, struct frame_fds *fds);
 
 /* Fails if nobody waits for the result any more. Any thread may ask. */
-bool chore_is_wanted(const struct chore *chore, struct error *error);
+bool pool_work_is_wanted(const struct pool_work *work, struct error *error);

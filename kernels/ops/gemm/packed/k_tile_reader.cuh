@@ -1,24 +1,24 @@
-// Reads a group's steps, 32 at a time, with a whole warp.
+// Reads a group's K tiles, 32 at a time, with a whole warp.
 #pragma once
 
 #include "kernels/common/ptx.cuh"
 #include "kernels/ops/gemm/packed/kernel_table.h"
 #include "kernels/ops/gemm/packed/work.h"
 
-class StepReader {
+class KTileReader {
   public:
     // With a `stride` of -1, it goes back from the last.
-    DEVICE StepReader(int first, int count, int stride = 1)
+    DEVICE KTileReader(int first, int count, int stride = 1)
         : start(stride > 0 ? first : first + count - 1), count(count), stride(stride) {
     }
 
     // For each `turn` from 0 on, in order.
-    DEVICE step read(const layout &layout, int turn) {
+    DEVICE k_tile read(const layout &layout, int turn) {
         int mine = turn + lane_id();
         if (turn % WARP == 0 && mine < count) {
-            held = layout_step(&layout, start + stride * mine);
-            if (layout.steps && mine + WARP < count)
-                prefetch_line(&layout.steps[start + stride * (mine + WARP)]);
+            held = layout_k_tile(&layout, start + stride * mine);
+            if (layout.k_tiles && mine + WARP < count)
+                prefetch_line(&layout.k_tiles[start + stride * (mine + WARP)]);
         }
         auto from_owner = [=](auto value) { return __shfl_sync(ALL_LANES, value, turn % WARP); };
         return {from_owner(held.strips), from_owner(held.cell), from_owner(held.column)};
@@ -26,9 +26,9 @@ class StepReader {
 
   private:
     int start, count, stride;
-    step held = {};
+    k_tile held = {};
 };
 
-DEVICE const char *strips_of(const layout &layout, step step) {
-    return layout.strips + size_t{step.cell} * CELL_BYTES;
+DEVICE const char *strips_of(const layout &layout, k_tile k_tile) {
+    return layout.strips + size_t{k_tile.cell} * CELL_BYTES;
 }

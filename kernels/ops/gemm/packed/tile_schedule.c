@@ -1,4 +1,4 @@
-#include "kernels/ops/gemm/packed/plan.h"
+#include "kernels/ops/gemm/packed/tile_schedule.h"
 
 enum { ROUND_BYTES = 8 << 20 }; /* that a large card could read in the time of a launch */
 
@@ -8,7 +8,7 @@ enum { ROUND_BYTES = 8 << 20 }; /* that a large card could read in the time of a
  * uneven groups need a lighter band after them.
  */
 static int64_t band_features(const struct packed_weight *weight, int64_t groups) {
-    bool even = 2 * weight->longest_group * groups * weight->batch <= 3 * weight->steps;
+    bool even = 2 * weight->longest_group * groups * weight->batch <= 3 * weight->k_tiles;
     double fill =
         (double)weight->stored / (double)max64(weight->batch * weight->rows * weight->cols, 1);
     return fill > 0.6 ? 2048 : fill > 0.3 || !even ? 4224 : 8448;
@@ -20,22 +20,25 @@ static int64_t wave_parts(const struct variant *variant) {
                : MULTIPROCESSORS / 2;
 }
 
-struct plan plan_for(const struct gemm *gemm) {
+struct tile_schedule tile_schedule_for(const struct gemm *gemm) {
     const struct variant *variant = gemm->variant;
-    struct plan plan = {layout_of(gemm->weight), 1, STREAM_PART_TOKENS,
-                        .shared = gemm->weight->batch == 1};
+    struct tile_schedule schedule = {layout_of(gemm->weight), 1, STREAM_PART_TOKENS,
+                                     .shared = gemm->weight->batch == 1};
     if (variant->kind == VARIANT_PERSISTENT) {
-        plan.part_groups = variant->cluster_groups;
-        plan.part_tokens = variant->cluster_tokens * persistent_tokens(plan.layout.group_rows);
+        schedule.part_groups = variant->cluster_groups;
+        schedule.part_tokens =
+            variant->cluster_tokens * persistent_tokens(schedule.layout.group_rows);
     }
-    int64_t most_rows = band_features(gemm->weight, plan.layout.group_count) /
-                        (plan.part_groups * (int64_t)plan.layout.group_rows);
-    plan.rows = plan.layout.group_count / plan.part_groups;
-    plan.band_rows = plan.rows ? (int32_t)ceil_div(plan.rows, ceil_div(plan.rows, most_rows)) : 1;
-    plan.token_blocks = (int32_t)ceil_div(gemm->out.tokens, plan.part_tokens);
-    for (plan.wave_blocks = 1; 2L * plan.wave_blocks * plan.band_rows <= wave_parts(variant);)
-        plan.wave_blocks *= 2;
-    return plan;
+    int64_t most_rows = band_features(gemm->weight, schedule.layout.group_count) /
+                        (schedule.part_groups * (int64_t)schedule.layout.group_rows);
+    schedule.rows = schedule.layout.group_count / schedule.part_groups;
+    schedule.band_rows =
+        schedule.rows ? (int32_t)ceil_div(schedule.rows, ceil_div(schedule.rows, most_rows)) : 1;
+    schedule.token_blocks = (int32_t)ceil_div(gemm->out.tokens, schedule.part_tokens);
+    for (schedule.wave_blocks = 1;
+         2L * schedule.wave_blocks * schedule.band_rows <= wave_parts(variant);)
+        schedule.wave_blocks *= 2;
+    return schedule;
 }
 
 static int64_t sources_a_round(const struct gemm *gemm) {
@@ -55,7 +58,7 @@ static int64_t round_count(const struct gemm *gemm) {
 }
 
 static int64_t parts_a_round(const struct gemm *gemm) {
-    return ceil_div(gemm->weight->cut.pieces, MOST_SPLIT_PIECES);
+    return ceil_div(gemm->weight->split_k.k_chunks, MOST_SPLIT_K_CHUNKS);
 }
 
 static struct gemm member_of(const struct gemm *whole, int64_t index) {
@@ -68,9 +71,9 @@ void round_take(const struct gemm *gemm, int count, struct range *parts, struct 
     int64_t index = parts->begin / parts_a_round(gemm);
     int64_t start = index * parts_a_round(gemm);
     int64_t end = min64(parts->end, start + parts_a_round(gemm));
-    round->pieces =
-        (struct range){(parts->begin - start) * MOST_SPLIT_PIECES,
-                       min64((end - start) * MOST_SPLIT_PIECES, gemm->weight->cut.pieces)};
+    round->k_chunks =
+        (struct range){(parts->begin - start) * MOST_SPLIT_K_CHUNKS,
+                       min64((end - start) * MOST_SPLIT_K_CHUNKS, gemm->weight->split_k.k_chunks)};
     parts->begin = end;
     memcpy(round->sources, gemm, (size_t)count * sizeof *gemm);
     round->count = count;
@@ -85,8 +88,8 @@ void round_take(const struct gemm *gemm, int count, struct range *parts, struct 
 int64_t packed_parts(const struct gemm *gemm) {
     if (gemm->variant->kind == VARIANT_SPLIT)
         return round_count(gemm) * parts_a_round(gemm);
-    struct plan plan = plan_for(gemm);
-    return (int64_t)gemm->batch * plan.rows * plan.token_blocks;
+    struct tile_schedule schedule = tile_schedule_for(gemm);
+    return (int64_t)gemm->batch * schedule.rows * schedule.token_blocks;
 }
 
 struct cost packed_cost(const struct gemm *gemm) {

@@ -5,7 +5,7 @@
 #include "proto/protocol.h"
 
 /* The source's tensors have no addresses until the memfd is mapped. */
-struct description {
+struct weight_request {
     struct weight_source source;
     struct {
         uint64_t values, row_offsets, columns, scales, block_scales;
@@ -13,9 +13,9 @@ struct description {
     uint64_t file_bytes;
 };
 
-bool description_read(const Wire__CreateWeight *message, struct description *description,
-                      struct error *error);
-struct weight_source description_in_file(const struct description *description, char *file);
+bool weight_request_read(const Wire__CreateWeight *message, struct weight_request *wanted,
+                         struct error *error);
+struct weight_source weight_request_source(const struct weight_request *wanted, char *file);
 
 /* What packing it counts for against the quota of host memory. */
-uint64_t description_host_bytes(const struct description *description);
+uint64_t weight_request_host_bytes(const struct weight_request *wanted);

@@ -13,7 +13,7 @@
 #include <bsk/types.h>
 
 /* A claim on a device's time: a class's, a user's in it, or a tenant's, whose members are work. */
-struct claim {
+struct fair_share_node {
     struct list link; /* among its rivals, while it has members */
     struct list members;
     double weight;
@@ -22,24 +22,24 @@ struct claim {
 };
 
 /* One user's claim in one class. */
-struct user_claim {
-    struct claim claim;
+struct user_share {
+    struct fair_share_node node;
     uint64_t shares, max_share; /* the first of its tenants that have work */
 };
 
 struct tenant {
-    struct claim claim;
-    struct user_claim *user;
+    struct fair_share_node node;
+    struct user_share *user;
     bsk_priority priority;
 };
 
 struct scheduler {
-    struct claim device;
-    struct claim classes[BSK_PRIORITY_HIGH + 1];
+    struct fair_share_node device;
+    struct fair_share_node classes[BSK_PRIORITY_HIGH + 1];
 };
 
-void user_claim_init(struct user_claim *user, uint64_t max_share);
-void tenant_init(struct tenant *tenant, struct user_claim *user, bsk_priority priority,
+void user_share_init(struct user_share *user, uint64_t max_share);
+void tenant_init(struct tenant *tenant, struct user_share *user, bsk_priority priority,
                  uint32_t share);
 void scheduler_init(struct scheduler *scheduler);
 

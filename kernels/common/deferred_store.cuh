@@ -2,7 +2,7 @@
 //
 // Stored at once, every block's tile would reach L2 in the same burst while the tensor cores stood
 // idle. So the tile waits here, packed into half the registers, and leaves one box at a time
-// between the steps of the next tile.
+// between the K tiles of the next tile.
 #pragma once
 
 #include "kernels/common/epilogue.cuh"
@@ -16,16 +16,16 @@ struct OutStaging {
 
 // The tile is four boxes, in one or two panels with 64 of `Axis` each.
 template <Rows Axis, int Panels, int Staged>
-class Outbox {
+class DeferredStore {
   public:
     static constexpr int BOXES = 4;
     using Values = float[Panels][BOXES / Panels * OUT_BOX / 2];
 
-    DEVICE Outbox(const tensor_map &y, OutStaging<Staged> &staging, int barrier_id)
+    DEVICE DeferredStore(const tensor_map &y, OutStaging<Staged> &staging, int barrier_id)
         : y(y), staging(staging), barrier_id(barrier_id) {
     }
 
-    // The outbox must be empty. `at` is the corner of the whole warpgroup's tile. Call this even
+    // The store must be empty. `at` is the corner of the whole warpgroup's tile. Call this even
     // for a tile that is not to be sent: it tells the compiler that the last one's registers are
     // free.
     DEVICE void take(const Values &values, bsk_dtype dtype, Corner at, bool send) {

@@ -1,0 +1,78 @@
+#include "kernels/packing/split_k.h"
+
+enum { ENOUGH = 88 }; /* K chunks, to draw all of a large card's bandwidth */
+
+struct splitter {
+    const struct packed_weight *weight;
+    const struct group *groups;
+    int64_t group_count; /* over all of the matrices */
+    int64_t length;      /* of the longest K chunk */
+};
+
+static int32_t splits_of(const struct splitter *splitter, int64_t k_tiles) {
+    return (int32_t)max64(ceil_div(k_tiles, splitter->length), 1);
+}
+
+static struct split_k count_k_chunks(const struct splitter *splitter) {
+    struct split_k split_k = {0};
+    int32_t alike = splitter->groups ? 1 : (int32_t)splitter->group_count;
+    for (int64_t i = 0; i < splitter->group_count; i += alike) {
+        int32_t splits = splits_of(splitter, splitter->groups ? splitter->groups[i].count
+                                                              : splitter->weight->longest_group);
+        split_k.k_chunks += alike * splits;
+        split_k.splits = i == 0 || split_k.splits == splits ? splits : 0;
+        split_k.split_groups += splits > 1 ? alike : 0;
+        split_k.split_k_chunks += splits > 1 ? alike * splits : 0;
+    }
+    return split_k;
+}
+
+/*
+ * Makes the K chunks just long enough to be at most `wanted`, but at most twice an even share of
+ * the K tiles. A K chunk has K tiles enough to be worth its partial sums.
+ */
+static struct split_k split_into(struct splitter *splitter, int64_t wanted) {
+    int64_t share = ceil_div(splitter->weight->k_tiles, wanted);
+    int64_t low = max64(share, splitter->weight->form.group_rows / CELL_ROWS);
+    for (int64_t high = 2 * share; low < high;) {
+        splitter->length = (low + high) / 2;
+        if (count_k_chunks(splitter).k_chunks <= wanted)
+            high = splitter->length;
+        else
+            low = splitter->length + 1;
+    }
+    splitter->length = low;
+    return count_k_chunks(splitter);
+}
+
+static void list_k_chunks(const struct splitter *splitter, struct split_k split_k,
+                          struct k_chunk *k_chunks) {
+    int64_t matrix_groups = splitter->group_count / splitter->weight->batch;
+    struct k_chunk *firsts = k_chunks;
+    struct k_chunk *others = k_chunks + split_k.split_groups;
+    struct k_chunk *wholes = k_chunks + split_k.split_k_chunks;
+    int32_t slot = 0;
+    for (int64_t i = 0; i < splitter->group_count; i++) {
+        struct group group = splitter->groups[i];
+        int32_t splits = splits_of(splitter, group.count);
+        group.index += (int32_t)(i - i % matrix_groups);
+        for (int32_t split = 0; split < splits; split++)
+            *(splits == 1 ? wholes++
+              : split     ? others++
+                          : firsts++) = k_chunk_of(group, split, splits, slot);
+        slot += splits > 1 ? splits : 0;
+    }
+}
+
+/* One K chunk for each multiprocessor, or two if that would leave many with none. */
+struct split_k split_k_for(const struct packed_weight *weight, const struct group *groups,
+                           struct k_chunk *k_chunks) {
+    struct splitter splitter = {weight, groups,
+                                weight->batch * ceil_div(weight->rows, weight->form.group_rows)};
+    struct split_k split_k = split_into(&splitter, MULTIPROCESSORS);
+    if (split_k.k_chunks < ENOUGH)
+        split_k = split_into(&splitter, MOST_SPLIT_K_CHUNKS);
+    if (k_chunks)
+        list_k_chunks(&splitter, split_k, k_chunks);
+    return split_k;
+}
