@@ -1,9 +1,9 @@
-// How the warps of a block wait for each other, on any card.
+// Synchronisation among a block's warps, on any card: named barriers, mbarriers and pipelines.
 #pragma once
 
 #include "kernels/common/ptx.cuh"
 
-// Meets `threads` threads at hardware barrier `id`. Id 0 is __syncthreads()'s.
+// Waits for `threads` threads at named barrier `id`. Barrier 0 belongs to __syncthreads().
 DEVICE void threads_sync(int id, int threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
@@ -25,7 +25,7 @@ DEVICE bool threads_any(int id, int threads, bool vote) {
 #define BARRIER_WAIT "test_wait"
 #endif
 
-// A barrier in shared memory. A phase ends when all of its arrivals have come.
+// An mbarrier in shared memory. A phase ends when all of its arrivals have come.
 struct Barrier {
     uint64_t state;
 
@@ -34,7 +34,7 @@ struct Barrier {
                      "r"(arrivals));
     }
 
-    // Without a branch, so that it can stand among wgmmas.
+    // Arrives without a branch, so that it can be used between wgmmas.
     DEVICE void arrive_if(bool arrives) {
         asm volatile("{ .reg .pred p; .reg .b64 state; setp.ne.b32 p, %1, 0;\n"
                      "@p mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(shared_address(this)),
@@ -42,7 +42,7 @@ struct Barrier {
                      : "memory");
     }
 
-    // Counts once, for all that the warp has done.
+    // One arrival for the whole warp, once all of its lanes have got here.
     DEVICE void arrive_as_warp() {
         __syncwarp();
         arrive_if(lane_id() == 0);
@@ -68,7 +68,7 @@ struct Barrier {
     }
 };
 
-// A place in a ring of stages. Producers and consumers each keep their own.
+// A position in a ring of stages, with its phase. Producers and consumers each keep their own.
 template <int Stages>
 struct Cursor {
     int stage = 0;

@@ -1,4 +1,4 @@
-// Hand-overs across a cluster: stages of operands, and pieces of work.
+// Synchronisation across a thread-block cluster: releasing pipeline stages, and broadcasting work.
 #pragma once
 
 #include "kernels/common/sm90.cuh"
@@ -12,8 +12,8 @@ DEVICE void release_in_cluster(Pipeline<Stages> &pipeline, int stage, int blocks
         arrive_at(pipeline.empty[stage], thread);
 }
 
-// Carries one 16-byte letter at a time from a warp of block 0 to reading warps across the cluster.
-// Each side counts the letters that it has handled, and passes that count as `turn`.
+// Broadcasts one 16-byte `Letter` at a time from a warp of block 0 to reading warps across the
+// cluster. Each side counts the letters that it has handled, and passes that count as `turn`.
 template <class Letter>
 struct Mailbox {
     static_assert(sizeof(Letter) == sizeof(int4));
@@ -32,7 +32,7 @@ struct Mailbox {
     DEVICE void post(const Letter &letter, int blocks) {
         int4 bits;
         memcpy(&bits, &letter, sizeof bits);
-        if (blocks == 1) { // which may not use a cluster's stores
+        if (blocks == 1) { // a block with no cluster may not use st.async
             slot = bits;
             full.arrive_as_warp();
         } else if (lane_id() < blocks) {
@@ -42,7 +42,7 @@ struct Mailbox {
 
     DEVICE Letter read(uint32_t turn) {
         full.wait(turn & 1);
-        // These also end every lane's read before ask_for_next().
+        // The shuffles also ensure that every lane has read the slot before ask_for_next().
         int4 bits = {uniform(slot.x), uniform(slot.y), uniform(slot.z), uniform(slot.w)};
         Letter letter;
         memcpy(&letter, &bits, sizeof letter);

@@ -1,8 +1,8 @@
-// A warpgroup's finished tile of 16-bit output, on its way to y.
+// Stores a warpgroup's finished tile of 16-bit output with TMA, during the next tile's main loop.
 //
-// Stored at once, every block's tile would reach L2 in the same burst while the tensor cores stood
-// idle. So the tile waits here, packed into half the registers, and leaves one box at a time
-// between the K tiles of the next tile.
+// If stored at once, every block's tile would reach L2 in the same burst while the tensor cores
+// stood idle. So the tile waits here, packed into half the registers, and leaves one TMA box at a
+// time between the K tiles of the next output tile.
 #pragma once
 
 #include "kernels/common/epilogue.cuh"
@@ -14,7 +14,7 @@ struct OutStaging {
     alignas(1024) char box[Boxes][OUT_BOX * OUT_BOX * 2];
 };
 
-// The tile is four boxes, in one or two panels with 64 of `Axis` each.
+// The tile is four boxes, in one or two panels that each span 64 along `Axis`.
 template <Rows Axis, int Panels, int Staged>
 class DeferredStore {
   public:
@@ -25,9 +25,9 @@ class DeferredStore {
         : y(y), staging(staging), barrier_id(barrier_id) {
     }
 
-    // The store must be empty. `at` is the corner of the whole warpgroup's tile. Call this even
-    // for a tile that is not to be sent: it tells the compiler that the last one's registers are
-    // free.
+    // The previous tile must have been sent. `at` is the corner of the whole warpgroup's tile. Call
+    // this even for a tile that is not to be sent: it tells the compiler that the previous tile's
+    // registers are free.
     DEVICE void take(const Values &values, bsk_dtype dtype, Corner at, bool send) {
         if (dtype == BSK_F16)
             pack<BSK_F16>(values);
@@ -57,7 +57,7 @@ class DeferredStore {
             send_one();
     }
 
-    // Before the block exits, and its shared memory goes.
+    // Call this before the block exits, because TMA may still be reading its shared memory.
     DEVICE void close() {
         send_all();
         if (leads())
@@ -103,7 +103,7 @@ class DeferredStore {
                                        values[i / PANEL_PAIRS][i % PANEL_PAIRS * 2 + 1]);
     }
 
-    // Four of a box's pairs. Registers take only constant indices.
+    // Stores four of a box's pairs. It selects them, because registers take only constant indices.
     template <bool Transpose>
     DEVICE void store_four(uint32_t address, int index, int first) const {
         uint32_t four[4];
@@ -123,7 +123,7 @@ class DeferredStore {
     // Lays a box out as y has it: a line of the box is a row of the sums, or else a column.
     DEVICE void stage(uint32_t box, int index) const {
         int line = lane_id() % 8;
-        int rows = static_cast<int>(threadIdx.x / WARP % 4) * 2 + lane_id() / 8 % 2; // eights
+        int rows = static_cast<int>(threadIdx.x / WARP % 4) * 2 + lane_id() / 8 % 2; // in eights
         int cols = lane_id() / 16;
         if (y.transposed == (Axis == Rows::features)) {
             uint32_t first = box + swizzled(8 * rows + line, cols);

@@ -1,15 +1,15 @@
-// The GEMM epilogue, on sums as mma and wgmma leave them in registers.
+// The GEMM epilogue, on sums (accumulators) as mma and wgmma leave them in registers.
 #pragma once
 
 #include "kernels/common/activation.h"
 #include "kernels/common/epilogue.h"
 #include "kernels/common/ptx.cuh"
 
-// What a warp's sums have 16 of. With g = lane / 4 and q = lane % 4, sums[4j + 2h + e] is number
-// 8h + g of that, and number 8j + 2q + e of the other.
+// Which axis of y the 16 rows of a warp's sums run along. With g = lane / 4 and q = lane % 4,
+// sums[4j + 2h + e] is at row 8h + g and column 8j + 2q + e.
 enum class Rows { features, tokens };
 
-// Where a warp's sums start in y. With Rows::features, that may be before its first token.
+// Where a warp's sums start in y. With Rows::features, `token` may be negative.
 struct Corner {
     int batch, token, feature;
 
@@ -40,7 +40,7 @@ DEVICE void for_each_inside(float (&sums)[Count], const epilogue &out, Corner co
             batch[i] = sums[i];
 #pragma unroll
         for (int j = 0; j < BATCH / 4; j++, at += 8 * col_bytes, col += 8) {
-            asm volatile("" : "+l"(at), "+r"(col)); // or it works out every address in advance
+            asm volatile("" : "+l"(at), "+r"(col)); // or it computes all addresses up front
             __builtin_assume(__isGlobal(at));
 #pragma unroll
             for (int i = 0; i < 4; i++)
@@ -48,7 +48,7 @@ DEVICE void for_each_inside(float (&sums)[Count], const epilogue &out, Corner co
                     visit(batch[4 * j + i], at + i % 2 * col_bytes + i / 2 * row_bytes);
         }
 #pragma unroll
-        for (int i = 0; i < Count; i++) // registers take only constant indices, so they go round
+        for (int i = 0; i < Count; i++) // rotate: registers take only constant indices
             sums[i] = i + BATCH < Count ? sums[(i + BATCH) % Count] : batch[i % BATCH];
     }
 }
@@ -62,7 +62,7 @@ DEVICE float bias_at(const epilogue &out, int batch, int feature) {
     return bias;
 }
 
-// The value for sum `i`'s column, where each lane holds one of every 32.
+// The value for sum `i`'s column. Lane l holds the values of columns l, l + 32, and so on.
 template <int Held>
 DEVICE float column_value(const float (&values)[Held], int i) {
     return __shfl_sync(ALL_LANES, values[i / 16], i / 4 % 4 * 8 + lane_id() % 4 * 2 + i % 2);
@@ -122,7 +122,7 @@ class Scales {
     float features[2], tokens[HELD];
 };
 
-// Turns sums into y's values, in place. Each step costs nothing unless the job asks for it.
+// Turns sums into y's values, in place. A term that the job does not ask for costs nothing.
 template <Rows Axis = Rows::features, int Count>
 DEVICE void epilogue_apply(float (&sums)[Count], const epilogue &out, Corner corner) {
     if (out.alpha != 1 || out.bias.data)

@@ -1,22 +1,21 @@
-/* What a GEMM does with its sums. */
+/* The parameters of a GEMM's epilogue, which turns its sums into y. */
 #pragma once
 
 #include "kernels/common/matrix.h"
 
 #include <bsk/jobs.h>
 
-/* y = activation(alpha * scales * sum + bias + beta * y), for a tokens x features matrix of sums.
- */
+/* y = activation(alpha * scales * sum + bias + beta * y), for tokens x features sums. */
 struct epilogue {
     int32_t tokens, features;
     struct matrix y;
-    struct matrix bias; /* no data: none. Its row stride is 0 */
+    struct matrix bias; /* absent if its data is NULL. Its row stride is 0 */
     float alpha, beta;
     bsk_activation activation;
-    struct matrix feature_scales, token_scales; /* columns. Only a weight of 16 bits has no first */
+    struct matrix feature_scales, token_scales; /* columns; 16-bit weights lack the first */
 };
 
-/* The same, starting at this place. */
+/* The epilogue of the sub-matrix that starts here. `tokens` and `features` are not reduced. */
 static inline struct epilogue epilogue_from(const struct epilogue *whole, int64_t batch,
                                             int64_t token, int64_t feature) {
     struct epilogue part = *whole;

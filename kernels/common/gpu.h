@@ -11,14 +11,13 @@ BEGIN_C_LINKAGE
 /* What is known and loaded once for a card. Any number of contexts may share it. */
 struct gpu {
     int multiprocessors;
-    int clusters_of_four; /* clusters of four whole multiprocessors that fit at once */
+    int clusters_of_four; /* how many clusters of four persistent blocks can run at once */
     bool hopper, fp8;
     struct cublasLtContext *cublas;
 };
 
 enum {
-    GPU_SCRATCH_BYTES =
-        128 << 20, /* any launch may overwrite them; none may rely on what they hold */
+    GPU_SCRATCH_BYTES = 128 << 20,               /* no launch may rely on what another left */
     GPU_CONTEXT_BYTES = GPU_SCRATCH_BYTES + 256, /* with counters, which are 0 between launches */
 };
 
@@ -41,7 +40,7 @@ struct kernel {
     uint64_t key; /* tells apart the kernels for one format; or 0 */
 };
 
-/* Those of one source file. Each operation's row lists its sets. */
+/* The kernels of one source file. Each operation's struct op lists its sets. */
 struct kernel_set {
     const struct kernel *kernels;
     size_t count;
@@ -50,9 +49,9 @@ struct kernel_set {
 
 struct grid {
     int64_t blocks;
-    int cluster;      /* blocks in each; 0 for no clusters */
-    bool overlaps;    /* on Hopper it may start early, so it calls wait_for_last_kernel() */
-    int shared_bytes; /* if it takes less than the kernel may */
+    int cluster;      /* blocks in each cluster; 0 for no clusters */
+    bool overlaps;    /* on Hopper it may start early, so it must wait_for_last_kernel() */
+    int shared_bytes; /* if not 0, replaces the kernel's own, which is the maximum */
 };
 
 /* Turns a cudaError_t into an error: BSK_DEVICE_LOST if the context has not survived it. */

@@ -7,7 +7,7 @@ struct range {
     int64_t begin, end;
 };
 
-/* A batch of strided matrices. Strides count elements; 0 repeats. */
+/* A batch of strided matrices. Strides count elements, and a stride of 0 broadcasts. */
 struct matrix {
     char *data;
     bsk_dtype dtype;
@@ -20,7 +20,7 @@ HOST_DEVICE char *matrix_at(const struct matrix *matrix, int64_t batch, int64_t 
                dtype_size(matrix->dtype);
 }
 
-/* A tensor of up to three axes. Those of length 1 repeat. */
+/* Views a tensor of up to three axes. Axes of length 1 are broadcast. */
 static inline struct matrix matrix_of(const bsk_tensor *tensor) {
     return (struct matrix){(char *)tensor->data, tensor->dtype, tensor_stride(tensor, 3),
                            tensor_stride(tensor, 2), tensor_stride(tensor, 1)};
@@ -47,7 +47,7 @@ static inline bool matrix_has_aligned_rows(const struct matrix *matrix) {
     return matrix_is_aligned(matrix) && !matrix_is_transposed(matrix);
 }
 
-/* For F32 scales, which may be absent. */
+/* Reads an F32 scale, or gives 1 if the scales are absent. */
 HOST_DEVICE float scale_at(const struct matrix *scales, int64_t batch, int64_t row, int64_t col) {
     const float *first = (const float *)scales->data;
     return first ? first[batch * scales->batch_stride + row * scales->row_stride +
@@ -55,7 +55,7 @@ HOST_DEVICE float scale_at(const struct matrix *scales, int64_t batch, int64_t r
                  : 1;
 }
 
-/* The same from this place on. An absent one stays so. */
+/* The sub-matrix that starts here. An absent matrix stays absent. */
 static inline struct matrix matrix_from(struct matrix matrix, int64_t batch, int64_t row,
                                         int64_t col) {
     if (matrix.data)

@@ -1,7 +1,8 @@
-// E4M3 and E2M1 to 16-bit floats, exactly, in a few instructions that every card has.
+// Converts E4M3 and E2M1 to 16-bit floats, exactly, in a few instructions that every card has.
 //
-// A narrow code's bits, moved to the low end of a wider exponent, are already the same number
-// times a power of two, subnormals included. Results are the value / NARROW_GAIN, unless they say.
+// A narrow code's bits, moved to the low end of a wider exponent, are already the same number times
+// a power of two, subnormals included. A result is the value / NARROW_GAIN, unless its function
+// says otherwise.
 #pragma once
 
 #include "kernels/common/ptx.cuh"

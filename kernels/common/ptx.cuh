@@ -1,4 +1,4 @@
-// The instructions that every supported card has (sm_80 on), behind names.
+// Wrappers for the PTX instructions that every supported card has (sm_80 and later).
 #pragma once
 
 #include "kernels/common/matrix.h"
@@ -46,7 +46,7 @@ DEVICE float exp2_fast(float x) {
     return x;
 }
 
-// ---- Kernels that start before the one before them has ended (grid::overlaps) ----
+// ---- Programmatic dependent launch (grid::overlaps) ----
 
 DEVICE void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
@@ -86,7 +86,7 @@ DEVICE float2 widen_pair(uint32_t pair) {
             widen<Type>(static_cast<uint16_t>(pair >> 16))};
 }
 
-// One half of a pair, in both. Written so, it costs multiply_pairs() nothing.
+// Copies one half of a pair into both. In this form the compiler folds it into multiply_pairs().
 DEVICE uint32_t doubled(uint32_t pair, bool high) {
     if (high)
         asm("{ .reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {high, high}; }"
@@ -178,7 +178,7 @@ DEVICE void load_matrices(uint32_t (&m)[4], uint32_t address) {
                      : "memory");
 }
 
-// What the tensor cores sum in.
+// The tensor cores' accumulator type.
 template <bsk_dtype Type>
 using SumOf = std::conditional_t<Type == BSK_I8, int, float>;
 
@@ -201,8 +201,9 @@ DEVICE void mma(SumOf<Type> *d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1
 #undef MMA
 }
 
-// The same, twice as deep, where `a` has the kept elements of a 2:4 matrix. With 16-bit types,
-// `Pair` says which two of each four lanes have their places.
+// The same, twice as deep, where `a` has the kept elements of a 2:4 matrix and `places` is its
+// sparsity metadata. With 16-bit types, `Pair` (PTX's sparsity selector) says which two of each
+// four lanes supply the metadata.
 template <bsk_dtype Type, int Pair>
 DEVICE void mma_sparse(SumOf<Type> *d, const uint32_t (&a)[4], uint32_t places,
                        const uint32_t (&b)[4]) {

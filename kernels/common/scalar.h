@@ -17,7 +17,7 @@ HOST_DEVICE float bits_float(uint32_t bits) {
     return value;
 }
 
-/* With no branches. A subnormal gets the least normal exponent, and then loses its leading one. */
+/* Branch-free. A subnormal gets the least normal exponent, and then loses its leading one. */
 HOST_DEVICE float f16_to_float(uint16_t half) {
     const uint32_t rebias = (127 - 15) << 23;
     const uint32_t one = 1 << 23;
@@ -93,7 +93,7 @@ HOST_DEVICE float e2m1_to_float(uint8_t code) {
 
 enum { E2M1_LARGEST = 6, E4M3_LARGEST = 448, I8_LARGEST = 127 };
 
-/* What values are divided by, so that the largest just fits. It is finite only if that one is. */
+/* The scale that maps `largest` to `largest_code`. It is finite only if `largest` is. */
 HOST_DEVICE float scale_for(float largest, float largest_code) {
     float scale = largest / largest_code;
     return scale < 0x1p-126F ? 0x1p-126F : scale;

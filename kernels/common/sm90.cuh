@@ -1,4 +1,4 @@
-// Hopper's clusters and bulk copies (TMA), behind names.
+// Wrappers for Hopper's PTX instructions: register reallocation, clusters and bulk copies (TMA).
 #pragma once
 
 #include "kernels/common/barrier.cuh"
@@ -7,7 +7,7 @@
 
 constexpr int SM90_SHARED_BYTES = 227 * 1024;
 
-// ---- Roles ----
+// ---- Register reallocation, for warp specialisation ----
 
 template <int Registers>
 DEVICE void registers_shrink() {
@@ -21,17 +21,17 @@ DEVICE void registers_grow() {
 
 // ---- Clusters ----
 
-// Meets the whole cluster, but waits for none of this thread's stores.
+// A barrier for the whole cluster. It does not make this thread's stores visible.
 DEVICE void cluster_sync() {
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
-// The same, but what each thread has stored before it, all can read after it.
+// The same barrier, but every thread's earlier stores are visible to all after it.
 DEVICE void cluster_share() {
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-// The same variable in another block of the cluster.
+// The address of the same shared variable in another block of the cluster.
 DEVICE uint32_t peer_address(const void *variable, int rank) {
     uint32_t address;
     asm("mapa.shared::cluster.u32 %0, %1, %2;"
@@ -72,7 +72,7 @@ DEVICE void send_to(int rank, void *variable, Barrier &barrier, int4 value) {
 
 // ---- Bulk copies ----
 
-// What L2 is to do with the lines that a copy passes through.
+// A copy's L2 eviction policy: evict-normal or evict-first.
 enum class Keep : uint64_t { usual = 0x1000000000000000, least = 0x12F0000000000000 };
 
 // Arrives, and makes the phase wait for copies of this many bytes too.
@@ -129,7 +129,7 @@ DEVICE void box_multicast(void *to, const CUtensorMap &map, int3 at, Barrier &ba
                  : "memory");
 }
 
-// Stores one box, less what lies outside the tensor, as a group of its own.
+// Stores one box, clipped to the tensor, and commits it as a bulk group of its own.
 DEVICE void box_store(const CUtensorMap &map, int3 at, const void *from) {
 
     asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint "

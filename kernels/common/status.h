@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/macros.h"
 
-/* A bad index that a kernel has met in the client's memory, and gone on without. */
+/* A bad index that a kernel has found in the client's memory, and skipped. */
 enum fault_kind { FAULT_NONE, FAULT_LENGTH, FAULT_PAGE, FAULT_SLOT };
 
 struct __attribute__((aligned(16))) fault {

@@ -1,12 +1,12 @@
-// Hopper's warpgroup matrix instruction: d (64 x N) += a * b, over a K block of 32 bytes of k.
+// Hopper's warpgroup matrix instruction: d (64 x N) += a * b, over one K block (32 bytes along K).
 //
-// A thread holds N / 2 sums. With w its warp in the warpgroup, g = lane / 4 and q = lane % 4,
-// d[4j + 2h + e] is row 16w + 8h + g, column 8j + 2q + e.
+// A thread holds N / 2 sums. With w its warp in the warpgroup, g = lane / 4 and q = lane % 4, d[4j
+// + 2h + e] is row 16w + 8h + g, column 8j + 2q + e.
 #pragma once
 
 #include "kernels/common/sm90.cuh"
 
-// Which axis of an operand is contiguous in shared memory: the summed one, or the other.
+// Which axis of an operand is contiguous in shared memory: K, or else M or N.
 enum class Major { k, mn };
 
 // An operand in shared memory, in swizzled tiles of 128-byte rows.
@@ -22,7 +22,7 @@ struct Operand {
         high = eight_rows | swizzle_128;
     }
 
-    // One K block of k, stored as [rows / 8][2 halves of k][8 rows] chunks of 16 bytes.
+    // One K block, stored as [rows / 8][2 halves of K][8 rows] chunks of 16 bytes.
     static DEVICE Operand unswizzled(const void *chunks) {
         Operand plain(chunks, 128);
         plain.high = 256 / 16;
@@ -42,7 +42,7 @@ struct Operand {
         return moved;
     }
 
-    // The operand for the `index`th K block of k.
+    // The operand for the `index`th K block.
     DEVICE Operand at_k_block(int index) const {
         return *this + index * (Axis == Major::k ? 32 : 16 * 128);
     }
@@ -55,7 +55,7 @@ struct SparseOperand {
     uint32_t places;
 };
 
-// Before a group of wgmmas: their registers are ready.
+// Call this before a group of wgmmas, once their registers are ready.
 DEVICE void wgmma_begin() {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
@@ -165,14 +165,14 @@ DEVICE void wgmma(Sums &d, Operand<A> a, Operand<B> b, bool add) {
         d, {add, a.descriptor(), b.descriptor()});
 }
 
-// With `a` in registers, as load_matrices() leaves it. They must not change until it has ended.
+// With `a` in registers, as load_matrices() leaves it. They must not change until the wgmma ends.
 template <bsk_dtype Type, class Sums, Major B>
 DEVICE void wgmma(Sums &d, const uint32_t (&a)[4], Operand<B> b, bool add) {
     wgmma_issue<Type, Source::registers, 0, B>(d,
                                                {add, 0, b.descriptor(), {a[0], a[1], a[2], a[3]}});
 }
 
-// Nor must the register with the places.
+// With a 2:4 `a`. The register that holds its `places` must not change until the wgmma ends.
 template <bsk_dtype Type, class Sums, int Pair, Major B>
 DEVICE void wgmma(Sums &d, SparseOperand<Pair> a, Operand<B> b, bool add) {
     wgmma_issue<Type, Source::sparse, Pair, B>(

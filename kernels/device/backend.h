@@ -38,7 +38,7 @@ struct launch_result {
     struct error error;
 };
 
-/* A device at its very best. */
+/* A device's peak speed. */
 struct speed {
     double flops_per_ns, bytes_per_ns;
     double host_slowdown; /* with an operand in host memory */

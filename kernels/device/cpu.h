@@ -1,3 +1,4 @@
+/* Opens a device of the cpu backend. */
 #pragma once
 
 #include "kernels/device/backend.h"

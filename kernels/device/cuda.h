@@ -1,3 +1,4 @@
+/* Opens the devices of the cuda backend. */
 #pragma once
 
 #include "kernels/device/backend.h"

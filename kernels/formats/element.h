@@ -63,7 +63,7 @@ HOST_DEVICE element element_nearest(float value, bsk_dtype dtype) {
     return dtype == BSK_E4M3 ? float_to_e4m3(value) : float_to_half(value, dtype);
 }
 
-/* Of an 8-bit type. */
+/* The largest value that quantising to an 8-bit type gives. */
 HOST_DEVICE float largest_code(bsk_dtype dtype) {
     return dtype == BSK_I8 ? (float)I8_LARGEST : (float)E4M3_LARGEST;
 }

@@ -1,4 +1,4 @@
-/* A weight format's row: what it takes, and how its elements are encoded and decoded. */
+/* A weight format's table entry: what it accepts, and how its elements are encoded and decoded. */
 #pragma once
 
 #include "kernels/common/operand.h"
@@ -18,29 +18,30 @@ struct format {
     const char *capability; /* that a daemon with it announces, or NULL */
     unsigned x_dtypes;
     bool takes_bsr, takes_2_4;
-    int64_t max_depth;  /* that keeps its sums exact. 0: any */
+    int64_t max_depth;  /* the greatest depth at which its sums are exact. 0: no limit */
     float largest_code; /* what a row's scale maps its largest magnitude to. 0: it has no scales */
 
-    /* The block scales that quantised values may come with. No types: it takes none. */
+    /* The block scales that quantised values may come with. `dtypes` is 0 if it takes none. */
     struct {
         unsigned dtypes;
         int rows, cols;
     } block_scales;
 
-    /* These two convert QUANTISED_RUN values, divided by their row's scale; and any number. */
+    /* encode() takes QUANTISED_RUN values, already divided by their row's scale. */
     void (*encode)(const float *values, element *to);
     void (*decode)(const element *from, int count, float *values);
 
     /*
-     * For a format that is narrower than any tensor's type, and else zeros. Its codes are given
-     * several to a byte of a U8 tensor, with block scales, and both are stored in whole tiles.
+     * All zeros, unless the format is narrower than any tensor's type. Such a format's codes are
+     * given several to a byte of a U8 tensor, with block scales, and both are stored in whole
+     * tiles.
      */
     struct {
         int codes_a_byte;
         bool (*read)(const struct matrix *codes, const struct matrix *block_scales,
                      struct row_span span, element *to, struct error *error);
         int tile_bytes;
-        void (*write_tile)(const element *elements, uint8_t *to); /* which is zeros */
+        void (*write_tile)(const element *elements, uint8_t *to); /* `to` starts as zeros */
         void (*read_tile)(const uint8_t *from, element *elements);
     } narrow;
 };

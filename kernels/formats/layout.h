@@ -1,17 +1,18 @@
 /*
- * A packed weight.
+ * The memory layout of a packed weight.
  *
- * Its rows lie in groups of 128 or 256. A kernel goes through a group in K tiles, each against 64
- * columns of x. A K tile is made of strips of 16 columns by 16, 32 or 64 rows, and only those that
- * a block touches are stored, each just as the tensor cores read it. So one copy loads a K tile.
- * Strips of 32 rows come in pairs, as squares.
+ * Its rows lie in groups of 128 or 256. A kernel goes through a group one K tile at a time. A K
+ * tile spans 64 columns, which are four K blocks of 16. It is made of strips, each one K block wide
+ * and 16, 32 or 64 rows high. Only the strips that a BSR block touches are stored, each just as the
+ * tensor cores read it, so one copy loads a K tile. Strips of 32 rows come in pairs, as squares.
+ * For split-K, a group's K tiles are divided into K chunks.
  *
- * Columns count 16 bits of x, so an 8-bit weight has two elements in each. 2:4, and some formats,
- * store whole tiles (tile.h) in place of strips.
+ * A column is 16 bits of x, so an 8-bit weight has two elements in each. 2:4 weights and narrow
+ * formats store whole tiles (tile.h) in place of strips.
  *
- * In memory: the strips, the K tiles, the K chunks, each matrix's groups with the fullest first,
- * then any scales. The dense form is a plain matrix, with every K tile of every group and no
- * tables.
+ * In memory come the strips, then three tables: the K tiles, the K chunks, and each matrix's groups
+ * with the fullest first. Any scales follow. The dense form is a plain matrix with no tables, in
+ * which every group has every K tile.
  */
 #pragma once
 
@@ -21,14 +22,14 @@ enum {
     STRIP_COLS = 16,
     K_BLOCKS = 4, /* strips across a K tile */
     K_TILE_COLS = K_BLOCKS * STRIP_COLS,
-    K_TILE_BYTES = 16384, /* at most: fuller columns of a tall group take two K tiles */
+    K_TILE_BYTES = 16384, /* at most: if 64 columns hold more, they take two K tiles */
     CELL_ROWS = 16,       /* a cell is the smallest strip */
     CELL_BYTES = CELL_ROWS * STRIP_COLS * 2,
     PANEL_BYTES = 64 * K_TILE_COLS * 2, /* of x: 64 tokens of one K tile */
     COARSE_GROUP = 128,
     COARSE_STRIP = 64,
     FINE_GROUP = 256,
-    WHOLE_K_TILE = 0xFF,     /* the strips of a coarse one */
+    WHOLE_K_TILE = 0xFF,     /* the `strips` of a full K tile of a coarse group */
     DENSE_ROW_ALIGNMENT = 8, /* in columns */
     MOST_GROUPS = 1 << 27,   /* and the most K tiles */
     MULTIPROCESSORS = 132,   /* of a large card. No result depends on the true number */
@@ -40,7 +41,7 @@ FOLDABLE int column_elements(bsk_dtype dtype) {
     return dtype_is_8_bit(dtype) ? 2 : 1;
 }
 
-/* Those across a K tile. */
+/* A weight's elements across a K tile. */
 FOLDABLE int k_tile_depth(bsk_dtype dtype) {
     return K_TILE_COLS * column_elements(dtype);
 }
@@ -52,7 +53,7 @@ HOST_DEVICE int strip_index(int row, int col) {
 
 struct __attribute__((aligned(16))) k_tile {
     uint64_t strips; /* bit 4r + s is K block s of strip row r. They are stored in that order */
-    uint32_t cell;   /* where they start */
+    uint32_t cell;   /* where they start, in cells from the start of the weight */
     int32_t column;
 };
 
@@ -74,8 +75,9 @@ struct group {
 };
 
 /*
- * Some of a group's K tiles. The first K chunk of each split group comes first, then those groups'
- * other K chunks, then the groups that are whole. A split group's sums meet in consecutive slots.
+ * Consecutive K tiles of one group: one split of split-K, or the whole group if it is not split.
+ * The table lists the first K chunk of each split group, then those groups' other K chunks, then
+ * the whole groups. A split group's partial sums go to consecutive slots of scratch memory.
  */
 struct __attribute__((aligned(16))) k_chunk {
     int32_t group; /* counted over all of the matrices */
@@ -110,13 +112,13 @@ HOST_DEVICE struct k_tile layout_k_tile(const struct layout *layout, int32_t ind
     return layout->k_tiles ? layout->k_tiles[index] : dense;
 }
 
-/* The `place`th fullest of a matrix. */
+/* The `place`th fullest group of a matrix. */
 HOST_DEVICE struct group layout_group(const struct layout *layout, int32_t matrix, int32_t place) {
     struct group dense = {place, 0, layout->dense_k_tiles};
     return layout->groups ? layout->groups[matrix * layout->group_count + place] : dense;
 }
 
-/* The `split`th of a group's equal K chunks, whose first has `slot`. */
+/* The `split`th of a group's `splits` near-equal K chunks. `slot` is that of the first. */
 HOST_DEVICE struct k_chunk k_chunk_of(struct group group, int32_t split, int32_t splits,
                                       int32_t slot) {
     int32_t from = group.count * split / splits;

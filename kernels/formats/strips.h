@@ -13,10 +13,10 @@ enum {
 struct tile {
     struct weight_type type;
     int rows;
-    unsigned k_blocks; /* a bit for each that is stored */
+    unsigned k_blocks; /* a bit for each K block that is stored */
 };
 
-/* The first of these strips' tiles. */
+/* The tile for the first row of strips in the mask `strips`. */
 static inline struct tile tile_of(struct weight_type type, int strip_rows, uint64_t strips) {
     return (struct tile){type, strip_rows, (unsigned)(strips % (1U << K_BLOCKS))};
 }

@@ -1,5 +1,7 @@
-/* Every weight format, as options name it. X(name) stands for name_format, and for its two sets of
- * kernels. */
+/*
+ * Every weight format, as options name it. X(name) stands for name_format, name_sm80_kernels and
+ * name_sm90_kernels.
+ */
 #pragma once
 
 #define FORMATS(X) X(f16) X(bf16) X(fp8) X(int8) X(nvfp4)

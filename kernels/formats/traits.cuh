@@ -9,9 +9,8 @@ template <bsk_dtype Weight, bool TwoOfFour, bsk_dtype Token, int TileBytes>
 struct FormatTraits {
     static constexpr bsk_dtype W = Weight, X = Token;
     static constexpr bool SPARSE = TwoOfFour, TILED = TileBytes > 0;
-    static constexpr bool SCALED = !dtype_is_half(W); // in the epilogue
-    static constexpr bool K_TILE_SCALED =
-        W == BSK_E4M3 && !SPARSE; // if the weight has block scales
+    static constexpr bool SCALED = !dtype_is_half(W);               // in the epilogue
+    static constexpr bool K_TILE_SCALED = W == BSK_E4M3 && !SPARSE; // given block scales
     static constexpr int TILE_BYTES = TileBytes;
     static constexpr int MOST_BYTES = TILED ? 2 * TILE_BYTES : K_TILE_BYTES; // of a K tile
     using Sum = SumOf<X>;

@@ -4,7 +4,7 @@
 #include "kernels/common/limits.h"
 #include "kernels/common/matrix.h"
 
-/* What a weight's elements are, whichever of them it stores. */
+/* The type of a weight's elements, whatever its form. */
 struct weight_type {
     bsk_dtype dtype; /* chooses its format */
     bool two_of_four;
@@ -23,12 +23,11 @@ struct form {
     bool dense;
 };
 
-/* How its groups of rows are cut into K chunks, which fill a card even if there are few tokens. */
+/* How its groups of rows are split into K chunks, which fill a card even with few tokens. */
 struct split_k {
     int32_t k_chunks;
-    int32_t split_groups,
-        split_k_chunks; /* the groups that have several, and the K chunks of those */
-    int32_t splits;     /* the K chunks of each group, if all have as many. Else 0 */
+    int32_t split_groups, split_k_chunks; /* the groups with several K chunks, and their K chunks */
+    int32_t splits; /* the K chunks of each group, if all have as many. Else 0 */
 };
 
 struct packed_weight {
@@ -38,16 +37,16 @@ struct packed_weight {
     struct form form;
     struct split_k split_k;
     int64_t k_tiles, longest_group; /* K tiles in all, and in the fullest group */
-    bool paired_groups;             /* each even group has the same columns as the next */
+    bool paired_groups;             /* each even group has the same K tiles as the next */
     int64_t given, stored;          /* elements, without and with the zeros that packing added */
     uint64_t bytes;
-    uint64_t k_tiles_at, scales_at; /* where its elements end, and its tables */
+    uint64_t k_tiles_at, scales_at; /* byte offsets of its tables, and of its scales */
     char *data;
 };
 
 BEGIN_C_LINKAGE
 
-/* Its F32 scales: a column with one for each row, and one for each block. No data: none. */
+/* Its F32 scales: a column with one for each row, and one for each block. NULL data if absent. */
 struct matrix row_scales_of(const struct packed_weight *weight);
 struct matrix block_scales_of(const struct packed_weight *weight);
 int64_t row_scale_count(const struct packed_weight *weight);

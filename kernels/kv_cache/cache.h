@@ -47,7 +47,7 @@ HOST_DEVICE int nvfp4_scale_at(int block) {
     return NVFP4_SCALES_AT + 8 * (block & 3) + (block >> 2);
 }
 
-/* Of a token, at its place in the cache's `latent`. */
+/* The bytes that one token takes in the cache's `latent`. */
 FOLDABLE int mla_latent_bytes(enum mla_format format) {
     return format == MLA_16BIT ? 2 * MLA_LATENT
            : format == MLA_FP8 ? MLA_FP8_BYTES

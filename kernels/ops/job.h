@@ -10,7 +10,7 @@ struct gpu_context;
 struct kernel_set;
 struct kernel_status;
 
-/* What a device has, beyond what every one does. */
+/* The features that only some devices have. */
 struct card {
     bool hopper; /* it runs Hopper's own kernels */
     bool fp8;    /* cuBLASLt has E4M3 for it */
@@ -24,14 +24,17 @@ struct cost {
 
 /* Jobs of one operation can share a launch if these are equal, and they have few tokens in all. */
 struct merge_key {
-    int32_t tokens; /* 0 if it cannot. These need not be equal */
+    int32_t tokens; /* 0 if the job cannot merge. This member need not be equal */
     bsk_dtype dtype;
     const void *weight; /* that they would read just once, or NULL */
 };
 
 enum { JOB_PARAMETER_BYTES = 448 };
 
-/* No kernel can fault on it. Any range of its parts can run on its own, with the same bits. */
+/*
+ * A checked job, which cannot make a kernel access memory out of bounds. Its work is divided into
+ * parts. Any range of them can be launched on its own, and gives the same bits.
+ */
 struct job {
     const struct op *op;
     int64_t parts; /* 0: there is nothing to do */
@@ -40,7 +43,7 @@ struct job {
     bool may_fault;  /* it reads indices from the client's memory, so it can fail as it runs */
     uint64_t cohort; /* if it starts a decoding step: its weight's id */
 
-    /* The caller's own. */
+    /* The caller of job_check() sets these two. */
     size_t number; /* as its client counts them */
     bool on_host;  /* some operand lies in host memory */
 

@@ -1,4 +1,4 @@
-/* An operation's row: its signature, its check, and the functions that run it. */
+/* An operation's table entry: its signature, its check, and the functions that run it. */
 #pragma once
 
 #include "kernels/common/status.h"
@@ -31,8 +31,7 @@ struct op {
     bool (*check)(const bsk_job *given, struct check_context *context, struct job *job,
                   struct error *error);
 
-    /* These get at least one part, and a zeroed status. On a GPU that is memory that it can write.
-     */
+    /* These get at least one part, and a zeroed status, which for launch() the GPU can write. */
     void (*run_cpu)(const struct launch *launch, struct kernel_status *status);
     bool (*launch)(const struct gpu_context *context, const struct launch *launch,
                    struct kernel_status *status, struct error *error);
@@ -44,7 +43,7 @@ struct op {
     void (*stop)(struct gpu *gpu);
 };
 
-/* For the members of a row that a build without CUDA lacks. */
+/* For the members of a struct op that a build without CUDA lacks. */
 #ifdef BSK_CUDA
 #define WITH_CUDA(...) __VA_ARGS__
 #else

@@ -1,4 +1,4 @@
-/* What the operations share that take each token on its own, such as a norm or an activation. */
+/* Shared by the operations that treat each token on its own, such as a norm or an activation. */
 #pragma once
 
 #include "kernels/common/scalar.h"

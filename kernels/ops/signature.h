@@ -1,5 +1,5 @@
 /*
- * The part of an operation's row that libbsk needs too: its name, and the fields of its job's
+ * What libbsk and the daemon both know of an operation: its name, and the fields of its job's
  * struct.
  *
  * The list of fields drives a job's encoding and decoding, the checks of each tensor's bounds,

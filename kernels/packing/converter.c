@@ -26,7 +26,7 @@ static bool copy_dense(const struct weight_source *source, struct window window,
     return true;
 }
 
-/* As they were given. */
+/* Copies a window's elements as they were given, without conversion. */
 static bool copy_window(const struct converter *converter, struct window window, element *to,
                         struct error *error) {
     memset(to, 0, (size_t)(window.rows * window.cols) * sizeof *to);
@@ -71,7 +71,7 @@ static bool must_check(const struct weight_source *source) {
     return source->type.two_of_four && !source->prune;
 }
 
-/* The runs that these columns touch. `line` is a row, and moves past them. */
+/* Scans the runs that these columns touch. `line` is one row, and moves past them. */
 static bool scan_columns(const struct converter *converter, struct window *line, struct range cols,
                          struct error *error) {
     const struct weight_source *source = converter->source;
@@ -162,7 +162,7 @@ static void quantise_row(element *row, int64_t count, bsk_dtype from, const stru
     }
 }
 
-/* What was checked is pruned too: the source may have changed since. */
+/* A weight that passed the 2:4 check is pruned too: the source may have changed since. */
 bool converter_copy(const struct converter *converter, struct window window, element *to,
                     struct error *error) {
     const struct weight_source *source = converter->source;

@@ -6,10 +6,10 @@
 struct converter {
     const struct weight_source *source;
     struct bsr_pattern pattern; /* if the source is BSR */
-    float *largest;             /* if it quantises: the magnitude in each row of each matrix */
+    float *largest;             /* if it quantises: the largest magnitude in each row */
 };
 
-/* Goes through the rows, if the format calls for it. Free it even on failure. */
+/* Scans the rows, if quantising or checking 2:4 calls for it. Free it even on failure. */
 bool converter_create(const struct weight_source *source, struct converter *converter,
                       struct error *error);
 void converter_free(struct converter *converter);

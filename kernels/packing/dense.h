@@ -1,4 +1,4 @@
-/* The dense form: a plain matrix. */
+/* Packs a weight in the dense form: a plain matrix. */
 #pragma once
 
 #include "kernels/packing/converter.h"

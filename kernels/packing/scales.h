@@ -1,4 +1,4 @@
-/* The end of a weight that is not 16-bit: a scale for each row, then any for its blocks. */
+/* Writes the scales of a weight that is not 16-bit: one for each row, then any for its blocks. */
 #pragma once
 
 #include "kernels/packing/converter.h"

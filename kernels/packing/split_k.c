@@ -28,8 +28,8 @@ static struct split_k count_k_chunks(const struct splitter *splitter) {
 }
 
 /*
- * Makes the K chunks just long enough to be at most `wanted`, but at most twice an even share of
- * the K tiles. A K chunk has K tiles enough to be worth its partial sums.
+ * Makes the K chunks just long enough that there are at most `wanted`, but no longer than twice an
+ * even share of the K tiles. A minimum length keeps each worth the cost of its partial sums.
  */
 static struct split_k split_into(struct splitter *splitter, int64_t wanted) {
     int64_t share = ceil_div(splitter->weight->k_tiles, wanted);

@@ -1,5 +1,4 @@
-/* Cuts a weight's groups into K chunks. The weight alone decides how, and with that a sum's order.
- */
+/* Splits a weight's groups into K chunks. The weight alone decides how, and so a sum's order. */
 #pragma once
 
 #include "kernels/formats/layout.h"

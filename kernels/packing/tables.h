@@ -11,7 +11,7 @@ struct weight_tables {
     struct k_chunk *k_chunks;
 };
 
-/* The one form of every type but the plain ones. Its K tiles start on the lines of the scales. */
+/* The only form of any type that is not plain. Its K tiles are aligned with the block scales. */
 struct form only_form(struct weight_type type);
 
 /* Once `packed` has its form and its number of K tiles. Free them even on failure. */

@@ -1,4 +1,4 @@
-/* Fills in a weight whose tables are known. */
+/* Packs a weight in tiles, once its tables are known. */
 #pragma once
 
 #include "kernels/packing/converter.h"

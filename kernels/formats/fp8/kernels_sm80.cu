@@ -2,7 +2,8 @@
 #include "kernels/formats/sparse24/loader_sm80.cuh"
 #include "kernels/ops/gemm/packed/stream_sm80.cuh"
 
-// 2:4 runs as F16, whose threads hold other elements than E4M3's. So it loads them two by two.
+// 2:4 E4M3 runs on the F16 mma, whose fragments are laid out differently. So this loads the
+// elements two at a time.
 template <>
 struct MmaLoader<Sparse24<BSK_E4M3>, false> : TileCells<Sparse24<BSK_E4M3>, false, 1> {
     using TileCells::TileCells;

@@ -24,8 +24,8 @@ HOST_DEVICE int nvfp4_code_index(int row, int col) {
 
 /*
  * A scale is stored as five bits of exponent, counted from this one, and three of fraction. Unlike
- * an E4M3 it is never subnormal, so it widens in one K tile. Its sign, or its zero, is in the
- * codes.
+ * an E4M3 it is never subnormal, so one multiply-add widens it. A negative scale flips the signs of
+ * its codes, and a zero scale zeroes them.
  */
 enum { NVFP4_LEAST_EXPONENT = -9 };
 

@@ -14,7 +14,7 @@ struct WgmmaLoader<Nvfp4<Type>> {
         const uint32_t codes[] = {words.x, words.y, words.z, words.w};
         run([&](auto &d, Operand<X> x, bool) {
             uint32_t a[K_BLOCKS][4];
-            wgmma_wait<0>(); // for the last K tile's registers
+            wgmma_wait<0>(); // the previous K tile's wgmmas still read these registers
 #pragma unroll
             for (int k_block = 0; k_block < K_BLOCKS; k_block++)
                 nvfp4_operand<Type>(a[k_block], codes[k_block], k_block < 2 ? scales.x : scales.y,

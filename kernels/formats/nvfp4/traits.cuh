@@ -28,7 +28,7 @@ DEVICE uint32_t nvfp4_pair(uint32_t codes, int n) {
         return (codes & IN_BF16 >> shift) * ((1 | 1 << 3) << shift) & IN_F16;
 }
 
-// A thread's registers of a 16x16 operand, over NARROW_GAIN, from its word of a tile
+// A thread's fragment of a 16x16 operand, divided by NARROW_GAIN, from its word of a tile
 // (codec.h). The scales of its two rows start at `byte`.
 template <bsk_dtype Type>
 DEVICE void nvfp4_operand(uint32_t (&a)[4], uint32_t codes, uint32_t scales, int byte) {

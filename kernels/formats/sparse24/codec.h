@@ -1,4 +1,7 @@
-/* A 2:4 tile: two strips of the kept elements, then their places. It suits any format of strips. */
+/*
+ * A 2:4 tile: two strips of the kept elements, then their places (the sparsity metadata). It suits
+ * any format that lies in strips.
+ */
 #pragma once
 
 #include "kernels/formats/strips.h"
@@ -9,11 +12,14 @@ FOLDABLE int sparse24_tile_bytes(bsk_dtype dtype) {
     return SPARSE24_PLACES_AT + COARSE_STRIP * k_tile_depth(dtype) / 8;
 }
 
-/* The elements must be 2:4. Each takes zeros to fill. */
+/* The elements must be 2:4. The output of either function must start as zeros. */
 void sparse24_write(struct tile tile, const element *elements, uint8_t *to);
 void sparse24_read(struct tile tile, const uint8_t *from, element *elements);
 
-/* Which nibble has the places of a row's `four`th four. A thread has a word for each 64 columns. */
+/*
+ * Which nibble has the places of a row's `four`th set of four elements. A thread has a word for
+ * each 64 elements of depth.
+ */
 HOST_DEVICE int sparse24_nibble(bsk_dtype dtype, int row, int four) {
     int second = tile_is_second_row(row);
     if (!dtype_is_8_bit(dtype))

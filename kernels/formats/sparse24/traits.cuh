@@ -1,3 +1,4 @@
+// What a kernel knows of a 2:4 weight when it is compiled.
 #pragma once
 
 #include "kernels/formats/sparse24/codec.h"

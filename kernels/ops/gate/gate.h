@@ -1,4 +1,4 @@
-/* y = activation(x) * up */
+/* The gate of a gated GEMM: y = activation(x) * up. */
 #pragma once
 
 #include "kernels/ops/rowwise.h"

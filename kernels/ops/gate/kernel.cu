@@ -1,4 +1,4 @@
-// A block has one span of a token.
+// The gate's kernel. A block handles one span (rowwise.cuh) of one token.
 #include "kernels/common/activation.h"
 #include "kernels/ops/gate/gate.h"
 #include "kernels/ops/rowwise.cuh"

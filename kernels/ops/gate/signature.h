@@ -1,3 +1,4 @@
+/* The gate's job struct and signature. */
 #pragma once
 
 #include "kernels/ops/signature.h"

@@ -1,3 +1,4 @@
+/* Checks a GEMM's operands, and chooses its kernel. */
 #pragma once
 
 #include "kernels/ops/op.h"

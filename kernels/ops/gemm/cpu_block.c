@@ -3,7 +3,7 @@
 #include "kernels/common/activation.h"
 #include "kernels/formats/element.h"
 
-/* A few features' sums stay in vector registers for a whole K tile. */
+/* A few features' sums stay in vector registers for a whole cpu_block_accumulate(). */
 enum { LANES = 4, FEATURES_AT_ONCE = 8, CACHE_LINE = 64 };
 typedef float lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
 
@@ -70,7 +70,7 @@ void cpu_block_accumulate(struct cpu_block *block, int64_t first, int depth) {
     }
 }
 
-/* The processor does not foresee so many short runs of memory. */
+/* The hardware prefetcher does not predict so many short runs of memory. */
 static void prefetch_row(const struct matrix *w, int64_t batch, int64_t row, int64_t first,
                          int count) {
     const char *from = matrix_at(w, batch, row, first);

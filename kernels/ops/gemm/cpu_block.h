@@ -1,4 +1,4 @@
-/* The CPU's GEMM: a block of sums, grown a K tile of depth at a time, then the epilogue. */
+/* The CPU's GEMM: a block of sums, accumulated some columns at a time, and then the epilogue. */
 #pragma once
 
 #include "kernels/formats/layout.h"
@@ -19,21 +19,21 @@ struct cpu_block {
     int64_t feature; /* its first */
     int features;    /* that lie inside y */
     struct matrix block_scales;
-    double sums[CPU_BLOCK_TOKENS][CPU_BLOCK_FEATURES]; /* exact for I8, as a K tile's are in FP32 */
-    float w[CPU_BLOCK_FEATURES][CPU_BLOCK_DEPTH];      /* one K tile of the weight */
+    double sums[CPU_BLOCK_TOKENS][CPU_BLOCK_FEATURES]; /* exact for I8, as are the FP32 terms */
+    float w[CPU_BLOCK_FEATURES][CPU_BLOCK_DEPTH];      /* the weight's current columns */
 };
 
 /* Takes what it has room for off the front of `tokens`. True if the block is then full. */
 bool cpu_block_add_tokens(struct cpu_block *block, const struct gemm *gemm, int64_t batch,
                           struct range *tokens);
 
-/* Once it has its tokens, which stay for any later start. */
+/* Zeroes the sums, for the features from `feature` on. Add the tokens first; they are kept. */
 void cpu_block_start(struct cpu_block *block, int64_t feature);
 
 /* Adds x[tokens, first...] * w to the sums, once the caller has filled `depth` columns of w. */
 void cpu_block_accumulate(struct cpu_block *block, int64_t first, int depth);
 
-/* Takes every K tile of the product's dense matrix. */
+/* Accumulates over the whole depth of the product's dense matrix. */
 void cpu_block_add_dense(struct cpu_block *block);
 
 void cpu_block_finish(const struct cpu_block *block);

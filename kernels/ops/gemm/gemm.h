@@ -1,4 +1,4 @@
-/* A checked GEMM. */
+/* The parameters of a GEMM that has passed its checks. */
 #pragma once
 
 #include "kernels/common/epilogue.h"
@@ -21,7 +21,7 @@ struct variant {
 struct gemm {
     int32_t batch, depth;
     struct matrix x;                    /* tokens x depth */
-    struct matrix group_scales;         /* tokens x groups of SCALE_BLOCK. No data: none */
+    struct matrix group_scales;         /* tokens x groups of SCALE_BLOCK, or NULL data */
     struct matrix w;                    /* features x depth, if it is dense */
     const struct packed_weight *weight; /* NULL if w is the client's own */
     const struct variant *variant;      /* what runs a packed weight. NULL: cuBLASLt runs w */
@@ -38,7 +38,7 @@ static inline struct gemm gemm_from(const struct gemm *whole, int64_t batch, int
     return part;
 }
 
-/* Of x and y. */
+/* About how many bytes x and y take together. */
 static inline double gemm_token_bytes(const struct gemm *gemm) {
     return 2.0 * gemm->batch * gemm->out.tokens * ((double)gemm->depth + gemm->out.features);
 }

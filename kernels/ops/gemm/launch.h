@@ -1,3 +1,4 @@
+/* Launches a GEMM on the GPU, with a kernel for packed weights or with cuBLASLt. */
 #pragma once
 
 #include "kernels/ops/op.h"

@@ -1,5 +1,4 @@
-/* GEMM. packed/ multiplies by any packed weight, and dense/ has cuBLASLt multiply by a plain one.
- */
+/* The GEMM operation. packed/ has the kernels for packed weights, and dense/ calls cuBLASLt. */
 #include "kernels/ops/gemm/check.h"
 #include "kernels/ops/gemm/dense/cpu.h"
 #include "kernels/ops/gemm/launch.h"

@@ -1,3 +1,4 @@
+/* The signature of bsk_gemm. */
 #pragma once
 
 #include "kernels/ops/signature.h"

@@ -6,7 +6,7 @@
 
 enum { CUBLAS, SPLIT, STREAM_64, STREAM_128, ALONE, TOKENS_2, TOKENS_4, GROUPS_2, BOTH_2, COUNT };
 
-/* A cluster is so many groups by so many blocks of tokens. */
+/* `cluster-RxT` is R groups of rows by T tiles of tokens. */
 static const struct variant variants[COUNT] = {
     [CUBLAS] = {"cublas", VARIANT_CUBLAS},
     [SPLIT] = {"split", VARIANT_SPLIT, 128},
@@ -73,12 +73,11 @@ static int choose_default(const struct gemm *gemm, struct card card) {
     int64_t tiles = gemm->batch * ceil_div(weight->rows, weight->form.group_rows) *
                     ceil_div(gemm->out.tokens, persistent_tokens(weight->form.group_rows));
     bool persistent = hopper && tiles > MULTIPROCESSORS / 2 && suits_job(&variants[ALONE], gemm);
-    /* cuBLASLt fits middling sizes better, but needs a second pass for a bias, an activation or
-     * beta. */
+    /* cuBLASLt suits medium sizes better, but needs a second pass for bias, activation or beta. */
     bool beats_cublas = (weight->paired_groups && tiles > 15 * MULTIPROCESSORS) ||
                         gemm->out.bias.data || gemm->out.activation != BSK_IDENTITY ||
                         gemm->out.beta != 0;
-    /* With 8 bits it always does, so then it is for other cards. */
+    /* With 8 bits it always needs that pass, so then only cards other than Hopper use it. */
     if (suits_weight(CUBLAS, weight, card) && suits_job(&variants[CUBLAS], gemm) &&
         (dtype_is_8_bit(gemm->x.dtype) ? !hopper : !(persistent && beats_cublas)))
         return CUBLAS;

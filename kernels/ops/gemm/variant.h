@@ -5,7 +5,7 @@
 
 enum { VARIANT_MOST = 12, TUNING_CLASSES = 6 };
 
-/* Those that can run the weight. Returns their count. */
+/* Lists the variants that can run the weight, and returns their count. */
 size_t variant_list(const struct packed_weight *weight, struct card card,
                     const struct variant *list[VARIANT_MOST]);
 
@@ -19,6 +19,6 @@ static inline int32_t tuning_class_tokens(int index) {
     return 2 * GEMM_FEW_TOKENS << index;
 }
 
-/* For `gemm->variant`. */
+/* The value for `gemm->variant`: NULL means cuBLASLt. */
 const struct variant *variant_choose(const struct gemm *gemm, const struct tuning *tuning,
                                      struct card card);

@@ -1,4 +1,4 @@
-/* The slots stay in the client's memory, so the kernel bounds those itself. */
+/* The MLA append. The slots stay in the client's memory, so the kernel checks their bounds. */
 #include "kernels/ops/op.h"
 #include "kernels/kv_cache/check.h"
 #include "kernels/ops/mla_append/append.h"

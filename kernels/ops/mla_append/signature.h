@@ -1,3 +1,4 @@
+/* The signature of bsk_mla_append. */
 #pragma once
 
 #include "kernels/ops/signature.h"

@@ -1,5 +1,4 @@
-// Loading a tile of a 16-bit cache with TMA. Lanes 0 to 3 of a warp take one run of box_tokens
-// each.
+// Loads a tile of a 16-bit cache with TMA. Up to four lanes each take one run of box_tokens.
 #pragma once
 
 #include "kernels/common/sm90.cuh"

@@ -62,7 +62,7 @@ HOST_DEVICE int32_t mla_read_length(const struct mla_decode *decode, int32_t seq
     return 0;
 }
 
-/* An entry of the page table as it was read. A place of -1 means that none was. */
+/* An entry of the page table, not yet checked. A place of -1 means that no entry was read. */
 struct mla_entry {
     int32_t unchecked_page, place;
 };
@@ -79,7 +79,7 @@ HOST_DEVICE struct mla_entry mla_fetch_entry(const struct mla_decode *decode, in
     return entry;
 }
 
-/* A step of its own, so that a kernel can fetch an entry long before it waits for it. */
+/* Separate from the fetch, so that a kernel can issue that load long before it needs the result. */
 HOST_DEVICE struct mla_slot mla_check_entry(const struct mla_decode *decode, int32_t sequence,
                                             struct mla_entry entry, struct fault *fault) {
     struct mla_slot slot = {entry.unchecked_page, entry.place};

@@ -1,4 +1,4 @@
-// A cached token on its way from global memory, through registers, into a tile of 16-bit values.
+// Loads a cached token into registers, and expands it into a shared-memory tile of 16-bit values.
 //
 // Four lanes carry a token, and take turns at its 16-byte chunks. Neighbouring lanes have the same
 // quarter of eight different tokens, which keeps their stores free of bank conflicts.

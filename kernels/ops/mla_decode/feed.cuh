@@ -1,5 +1,5 @@
-// Eight warps that fill a narrow kernel's tiles, from a cache of any format and page size. Each
-// holds its eight tokens of the next tile in registers until a stage is free.
+// Eight producer warps that fill a narrow kernel's tiles, from a cache of any format and page size.
+// Each holds its eight tokens of the next tile in registers until a stage is free.
 #pragma once
 
 #include "kernels/ops/mla_decode/narrow.cuh"
@@ -9,12 +9,12 @@ constexpr int FEED_WARPS = MLA_TILE / WARP_TOKENS;
 // What stands in for a token that is not there.
 static __device__ const uint4 no_token[2 * MLA_LATENT / sizeof(uint4)] = {};
 
-// Finds one token of each tile. The page table is read a tile before the address is needed, and
-// that is a tile before the token is.
+// Finds one token of each tile. It reads the page table one tile ahead of computing the address,
+// and computes the address one tile ahead of loading the token.
 class TokenFinder {
   public:
     const char *latent, *rope;
-    bool exists; // the tile that they lie in
+    bool exists; // false once the worker has no more tiles
 
     DEVICE TokenFinder(const mla_work &work, int token) : work(work), walk(work), token(token) {
         fetch();

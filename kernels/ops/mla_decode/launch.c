@@ -3,8 +3,7 @@
 #include <assert.h>
 
 enum {
-    PARTIAL_ROWS =
-        2 * MLA_MAX_WORKERS * MLA_WIDE_ROWS, /* no more blocks than that, two segments each */
+    PARTIAL_ROWS = 2 * MLA_MAX_WORKERS * MLA_WIDE_ROWS, /* two partial results a block */
     LSE_AT = 1 << 20,
     OUT_AT = LSE_AT + PARTIAL_ROWS * 4,
 };
@@ -18,7 +17,10 @@ static bool map_lines(struct tensor_map *map, const struct lines *lines, int64_t
     return tensor_map_init(map, &matrix, batch, rows, cols, box, error);
 }
 
-/* A map has no stride of 0: neither a page's lines nor, if there are several, its pages repeat. */
+/*
+ * True if TMA can map these lines. A tensor map has no stride of 0, so neither a page's lines nor,
+ * if there are several, the pages may be broadcast.
+ */
 static bool lines_map(const struct lines *lines, int64_t line_stride, int64_t pages) {
     return line_stride > 0 && (pages == 1 || (pages > 1 && lines->stride[0] > 0));
 }

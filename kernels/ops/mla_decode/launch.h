@@ -1,4 +1,4 @@
-/* A decode is three kernels: schedule, attend (one of three kinds), and reduce. */
+/* Launches a decode's three kernels: schedule, attention (one of three kinds), and reduce. */
 #pragma once
 
 #include "kernels/common/gpu.h"

@@ -1,8 +1,9 @@
-// MLA decode for a group of 16 or 32 rows, on any cache.
+// The narrow kernel: MLA decode for a group of 16 or 32 rows, on any cache.
 //
 // Both products are transposed, so that tokens and channels fill the instructions' 64-row side and
-// the few heads need no padding: logits = tile * q' (64 x Rows), and sums += tile' * weights'
-// (512 x Rows). One warpgroup attends, while the rest of the block feeds it tiles (feed.cuh).
+// the few heads need no padding: logits = tile * q' (64 x Rows), and sums += tile' * weights' (512
+// x Rows). The weights are the softmax's numerators (P), and a row's top is its running maximum.
+// One warpgroup attends, while the rest of the block feeds it tiles (feed.cuh).
 //
 // `Engine` has the instructions, Hopper's or the portable ones. Either way a thread holds, with
 // g = lane / 4 and q = lane % 4, element [4j + 2h + e] = (16 * warp + 8h + g, row 8j + 2q + e).
@@ -118,7 +119,8 @@ class NarrowAttention {
         threads_sync(BARRIER, WARPGROUP);
     }
 
-    // Eight neighbouring threads have a BF16 row. Returns the power of two that it was divided by.
+    // Converts a BF16 row of q, held by eight neighbouring threads. Returns the power of two that
+    // it was divided by.
     static DEVICE float convert_to_f16(uint4 (&chunks)[PANELS]) {
         auto &pairs = reinterpret_cast<uint32_t(&)[4 * ROPE_PANEL]>(chunks);
         uint32_t exponent = 15 << 23;
@@ -279,7 +281,7 @@ class NarrowAttention {
             sizes[i] = size_of(weights[i], scales, i);
             outgrown |= sizes[i] > top[mine_of(i)] + HEADROOM;
         }
-        // Past this barrier, too, every warp has read the tile's keys and the last tile's weights.
+        // This barrier also ensures that every warp has read these keys and the previous weights.
         if (threads_any(BARRIER, WARPGROUP, outgrown))
             raise_tops(sizes);
         if (!TilesAreClean && first_token + MLA_TILE > segment.length)

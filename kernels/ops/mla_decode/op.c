@@ -1,4 +1,4 @@
-/* The lengths and pages stay in the client's memory, so the kernels bound those themselves. */
+/* The MLA decode. Lengths and pages stay in the client's memory, so kernels check their bounds. */
 #include "kernels/ops/op.h"
 #include "kernels/kv_cache/check.h"
 #include "kernels/ops/mla_decode/decode.h"

@@ -1,10 +1,11 @@
 /*
  * How a decode is shared among the card's multiprocessors, worked out on the device.
  *
- * The sequences' tiles of 64 tokens lie along one line, and each worker takes an equal stretch of
- * it. What a worker has of one sequence is a segment. A whole sequence goes straight to the output.
- * Only a worker's first and last segments can be less than whole, so two partial results a worker
- * are all the scratch memory there is, whatever the lengths. A last kernel reduces them.
+ * The sequences' tiles of 64 tokens are laid end to end along one line, and each worker takes the
+ * next tiles_per_worker of them. A worker is one block for each group of rows. What a worker has of
+ * one sequence is a segment. A segment that is a whole sequence goes straight to the output. Only a
+ * worker's first and last segments can be less than whole, so scratch memory needs just two partial
+ * results a worker, whatever the lengths. A last kernel reduces them.
  */
 #pragma once
 
@@ -18,16 +19,15 @@ enum {
     MLA_MOST_TILES_PER_WORKER = 512, /* in one launch, unless a single sequence needs more */
 };
 
-/* An empty sequence has one too, so that somebody writes its zeros. */
+/* A sequence's tiles. An empty sequence has one too, so that some worker writes its zeros. */
 HOST_DEVICE int32_t mla_tiles(int32_t length) {
     return length ? (length + MLA_TILE - 1) / MLA_TILE : 1;
 }
 
 struct mla_line {
-    int32_t tiles_per_worker; /* of each worker */
-    int32_t gap;              /* after each sequence */
-    int32_t
-        tiles_per_sequence; /* if not 0, each sequence takes just this much, and none is split */
+    int32_t tiles_per_worker;   /* gaps and padding included */
+    int32_t gap;                /* idle tiles after each sequence, for MLA_START_COST */
+    int32_t tiles_per_sequence; /* if not 0: each is padded to this, and none is split */
 };
 
 HOST_DEVICE struct mla_line mla_line_for(int32_t batch, int32_t tiles, int32_t most_tiles,
@@ -80,7 +80,7 @@ struct mla_split {
 
 HOST_DEVICE struct mla_split mla_split_of(int32_t index, struct mla_sequence sequence,
                                           int32_t tiles_per_worker) {
-    // NOLINTNEXTLINE(clang-analyzer-core.*): a sequence has a tile, so a stretch has one
+    // NOLINTNEXTLINE(clang-analyzer-core.*): every sequence has a tile, so the divisor is not 0
     struct mla_split split = {index, sequence.start / tiles_per_worker,
                               (sequence.start + mla_tiles(sequence.length) - 1) / tiles_per_worker};
     return split;

@@ -1,3 +1,4 @@
+/* The signature of bsk_mla_decode. */
 #pragma once
 
 #include "kernels/ops/signature.h"

@@ -6,7 +6,7 @@ namespace {
 
 constexpr int THREADS = MLA_MAX_WORKERS;
 constexpr int WARPS = THREADS / WARP;
-constexpr int REDUCE_BLOCKS = 2; // a multiprocessor: few enough to wait beside a narrow kernel
+constexpr int REDUCE_BLOCKS = 2; // per multiprocessor: few enough to fit beside a narrow kernel
 
 struct Scheduling {
     int tiles, most_tiles, split_count;
@@ -79,13 +79,14 @@ DEVICE int cut_batch(const mla_work &work, Scheduling &shared, int room) {
         kept += __syncthreads_count(fits);
     }
     if (threadIdx.x == 0 && kept < work.decode.batch) {
-        work.schedule->sequences[kept].start = INT32_MAX / 2; // beyond every worker's stretch
+        work.schedule->sequences[kept].start = INT32_MAX / 2; // beyond every worker's tiles
         *work.sequences_left = work.decode.batch - kept;
     }
     return kept;
 }
 
-// The start of it, which is all of it for the small batches where one more trip to memory shows.
+// Prefetches the start of the page table. That is all of it for small batches, where one more trip
+// to memory would show.
 DEVICE void prefetch_page_table(const mla_decode &decode) {
     int pages = decode.longest / decode.cache.page_size;
     int lines = (pages + 31) / 32;
@@ -94,7 +95,7 @@ DEVICE void prefetch_page_table(const mla_decode &decode) {
         prefetch_line(lines_at(&decode.page_table, me / lines, me % lines * 32, 0));
 }
 
-// A thread stands for one sequence of each chunk, and for one worker.
+// A thread handles one sequence of each chunk of THREADS sequences, and one worker.
 __global__
 __launch_bounds__(THREADS) void mla_schedule_kernel(const __grid_constant__ mla_work work) {
     __shared__ Scheduling shared;
@@ -134,7 +135,7 @@ __launch_bounds__(THREADS) void mla_schedule_kernel(const __grid_constant__ mla_
     schedule.split_count = shared.split_count;
 }
 
-// A weighted mean of four channels, where the weights are 2 to the power of each part's lse.
+// A weighted mean of four channels, in which a partial result's weight is 2^lse.
 struct Mean {
     float top = NO_LOGIT, total = 0;
     float4 sums = {};
@@ -155,7 +156,7 @@ struct Mean {
     }
 };
 
-// Every `ways`th part, starting with the `way`th. Several are loaded before any is used.
+// Reduces every `ways`th partial result from the `way`th on. Several are loaded before any is used.
 DEVICE Mean reduce_parts(const mla_work &work, mla_split split, int row, int channel, int way,
                          int ways) {
     constexpr int AT_ONCE = 4;
@@ -186,9 +187,9 @@ DEVICE uint2 pack_scaled(float4 values, float factor) {
             pack_pair<Type>(values.z * factor, values.w * factor)};
 }
 
-// A warp takes some channels of one row. With few rows there are many parts, so it takes fewer
-// channels and its lanes go through the parts several ways at once. The schedule is complete before
-// this kernel starts, so only the parts need waiting for.
+// A warp takes some channels of one row. With few rows each has many partial results, so a warp
+// takes fewer channels and its lanes divide the partial results among them. The schedule is
+// complete before this kernel starts, so only the partial results need waiting for.
 __global__
 __launch_bounds__(THREADS,
                   2 * REDUCE_BLOCKS) void mla_reduce_kernel(const __grid_constant__ mla_work work) {
@@ -200,7 +201,7 @@ __launch_bounds__(THREADS,
     int lanes = WARP / ways;
     int row_warps = MLA_LATENT / 4 / lanes;
     int first = warp_id() * static_cast<int>(gridDim.x) + static_cast<int>(blockIdx.x);
-    if (first == 0) // somebody must, or this kernel could end before that one
+    if (first == 0) // one warp must wait, or this kernel could end before attention does
         wait_for_last_kernel();
     for (int item = first; item < rows * row_warps; item += warps) {
         mla_split split = work.schedule->splits[item / row_warps / work.rows];

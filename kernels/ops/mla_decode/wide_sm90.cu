@@ -1,13 +1,13 @@
-// MLA decode on Hopper for a group of 64 rows, on a 16-bit cache in pages of 16 or more.
+// The wide kernel: MLA decode on Hopper for a group of 64 rows, on a 16-bit cache in pages of 16
+// tokens or more.
 //
-//   QK warpgroup    one warpgroup, with q in its registers: logits = q * tile', then the softmax
-//   PV warpgroups   two warpgroups of 256 channels each: sums += weights * tile. They then
-//             refill the stage with TMA
+//   QK warpgroup   holds q in its registers: logits = q * tile', then the softmax's weights (P)
+//   PV warpgroups  two, of 256 channels each: sums += weights * tile. They refill stages with TMA
 //
 // With q out of shared memory, three tiles fit. The QK warpgroup hands a tile's weights over only
-// as it nears the end of the next tile's logits, so the tensor cores sum while it does that
-// softmax. A segment's queries come down the same ring, as a stage before its tiles. Two groups of
-// rows form a cluster, and each loads half of every tile for both.
+// as it nears the end of the next tile's logits, so that PV overlaps that tile's softmax. A
+// segment's queries come through the same ring, in the stage before its tiles. If the groups of
+// rows are even in number, two form a cluster, and each loads half of every tile for both.
 //
 // A thread holds element [4j + 2h + e] = (row 16 * warp + 8h + lane / 4, 8j + 2 * (lane % 4) + e).
 #include "kernels/common/wgmma.cuh"
@@ -23,7 +23,7 @@ constexpr int THREADS = (1 + PV_WARPGROUPS) * WARPGROUP;
 
 constexpr int HELD_K_BLOCKS = MLA_LATENT / 16 - 1; // of q, in the QK warpgroup's registers
 constexpr int PANEL_BYTES = sizeof(Tile) / PANELS;
-constexpr int HAND_OVER_PANEL = 7; // the QK warpgroup releases the last weights before this one
+constexpr int HAND_OVER_PANEL = 7; // QK hands the previous weights over before this panel
 
 // What a stage holds: a tile of a segment, or with tile == first - 1 the segment's queries.
 struct StageContents {
@@ -46,8 +46,7 @@ struct StageContents {
 struct Shared {
     Tile tiles[STAGES]; // once a tile is scored, its weights replace its RoPE panel
     alignas(1024) char q_rope[PANEL_BYTES];
-    uint4 q_rest[ROWS / 8][2]
-                [8]; // the 16 latent channels that the QK warpgroup has no registers for
+    uint4 q_rest[ROWS / 8][2][8]; // the 16 latent channels that do not fit in registers
     // What to multiply each row's sums by before a stage: to follow a new top logit, or in the
     // stage after a segment's last tile to turn them into its output.
     float factors[STAGES][ROWS];
@@ -164,8 +163,7 @@ class QkWarpgroup {
                 weigh(logits, tile * MLA_TILE, segment.length);
             }
             finish();
-            __syncwarp(); // or the compiler doubts that the warp is whole, and shuns uniform
-                          // registers
+            __syncwarp(); // or the compiler assumes divergence, and avoids uniform registers
         }
         shared.scored[cursor.stage].arrive_as_warp();
     }
@@ -200,10 +198,10 @@ class QkWarpgroup {
         total[0] = total[1] = 0;
     }
 
-    // With `owed`, the last tile's weights are still to be handed over.
+    // With `owed`, the previous tile's weights are still to be handed over.
     DEVICE void find_logits(float (&logits)[32], bool owed) {
         Barrier &loaded = shared.loaded[cursor.stage];
-        // If this tile is late, the tensor cores have nothing better to do than sum the last one.
+        // If this tile is late, hand over at once: the tensor cores would otherwise be idle.
         bool late = !loaded.has_ended(cursor.lap);
         Barrier &hand_over = shared.scored[cursor.previous_stage()];
         owed = owed && lane_id() == 0;
@@ -319,7 +317,7 @@ DEVICE void scale_rows(Sums &sums, const float (&factors)[ROWS]) {
         sums[i] *= factor[i / 2 % 2];
 }
 
-// Through a stage that the QK warpgroup is done with, so that each row leaves in one segment.
+// Transposes through a stage that the QK warpgroup is done with, so that the stores are coalesced.
 template <bsk_dtype Type>
 DEVICE void store_whole(const mla_work &work, const Sums &sums, Tile &tile, int pv,
                         const mla_segment &segment) {

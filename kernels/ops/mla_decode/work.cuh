@@ -7,7 +7,7 @@
 constexpr float LOG2_E = 1.4426950408889634F;
 constexpr float LN_2 = 0.6931471805599453F;
 
-// The top logit of a row that has seen none. It is finite so that differences are never NaN.
+// The running maximum of a row that has seen no logit. It is finite so differences are never NaN.
 constexpr float NO_LOGIT = -3e38F;
 
 // Rows of 576 16-bit channels, as nine swizzled panels of 64. The last is RoPE.

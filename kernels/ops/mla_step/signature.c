@@ -1,4 +1,6 @@
-/* A layer's whole step: the append, the product with W_UK, the decode, and the product with W_UV.
+/*
+ * One layer's decoding step: the append, the product with W_UK, the decode, and the product with
+ * W_UV.
  */
 #include "kernels/ops/gemm/signature.h"
 #include "kernels/ops/mla_append/signature.h"

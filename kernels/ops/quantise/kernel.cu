@@ -1,4 +1,5 @@
-// Quantises activations. A block has a token. All of it takes a whole row, or each warp a group.
+// Quantises activations. A block handles one token. With one scale a token the whole block works on
+// the row; otherwise each warp takes a group.
 #include "kernels/common/gpu.h"
 #include "kernels/common/ptx.cuh"
 #include "kernels/formats/element.h"
@@ -12,7 +13,7 @@ constexpr int RUN = SCALE_BLOCK / WARP; // neighbouring columns of one thread
 struct Work {
     quantise job;
     int64_t first; // token, counted over the batch
-    bool aligned;  // the rows of x and q are
+    bool aligned;  // the rows of x and q are 16-byte aligned
 };
 
 template <bsk_dtype Type>
@@ -74,7 +75,7 @@ class Quantiser {
                 q[col + i] = static_cast<char>(codes >> 8 * i);
     }
 
-    // The bits of magnitudes are ordered as they are, with NaN last.
+    // Magnitudes are compared by their bits, which keeps their order and puts NaN last.
     template <class Combine>
     DEVICE void convert(int group, int first, int end, Combine across_warps) const {
         auto *stored = reinterpret_cast<float *>(matrix_at(&job.scales, batch, token, group));

@@ -1,3 +1,4 @@
+/* The signature of bsk_quantise. */
 #pragma once
 
 #include "kernels/ops/signature.h"

@@ -1,4 +1,4 @@
-// A block has one token.
+// The RMSNorm kernel. A block handles one token.
 #include "kernels/ops/rms_norm/rms_norm.h"
 #include "kernels/ops/rowwise.cuh"
 

@@ -1,4 +1,4 @@
-/* y = x / sqrt(mean(x * x) + epsilon) * gain */
+/* RMSNorm: y = x / sqrt(mean(x * x) + epsilon) * gain. */
 #pragma once
 
 #include "kernels/ops/rowwise.h"

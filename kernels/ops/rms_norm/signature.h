@@ -1,3 +1,4 @@
+/* The signature of bsk_rms_norm. */
 #pragma once
 
 #include "kernels/ops/signature.h"

@@ -1,5 +1,4 @@
-/* Which cells a pattern touches in 256 of its rows, and the K tiles that each form makes of them.
- */
+/* Which cells a pattern touches in a band of 256 rows, and the K tiles that each form makes. */
 #pragma once
 
 #include "kernels/formats/layout.h"
@@ -25,10 +24,10 @@ struct band {
 bool band_create(const struct bsr_pattern *pattern, struct band *band, struct error *error);
 void band_free(struct band *band);
 
-/* Moves to the next, through all of the matrices. After the last, it starts over and is false. */
+/* Moves to the next band, through all matrices. After the last, it rewinds and returns false. */
 bool band_next(struct band *band);
 
-/* True if both halves have cells in the same K blocks. */
+/* True if the band's two coarse groups have cells in the same K blocks. */
 bool band_has_paired_groups(const struct band *band);
 
 /* A form, and where its K tiles may start. */

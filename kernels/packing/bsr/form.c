@@ -23,8 +23,7 @@ static const struct candidate {
 enum {
     DENSE_CELL_NS = 23,
     GROUP_NS = 500,
-    /* K tiles that may start at any K block are fewer, but then each load of x straddles two lines.
-     */
+    /* Unaligned K tiles are fewer, but each load of x then straddles two cache lines. */
     STRADDLE_PERCENT = 110,
     /* Between sparse forms, size counts too: it is memory, and the time of few tokens. */
     STORED_CELL_NS = 64,

@@ -1,3 +1,4 @@
+/* Products with a dense weight, on the CPU. */
 #pragma once
 
 #include "kernels/ops/gemm/gemm.h"

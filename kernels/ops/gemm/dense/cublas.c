@@ -1,6 +1,6 @@
 #include "kernels/ops/gemm/dense/cublas.h"
 
-enum { DEEPEST_TILE = 256 }; /* of any of its kernels */
+enum { DEEPEST_TILE = 256 }; /* the deepest K tile of any cuBLASLt kernel */
 
 /*
  * cuBLASLt computes D = A * B with D column-major. So A is the operand whose rows run along y's
@@ -89,9 +89,8 @@ bool cublas_choose(const struct gpu_context *context, const struct gemm *gemm, b
     describe(&call, gemm);
 
     /*
-     * Partial sums may meet only in FP32, and not at all if their split would vary with the box.
-     * Split-K kernels of cuBLAS 12 and 13 can also leave out a last tile of depth that is not
-     * whole.
+     * Split-K may reduce only in FP32, and is ruled out if the split could vary with the box.
+     * Split-K kernels of cuBLAS 12 and 13 can also leave out a last K tile that is not whole.
      */
     bool may_split = !divisible && gemm->depth % DEEPEST_TILE == 0;
     uint32_t reductions = may_split ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE : 0;
@@ -138,7 +137,7 @@ bool cublas_launch(const struct gpu_context *context, const struct gemm *gemm,
                  error);
 }
 
-/* cuBLASLt loads its kernels on first use; this meets the common ones before any client does. */
+/* cuBLASLt loads its kernels on first use. This loads the common ones before any client waits. */
 static bool warm(const struct gpu_context *context, bsk_dtype dtype, int32_t tokens,
                  struct error *error) {
     enum { SIZE = 4096, BYTES = SIZE * SIZE * 2 };

@@ -8,7 +8,7 @@
 
 enum { CUBLAS_WORKSPACE_BYTES = 32 << 20 }; /* the start of the scratch memory */
 
-/* It warms cuBLASLt on a context of this card. */
+/* Creates the card's cuBLASLt handle, and warms it up on `context`. */
 bool cublas_start(struct gpu *gpu, const struct gpu_context *context, struct error *error);
 void cublas_stop(struct gpu *gpu);
 

@@ -1,4 +1,4 @@
-/* A dense product is cut into panels of y. A part is one panel of one matrix. */
+/* Divides a dense product into panels of y. A part is one panel of one matrix. */
 #pragma once
 
 #include "kernels/ops/gemm/gemm.h"

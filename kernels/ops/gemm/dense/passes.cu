@@ -1,4 +1,5 @@
-// A thread takes a few elements, and neighbouring threads write neighbouring addresses.
+// The element-wise passes around cuBLASLt. A thread takes a few elements, and neighbouring threads
+// write neighbouring addresses.
 #include "kernels/common/epilogue.cuh"
 #include "kernels/ops/gemm/dense/passes.h"
 

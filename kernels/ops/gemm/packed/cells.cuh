@@ -1,7 +1,8 @@
-// A K tile's arithmetic with mma, for any card. A warp has two rows of cells, and a panel of x.
+// Multiplies one K tile with mma, on any card. A warp has two rows of 16x16 cells, and a panel of x
+// (64 tokens).
 //
-// A format has a MmaLoader for one row of cells. It goes through a K tile in spans of K blocks:
-// load_weights() and load_tokens() give a span's operands, and add() multiplies them.
+// A format has an MmaLoader for one row of cells. It goes through a K tile SPAN K blocks at a time:
+// load_weights() and load_tokens() give the operands, and add() multiplies them.
 #pragma once
 
 #include "kernels/common/narrow_floats.cuh"
@@ -19,7 +20,7 @@ struct Weights {
     uint32_t places;
 };
 
-// For each of two eights of tokens.
+// The fragments of x for two sets of eight tokens.
 struct Tokens {
     uint32_t b[2][4];
 };
@@ -29,7 +30,7 @@ DEVICE uint32_t lane_in_cell() {
     return 2 * strip_index(lane_id() % 16, lane_id() / 16 * 8);
 }
 
-// Sixteen tokens of `Span` K blocks.
+// Loads `Span` K blocks of sixteen tokens.
 template <bool Transposed, int Span>
 DEVICE Tokens load_k_blocks(const char *x, int token, int first) {
     int line = lane_id() % 8;
@@ -79,7 +80,7 @@ class MmaLoader {
         return load_k_blocks<Transposed, SPAN>(x, token, k_block);
     }
 
-    // Older cards have no E4M3, so it goes as F16. Both operands take k in the same odd order.
+    // Older cards have no E4M3 mma, so it is widened to F16. Both operands permute K alike.
     static DEVICE void add(typename Format::Sum *d, const Weights &w, const uint32_t (&b)[4], int) {
         if constexpr (Format::W != BSK_E4M3) {
             mma<Format::X>(d, w.a, b[0], b[1]);

@@ -1,4 +1,4 @@
-// Reads a group's K tiles, 32 at a time, with a whole warp.
+// Reads a group's entries in the table of K tiles, 32 at a time, with a whole warp.
 #pragma once
 
 #include "kernels/common/ptx.cuh"
@@ -7,12 +7,12 @@
 
 class KTileReader {
   public:
-    // With a `stride` of -1, it goes back from the last.
+    // With a `stride` of -1, it goes backwards from the last K tile.
     DEVICE KTileReader(int first, int count, int stride = 1)
         : start(stride > 0 ? first : first + count - 1), count(count), stride(stride) {
     }
 
-    // For each `turn` from 0 on, in order.
+    // Call this for each `turn` from 0 on, in order.
     DEVICE k_tile read(const layout &layout, int turn) {
         int mine = turn + lane_id();
         if (turn % WARP == 0 && mine < count) {

@@ -1,4 +1,4 @@
-// The scales of a weight with block scales, and of its x.
+// The scale of one K tile's sums, for a weight with block scales and an x with group scales.
 #pragma once
 
 #include "kernels/common/epilogue.cuh"

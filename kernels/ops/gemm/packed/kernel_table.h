@@ -13,7 +13,7 @@ struct kernel_shape {
     enum kernel_family family;
     int rows;        /* of a strip; for the portable kernel, of a group */
     int tokens;      /* of a tile, if the family has several */
-    bool transposed; /* x is */
+    bool transposed; /* x is transposed */
 };
 
 FOLDABLE uint64_t kernel_key(bsk_dtype w, bool two_of_four, bsk_dtype x,

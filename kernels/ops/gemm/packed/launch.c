@@ -27,7 +27,7 @@ static bool persistent_launch(const struct gpu_context *context, const struct ge
         .parts = (uint32_t)(parts.end - parts.begin),
         .cluster_tokens = variant->cluster_tokens,
         .blocks = variant->cluster_groups * variant->cluster_tokens,
-        /* A TMA store clips at whole 16 bytes, so it would overrun a line that ends between. */
+        /* A TMA store clips at whole 16 bytes, so it would overrun a line of any other length. */
         .y_maps = dtype_is_half(out->y.dtype) && matrix_is_aligned(&out->y) &&
                   (matrix_is_transposed(&out->y) ? out->tokens : out->features) % 8 == 0,
     };
@@ -85,7 +85,10 @@ static int hopper_tile_tokens(const struct stream_work *work, const struct gemm 
     return tokens;
 }
 
-/* The size of clusters that add up their own groups, or 0. In a fuller card they lie unevenly. */
+/*
+ * The size of the clusters that each reduce one group's K chunks, or 0 to use reduce.cu. With more
+ * blocks than multiprocessors, clusters would be placed unevenly.
+ */
 static int cluster_for(const struct layout *layout, int64_t blocks) {
     enum { LARGEST_CLUSTER = 8 };
     bool fits = layout->group_rows == COARSE_GROUP && blocks <= MULTIPROCESSORS;
@@ -99,9 +102,9 @@ static int64_t aligned_x_bytes(const struct gemm *gemm, int64_t tokens) {
 }
 
 /*
- * The portable kernel sums in another order than Hopper's. So for few tokens the weight alone must
- * choose between them: an x that Hopper's cannot read is copied, and if the weight is too deep for
- * that, no x gets Hopper's.
+ * The portable kernel sums in another order than the Hopper kernel. So for few tokens the weight
+ * alone must choose between them: an x that the Hopper kernel cannot read is copied, and if the
+ * weight is too deep for that copy, every x gets the portable kernel.
  */
 static bool has_hopper_kernel(const struct gpu_context *context, const struct gemm *gemm) {
     return context->gpu->hopper && gemm->depth > 0 &&
@@ -123,7 +126,7 @@ static bool align_x(const struct gpu_context *context, struct gemm *gemm, struct
     return dense_gather(context, given, gemm->x, gemm->batch, gemm->out.tokens, gemm->depth, error);
 }
 
-/* Runs some K chunks or parts, as the variant has it. */
+/* Runs a range of K chunks for VARIANT_SPLIT, or else a range of parts. */
 static bool stream_launch(const struct gpu_context *context, const struct gemm *sources, int count,
                           struct range range, struct error *error) {
     bool split = sources->variant->kind == VARIANT_SPLIT;
@@ -151,7 +154,7 @@ static bool stream_launch(const struct gpu_context *context, const struct gemm *
            (!split || range.begin || work.cluster || launch_reduce(context, &work, error));
 }
 
-/* Cuts in two any source that would lie in two tiles. */
+/* Launches one round. A source that would straddle two tiles of tokens is divided in two. */
 static bool launch_round(const struct gpu_context *context, const struct gemm *gemms, int count,
                          struct range k_chunks, struct error *error) {
     if (count < 2)

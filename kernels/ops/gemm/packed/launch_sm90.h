@@ -1,3 +1,4 @@
+/* Launches the streaming kernel on Hopper. */
 #pragma once
 
 #include "kernels/common/gpu.h"
@@ -5,7 +6,7 @@
 
 BEGIN_C_LINKAGE
 
-/* `tokens` is a tile's. */
+/* `tokens` is the number of tokens in a tile. */
 bool stream_launch_sm90(const struct gpu_context *context, const struct gemm *sources,
                         const struct stream_work *work, int tokens, int64_t blocks,
                         struct error *error);

@@ -1,12 +1,12 @@
-// GEMM with many tokens on Hopper.
+// The persistent kernel: GEMM with many tokens on Hopper.
 //
-// A persistent grid of clusters. A cluster claims one part (plan.h) at a time, and each of its
-// blocks computes one tile of it, a K tile at a time. Blocks with the same group share its strips
-// by multicast, and blocks with the same tokens share x.
+// A cluster claims one part (tile_schedule.h) at a time, and each of its blocks computes one output
+// tile of it, a K tile at a time. Blocks with the same group share its strips by multicast, and
+// blocks with the same tokens share x.
 //
 //   dispatcher  one warp of block 0: claims the next part and posts it to the cluster
 //   producers   a warp each for this block's share of a K tile's strips, of its x, and any scales
-//   consumers   two warpgroups with half a tile each: wgmma, epilogue, and the last part's stores
+//   consumers   two warpgroups, half a tile each: wgmma, epilogue, and the previous part's stores
 #pragma once
 
 #include "kernels/common/cluster.cuh"
@@ -22,7 +22,7 @@ class Persistent {
     static constexpr int CONSUMERS = Tile::SHARES;
     static constexpr int THREADS = (1 + CONSUMERS) * WARPGROUP;
 
-    // A tile that promotes has no registers for the last part's results, so they wait in boxes.
+    // A tile that PROMOTES has no registers to defer its stores, so all four boxes are staged.
     static constexpr int BOXES = Format::SPARSE ? 1 : Tile::PROMOTES ? 4 : 2;
 
     struct Stage {
@@ -73,9 +73,9 @@ class Persistent {
     }
 
   private:
-    static constexpr bool COARSE = Tile::FEATURES == COARSE_GROUP; // dense and paired groups are
-    static constexpr int CLAIM_LEAD = 6; // K tiles before its last load at which it claims a part
-    static constexpr int K_TILES_A_BOX = 4; // between two stores of the last part
+    static constexpr bool COARSE = Tile::FEATURES == COARSE_GROUP; // as dense and paired groups are
+    static constexpr int CLAIM_LEAD = 6; // the next part is claimed this many K tiles from the end
+    static constexpr int K_TILES_A_BOX = 4; // between two stores of the previous part's boxes
     static constexpr int PRODUCER_REGISTERS = Format::K_TILE_SCALED ? 40 : 24;
 
     const persistent_work &p;
@@ -185,8 +185,8 @@ class Persistent {
                 return;
             if (part.count == 0)
                 shared.mailbox.ask_for_next();
-            // Every other wave of parts runs through its groups backwards. It then starts with the
-            // strips that the last wave ended with, which L2 still holds.
+            // Every other wave of parts runs through its K tiles backwards. It then starts with the
+            // strips that the previous wave ended with, which L2 still holds.
             KTileReader reader(part.first +
                                    (p.schedule.layout.k_tiles ? group_rank() * part.count : 0),
                                part.count, part.token_block & p.schedule.wave_blocks ? -1 : 1);
@@ -202,7 +202,7 @@ class Persistent {
         }
     }
 
-    // Sums one part, calling between_k_tiles() while the tensor cores are busy.
+    // The main loop of one part. It calls between_k_tiles() while the tensor cores are busy.
     template <class Callback>
     DEVICE void multiply(int half, int k_tiles, Cursor<STAGES> &cursor, typename Tile::Sums &sums,
                          Callback between_k_tiles) {

@@ -1,5 +1,5 @@
-// Adds up the K chunks of each split group, in order, and runs the epilogue. A warp has 16
-// features of 16 tokens.
+// The split-K reduction: adds up the partial sums of each split group's K chunks, in order, and
+// runs the epilogue. A warp has 16 features of 16 tokens.
 #include "kernels/ops/gemm/packed/stream.cuh"
 
 namespace {

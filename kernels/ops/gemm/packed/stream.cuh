@@ -1,8 +1,9 @@
 // What the streaming kernels share: a block's work item, and where its sums go.
 //
-// The sums of a whole group go straight to y. Those of a K chunk wait in scratch memory, and
-// merge.cu adds them in the order of the K chunks; or on Hopper a cluster does the same in shared
-// memory. Each token's arithmetic is the same whatever the others are.
+// These kernels are not persistent: each block runs one work item. They are unrelated to
+// Stream-K. The sums of a whole group go straight to y. Those of a K chunk wait in scratch memory,
+// and reduce.cu adds them in the order of the K chunks; or on Hopper a cluster does the same in
+// shared memory. A token's result does not depend on the other tokens.
 #pragma once
 
 #include "kernels/ops/gemm/packed/k_tile_reader.cuh"
@@ -11,7 +12,7 @@
 struct WorkItem {
     Corner corner;
     int first, count; // its K tiles
-    int slot;         // or -1, if those are all of the group's
+    int slot;         // of its partial sums; or -1 if the complete sums go to y
 };
 
 DEVICE WorkItem work_item_of(const layout &layout, k_chunk k_chunk, int token) {
@@ -22,7 +23,7 @@ DEVICE WorkItem work_item_of(const layout &layout, k_chunk k_chunk, int token) {
             k_chunk.splits > 1 ? k_chunk.slot : -1};
 }
 
-// Integers stay so, in a float's bits, until they are complete.
+// INT8's partial sums stay integers, held in a float's bits, until they are complete.
 DEVICE void add_partials(float4 &sums, float4 terms, bool integers) {
     auto add = [=](float sum, float term) {
         return integers ? __int_as_float(__float_as_int(sum) + __float_as_int(term)) : sum + term;
@@ -30,7 +31,7 @@ DEVICE void add_partials(float4 &sums, float4 terms, bool integers) {
     sums = {add(sums.x, terms.x), add(sums.y, terms.y), add(sums.z, terms.z), add(sums.w, terms.w)};
 }
 
-// It may start past the last token.
+// This block's work item, which may start past the last token.
 DEVICE WorkItem block_work_item(const stream_work &work, int tile_tokens) {
     const layout &layout = work.schedule.layout;
     uint32_t index = work.first + blockIdx.x / work.token_tiles;
@@ -46,8 +47,8 @@ DEVICE WorkItem block_work_item(const stream_work &work, int tile_tokens) {
             -1};
 }
 
-// What a K tile's sums are multiplied by, for one of the work item's tokens or for any past the
-// last.
+// What a K tile's sums are multiplied by, for one of the work item's tokens. A token past the last
+// gets the scale of the last.
 DEVICE float k_tile_scale(const stream_work &work, const WorkItem &item, int token, k_tile k_tile) {
     Corner at = item.corner;
     int i = 0;
@@ -102,9 +103,9 @@ DEVICE void finish(const stream_work &work, Corner corner, Load load) {
     }
 }
 
-// Calls body(false) and then body(true), from one copy of its code. The first is to do nothing but
-// pass through that code, while there is time to wait for it to be fetched. It would otherwise hold
-// up the end of a short kernel by microseconds.
+// Calls body(false) and then body(true), from one copy of its code. The first call must have no
+// effect: it pulls that code into the instruction cache while the block is waiting anyway. Those
+// misses would otherwise hold up the end of a short kernel by microseconds.
 template <class Body>
 DEVICE void warm_icache(Body body) {
 #pragma unroll 1
@@ -114,7 +115,7 @@ DEVICE void warm_icache(Body body) {
     }
 }
 
-// Outside every y.
+// A feature outside every y, so that the first pass of warm_icache() stores nothing.
 constexpr int NO_FEATURE = 2 * GEMM_MAX_LENGTH;
 
 // For a block that shares its sums with no other.
@@ -133,7 +134,7 @@ template <class Format, int Features, int Tokens>
 struct SmemAccumulators {
     float4 fours[Features / CELL_ROWS][Tokens / 8][WARP];
 
-    // A warp's sums, from this feature and token of the tile on.
+    // Stores a warp's sums, which start at this feature and token of the tile.
     template <Rows Axis, int Count>
     DEVICE void store(const typename Format::Sum (&held)[Count], int feature, int token) {
         float sums[Count];
@@ -157,7 +158,7 @@ struct SmemAccumulators {
         }
     }
 
-    // Each of the warps sends some rows of cells on.
+    // Each warp writes some rows of cells: to y through the epilogue, or to the partial sums.
     template <class ClusterReducer = NoReducer>
     DEVICE void write_out(const stream_work &work, const WorkItem &item, int warp, int warps,
                           ClusterReducer reducer = {}) const {

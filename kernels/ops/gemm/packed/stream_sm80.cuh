@@ -18,7 +18,7 @@ class PortableStreamer {
     static constexpr int BLOCKS =
         Format::W == BSK_E4M3 || Format::W != Format::X ? 1 : 2; // converting takes registers
 
-    // A row of an x panel is a token, or if x is transposed a K tile of depth.
+    // A row of an x panel is one token or, if x is transposed, one index along the depth.
     struct Stage {
         char w[Format::MOST_BYTES];
         char x[PANELS][PANEL_BYTES];
@@ -95,7 +95,7 @@ class PortableStreamer {
         return nullptr;
     }
 
-    // Into the places that strips would have.
+    // Loads a K tile of the dense form into the layout of strips.
     DEVICE void load_dense(int first, uint32_t w) const {
 #pragma unroll
         for (int i = thread(); i < K_TILE_BYTES / 16; i += THREADS) {

@@ -13,15 +13,17 @@
 
 constexpr int MOST_STAGES = 12;
 
-// The stages follow this. Each has the rows of x that exist, then the strips. wgmma reads a whole
-// tile's rows, but what it finds past those reaches only sums that nobody wants.
+// The start of shared memory. The stages follow it: each has the rows of x that exist, then the
+// strips. wgmma reads a whole tile's rows, but those past the last token affect only sums that are
+// discarded.
 template <class Bits>
 struct alignas(1024) Header {
     Pipeline<MOST_STAGES> pipeline;
     Bits strips[MOST_STAGES];
 };
 
-// The blocks that have the K chunks of one group. With no cluster, that is this block.
+// Reduces one group's K chunks across a cluster, through distributed shared memory. With no
+// cluster, `size` is 1.
 template <bool Integers>
 struct ClusterReducer {
     int size, rank;
@@ -162,7 +164,7 @@ class Streamer {
         });
     }
 
-    // A lone source may fill several tiles. One of several lies whole in one.
+    // A lone source may fill several tiles of tokens. If there are several, each lies in one tile.
     DEVICE void load_x(int warp_set) const {
         bool lone = p.work.source_count == 1;
         int token = lone ? item.corner.token : 0; // of this lane's source
@@ -196,7 +198,7 @@ class Streamer {
     DEVICE void consume(int warp, bool real_pass) const {
         typename Tile::Sums sums = {};
         Cursor<MOST_STAGES> cursor;
-        // A wider tile leaves too few stages to hold one back.
+        // A wider tile has too few stages to keep one while the next K tile's wgmmas start.
         constexpr bool OVERLAPS = Tile::OVERLAPS && Tile::TOKENS < 128;
         int k_tiles = real_pass ? uniform(item.count) : 0;
         Operands<Major::k> operands(w_of(0), x_of(0), is_dense(), has_k_tile_scales());

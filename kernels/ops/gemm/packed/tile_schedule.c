@@ -1,6 +1,6 @@
 #include "kernels/ops/gemm/packed/tile_schedule.h"
 
-enum { ROUND_BYTES = 8 << 20 }; /* that a large card could read in the time of a launch */
+enum { ROUND_BYTES = 8 << 20 }; /* what a large card could read in the time of a launch */
 
 /*
  * The more features share a block of tokens, the less often x is read, until the weight's share of

@@ -1,4 +1,4 @@
-/* The parts of a product with a packed weight, and their order. */
+/* Divides a product with a packed weight into parts, and puts them in order. */
 #pragma once
 
 #include "kernels/formats/layout.h"
@@ -8,20 +8,20 @@ BEGIN_C_LINKAGE
 
 enum { STREAM_PART_TOKENS = 512, SPLIT_SCRATCH_BYTES = 64 << 20 };
 
-/* Of one block of a persistent kernel. */
+/* The tokens in one block's tile, in a persistent kernel. */
 HOST_DEVICE int32_t persistent_tokens(int32_t group_rows) {
     return 32768 / group_rows;
 }
 
-/* What a block of any streaming kernel has room for. */
+/* The most tokens that a block of any streaming kernel has room for. */
 static inline int32_t stream_tokens(const struct packed_weight *weight) {
     return weight->form.group_rows == COARSE_GROUP && type_is_plain(weight->type) ? 128 : 64;
 }
 
 /*
- * Unless groups are split, a part is one or two groups against a block of tokens. Parts that run at
- * the same time share their operands in L2, and the heaviest come first: they are numbered by
- * matrix, then by band of groups, then by tokens, then by group.
+ * Without split-K, a part is one or two groups by a block of tokens. Parts that run at the same
+ * time share their operands in L2, and the heaviest come first: they are numbered by matrix, then
+ * by band of groups, then by tokens, then by group.
  */
 struct tile_schedule {
     struct layout layout;
@@ -37,11 +37,10 @@ struct tile_schedule tile_schedule_for(const struct gemm *gemm);
 int64_t packed_parts(const struct gemm *gemm);
 struct cost packed_cost(const struct gemm *gemm);
 
-/* Products that pass this, with one weight, one type of x and few tokens in all, can share a
- * launch. */
+/* Such products can share a launch if they have one weight, one type of x and few tokens in all. */
 bool packed_can_merge(const struct gemm *gemm);
 
-/* With two groups, the second follows the first: in y, and in the K tiles. */
+/* `first` and `count` are a group's K tiles. A second group follows it, in y and in the K tiles. */
 struct part {
     int32_t first, count;
     uint64_t group : 24, token_block : 24, batch : 16;
@@ -63,9 +62,9 @@ HOST_DEVICE struct part schedule_part(const struct tile_schedule *schedule, uint
 }
 
 /*
- * If groups are split, a job runs in rounds. Each multiplies the weight by the tokens of up to
- * MERGED_JOBS products, which on one matrix are members of the job's batch. A part is some
- * K chunks of a round, and the first has all that are split.
+ * With split-K, a job runs in rounds. Each multiplies the weight by the tokens of up to MERGED_JOBS
+ * sources: merged jobs or, if the weight is one matrix, members of one job's batch. A part is some
+ * K chunks of a round, and the first part has those of every split group.
  */
 struct round {
     struct gemm sources[MERGED_JOBS];
@@ -73,8 +72,7 @@ struct round {
     struct range k_chunks;
 };
 
-/* Takes what it can off the front of `parts`, which must not be empty. Merged products have one
- * round. */
+/* Takes one round off the front of `parts`, which must not be empty. Merged jobs have one round. */
 void round_take(const struct gemm *gemm, int count, struct range *parts, struct round *round);
 
 END_C_LINKAGE

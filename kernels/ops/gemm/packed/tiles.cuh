@@ -1,10 +1,10 @@
-// A K tile's arithmetic on Hopper. Each of SHARES warpgroups takes its share of the group's rows.
+// Multiplies one K tile with wgmma. Each of SHARES warpgroups takes its share of the group's rows.
 //
-// If a tile OVERLAPS, multiply() leaves only this K tile's wgmmas in the latest group. A group
-// cannot span a branch, so each branch has its own. If not, it waits for them, and the other
-// warpgroup keeps the tensor cores busy.
+// If a tile OVERLAPS, multiply() returns with wgmmas in flight, and the latest commit group holds
+// only this K tile's. A commit group cannot span a branch, so each branch commits its own.
+// Otherwise multiply() waits for them, and the other warpgroup keeps the tensor cores busy.
 //
-// A warpgroup's sums are PANELS panels, each with 64 of the ROWS axis.
+// A warpgroup's sums are PANELS panels, each spanning 64 along the ROWS axis.
 #pragma once
 
 #include "kernels/common/epilogue.cuh"
@@ -110,13 +110,12 @@ struct CoarseTile {
     }
 
   private:
-    // The tensor cores keep only 14 bits of a sum of E4M3 products, so each K tile's is added in
-    // FP32.
+    // The tensor cores keep only 14 bits of a sum of E4M3 products, so each K tile's sum is
+    // promoted: added to the total in FP32, on the CUDA cores.
     template <class Issue>
     static DEVICE void promote(float (&sums)[Tokens / 2], const Operands<Major::k> &at,
                                Issue issue) {
-        constexpr int COUNT =
-            Tokens < 64 ? Tokens / 2 : Tokens / 4; // as many as there are registers for
+        constexpr int COUNT = Tokens < 64 ? Tokens / 2 : Tokens / 4; // as many as fit in registers
 #pragma unroll
         for (int first = 0; first < Tokens / 2; first += COUNT) {
             float k_tile[COUNT] = {};
@@ -142,8 +141,8 @@ struct CoarseTile {
     }
 };
 
-// For square blocks of 16 or 32. The tokens are the 64-row operand, and a strip sets the
-// instruction's width. Many rows of strips share each load of x. Its speed is that of its branches.
+// For square BSR blocks of 16 or 32. The tokens are the 64-row operand, and a strip sets the
+// instruction's width. Many rows of strips share each load of x. Its branches limit its speed.
 template <bsk_dtype Type, int Side, int Tokens, int Shares>
 struct FineTile {
     using Format = Strips<Type>;

@@ -4,7 +4,7 @@
 #include "kernels/common/tensor_map.h"
 #include "kernels/ops/gemm/packed/tile_schedule.h"
 
-/* The persistent kernels: Hopper's for many tokens. */
+/* For the persistent kernels, which run many tokens on Hopper. */
 struct persistent_work {
     struct tensor_map x, y, w; /* the last only if the weight is dense */
     struct tile_schedule schedule;
@@ -16,9 +16,9 @@ struct persistent_work {
     bool y_maps;                /* TMA can store y */
 };
 
-enum { STREAM_SOURCES = MERGED_JOBS + 1 }; /* one may be cut in two */
+enum { STREAM_SOURCES = MERGED_JOBS + 1 }; /* one may be divided between two tiles */
 
-/* The most that a Hopper tile of so many tokens takes. */
+/* The most sources that a Hopper tile of this many tokens takes. */
 FOLDABLE int tile_sources(int tokens) {
     return tokens < 64 ? tokens / 4 : STREAM_SOURCES;
 }
@@ -32,15 +32,15 @@ struct stream_source {
     struct matrix group_scales;
 };
 
-/* The streaming kernels. The tokens of several sources follow one another. */
+/* For the streaming kernels. A source is one product's x and y; the sources' tokens are stacked. */
 struct stream_work {
     struct tile_schedule schedule;
     int source_count, tokens;
-    uint32_t first;  /* K chunk or part */
-    int token_tiles; /* of each */
+    uint32_t first;  /* the launch's first K chunk or part */
+    int token_tiles; /* of each K chunk or part */
     float *partials; /* NULL unless it runs K chunks */
-    int cluster;     /* if not 0: so many blocks have a group, and add its K chunks up themselves */
-    bool integers;   /* the sums are, until the epilogue */
+    int cluster;     /* if not 0: the size of the clusters that each reduce one group */
+    bool integers;   /* the sums are integers until the epilogue */
     struct matrix block_scales;
     struct stream_source sources[STREAM_SOURCES];
 };
@@ -57,13 +57,12 @@ struct stream_sm80_work {
 struct stream_sm90_work {
     CUtensorMap w;
     unsigned x_repeats;          /* a bit for each source whose one matrix serves the batch */
-    int stages, x_bytes;         /* the second of one stage */
-    int next_stage, first_stage; /* from a stage and from the last, in 16 bytes */
+    int stages, x_bytes;         /* x_bytes is one stage's */
+    int next_stage, first_stage; /* to the next stage and back to the first, in 16 bytes */
     struct stream_work work;     /* last, so that a kernel can do without its last sources */
 };
 
-/* The shared memory for a K tile's weights. Those of E4M3 are followed by a scale for each token.
- */
+/* The shared memory for a K tile's weights. E4M3 strips are followed by a scale for each token. */
 FOLDABLE int k_tile_room(bsk_dtype dtype, int tile_bytes) {
     if (tile_bytes)
         return (2 * tile_bytes + 1023) / 1024 * 1024;
