@@ -1,7 +1,7 @@
+/* Checks at start-up that a device computes correctly. */
 #pragma once
 
 #include "kernels/device/backend.h"
 
-/* Before its launch thread starts: a small product must be exact on each of the device's kernels.
- */
+/* Before the launch thread starts: a small product must be exact on each GEMM kernel. */
 bool self_test(struct backend_device *device, struct error *error);

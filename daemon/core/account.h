@@ -6,10 +6,10 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
-/* The thread pool has a queue for each kind of work, so that none can starve another. */
+/* The thread pool has a work queue for each kind of work, so that none can starve another. */
 enum work_kind { WORK_IMPORT, WORK_PACKING, WORK_KINDS };
 
-/* What a user or a client has had of one queue. The event loop's own. */
+/* A user's or a client's use of one work queue. The event loop's own. */
 struct pool_use {
     int running;
     uint64_t last_turn;
@@ -19,7 +19,7 @@ struct account {
     uid_t uid;
     uint64_t rights[RIGHT_COUNT];
     _Atomic uint64_t used[QUOTA_COUNT];
-    _Atomic uint64_t weights_dropped, weights_freed; /* the second follows, with the refunds */
+    _Atomic uint64_t weights_dropped, weights_freed; /* a weight is refunded once it is freed */
     struct pool_use pool_use[WORK_KINDS];
 };
 

@@ -1,14 +1,14 @@
-/* Client memory that the daemon has mapped. Its session and each program on it hold it. */
+/* Client memory that the daemon has mapped. Its session holds it, as do programs that use it. */
 #pragma once
 
 #include "daemon/core/reservation.h"
 
 struct buffer {
-    struct release release; /* has the memory */
+    struct release release; /* owns the memory */
     uint64_t bytes;         /* that jobs may touch */
     int references;
     int plans;   /* that use it and still have an id */
-    bool listed; /* its session has it */
+    bool listed; /* it is in its session's table */
     struct vmm_mapping vmm;
     struct device *device;
     struct quota_charges charges;

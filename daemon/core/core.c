@@ -19,7 +19,7 @@ static void collect_tasks(struct core *core) {
     core_stay_awake(core);
 }
 
-/* On a launch thread. It and on_spin() each write one flag, then read the other's. */
+/* On a launch thread. This and on_spin() each write one flag, then read the other's. */
 static void wake_loop(void *context) {
     struct core *core = context;
     core->has_finished_tasks = true;
@@ -49,7 +49,7 @@ void core_stay_awake(struct core *core) {
     uv_idle_start(&core->spinner, on_spin);
 }
 
-/* Before the pool starts. */
+/* Sets the thread pool's size, so it must come before the pool's first use. */
 static void work_queues_init(struct core *core) {
     char text[16];
     int threads = 0;
@@ -140,7 +140,7 @@ bool core_account(struct core *core, uid_t uid, struct account **account, struct
 }
 
 bool device_user_share(struct device *device, const struct account *account, bsk_priority priority,
-                       struct user_share **node, struct error *error) {
+                       struct user_share **share, struct error *error) {
     struct user_share *by_class = table_find(&device->user_shares, account->uid);
     if (!by_class) {
         by_class = calloc(BSK_PRIORITY_HIGH + 1, sizeof *by_class);
@@ -153,7 +153,7 @@ bool device_user_share(struct device *device, const struct account *account, bsk
             return false;
         }
     }
-    *node = &by_class[priority];
+    *share = &by_class[priority];
     return true;
 }
 

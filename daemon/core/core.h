@@ -1,6 +1,6 @@
 /*
- * The daemon's state, apart from its sockets. All of core/ runs on the event loop, except
- * the launch threads (launch/) and the `work` half of a pool work.
+ * The daemon's state, apart from its sockets. All of core/ runs on the event loop, except the
+ * functions that the thread pool runs (pool_work.h). The launch threads are in scheduler/.
  */
 #pragma once
 
@@ -21,11 +21,10 @@ struct device {
     uint64_t buffer_bytes, weight_bytes;
 };
 
-enum {
-    SPARE_THREADS = 2
-}; /* of each queue: for clients with nothing running, and again for users */
+/* Each work queue keeps this many for clients with nothing running, and as many for such users. */
+enum { SPARE_THREADS = 2 };
 
-/* A queue for the thread pool. */
+/* Work of one kind for the thread pool. `width` does not count the spare threads. */
 struct work_queue {
     struct list waiting;
     int running, width;
@@ -80,9 +79,9 @@ uint64_t core_new_id(struct core *core);
 
 bool core_account(struct core *core, uid_t uid, struct account **account, struct error *error);
 
-/* It belongs to the launch thread, and lasts as long as the device. */
+/* The share belongs to the launch thread, and lasts as long as the device. */
 bool device_user_share(struct device *device, const struct account *account, bsk_priority priority,
-                       struct user_share **node, struct error *error);
+                       struct user_share **share, struct error *error);
 
 /* Brackets anything that a drain must wait for. */
 void core_begin_work(struct core *core);

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-/* The launch thread has the doorbell set from its first binding on. */
+/* The launch thread polls the doorbell set from its first binding on. */
 struct doorbells {
     struct doorbell_set set;
     struct session *session;
@@ -12,7 +12,7 @@ struct doorbells {
 
 struct plan_binding {
     struct doorbell_binding binding;
-    struct list link; /* among its plan's */
+    struct list link; /* among its plan's bindings */
     struct plan *plan;
 };
 

@@ -1,4 +1,4 @@
-/* The event loop's side of doorbells: which plan each one holds, and for how long. */
+/* The event loop's side of doorbells: which plan each one is bound to, and for how long. */
 #pragma once
 
 #include "daemon/core/plan.h"

@@ -63,7 +63,7 @@ bool hello_accept(struct request request, const Wire__Hello *hello, struct error
     if (hello->protocol != PROTOCOL_VERSION)
         return fail(error, BSK_UNSUPPORTED, "the client speaks protocol %u, and the daemon %d",
                     hello->protocol, PROTOCOL_VERSION);
-    /* Or an administrator's own clients would fill the spare places too. */
+    /* Only bskctl may use a spare place, or an administrator's other clients would fill them. */
     if (session->over_limit.code && !protocol_bytes_equal(hello->name, "bskctl"))
         return fail(error, session->over_limit.code, "%s", session->over_limit.text);
     if (!choose_device(session->core, hello, &device, error) ||

@@ -1,4 +1,4 @@
-/* A connection's first request. It settles the device, and the client's claim on its time. */
+/* A connection's first request. It settles the device, and the client's priority and share. */
 #pragma once
 
 #include "daemon/core/session.h"

@@ -10,8 +10,7 @@
 struct layer {
     char *name; /* MODEL/LAYER */
     struct weight *weight;
-    char *
-        new_name; /* a copy for the weight to take, made ahead so that publishing needs no memory */
+    char *new_name; /* a copy for the weight, made ahead so that publishing needs no memory */
 };
 
 struct model {
@@ -127,7 +126,7 @@ static struct weight *weight_under(const struct session *session, size_t index, 
                : NULL;
 }
 
-/* Likewise, but not one that was named on its own, or is of another model such as `name/draft`. */
+/* Likewise, but not one that was named on its own, or is in another model such as `name/draft`. */
 static struct weight *weight_of_model(const struct session *session, size_t index,
                                       const char *name) {
     struct weight *weight = weight_under(session, index, name);

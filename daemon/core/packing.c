@@ -26,8 +26,8 @@ struct packing {
 };
 
 /*
- * A dropped weight counts against its owner until the launch thread has freed it. So that an unload
- * makes room for the next load, that waits for those dropped before it.
+ * A dropped weight counts against its owner until the launch thread has freed it. An unload must
+ * make room for the next load, so a charge that does not fit waits for the weights dropped so far.
  */
 static bool charge(struct packing *packing, enum quota quota, uint64_t amount,
                    struct error *error) {

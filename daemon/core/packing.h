@@ -1,4 +1,4 @@
-/* Creates a weight: checks what the client sent, then packs and uploads it as a pool work. */
+/* Creates a weight: checks what the client sent, then packs and uploads it on the thread pool. */
 #pragma once
 
 #include "daemon/core/session.h"

@@ -1,4 +1,4 @@
-/* Programs that doorbells run. Its id and each doorbell that is bound to it hold a plan. */
+/* Programs that doorbells run. A plan is held by its id, and by each doorbell bound to it. */
 #pragma once
 
 #include "daemon/core/program.h"
@@ -7,10 +7,10 @@ struct plan {
     struct program program;
     struct device *device;
     int references;
-    struct list bindings; /* doorbell.c's */
+    struct list bindings; /* of the doorbells bound to it; doorbell.c keeps this */
 };
 
-/* One with no id, and one reference. */
+/* Makes a plan with no id, and one reference. */
 bool plan_new(const struct session *session, const Wire__Submit *message, enum quota quota,
               struct plan **plan, struct error *error);
 void plan_unref(struct plan *plan);

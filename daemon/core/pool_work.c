@@ -15,15 +15,15 @@ static void on_pool_thread(uv_work_t *uv_work) {
 static void after_work(uv_work_t *uv_work, int status);
 
 static struct work_queue *queue_of(const struct pool_work *work) {
-    return &work->request.session->core->work_queues[work->queue];
+    return &work->request.session->core->work_queues[work->kind];
 }
 
 static struct pool_use *use_by_user(const struct pool_work *work) {
-    return &work->request.session->account->pool_use[work->queue];
+    return &work->request.session->account->pool_use[work->kind];
 }
 
 static struct pool_use *use_by_client(const struct pool_work *work) {
-    return &work->request.session->pool_use[work->queue];
+    return &work->request.session->pool_use[work->kind];
 }
 
 static void count_running(const struct pool_work *work, int change) {
@@ -75,7 +75,7 @@ static void after_work(uv_work_t *uv_work, int status) {
     work->finish(work, &error);
 }
 
-void pool_work_start(struct pool_work *work, enum work_kind queue, struct frame_fds *fds) {
+void pool_work_start(struct pool_work *work, enum work_kind kind, struct frame_fds *fds) {
     struct session *session = work->request.session;
     struct error error;
     if (!account_charge(session->account, QUOTA_PENDING_LOADS, 1, &error)) {
@@ -84,7 +84,7 @@ void pool_work_start(struct pool_work *work, enum work_kind queue, struct frame_
     }
     work->fds = *fds;
     fds->count = 0;
-    work->queue = queue;
+    work->kind = kind;
     list_append(&queue_of(work)->waiting, &work->link);
     advance(queue_of(work), session->core->loop);
 }

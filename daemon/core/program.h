@@ -1,4 +1,4 @@
-/* Some checked jobs, and what they hold: the body of a submission or a plan. */
+/* Checked jobs, with their references and quota charges: the body of a submission or a plan. */
 #pragma once
 
 #include "daemon/core/resource_refs.h"

@@ -12,12 +12,12 @@ struct vmm_mapping {
     uint64_t offset, bytes;
 };
 
-/* The place stays its own until reservation_leave(). */
+/* The place stays the mapping's own until reservation_leave(). */
 bool reservation_enter(struct session *session, const Wire__Vmm *place, uint64_t bytes,
                        struct vmm_mapping *mapping, struct error *error);
 void reservation_leave(const struct vmm_mapping *mapping);
 
-/* Where it is to be mapped. On a pool thread: the first call reserves the addresses. */
+/* Where the buffer is to be mapped. On a pool thread: the first call reserves the addresses. */
 bool reservation_address(const struct vmm_mapping *mapping, char **at, struct error *error);
 
 /* The mapping that starts where this one ends, or NULL. */

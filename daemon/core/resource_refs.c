@@ -4,11 +4,12 @@
 
 #include <inttypes.h>
 
-/* Adds an object to a table of holds, unless it is there. */
-static bool add_reference(struct table *held, void *object, int *references, struct error *error) {
-    if (table_find(held, (uintptr_t)object))
+/* Adds an object to the table and takes a reference to it, unless it is there already. */
+static bool add_reference(struct table *objects, void *object, int *references,
+                          struct error *error) {
+    if (table_find(objects, (uintptr_t)object))
         return true;
-    if (!table_insert(held, (uintptr_t)object, object, error))
+    if (!table_insert(objects, (uintptr_t)object, object, error))
         return false;
     ++*references;
     return true;

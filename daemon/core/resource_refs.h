@@ -1,4 +1,4 @@
-/* The buffers and weights that some jobs use. Each is held once, until refs_release(). */
+/* One reference to each buffer and weight that some jobs use, until refs_release(). */
 #pragma once
 
 #include "daemon/core/buffer.h"

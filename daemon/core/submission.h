@@ -1,4 +1,4 @@
-/* Checks a list of jobs, holds what they use while they run, and answers when they have. */
+/* Checks a list of jobs, holds what they use while they run, and answers once they have run. */
 #pragma once
 
 #include "daemon/core/session.h"

@@ -1,4 +1,4 @@
-/* Which kernels a weight's handles use. The measuring is bskctl's. */
+/* Which kernels a weight's handles use. bskctl does the measuring. */
 #pragma once
 
 #include "daemon/core/session.h"

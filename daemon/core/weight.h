@@ -1,11 +1,11 @@
-/* Packed weights, their names and the handles on them. Each of those holds one, as do jobs. */
+/* Packed weights, their names and the handles on them. Names, handles and jobs hold a weight. */
 #pragma once
 
 #include "daemon/core/session.h"
 #include "kernels/ops/gemm/variant.h"
 
 struct weight {
-    struct release release; /* has the memory */
+    struct release release; /* owns the memory */
     struct packed_weight packed;
     struct tuning tuning;                   /* for later handles */
     int64_t block_rows, block_cols, blocks; /* as its creator gave them */

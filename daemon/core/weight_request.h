@@ -17,5 +17,5 @@ bool weight_request_read(const Wire__CreateWeight *message, struct weight_reques
                          struct error *error);
 struct weight_source weight_request_source(const struct weight_request *wanted, char *file);
 
-/* What packing it counts for against the quota of host memory. */
+/* What packing the weight is charged against the quota of host memory. */
 uint64_t weight_request_host_bytes(const struct weight_request *wanted);

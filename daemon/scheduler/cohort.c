@@ -4,7 +4,10 @@
 
 #include <stdlib.h>
 
-enum { MOST_MISSES = 7, GRACE_SHARE = 8 }; /* of the wait at a start, for one that was in step */
+enum {
+    MOST_MISSES = 7,
+    GRACE_SHARE = 8, /* a member may lag behind its step group by the step wait over this */
+};
 
 #define MEMORY_NS SECOND /* a member that has been quiet for this long is forgotten */
 
@@ -16,9 +19,9 @@ struct member {
     bsk_priority priority;
     uint64_t step_group; /* 0 while it waits to start a step */
     uint64_t last_step_group;
-    uint64_t position; /* runs since then */
+    uint64_t position; /* its runs since the step's first */
     int misses;        /* in a row */
-    int excused;       /* starts until it is waited for again */
+    int excused;       /* steps that it must start before it is waited for again */
 };
 
 void cohorts_init(struct cohorts *cohorts, struct cohort_waits waits) {
@@ -57,7 +60,7 @@ static void leave_behind(struct member *member) {
     member->misses += member->misses < MOST_MISSES;
 }
 
-/* Releases it with all that wait beside it. */
+/* Releases the leader's run, and the runs of all members that wait with it. */
 static void depart(struct cohorts *cohorts, struct member leader) {
     uint64_t step_group = leader.step_group ? leader.step_group : ++cohorts->step_groups;
     for (size_t i = 0; i < cohorts->members.count; i++) {
@@ -80,7 +83,7 @@ static bool waits_for_any(const struct cohorts *cohorts, const struct member *me
     return false;
 }
 
-/* The wait at a start counts from the first to arrive, and a later one from the last. */
+/* The wait at a step's first run counts from the first arrival, and a later wait from the last. */
 static void wait_or_depart(struct cohorts *cohorts, struct member *member, int64_t now) {
     member->deadline = now + (member->step_group ? cohorts->waits.run_ns : cohorts->waits.step_ns);
     list_append(&cohorts->waiting, &member->link);
@@ -98,7 +101,7 @@ static void forget_the_quiet(struct cohorts *cohorts, int64_t now) {
             free(table_remove(&cohorts->members, cohorts->members.entries[i].key));
 }
 
-/* With no memory for it, the client just goes alone. */
+/* NULL if there is no memory. The client then runs outside any cohort. */
 static struct member *enrol(struct cohorts *cohorts, const struct client_state *client) {
     struct error ignored;
     struct member *member = calloc(1, sizeof *member);

@@ -2,10 +2,11 @@
  * Keeps clients in step, so that their jobs meet on each weight. No threads and no clock here.
  *
  * A cohort is the clients of one priority class whose steps start on one weight. At a step's first
- * run each waits for the others, and those that then leave together are a step group. At each later
- * run one waits, briefly, for those of its step group that are just one run behind. Whoever misses
- * a start, or keeps its step group waiting long at one, is not waited for again until it has shown
- * up: once after its first miss, twice after its second, then four times.
+ * run each member waits for the others, and those that are released together are a step group. At
+ * each later run a member waits, briefly, for those of its step group that are one run behind.
+ *
+ * A member that misses the start of a step, or keeps its step group waiting long there, is not
+ * waited for until it has started more steps: one after its first miss, then two, then four.
  */
 #pragma once
 
@@ -27,11 +28,11 @@ struct cohorts {
 void cohorts_init(struct cohorts *cohorts, struct cohort_waits waits);
 void cohorts_free(struct cohorts *cohorts);
 
-/* Every run passes through these two, and most of them at once. The second gives NULL for none. */
+/* Every run passes through these two, most with no wait. The second gives NULL if none is due. */
 void cohorts_admit(struct cohorts *cohorts, struct run *run, int64_t now);
 struct run *cohorts_release(struct cohorts *cohorts, int64_t now);
 
-/* For a client that has gone. Those that waited only for it go on. */
+/* For a client that has gone. Members that waited only for it are released. */
 void cohorts_remove(struct cohorts *cohorts, const struct client_state *client);
 
 static inline bool cohorts_hold_any(const struct cohorts *cohorts) {

@@ -18,7 +18,6 @@ bool doorbell_set_create(struct doorbell_set *set, int *memfd, struct error *err
     page->version = DOORBELL_VERSION;
     *set = (struct doorbell_set){
         .task.kind = TASK_DOORBELL_SET, .page = page, .lock = PTHREAD_MUTEX_INITIALIZER};
-
     return true;
 }
 
@@ -116,12 +115,12 @@ static struct run *take_ring(struct doorbell_set *set, uint32_t index) {
     return rung && binding ? &binding->run : NULL;
 }
 
-/* Has a bit for each that is rung. */
-static uint32_t read_line(struct doorbell *bindings) {
+/* Returns a bit for each of a cache line's doorbells that is rung. */
+static uint32_t read_line(struct doorbell *doorbells) {
     uint32_t rung = 0;
 #pragma GCC unroll 8
     for (int i = 0; i < LINE; i++)
-        rung |= (uint32_t)(atomic_load_explicit(&bindings[i].state, memory_order_relaxed) ==
+        rung |= (uint32_t)(atomic_load_explicit(&doorbells[i].state, memory_order_relaxed) ==
                            DOORBELL_RUNG)
                 << i;
     return rung;

@@ -1,6 +1,6 @@
 /*
- * One connection's doorbells (proto/doorbell.h). The event loop says what each runs, and the launch
- * thread listens for them. They share this under its lock.
+ * One connection's doorbells (proto/doorbell.h). The event loop binds each to a run, and the launch
+ * thread polls them. The two threads share the set under its lock.
  */
 #pragma once
 
@@ -16,13 +16,13 @@ struct doorbell_binding {
     struct doorbell_set *set;
     uint32_t index;
     bool own_errors;
-    struct error error; /* if it has its own: the first that has not been taken */
+    struct error error; /* with `own_errors`: the first that has not been taken */
     bool running;
     bool expires; /* it is unbound after `last_run` */
     uint32_t runs, last_run;
 };
 
-/* As a task, it is listened to until it is closing and none of its bindings is running. */
+/* The launch thread hands its task back once it is closing and none of its bindings is running. */
 struct doorbell_set {
     struct task task;
     struct doorbell_page *page;
@@ -44,7 +44,7 @@ void doorbell_set_destroy(struct doorbell_set *set);
 
 /* ---- On the event loop ---- */
 
-/* Its index must be unbound. */
+/* The binding's doorbell must be unbound. */
 bool doorbell_set_bind(struct doorbell_set *set, struct doorbell_binding *binding,
                        struct error *error);
 
@@ -52,7 +52,7 @@ bool doorbell_set_bind(struct doorbell_set *set, struct doorbell_binding *bindin
 bool doorbell_set_unbind(struct doorbell_set *set, uint32_t index,
                          struct doorbell_binding **binding, struct error *error);
 
-/* Has it unbound after `last_run`, or if that is NULL as soon as it can be. True if it is now. */
+/* Unbinds it after `last_run`, or with NULL after any run in flight. True if that is at once. */
 bool doorbell_set_retire(struct doorbell_binding *binding, const uint32_t *last_run);
 
 /* Fails with the first error since the last call: this doorbell's, or the connection's. */

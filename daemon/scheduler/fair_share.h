@@ -12,21 +12,23 @@
 
 #include <bsk/types.h>
 
-/* A claim on a device's time: a class's, a user's in it, or a tenant's, whose members are work. */
+/* The device, a class, a user in a class, or a tenant, whose members are work. */
 struct fair_share_node {
-    struct list link; /* among its rivals, while it has members */
+    struct list link; /* among its parent's members, while it has members itself */
     struct list members;
     double weight;
-    double service; /* nanoseconds over the weight */
+    double service; /* the nanoseconds that it has had, divided by its weight */
     double clock;   /* the service of the member last chosen */
 };
 
-/* One user's claim in one class. */
+/* One user's node in one class. */
 struct user_share {
     struct fair_share_node node;
-    uint64_t shares, max_share; /* the first of its tenants that have work */
+    uint64_t shares; /* the sum over its tenants that have work */
+    uint64_t max_share;
 };
 
+/* One client's node. Its weight is the client's share. */
 struct tenant {
     struct fair_share_node node;
     struct user_share *user;
@@ -44,7 +46,7 @@ void tenant_init(struct tenant *tenant, struct user_share *user, bsk_priority pr
 void scheduler_init(struct scheduler *scheduler);
 
 void scheduler_add(struct scheduler *scheduler, struct tenant *tenant, struct list *work);
-/* Harmless if it is not queued. */
+/* Harmless if the work is not queued. */
 void scheduler_remove(struct scheduler *scheduler, struct tenant *tenant, struct list *work);
 
 static inline bool scheduler_is_empty(const struct scheduler *scheduler) {

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 enum {
-    /* A release stalls the device, so this many times as long passes before the next. */
+    /* A release stalls the device, so the next one waits this many times as long as it took. */
     RELEASE_PAUSE = 9,
     RELEASE_PAUSE_IF_URGENT = 299,
     POLLS_A_YIELD = 64,
@@ -92,7 +92,7 @@ static void set_listening(struct launcher *launcher, bool listening) {
         CONTAINER_OF(link, struct doorbell_set, task.link)->page->listening = listening;
 }
 
-/* NEVER if none is waiting. */
+/* NEVER if no release is waiting. */
 static int64_t next_release_at(const struct launcher *launcher, int64_t now) {
     if (list_empty(&launcher->releases))
         return NEVER;
@@ -136,7 +136,7 @@ static void accept_task(struct launcher *launcher, struct task *task, int64_t no
     }
 }
 
-/* Waits for some until `deadline`, unless that is 0. False once the launcher is stopping. */
+/* Takes posted tasks, waiting for one until `deadline` unless that is 0. False once stopping. */
 static bool read_mail(struct launcher *launcher, int64_t deadline) {
     struct timespec until = clock_timespec(deadline);
     struct list mail;

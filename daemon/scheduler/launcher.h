@@ -33,5 +33,5 @@ bool launcher_collect(struct launcher *launcher, struct error *error);
 
 const struct device_stats *launcher_stats(const struct launcher *launcher);
 
-/* How long it has had work without finishing any, or has been stuck in a call. */
+/* How long the thread has had launches without finishing any, or has been stuck in a call. */
 int64_t launcher_stalled_ns(const struct launcher *launcher);

@@ -7,7 +7,7 @@ struct candidates {
     int count;
 };
 
-/* The oldest few of each tenant, so that a long queue costs nothing here. */
+/* Takes only a tenant's oldest few runs, so that a long queue costs nothing here. */
 static void add_candidates(const struct fair_share_node *tenant, const struct run *except,
                            struct candidates *found) {
     int taken = 0;

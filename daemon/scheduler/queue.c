@@ -3,7 +3,7 @@
 #include "base/clock.h"
 
 enum {
-    LONE_SLICES = 16, /* slices are this much longer while nobody else is likely to come */
+    LONE_SLICES = 16, /* slices are this many times as long while no other client is expected */
     LEAD_SHARE = 6,   /* the next slice is launched when one part in this many of a slice is left */
 };
 
@@ -68,12 +68,12 @@ static int64_t slice_limit(const struct queue *queue, const struct run *run, int
     return queue->slice_ns * (shared ? 1 : LONE_SLICES);
 }
 
-/* The device is a launch's from when it is both launched and first in line. */
+/* A launch starts on the device once it has been made and the one before it has ended. */
 static int64_t start_of_oldest(const struct queue *queue) {
     return max64(queue->inflight[queue->oldest].launched_at, queue->last_completion);
 }
 
-/* How long the device will be busy with what it has. */
+/* How long the device will be busy with the launches in flight. */
 static int64_t backlog_ns(const struct queue *queue, int64_t now) {
     int64_t ns = 0;
     for (int i = 0; i < queue->inflight_count; i++) {
@@ -92,7 +92,7 @@ static void note_launch(struct queue *queue, struct run *run, int64_t share_ns, 
     scheduler_charge(&queue->scheduler, &run->client->tenant, share_ns);
 }
 
-/* Those that share a launch share its cost equally. */
+/* The runs of a merged batch share the launch's cost equally. */
 static void launch_slice(struct queue *queue, struct run *leader, int64_t limit_ns, int64_t now) {
     const struct job *job = run_job(leader);
     const struct speed *speed = &queue->device->speed;

@@ -1,6 +1,6 @@
 /*
  * The runs that a device has yet to finish. Nothing can overtake what has been launched, so each
- * slice is launched only as those before it are about to end. It belongs to the launch thread.
+ * slice is launched only as those before it are about to end. Only the launch thread uses this.
  */
 #pragma once
 
@@ -30,7 +30,7 @@ struct queue {
     int oldest, inflight_count;
     int64_t last_completion;
     uint64_t last_client;
-    int64_t shared_until; /* several clients have been active lately */
+    int64_t shared_until; /* a second after the last change of client */
 };
 
 void queue_add(struct queue *queue, struct run *run, int64_t now);

@@ -1,6 +1,6 @@
 /*
- * What the event loop hands to a launch thread and, when it is done, gets back. In between, the
- * thread alone touches it.
+ * What the event loop hands to a launch thread and, when it is done, gets back. In between, only
+ * the launch thread touches it.
  */
 #pragma once
 
@@ -20,7 +20,7 @@ struct task {
 struct client_state {
     uint64_t id;
     struct tenant tenant;
-    atomic_bool gone;       /* what has not been launched for it is dropped */
+    atomic_bool gone;       /* its jobs that have not been launched are dropped */
     struct task disconnect; /* posted once it is gone */
     _Atomic uint64_t jobs, device_ns;
     _Atomic uint32_t open_runs;
@@ -47,10 +47,10 @@ struct run {
     size_t next_job;
     int64_t next_part;
     double part_ns;     /* of the next job, once a slice of it has shown that */
-    int64_t yielded_ns; /* to runs that were about to catch up with that job */
+    int64_t yielded_ns; /* time given to runs that were about to catch up with that job */
     int64_t arrived_at;
     bool started;
-    int launches;
+    int launches; /* in flight */
 };
 
 /* Memory that no job uses any more, to be freed in a gap between launches. */

@@ -48,8 +48,8 @@ static void close_connection(struct connection *connection) {
     struct session *session = connection->session;
     connection->session = NULL;
     list_remove(&connection->link);
-    shutdown(connection->socket,
-             SHUT_RDWR); /* a process that exits with a GPU closes its sockets late */
+    /* A process that exits with a GPU closes its sockets late. */
+    shutdown(connection->socket, SHUT_RDWR);
     uv_close((uv_handle_t *)&connection->traffic, on_handle_closed);
     uv_close((uv_handle_t *)&connection->deadline, on_handle_closed);
     if (connection->process >= 0)

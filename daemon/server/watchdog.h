@@ -1,4 +1,4 @@
-/* Tells a service manager that the daemon is alive, for as long as every launch thread gets on. */
+/* Tells a service manager that the daemon is alive, while every launch thread makes progress. */
 #pragma once
 
 #include "daemon/core/core.h"

@@ -30,7 +30,7 @@ static int teardown(void **state) {
     return 0;
 }
 
-/* These two give a bit for each client that goes. */
+/* These two give a bit for each client whose run is released. */
 static unsigned pass(int64_t ns) {
     unsigned released = 0;
     now += ns;

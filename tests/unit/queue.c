@@ -8,7 +8,7 @@
 
 enum { MAX_SHARE = 100 };
 
-/* One job, which is queued again as it ends if the client floods. */
+/* A client with one job. If it floods, the job is queued again as it ends. */
 struct fake_client {
     struct user_share user;
     struct client_state client;
@@ -67,12 +67,12 @@ static int setup(void **state) {
     return 0;
 }
 
-/* Its stated cost is `flattery` times too low. */
+/* The job's stated cost is `understatement` times too low. */
 static void join(struct fake_client *fake, bsk_priority priority, uint32_t share, int64_t parts,
-                 double flattery) {
+                 double understatement) {
     *fake = (struct fake_client){
         .client.id = (uintptr_t)fake,
-        .job = {.parts = parts, .cost = {(double)(parts * PART_NS) / flattery, 0, 1}},
+        .job = {.parts = parts, .cost = {(double)(parts * PART_NS) / understatement, 0, 1}},
         .run = {.client = &fake->client, .jobs = &fake->job, .count = 1}};
     user_share_init(&fake->user, MAX_SHARE);
     tenant_init(&fake->client.tenant, &fake->user, priority, share);
