@@ -72,7 +72,7 @@ struct Barrier {
 template <int Stages>
 struct Cursor {
     int stage = 0;
-    uint32_t lap = 0;
+    uint32_t phase = 0;
 
     DEVICE int previous_stage() const {
         return stage ? stage - 1 : Stages - 1;
@@ -82,7 +82,7 @@ struct Cursor {
     DEVICE void advance(int stages = Stages) {
         if (++stage == stages) {
             stage = 0;
-            lap ^= 1;
+            phase ^= 1;
         }
     }
 };
@@ -100,10 +100,10 @@ struct Pipeline {
     }
 
     DEVICE void wait_empty(Cursor<Stages> at) {
-        empty[at.stage].wait(at.lap ^ 1);
+        empty[at.stage].wait(at.phase ^ 1);
     }
 
     DEVICE void wait_full(Cursor<Stages> at) {
-        full[at.stage].wait(at.lap);
+        full[at.stage].wait(at.phase);
     }
 };

@@ -12,11 +12,11 @@ DEVICE void release_in_cluster(Pipeline<Stages> &pipeline, int stage, int blocks
         arrive_at(pipeline.empty[stage], thread);
 }
 
-// Broadcasts one 16-byte `Letter` at a time from a warp of block 0 to reading warps across the
-// cluster. Each side counts the letters that it has handled, and passes that count as `turn`.
-template <class Letter>
-struct Mailbox {
-    static_assert(sizeof(Letter) == sizeof(int4));
+// Broadcasts one 16-byte `Message` at a time from a warp of block 0 to reading warps across the
+// cluster. Each side counts the messages that it has handled, and passes that count as `turn`.
+template <class Message>
+struct ClusterBroadcast {
+    static_assert(sizeof(Message) == sizeof(int4));
     int4 slot;
     Barrier full, empty;
 
@@ -29,9 +29,9 @@ struct Mailbox {
         empty.wait(~turn & 1);
     }
 
-    DEVICE void post(const Letter &letter, int blocks) {
+    DEVICE void post(const Message &message, int blocks) {
         int4 bits;
-        memcpy(&bits, &letter, sizeof bits);
+        memcpy(&bits, &message, sizeof bits);
         if (blocks == 1) { // a block with no cluster may not use st.async
             slot = bits;
             full.arrive_as_warp();
@@ -40,13 +40,13 @@ struct Mailbox {
         }
     }
 
-    DEVICE Letter read(uint32_t turn) {
+    DEVICE Message read(uint32_t turn) {
         full.wait(turn & 1);
         // The shuffles also ensure that every lane has read the slot before ask_for_next().
         int4 bits = {uniform(slot.x), uniform(slot.y), uniform(slot.z), uniform(slot.w)};
-        Letter letter;
-        memcpy(&letter, &bits, sizeof letter);
-        return letter;
+        Message message;
+        memcpy(&message, &bits, sizeof message);
+        return message;
     }
 
     DEVICE void ask_for_next() {

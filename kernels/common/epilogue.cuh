@@ -139,10 +139,10 @@ DEVICE void epilogue_apply(float (&sums)[Count], const epilogue &out, Corner cor
         for (float &sum : sums)
             sum = relu(sum);
     } else if (out.activation != BSK_IDENTITY) {
-        gate shape = activation_gate(out.activation);
+        sigmoid_terms terms = sigmoid_terms_of(out.activation);
 #pragma unroll
         for (float &sum : sums)
-            sum = gated(sum, shape);
+            sum = times_sigmoid(sum, terms);
     }
 }
 

@@ -50,7 +50,7 @@ struct kernel_set {
 struct grid {
     int64_t blocks;
     int cluster;      /* blocks in each cluster; 0 for no clusters */
-    bool overlaps;    /* on Hopper it may start early, so it must wait_for_last_kernel() */
+    bool overlaps;    /* on Hopper it may start early, so it must wait_for_previous_kernel() */
     int shared_bytes; /* if not 0, replaces the kernel's own, which is the maximum */
 };
 

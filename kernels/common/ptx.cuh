@@ -54,7 +54,7 @@ DEVICE void let_next_kernel_start() {
 #endif
 }
 
-DEVICE void wait_for_last_kernel() {
+DEVICE void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif

@@ -35,7 +35,7 @@ static void read_token(const struct mla_decode *decode, struct mla_slot slot, fl
 /* An online softmax. Doubles, because a million terms go into it one at a time. */
 struct head {
     float q[MLA_CHANNELS];
-    double top, total, sums[MLA_LATENT];
+    double row_max, total, sums[MLA_LATENT];
 };
 
 static void attend(struct head *head, const float *token, float scale) {
@@ -43,13 +43,13 @@ static void attend(struct head *head, const float *token, float scale) {
     for (int i = 0; i < MLA_CHANNELS; i++)
         logit += (double)head->q[i] * token[i];
     logit *= scale;
-    double top = fmax(head->top, logit);
-    double fade = exp(head->top - top);
-    double weight = exp(logit - top);
-    head->top = top;
-    head->total = head->total * fade + weight;
+    double row_max = fmax(head->row_max, logit);
+    double rescale = exp(head->row_max - row_max);
+    double weight = exp(logit - row_max);
+    head->row_max = row_max;
+    head->total = head->total * rescale + weight;
     for (int i = 0; i < MLA_LATENT; i++)
-        head->sums[i] = head->sums[i] * fade + weight * token[i];
+        head->sums[i] = head->sums[i] * rescale + weight * token[i];
 }
 
 struct query {
@@ -60,7 +60,7 @@ static void decode_heads(const struct mla_decode *decode, struct query at, struc
     struct head heads[HEADS_AT_ONCE];
     int count = (int)min64(HEADS_AT_ONCE, decode->heads - at.first_head);
     for (int h = 0; h < count; h++) {
-        heads[h] = (struct head){.top = -INFINITY};
+        heads[h] = (struct head){.row_max = -INFINITY};
         read_halves(lines_at(&decode->q, at.sequence, at.token, at.first_head + h), decode->dtype,
                     MLA_LATENT, heads[h].q);
         read_halves(lines_at(&decode->q_rope, at.sequence, at.token, at.first_head + h),
@@ -85,7 +85,7 @@ static void decode_heads(const struct mla_decode *decode, struct query at, struc
                                    decode->dtype);
         if (decode->lse.data)
             *(float *)lines_at(&decode->lse, at.sequence, at.token, at.first_head + h) =
-                (float)(head->top + log(head->total));
+                (float)(head->row_max + log(head->total));
     }
 }
 

@@ -2,7 +2,7 @@
 //
 // Both products are transposed, so that tokens and channels fill the instructions' 64-row side and
 // the few heads need no padding: logits = tile * q' (64 x Rows), and sums += tile' * weights' (512
-// x Rows). The weights are the softmax's numerators (P), and a row's top is its running maximum.
+// x Rows). The weights are the softmax's numerators (P), and `row_max` is a row's running maximum.
 // One warpgroup attends, while the rest of the block feeds it tiles (feed.cuh).
 //
 // `Engine` has the instructions, Hopper's or the portable ones. Either way a thread holds, with
@@ -67,15 +67,15 @@ class NarrowAttention {
     // coarse. So its latent channels are worked in F16, with both operands brought into range.
     static constexpr bsk_dtype LATENT = Format == MLA_FP8 ? BSK_F16 : Type;
 
-    // Finding a row's top logit takes the whole warpgroup, so it is done only once a logit has
-    // outgrown the old top by this power of two.
+    // Finding a row's largest logit takes the whole warpgroup, so it is done only once a logit has
+    // outgrown `row_max` by this power of two.
     static constexpr float HEADROOM = 8;
 
     const mla_work &work;
     Shared &shared;
     int first_row;
     mla_segment segment;
-    float top[MINE];
+    float row_max[MINE];
     float total[MINE];   // this thread's share of the row's weights...
     float rounded[MINE]; // ...and of the same as the product saw them, so that their errors cancel
     float sums[ROPE_PANEL][COUNT];
@@ -160,7 +160,7 @@ class NarrowAttention {
         __syncwarp();
 #pragma unroll
         for (int m = 0; m < MINE; m++) {
-            top[m] = NO_LOGIT;
+            row_max[m] = NO_LOGIT;
             total[m] = rounded[m] = 0;
         }
 #pragma unroll
@@ -222,27 +222,28 @@ class NarrowAttention {
     }
 
     DEVICE void raise_tops(const float (&logits)[COUNT]) {
-        float fade[MINE];
+        float rescale[MINE];
 #pragma unroll
         for (int m = 0; m < MINE; m++)
-            fade[m] =
-                fmaxf(top[m], fmaxf(logits[m / 2 * 4 + m % 2], logits[m / 2 * 4 + m % 2 + 2]));
-        reduce_rows(fade, [](float a, float b) { return fmaxf(a, b); });
+            rescale[m] =
+                fmaxf(row_max[m], fmaxf(logits[m / 2 * 4 + m % 2], logits[m / 2 * 4 + m % 2 + 2]));
+        reduce_rows(rescale, [](float a, float b) { return fmaxf(a, b); });
 #pragma unroll
         for (int m = 0; m < MINE; m++) {
-            float old = top[m];
-            top[m] = fade[m];
-            fade[m] = exp2_fast(old - top[m]);
-            total[m] *= fade[m];
-            rounded[m] *= fade[m];
+            float old = row_max[m];
+            row_max[m] = rescale[m];
+            rescale[m] = exp2_fast(old - row_max[m]);
+            total[m] *= rescale[m];
+            rounded[m] *= rescale[m];
         }
 #pragma unroll
         for (int i = 0; i < ROPE_PANEL * COUNT; i++)
-            sums[i / COUNT][i % COUNT] *= fade[mine_of(i % COUNT)];
+            sums[i / COUNT][i % COUNT] *= rescale[mine_of(i % COUNT)];
     }
 
     // A weight's size in base 2, as the product will see it. With FP8 that counts its token's
-    // largest scale, so `top` keeps the scaled weights in F16's range, and `total` makes up for it.
+    // largest scale, so `row_max` keeps the scaled weights in F16's range, and `total` makes up for
+    // it.
     static DEVICE float size_of(float logit, const TileScales &scales, int element) {
         if constexpr (Format != MLA_FP8)
             return logit;
@@ -279,7 +280,7 @@ class NarrowAttention {
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
             sizes[i] = size_of(weights[i], scales, i);
-            outgrown |= sizes[i] > top[mine_of(i)] + HEADROOM;
+            outgrown |= sizes[i] > row_max[mine_of(i)] + HEADROOM;
         }
         // This barrier also ensures that every warp has read these keys and the previous weights.
         if (threads_any(BARRIER, WARPGROUP, outgrown))
@@ -288,7 +289,7 @@ class NarrowAttention {
             clear_values(tile, segment.length - first_token);
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            weights[i] = exp2_fast(weights[i] - top[mine_of(i)]);
+            weights[i] = exp2_fast(weights[i] - row_max[mine_of(i)]);
             total[mine_of(i)] += weights[i];
         }
         store_weights(tile, scales, weights);
@@ -325,7 +326,7 @@ class NarrowAttention {
         float2 row = {};
 #pragma unroll
         for (int m = 0; m < MINE; m++) // registers cannot be indexed
-            row = mine == m ? float2{top[m], total[m]} : row;
+            row = mine == m ? float2{row_max[m], total[m]} : row;
         if (mine < MINE)
             shared.destinations[row_in_group(mine)].store_lse(segment, row.x, row.y);
         __syncwarp();

@@ -63,7 +63,7 @@ DEVICE int copy_lengths(const mla_work &work, Scheduling &shared) {
 }
 
 // Keeps the first sequence, and those after it that fit in `room` tiles. Returns how many that is.
-DEVICE int cut_batch(const mla_work &work, Scheduling &shared, int room) {
+DEVICE int truncate_batch(const mla_work &work, Scheduling &shared, int room) {
     __syncthreads();
     shared.tiles = shared.most_tiles = 0;
     int kept = 0;
@@ -109,7 +109,7 @@ __launch_bounds__(THREADS) void mla_schedule_kernel(const __grid_constant__ mla_
     mla_schedule &schedule = *work.schedule;
     int me = static_cast<int>(threadIdx.x);
     int room = MLA_MOST_TILES_PER_WORKER * work.workers;
-    int batch = shared.tiles > room ? cut_batch(work, shared, room) : work.decode.batch;
+    int batch = shared.tiles > room ? truncate_batch(work, shared, room) : work.decode.batch;
     mla_line line = mla_line_for(batch, shared.tiles, shared.most_tiles, work.workers);
     mla_segment segment = {-1};
     for (int base = 0, carried = 0; base < batch; base += THREADS) {
@@ -137,14 +137,14 @@ __launch_bounds__(THREADS) void mla_schedule_kernel(const __grid_constant__ mla_
 
 // A weighted mean of four channels, in which a partial result's weight is 2^lse.
 struct Mean {
-    float top = NO_LOGIT, total = 0;
+    float row_max = NO_LOGIT, total = 0;
     float4 sums = {};
 
-    DEVICE void add(float their_top, float their_total, float4 theirs) {
-        float new_top = fmaxf(top, their_top);
-        float a = exp2_fast(top - new_top);
-        float b = exp2_fast(their_top - new_top);
-        top = new_top;
+    DEVICE void add(float their_max, float their_total, float4 theirs) {
+        float new_max = fmaxf(row_max, their_max);
+        float a = exp2_fast(row_max - new_max);
+        float b = exp2_fast(their_max - new_max);
+        row_max = new_max;
         total = a * total + b * their_total;
         sums = {a * sums.x + b * theirs.x, a * sums.y + b * theirs.y, a * sums.z + b * theirs.z,
                 a * sums.w + b * theirs.w};
@@ -152,21 +152,23 @@ struct Mean {
 
     DEVICE void add_from_lane(int mask) {
         auto other = [=](float value) { return __shfl_xor_sync(ALL_LANES, value, mask); };
-        add(other(top), other(total), {other(sums.x), other(sums.y), other(sums.z), other(sums.w)});
+        add(other(row_max), other(total),
+            {other(sums.x), other(sums.y), other(sums.z), other(sums.w)});
     }
 };
 
-// Reduces every `ways`th partial result from the `way`th on. Several are loaded before any is used.
-DEVICE Mean reduce_parts(const mla_work &work, mla_split split, int row, int channel, int way,
-                         int ways) {
+// Reduces one lane group's share of the partial results. Several are loaded before any is used.
+DEVICE Mean reduce_partials(const mla_work &work, mla_split split, int row, int channel,
+                            int lane_group, int lane_groups) {
     constexpr int AT_ONCE = 4;
     Mean mean;
-    for (int next = split.first_worker + way; next <= split.last_worker; next += AT_ONCE * ways) {
+    for (int next = split.first_worker + lane_group; next <= split.last_worker;
+         next += AT_ONCE * lane_groups) {
         float lse[AT_ONCE];
         float4 out[AT_ONCE];
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++) {
-            int worker = next + i * ways;
+            int worker = next + i * lane_groups;
             int at = partial_row(work, worker, worker == split.first_worker, row);
             bool exists = worker <= split.last_worker;
             lse[i] = exists ? work.partial_lse[at] : -INFINITY;
@@ -195,21 +197,21 @@ __launch_bounds__(THREADS,
                   2 * REDUCE_BLOCKS) void mla_reduce_kernel(const __grid_constant__ mla_work work) {
     int rows = work.schedule->split_count * work.rows;
     int warps = static_cast<int>(gridDim.x) * WARPS;
-    int ways = 1;
-    while (ways < 16 && rows * 4 * ways * 2 <= warps)
-        ways *= 2;
-    int lanes = WARP / ways;
+    int lane_groups = 1;
+    while (lane_groups < 16 && rows * 4 * lane_groups * 2 <= warps)
+        lane_groups *= 2;
+    int lanes = WARP / lane_groups;
     int row_warps = MLA_LATENT / 4 / lanes;
     int first = warp_id() * static_cast<int>(gridDim.x) + static_cast<int>(blockIdx.x);
     if (first == 0) // one warp must wait, or this kernel could end before attention does
-        wait_for_last_kernel();
+        wait_for_previous_kernel();
     for (int item = first; item < rows * row_warps; item += warps) {
         mla_split split = work.schedule->splits[item / row_warps / work.rows];
         int row = item / row_warps % work.rows;
         int channel = (item % row_warps * lanes + lane_id() % lanes) * 4;
         char *out = row_of(work, work.decode.out, split.sequence, row);
-        wait_for_last_kernel();
-        Mean mean = reduce_parts(work, split, row, channel, lane_id() / lanes, ways);
+        wait_for_previous_kernel();
+        Mean mean = reduce_partials(work, split, row, channel, lane_id() / lanes, lane_groups);
         for (int mask = lanes; mask < WARP; mask *= 2)
             mean.add_from_lane(mask);
         if (lane_id() >= lanes)
@@ -219,7 +221,7 @@ __launch_bounds__(THREADS,
             work.decode.dtype == BSK_F16 ? pack_scaled<BSK_F16>(mean.sums, factor)
                                          : pack_scaled<BSK_BF16>(mean.sums, factor);
         if (channel == 0 && work.decode.lse.data)
-            *final_lse(work, split.sequence, row) = (mean.top + __log2f(mean.total)) * LN_2;
+            *final_lse(work, split.sequence, row) = (mean.row_max + __log2f(mean.total)) * LN_2;
     }
 }
 

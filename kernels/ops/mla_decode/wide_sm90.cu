@@ -47,7 +47,7 @@ struct Shared {
     Tile tiles[STAGES]; // once a tile is scored, its weights replace its RoPE panel
     alignas(1024) char q_rope[PANEL_BYTES];
     uint4 q_rest[ROWS / 8][2][8]; // the 16 latent channels that do not fit in registers
-    // What to multiply each row's sums by before a stage: to follow a new top logit, or in the
+    // What to multiply each row's sums by before a stage: to follow a new largest logit, or in the
     // stage after a segment's last tile to turn them into its output.
     float factors[STAGES][ROWS];
     StageContents contents[STAGES];
@@ -150,7 +150,7 @@ class QkWarpgroup {
 
     DEVICE void run() {
         for (;;) {
-            shared.loaded[cursor.stage].wait(cursor.lap);
+            shared.loaded[cursor.stage].wait(cursor.phase);
             for (int half = 0; half < 2; half++)
                 shared.factors[cursor.stage][row_in_group(half)] = normaliser(total[half]);
             mla_segment segment = uniform(shared.contents[cursor.stage].segment);
@@ -160,7 +160,7 @@ class QkWarpgroup {
             for (int tile = segment.first; tile < segment.end; tile++, cursor.advance()) {
                 float logits[32] = {};
                 find_logits(logits, tile > segment.first);
-                weigh(logits, tile * MLA_TILE, segment.length);
+                compute_p(logits, tile * MLA_TILE, segment.length);
             }
             finish();
             __syncwarp(); // or the compiler assumes divergence, and avoids uniform registers
@@ -175,7 +175,7 @@ class QkWarpgroup {
     Shared &shared;
     Cursor<STAGES> cursor;
     uint32_t q[HELD_K_BLOCKS][4];
-    float top[2];
+    float row_max[2];
     float total[2] = {}; // this thread's share, until finish()
 
     DEVICE void start() {
@@ -194,7 +194,7 @@ class QkWarpgroup {
         threads_sync(BARRIER, WARPGROUP);
         shared.scored[cursor.stage].arrive_as_warp();
         cursor.advance();
-        top[0] = top[1] = NO_LOGIT;
+        row_max[0] = row_max[1] = NO_LOGIT;
         total[0] = total[1] = 0;
     }
 
@@ -202,11 +202,11 @@ class QkWarpgroup {
     DEVICE void find_logits(float (&logits)[32], bool owed) {
         Barrier &loaded = shared.loaded[cursor.stage];
         // If this tile is late, hand over at once: the tensor cores would otherwise be idle.
-        bool late = !loaded.has_ended(cursor.lap);
+        bool late = !loaded.has_ended(cursor.phase);
         Barrier &hand_over = shared.scored[cursor.previous_stage()];
         owed = owed && lane_id() == 0;
         hand_over.arrive_if(owed && late);
-        loaded.wait(cursor.lap);
+        loaded.wait(cursor.phase);
         Operand<Major::k> keys(shared.tiles[cursor.stage].panel);
         pin(logits);
         wgmma_begin();
@@ -247,7 +247,7 @@ class QkWarpgroup {
     }
 
     // Turns one row's logits into weights.
-    DEVICE void soften(float (&logits)[32], int half) {
+    DEVICE void online_softmax(float (&logits)[32], int half) {
         float scale = work.decode.scale * LOG2_E;
         float most[2] = {logits[2 * half], logits[2 * half + 1]};
 #pragma unroll
@@ -256,11 +256,11 @@ class QkWarpgroup {
         float highest = fmaxf(most[0], most[1]);
         for (int mask = 1; mask < 4; mask *= 2)
             highest = fmaxf(highest, __shfl_xor_sync(ALL_LANES, highest, mask));
-        highest = fmaxf(top[half], highest * scale);
-        float fade = exp2_fast(top[half] - highest);
-        shared.factors[cursor.stage][row_in_group(half)] = fade;
-        top[half] = highest;
-        total[half] *= fade;
+        highest = fmaxf(row_max[half], highest * scale);
+        float rescale = exp2_fast(row_max[half] - highest);
+        shared.factors[cursor.stage][row_in_group(half)] = rescale;
+        row_max[half] = highest;
+        total[half] *= rescale;
 #pragma unroll
         for (int i = 0; i < 16; i++) {
             float &logit = logits[i / 2 * 4 + 2 * half + i % 2];
@@ -269,15 +269,15 @@ class QkWarpgroup {
         }
     }
 
-    DEVICE void weigh(float (&logits)[32], int first_token, int length) {
+    DEVICE void compute_p(float (&logits)[32], int first_token, int length) {
         Tile &tile = shared.tiles[cursor.stage];
         threads_sync(BARRIER, WARPGROUP); // every warp has read the keys
         if (first_token + MLA_TILE > mla_visible(&work.decode, length, 0)) {
             mask(logits, first_token, length);
             clear_values(tile, length - first_token);
         }
-        soften(logits, 0);
-        soften(logits, 1);
+        online_softmax(logits, 0);
+        online_softmax(logits, 1);
 #pragma unroll
         for (int square = 0; square < 4; square++) {
             uint32_t pairs[4];
@@ -299,7 +299,7 @@ class QkWarpgroup {
         int half = lane_id() % 2;
         const mla_segment &segment = shared.contents[stage].segment;
         Destination::of(work, segment, group_id(work) * ROWS + row_in_group(half))
-            .store_lse(segment, half ? top[1] : top[0], half ? total[1] : total[0]);
+            .store_lse(segment, half ? row_max[1] : row_max[0], half ? total[1] : total[0]);
         shared.scored[stage].arrive_as_warp();
     }
 };
@@ -358,8 +358,8 @@ DEVICE void store_partial(const mla_work &work, const Sums &sums, int pv,
     }
 }
 
-template <bsk_dtype Type, class Chore>
-DEVICE void add_values(Sums &sums, const Tile &tile, int pv, Chore meanwhile) {
+template <bsk_dtype Type, class Callback>
+DEVICE void add_values(Sums &sums, const Tile &tile, int pv, Callback meanwhile) {
     Operand<Major::k> weights(tile.panel[ROPE_PANEL]);
     Operand<Major::mn> values(tile.panel[pv * PV_PANELS], PANEL_BYTES);
     pin(sums);
@@ -378,12 +378,12 @@ DEVICE void sum(const mla_mapped_work &p, Shared &shared, int warp) {
     int pv = warp / 4 - 1;
     Loader loader(p, shared);
     Cursor<STAGES> cursor;
-    auto begin_stage = [&] { shared.scored[cursor.stage].wait(cursor.lap); };
+    auto begin_stage = [&] { shared.scored[cursor.stage].wait(cursor.phase); };
     auto end_stage = [&] {
         __syncwarp();
         if (lane_id() < p.cluster)
             arrive_at(shared.summed[cursor.stage], lane_id());
-        shared.summed[cursor.stage].wait(cursor.lap);
+        shared.summed[cursor.stage].wait(cursor.phase);
         loader.load(cursor.stage);
         cursor.advance();
     };

@@ -66,7 +66,7 @@ DEVICE void prefetch_likely_start(const mla_mapped_work &p) {
 DEVICE void wait_for_schedule(const mla_mapped_work &p) {
     prefetch_likely_start(p);
     __syncwarp();
-    wait_for_last_kernel();
+    wait_for_previous_kernel();
     let_next_kernel_start();
 }
 
@@ -143,10 +143,10 @@ struct Destination {
                                              : partial(work, segment, row);
     }
 
-    // `top` is in base 2, and `total` sums the weights relative to it.
-    DEVICE void store_lse(const mla_segment &segment, float top, float total) const {
+    // `row_max` is in base 2, and `total` sums the weights relative to it.
+    DEVICE void store_lse(const mla_segment &segment, float row_max, float total) const {
         if (lse)
-            *lse = (top + __log2f(total)) * (mla_segment_is_whole(segment) ? LN_2 : 1);
+            *lse = (row_max + __log2f(total)) * (mla_segment_is_whole(segment) ? LN_2 : 1);
     }
 };
 

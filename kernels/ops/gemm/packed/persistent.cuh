@@ -38,7 +38,7 @@ class Persistent {
         OutStaging<BOXES> staging[CONSUMERS];
         typename Tile::Bits strips[STAGES];
         Pipeline<STAGES> pipeline;
-        Mailbox<part> mailbox;
+        ClusterBroadcast<part> next_part;
     };
     static_assert(sizeof(Stage) % 1024 == 0 && sizeof(Shared) <= SM90_SHARED_BYTES);
 
@@ -50,7 +50,7 @@ class Persistent {
             map_prefetch(p.x.map);
             int producers = 2 + has_k_tile_scales();
             shared.pipeline.init(producers, CONSUMERS * p.blocks);
-            shared.mailbox.init((producers + CONSUMERS * 4) * p.blocks);
+            shared.next_part.init((producers + CONSUMERS * 4) * p.blocks);
         }
         publish_barriers();
 
@@ -118,13 +118,13 @@ class Persistent {
     DEVICE void dispatch() {
         uint32_t index = blockIdx.x / p.blocks;
         for (uint32_t turn = 1; index < p.parts; turn++) {
-            shared.mailbox.post(schedule_part(&p.schedule, p.first_part + index), p.blocks);
-            shared.mailbox.wait_empty(turn);
+            shared.next_part.post(schedule_part(&p.schedule, p.first_part + index), p.blocks);
+            shared.next_part.wait_empty(turn);
             if (lane_id() == 0)
                 index = gridDim.x / p.blocks + atomicInc(p.claimed, p.parts - 1);
             index = uniform(index);
         }
-        shared.mailbox.post({0, -1}, p.blocks);
+        shared.next_part.post({0, -1}, p.blocks);
     }
 
     DEVICE void load_w(Corner corner, k_tile k_tile, int index) {
@@ -180,11 +180,11 @@ class Persistent {
     DEVICE void produce(Load load) {
         Cursor<STAGES> cursor;
         for (uint32_t turn = 0;; turn++) {
-            part part = shared.mailbox.read(turn);
+            part part = shared.next_part.read(turn);
             if (is_end(part))
                 return;
             if (part.count == 0)
-                shared.mailbox.ask_for_next();
+                shared.next_part.ask_for_next();
             // Every other wave of parts runs through its K tiles backwards. It then starts with the
             // strips that the previous wave ended with, which L2 still holds.
             KTileReader reader(part.first +
@@ -193,7 +193,7 @@ class Persistent {
             for (int i = 0; i < part.count; i++, cursor.advance()) {
                 // The later the next part is claimed, the more evenly the clusters finish.
                 if (i == max(part.count - CLAIM_LEAD, 0))
-                    shared.mailbox.ask_for_next();
+                    shared.next_part.ask_for_next();
                 k_tile k_tile = reader.read(p.schedule.layout, i);
                 shared.pipeline.wait_empty(cursor);
                 if (lane_id() < Lanes)
@@ -239,10 +239,10 @@ class Persistent {
         DeferredStore<Tile::ROWS, Tile::PANELS, BOXES> store(p.y, shared.staging[half], 1 + half);
         Cursor<STAGES> cursor;
         for (uint32_t turn = 0;; turn++) {
-            part part = shared.mailbox.read(turn);
+            part part = shared.next_part.read(turn);
             if (is_end(part))
                 break;
-            shared.mailbox.ask_for_next();
+            shared.next_part.ask_for_next();
 
             Scales<COUNT, dtype_is_8_bit(Format::X)> scales(p.out, warp_corner(part, half, 0));
             typename Tile::Sums sums = {};

@@ -19,7 +19,7 @@ __global__ __launch_bounds__(THREADS) void stream_reduce(const __grid_constant__
 
     warm_icache([&](bool real_pass) {
         if (real_pass)
-            wait_for_last_kernel();
+            wait_for_previous_kernel();
         float4 sums[2] = {};
         for (int split = 0; split < first.splits; split += AT_ONCE) {
             float4 loaded[2 * AT_ONCE];

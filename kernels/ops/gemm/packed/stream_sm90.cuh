@@ -38,13 +38,13 @@ struct ClusterReducer {
         float4 sums = {};
 #pragma unroll 1
         for (int first = 0; first < size; first += 4) {
-            float4 k_chunks[4];
+            float4 partials[4];
 #pragma unroll
             for (int i = 0; i < 4; i++)
-                k_chunks[i] = load_from(min(first + i, size - 1), mine);
+                partials[i] = load_from(min(first + i, size - 1), mine);
 #pragma unroll
             for (int i = 0; i < 4; i++)
-                add_partials(sums, first + i < size ? k_chunks[i] : float4{}, Integers);
+                add_partials(sums, first + i < size ? partials[i] : float4{}, Integers);
         }
         return sums;
     }

@@ -118,23 +118,23 @@ struct CoarseTile {
         constexpr int COUNT = Tokens < 64 ? Tokens / 2 : Tokens / 4; // as many as fit in registers
 #pragma unroll
         for (int first = 0; first < Tokens / 2; first += COUNT) {
-            float k_tile[COUNT] = {};
-            issue(k_tile, at.x + 2 * first * 128, false);
+            float k_tile_sums[COUNT] = {};
+            issue(k_tile_sums, at.x + 2 * first * 128, false);
             wgmma_wait<0>();
-            pin(k_tile);
+            pin(k_tile_sums);
             auto *scales = reinterpret_cast<const float2 *>(at.bytes + Format::MOST_BYTES) + first +
                            lane_id() % 4;
-            // 2:4 has no scales, but without this branch the compiler would keep two `k_tile`s.
+            // 2:4 has no scales, but without this branch the compiler would keep the sums twice.
             if (at.scaled) {
 #pragma unroll
                 for (int i = 0; i < COUNT; i++) {
                     float2 two = scales[i / 4 * 4];
-                    sums[first + i] = fmaf(k_tile[i], i % 2 ? two.y : two.x, sums[first + i]);
+                    sums[first + i] = fmaf(k_tile_sums[i], i % 2 ? two.y : two.x, sums[first + i]);
                 }
             } else {
 #pragma unroll
                 for (int i = 0; i < COUNT; i++)
-                    sums[first + i] += k_tile[i];
+                    sums[first + i] += k_tile_sums[i];
             }
             pin(reinterpret_cast<float(&)[COUNT]>(sums[first]));
         }
@@ -158,7 +158,7 @@ struct FineTile {
         constexpr int STRIP_BYTES = Side * STRIP_COLS * 2;
         constexpr int OUR_ROWS = FEATURES / SHARES / Side;
         constexpr int BITS = OUR_ROWS * K_BLOCKS;
-        constexpr int K_BLOCKS = Side / STRIP_COLS; // of a block
+        constexpr int BLOCK_STRIPS = Side / STRIP_COLS;
         Bits strips = __shfl_sync(ALL_LANES, bits, 0);
         uint32_t ours = (strips >> share * BITS) & ((uint64_t{1} << BITS) - 1);
         auto strip = at.w + count_bits(strips & ((Bits{1} << share * BITS) - 1)) * STRIP_BYTES;
@@ -172,17 +172,17 @@ struct FineTile {
             if (!(ours >> K_BLOCKS * row & 0xF))
                 continue;
 #pragma unroll
-            for (int first = 0; first < K_BLOCKS; first += K_BLOCKS) {
+            for (int first = 0; first < K_BLOCKS; first += BLOCK_STRIPS) {
                 if (!(ours >> (K_BLOCKS * row + first) & 1))
                     continue;
                 wgmma_begin();
 #pragma unroll
-                for (int i = 0; i < K_BLOCKS * PANELS; i++)
+                for (int i = 0; i < BLOCK_STRIPS * PANELS; i++)
                     wgmma<Type>(rows[i % PANELS][row],
                                 (at.x + i % PANELS * PANEL_BYTES).at_k_block(first + i / PANELS),
                                 strip + i / PANELS * STRIP_BYTES, true);
                 wgmma_commit();
-                strip = strip + K_BLOCKS * STRIP_BYTES;
+                strip = strip + BLOCK_STRIPS * STRIP_BYTES;
             }
         }
     }
