@@ -1,4 +1,4 @@
-"""The tests use the installed package, and a private daemon: on the GPU if there is one."""
+"""The tests use a private daemon: on the GPU if there is one."""
 
 import contextlib
 import json
@@ -19,8 +19,10 @@ needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def daemon():
-    with bsk.local_daemon("0" if HAS_GPU else "cpu") as path:
+def daemon(tmp_path_factory):
+    config = tmp_path_factory.mktemp("daemon") / "config"
+    config.write_text("" if HAS_GPU else "[daemon]\nspin_us = 20\n")  # leaves the cores to PyTorch
+    with bsk.local_daemon("0" if HAS_GPU else "cpu", config=config) as path:
         yield path
 
 

@@ -65,7 +65,8 @@ struct daemon *daemon_start(const char *config, const char *flags) {
     FILE *file = fopen(path, "w");
     if (!file)
         fail_test("cannot write %s", path);
-    fputs(config, file);
+    /* With the default, it would take a core from the tests that run beside this one. */
+    fprintf(file, "%s\n%s", config, backend_is_gpu() ? "" : "[daemon]\nspin_us = 20\n");
     fclose(file);
     snprintf(daemon->socket, sizeof daemon->socket, "%s/socket", daemon->folder);
     setenv("BSK_SOCKET", daemon->socket, 1);
