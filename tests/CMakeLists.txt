@@ -6,6 +6,10 @@ add_library(test_support STATIC
 target_link_libraries(test_support PUBLIC
     bskctl_requests bsk_client PkgConfig::cmocka)
 
+# Neither libbsk nor protobuf, so a test of the library fails to link if kernels/ needs them.
+add_library(library_support OBJECT support/library.c)
+target_link_libraries(library_support PUBLIC bsk_kernels bsk_verify PkgConfig::cmocka)
+
 add_executable(faulty_bskd support/faulty.c ../daemon/main.c)
 target_link_libraries(faulty_bskd PRIVATE bsk_daemon)
 target_link_options(faulty_bskd PRIVATE -Wl,--wrap=backend_open)
@@ -18,21 +22,26 @@ endfunction()
 
 # One test for each backend: cpu, cuda, or portable (cuda with the kernels for other cards).
 # The paths are relative, so that a build can be copied to a machine with a GPU.
-function(daemon_test source)
-    cmake_path(GET source STEM name)
-    add_executable(test_${name} ${source})
-    target_link_libraries(test_${name} PRIVATE test_support bsk_client)
+function(add_backend_tests name program)
     foreach(backend ${ARGN})
         if(BSK_CUDA OR backend STREQUAL cpu)
-            add_test(NAME ${backend}.${name} COMMAND ../bin/test_${name} ${backend})
+            add_test(NAME ${backend}.${name} COMMAND ../bin/${program} ${backend})
             set_tests_properties(${backend}.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
         endif()
     endforeach()
 endfunction()
 
+function(daemon_test source)
+    cmake_path(GET source STEM name)
+    add_executable(test_${name} ${source})
+    target_link_libraries(test_${name} PRIVATE test_support bsk_client)
+    add_backend_tests(${name} test_${name} ${ARGN})
+endfunction()
+
 unit_test(base bsk_verify)
 unit_test(cohort bsk_daemon)
 unit_test(config bsk_daemon)
+unit_test(library library_support)
 unit_test(mla_schedule bsk_verify)
 unit_test(parts bsk_kernels bsk_verify)
 unit_test(queue bsk_daemon)
@@ -68,6 +77,9 @@ if(BSK_CUDA)
     daemon_test(gpu/device_memory.c cuda portable)
     daemon_test(gpu/streams.c cuda)
     daemon_test(gpu/vmm.c cuda)
+    add_executable(test_gpu_library gpu/library.c support/backend.c)
+    target_link_libraries(test_gpu_library PRIVATE library_support)
+    add_backend_tests(library test_gpu_library cuda portable)
     set_tests_properties(cuda.killed_clients cuda.faults PROPERTIES RUN_SERIAL ON LABELS whole_gpu)
 endif()
 
