@@ -16,17 +16,24 @@ EXCEPTIONS = {
 }
 
 
-def compile_example(release, name, folder, *flags):
-    program = folder / name
-    source = release.source / f"client/examples/{name}.c"
+def compile_against(release, source, folder, *flags):
+    program = folder / source.stem
     headers, library = release.source / "client/include", release.build / "lib"
     run("cc", source, f"-I{headers}", f"-L{library}", "-lbsk", *flags, "-o", program)
     return program
 
 
-def assert_right(program, library):
+def compile_example(release, name, folder, *flags):
+    return compile_against(release, release.source / f"client/examples/{name}.c", folder, *flags)
+
+
+def output_of(program, library):
     assert str(library.build / "lib/libbsk.so.1") in library.run("ldd", program)
-    assert re.search(r": 0 of \d+ outputs wrong", library.run(program))
+    return library.run(program)
+
+
+def assert_right(program, library):
+    assert re.search(r": 0 of \d+ outputs wrong", output_of(program, library))
 
 
 def test_the_example_for_host_memory(release, today, tmp_path):
@@ -36,6 +43,19 @@ def test_the_example_for_host_memory(release, today, tmp_path):
         assert_right(program, release)
     with release.serving():  # as after an upgrade, until the daemon is restarted
         assert_right(program, today)
+
+
+@pytest.mark.parametrize("daemon", ["release", "today"])
+def test_both_libraries_get_the_same_bits_from_every_operation(
+    daemon, release, today, tmp_path, request
+):
+    program = compile_against(release, Path(__file__).with_name("every_operation.c"), tmp_path)
+    with request.getfixturevalue(daemon).serving():
+        old, new = output_of(program, release), output_of(program, today)
+    assert new == old
+    header = (release.source / "client/include/bsk/bsk.h").read_text()
+    operations = {name.lower() for name in re.findall(r"BSK_OP_(\w+) = ", header)}
+    assert set(re.findall(r"^(\w+):", old, re.M)) == operations
 
 
 @pytest.mark.parametrize("name", ["device_memory", "graph"])
