@@ -8,6 +8,7 @@
 #include "daemon/core/lifecycle.h"
 #include "daemon/core/weight.h"
 #include "kernels/device/open.h"
+#include "kernels/ops/op_table.h"
 #include "tests/fuzz/samples.h"
 
 #include <stdio.h>
@@ -87,6 +88,40 @@ static void serve_sample(const Wire__Request *request) {
             &(struct error){.text = "cannot write the corpus"});
 }
 
+static struct {
+    const char *op, *argument;
+    bool is_sampled;
+} sought;
+
+static void look_in_sample(const Wire__Request *request) {
+    if (request->body_case != WIRE__REQUEST__BODY_SUBMIT)
+        return;
+    const Wire__Job *job = request->submit->jobs[0];
+    if (job->op_case != WIRE__JOB__OP_CALL || !protocol_bytes_equal(job->call->op, sought.op))
+        return;
+    for (size_t i = 0; i < job->call->n_arguments; i++)
+        sought.is_sampled |= protocol_bytes_equal(job->call->arguments[i]->name, sought.argument);
+}
+
+static void require_sample(const struct signature *signature, const char *argument) {
+    sought = (typeof(sought)){signature->name, argument};
+    samples_of_use(look_in_sample);
+    require(sought.is_sampled || fail(&refusal, BSK_NOT_FOUND,
+                                      "no sample gives %s its %s; add one to tests/fuzz/samples.c",
+                                      signature->name, argument),
+            &refusal);
+}
+
+/* Mutation would seldom come upon an argument's name. */
+static void require_a_sample_of_each_argument(const struct signature *signature) {
+    for_each_field (field, signature) {
+        if (field->kind != FIELD_FLAGS)
+            require_sample(signature, field->name);
+        for (size_t bit = 0; bit < COUNT_OF(field->flags) && field->flags[bit]; bit++)
+            require_sample(signature, field->flags[bit]);
+    }
+}
+
 static void start_over(void) {
     if (session)
         session_close(session);
@@ -119,6 +154,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
         core_start(&core, uv_default_loop(), &config, &devices, (struct core_events){0}, &refusal),
         &refusal);
 
+    for (const struct op *const *op = ops; *op; op++)
+        require_a_sample_of_each_argument((*op)->signature);
     corpus = (*argv)[*argc - 1];
     start_over();
     samples_of_use(serve_sample);

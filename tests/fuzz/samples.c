@@ -1,6 +1,7 @@
 #include "tests/fuzz/samples.h"
 
 #include "base/macros.h"
+#include "proto/released.h"
 
 enum { BUFFER = 2, DENSE_WEIGHT = 4, BSR_WEIGHT = 6, PLAN = 7, FP8_WEIGHT = 9, MODEL = 14 };
 
@@ -87,6 +88,15 @@ void samples_of_setup(void (*use)(const Wire__Request *request)) {
     use_all(requests, COUNT_OF(requests), use);
 }
 
+/* Submits it as it is, and then as a call. */
+static void use_job(Wire__Job *job, void (*use)(const Wire__Request *)) {
+    struct released_call room;
+    Wire__Job *call = JOB(CALL, call, (Wire__Call *)released_to_call(job, &room));
+    Wire__Request requests[] = {REQUEST(SUBMIT, submit, SUBMIT_OF(job)),
+                                REQUEST(SUBMIT, submit, SUBMIT_OF(call))};
+    use_all(requests, COUNT_OF(requests), use);
+}
+
 static void samples_of_jobs(void (*use)(const Wire__Request *request)) {
     Wire__Gemm gemm = {
         MESSAGE(gemm),
@@ -97,17 +107,6 @@ static void samples_of_jobs(void (*use)(const Wire__Request *request)) {
         .has_alpha = true,
         .has_beta = true,
         .has_activation = true};
-    Wire__MlaAppend append = {MESSAGE(mla_append),
-                              .kv = TENSOR(BUFFER, 64, BF16, LIST(2, 576), LIST(576, 1)),
-                              .slots = TENSOR(BUFFER, 0, I32, LIST(2), LIST(1))};
-    Wire__MlaDecode decode = {
-        MESSAGE(mla_decode),
-        .q = TENSOR(BUFFER, 64, BF16, LIST(2, 1, 2, 576), LIST(1152, 1152, 576, 1)),
-        .page_table = TENSOR(BUFFER, 12, I32, LIST(2, 1), LIST(1, 1)),
-        .lengths = TENSOR(BUFFER, 4, I32, LIST(2), LIST(1)),
-        .out = TENSOR(BUFFER, 8192, BF16, LIST(2, 1, 2, 512), LIST(1024, 1024, 512, 1)),
-        .lse = TENSOR(BUFFER, 16384, F32, LIST(2, 2, 1), LIST(2, 1, 1)),
-        .scale = 1};
     Wire__Tensor *codes = TENSOR(BUFFER, 1024, E4M3, LIST(2, 3, 16), LIST(48, 16, 1));
     Wire__Tensor *scales =
         TENSOR(BUFFER, SAMPLE_MEMORY_BYTES - 24, F32, LIST(2, 3, 1), LIST(3, 1, 1));
@@ -120,20 +119,46 @@ static void samples_of_jobs(void (*use)(const Wire__Request *request)) {
     Wire__Gate gate = {MESSAGE(gate), rows,
                        TENSOR(BUFFER, SAMPLE_MEMORY_BYTES - 48, F16, LIST(3, 8), LIST(8, 1)),
                        WIRE__ACTIVATION__SILU};
-    Wire__Tensor *caches[] = {CACHE(BF16, 576, 1152), CACHE(U8, 656, 656), CACHE(U8, 352, 352)};
     Wire__Job *jobs[] = {BY_WEIGHT(DENSE_WEIGHT),
                          BY_WEIGHT(BSR_WEIGHT),
                          JOB(GEMM, gemm, &gemm),
                          JOB(GEMM, gemm, &scaled),
                          JOB(QUANTISE, quantise, &quantise),
                          JOB(RMS_NORM, rms_norm, &norm),
-                         JOB(GATE, gate, &gate),
-                         JOB(MLA_APPEND, mla_append, &append),
-                         JOB(MLA_DECODE, mla_decode, &decode)};
-    for (size_t i = 0; i < COUNT_OF(jobs) * COUNT_OF(caches); i++) {
-        append.cache = decode.cache = caches[i / COUNT_OF(jobs)];
-        use_all(&REQUEST(SUBMIT, submit, SUBMIT_OF(jobs[i % COUNT_OF(jobs)])), 1, use);
+                         JOB(GATE, gate, &gate)};
+    for (size_t i = 0; i < COUNT_OF(jobs); i++)
+        use_job(jobs[i], use);
+}
+
+static void samples_of_mla(void (*use)(const Wire__Request *request)) {
+    Wire__MlaAppend append = {MESSAGE(mla_append),
+                              .kv = TENSOR(BUFFER, 64, BF16, LIST(2, 576), LIST(576, 1)),
+                              .slots = TENSOR(BUFFER, 0, I32, LIST(2), LIST(1))};
+    Wire__MlaDecode decode = {
+        MESSAGE(mla_decode),
+        .q = TENSOR(BUFFER, 64, BF16, LIST(2, 1, 2, 576), LIST(1152, 1152, 576, 1)),
+        .page_table = TENSOR(BUFFER, 12, I32, LIST(2, 1), LIST(1, 1)),
+        .lengths = TENSOR(BUFFER, 4, I32, LIST(2), LIST(1)),
+        .out = TENSOR(BUFFER, 8192, BF16, LIST(2, 1, 2, 512), LIST(1024, 1024, 512, 1)),
+        .lse = TENSOR(BUFFER, 16384, F32, LIST(2, 2, 1), LIST(2, 1, 1)),
+        .scale = 1};
+    Wire__Tensor *caches[] = {CACHE(BF16, 576, 1152), CACHE(U8, 656, 656), CACHE(U8, 352, 352)};
+    Wire__Job *appending = JOB(MLA_APPEND, mla_append, &append);
+    Wire__Job *decoding = JOB(MLA_DECODE, mla_decode, &decode);
+    for (size_t i = 0; i < COUNT_OF(caches); i++) {
+        append.cache = decode.cache = caches[i];
+        use_job(appending, use);
+        use_job(decoding, use);
     }
+
+    /* With the channels for RoPE apart. */
+    append.kv->shape[1] = decode.q->shape[3] = 512;
+    append.kv_rope = TENSOR(BUFFER, 1088, BF16, LIST(2, 64), LIST(576, 1));
+    decode.q_rope = TENSOR(BUFFER, 1088, BF16, LIST(2, 1, 2, 64), LIST(1152, 1152, 576, 1));
+    append.cache = decode.cache = TENSOR(BUFFER, 24576, BF16, LIST(2, 16, 512), LIST(8192, 512, 1));
+    append.cache_rope = decode.cache_rope = CACHE(BF16, 64, 128);
+    use_job(appending, use);
+    use_job(decoding, use);
 }
 
 void samples_of_use(void (*use)(const Wire__Request *request)) {
@@ -173,5 +198,6 @@ void samples_of_use(void (*use)(const Wire__Request *request)) {
         REQUEST(GET_STATUS, get_status, EMPTY),
     };
     samples_of_jobs(use);
+    samples_of_mla(use);
     use_all(requests, COUNT_OF(requests), use);
 }
