@@ -51,7 +51,8 @@ static bool read_value(struct resource_refs *refs, const Wire__Argument *argumen
                                                       [FIELD_FLAGS] = WIRE__ARGUMENT__VALUE_FLAG};
     void *to = field_in(job, place.field);
     if (argument->value_case != cases[place.field->kind])
-        return fail(error, BSK_PROTOCOL, "%s has the wrong kind of value", place.field->name);
+        return fail(error, BSK_PROTOCOL, "%s has the wrong kind of value",
+                    protocol_printable(argument->name).text);
     switch (place.field->kind) {
     case FIELD_TENSOR: return refs_add_tensor(refs, place.field->name, argument->tensor, to, error);
     case FIELD_WEIGHT: ((bsk_weight *)to)->id = argument->weight; break;

@@ -3,7 +3,8 @@
  * struct.
  *
  * The list of fields drives a job's encoding and decoding, the checks of each tensor's bounds,
- * type, rank and overlap, the fuzzer's seeds and the Python binding's layouts.
+ * type, rank and overlap, and the Python binding's layouts. The fuzzer needs a sample of each
+ * field.
  */
 #pragma once
 

@@ -108,7 +108,7 @@ TEST(values_of_the_wrong_kind) {
     assert_error(CALL("gemm", X, W, Y, ARGUMENT("activation", NUMBER, .number = 1)), BSK_PROTOCOL,
                  "activation has the wrong kind of value");
     assert_error(CALL("gemm", X, W, Y, ARGUMENT("starts_step", CHOICE, .choice = 1)), BSK_PROTOCOL,
-                 "has the wrong kind of value");
+                 "starts_step has the wrong kind of value");
     Wire__Argument no_value = {MESSAGE(argument), protocol_bytes("bias")};
     assert_error(CALL("gemm", X, W, Y, &no_value), BSK_PROTOCOL,
                  "bias has the wrong kind of value");
