@@ -137,7 +137,8 @@ def assert_rounded_once(got, exact, error):
     kind = torch.finfo(got.dtype)
     allowed = error + kind.eps / 2 * (exact.abs() + error + kind.tiny)
     assert got.shape == exact.shape
-    worst = float(((got.double() - exact).abs() / allowed).max())
+    overflows = got.isinf() & (got == (exact + exact.sign() * error).to(got.dtype))
+    worst = float(((got.double() - exact).abs() / allowed).masked_fill(overflows, 0).max())
     assert worst <= 1, f"an element is off by {worst:.3g} times what is allowed"
 
 
