@@ -17,16 +17,16 @@ HOST_DEVICE float bits_float(uint32_t bits) {
     return value;
 }
 
-/* Branch-free. A subnormal gets the least normal exponent, and then loses its leading one. */
+/* The value of a code without its sign. Conversions to float have no branch, so that loops
+ * vectorise. */
+HOST_DEVICE float minifloat_value(uint32_t code, int fraction_bits, int bias) {
+    return bits_float(code << (23 - fraction_bits)) * bits_float((uint32_t)(254 - bias) << 23);
+}
+
 HOST_DEVICE float f16_to_float(uint16_t half) {
-    const uint32_t rebias = (127 - 15) << 23;
-    const uint32_t one = 1 << 23;
-    uint32_t subnormal = -(uint32_t)((half & 0x7C00) == 0);
-    uint32_t not_finite = -(uint32_t)((half & 0x7C00) == 0x7C00);
-    uint32_t bits =
-        ((uint32_t)(half & 0x7FFF) << 13) + rebias + (not_finite & rebias) + (subnormal & one);
-    float magnitude = bits_float(bits) - bits_float(subnormal & (rebias + one));
-    return bits_float((uint32_t)(half & 0x8000) << 16 | float_bits(magnitude));
+    uint32_t not_finite = -(uint32_t)((half & 0x7C00) == 0x7C00) & 0x7F800000;
+    uint32_t magnitude = float_bits(minifloat_value(half & 0x7FFFU, 10, 15));
+    return bits_float((uint32_t)(half & 0x8000) << 16 | not_finite | magnitude);
 }
 
 HOST_DEVICE uint16_t float_to_f16(float value) {
@@ -66,10 +66,6 @@ HOST_DEVICE uint32_t minifloat_code(float magnitude, int fraction_bits, int bias
     return (uint32_t)((exponent + bias - 1) << fraction_bits) + (uint32_t)units;
 }
 
-HOST_DEVICE float minifloat_value(uint32_t code, int fraction_bits, int bias) {
-    return bits_float(code << (23 - fraction_bits)) * bits_float((uint32_t)(254 - bias) << 23);
-}
-
 /* These two saturate. E2M1 has no NaN, and gives 6 for one. */
 HOST_DEVICE uint8_t float_to_e4m3(float value) {
     return (uint8_t)(isnan(value) ? 0x7F
@@ -82,13 +78,13 @@ HOST_DEVICE uint8_t float_to_e2m1(float value) {
 }
 
 HOST_DEVICE float e4m3_to_float(uint8_t code) {
-    float magnitude = (code & 0x7F) == 0x7F ? NAN : minifloat_value(code & 0x7FU, 3, 7);
-    return code & 0x80 ? -magnitude : magnitude;
+    uint32_t nan = -(uint32_t)((code & 0x7F) == 0x7F) & 0x7F800000;
+    uint32_t magnitude = float_bits(minifloat_value(code & 0x7FU, 3, 7));
+    return bits_float((uint32_t)(code & 0x80) << 24 | nan | magnitude);
 }
 
 HOST_DEVICE float e2m1_to_float(uint8_t code) {
-    float magnitude = minifloat_value(code & 7U, 1, 1);
-    return code & 8 ? -magnitude : magnitude;
+    return bits_float((uint32_t)(code & 8) << 28 | float_bits(minifloat_value(code & 7U, 1, 1)));
 }
 
 enum { E2M1_LARGEST = 6, E4M3_LARGEST = 448, I8_LARGEST = 127 };

@@ -16,7 +16,7 @@ HOST_DEVICE float element_value(element code, bsk_dtype dtype) {
     }
 }
 
-/* The 16-bit types have loops of their own, which the compiler can vectorise. */
+/* Each type has a loop of its own, which the compiler can vectorise. */
 static inline void element_values(float *to, const element *from, bsk_dtype dtype, int count) {
     if (dtype == BSK_BF16)
         for (int i = 0; i < count; i++)
@@ -24,9 +24,12 @@ static inline void element_values(float *to, const element *from, bsk_dtype dtyp
     else if (dtype == BSK_F16)
         for (int i = 0; i < count; i++)
             to[i] = f16_to_float(from[i]);
+    else if (dtype == BSK_E4M3)
+        for (int i = 0; i < count; i++)
+            to[i] = e4m3_to_float((uint8_t)from[i]);
     else
         for (int i = 0; i < count; i++)
-            to[i] = element_value(from[i], dtype);
+            to[i] = (int8_t)from[i];
 }
 
 HOST_DEVICE element element_load(const void *from, bsk_dtype dtype) {
@@ -38,6 +41,9 @@ static inline void load_elements(element *to, const void *from, bsk_dtype dtype,
                                  int64_t count) {
     if (stride == 1 && dtype_is_half(dtype))
         memcpy(to, from, (size_t)count * sizeof *to);
+    else if (stride == 1)
+        for (int64_t i = 0; i < count; i++)
+            to[i] = ((const uint8_t *)from)[i];
     else
         for (int64_t i = 0; i < count; i++)
             to[i] = element_load((const char *)from + i * stride * dtype_size(dtype), dtype);

@@ -29,7 +29,7 @@ struct format {
 
     /* encode() takes QUANTISED_RUN values, already divided by their row's scale. */
     void (*encode)(const float *values, element *to);
-    void (*decode)(const element *from, int count, float *values);
+    void (*decode)(const element *from, int count, float *values); /* a K tile's row */
 
     /*
      * All zeros, unless the format is narrower than any tensor's type. Such a format's codes are

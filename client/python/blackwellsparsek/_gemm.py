@@ -7,7 +7,7 @@ import torch
 from ._autograd import check_writable, without_gradient
 from ._connection import connection_for
 from ._dispatch import copied, operator, unchained
-from ._structs import ACTIVATIONS, NO_TENSOR, address_of, JobType
+from ._structs import ACTIVATIONS, NO_TENSOR, JobType, address_of
 from ._weight import Weight, snapshot_of, weight_by_key
 from ._work import Encoder, Work
 

@@ -11,7 +11,7 @@ import torch
 from ._autograd import check_writable, without_gradient
 from ._connection import connection_for
 from ._dispatch import operator
-from ._structs import address_of, JobType
+from ._structs import JobType, address_of
 from ._weight import Weight, weight_by_key
 from ._work import Encoder, Work
 

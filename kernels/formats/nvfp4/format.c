@@ -21,8 +21,11 @@ static void encode(const float *values, element *to) {
 }
 
 static void decode(const element *from, int count, float *values) {
-    for (int i = 0; i < count; i++)
-        values[i] = e2m1_to_float(from[i] & 15) * e4m3_to_float((uint8_t)(from[i] >> 8));
+    for (int left = 0; left < count; left += NVFP4_BLOCK) {
+        float scale = e4m3_to_float((uint8_t)(from[left] >> 8));
+        for (int i = 0; i < NVFP4_BLOCK; i++)
+            values[left + i] = e2m1_to_float(from[left + i] & 15) * scale;
+    }
 }
 
 static bool read_codes(const struct matrix *codes, const struct matrix *scales,
@@ -40,6 +43,8 @@ static bool read_codes(const struct matrix *codes, const struct matrix *scales,
     return true;
 }
 
+enum { HALF_WORDS = NVFP4_TILE_SCALES_AT / 2 }; /* of codes, in a tile */
+
 /* Where each code of a half-word has its bits, from its lowest on. */
 static const int code_bits[4][4] = {{6, 7, 8, 15}, {3, 4, 5, 12}, {0, 1, 2, 9}, {14, 10, 11, 13}};
 
@@ -50,13 +55,25 @@ static void code_add(uint8_t *bytes, int index, unsigned code) {
     }
 }
 
-static unsigned code_get(const uint8_t *bytes, int index) {
-    unsigned code = 0;
-    for (int i = 0; i < 4; i++) {
-        int bit = code_bits[index % 4][i];
-        code |= ((unsigned)bytes[index / 4 * 2 + bit / 8] >> bit % 8 & 1) << i;
+/* Where unpack_codes() puts a code. The nth codes of all half-words lie together. */
+static int unpacked_index(int row, int col) {
+    int index = nvfp4_code_index(row, col);
+    return index % 4 * HALF_WORDS + index / 4;
+}
+
+static void unpack_codes(const uint8_t *bytes, uint16_t *codes) {
+    uint16_t halves[HALF_WORDS];
+    memcpy(halves, bytes, sizeof halves);
+#pragma GCC unroll 4
+    for (int n = 0; n < 4; n++) {
+        for (int half = 0; half < HALF_WORDS; half++) {
+            codes[n * HALF_WORDS + half] = 0;
+#pragma GCC unroll 4
+            for (int i = 0; i < 4; i++)
+                codes[n * HALF_WORDS + half] |=
+                    (uint16_t)((halves[half] >> code_bits[n][i] & 1) << i);
+        }
     }
-    return code;
 }
 
 enum { SCALE_SHIFT = 20, SCALE_BIAS = (127 + NVFP4_LEAST_EXPONENT) << 3 }; /* from an F32's bits */
@@ -77,13 +94,17 @@ static void write_tile(const element *elements, uint8_t *to) {
 }
 
 static void read_tile(const uint8_t *from, element *elements) {
+    uint16_t codes[4 * HALF_WORDS];
+    unpack_codes(from, codes);
     for (int row = 0; row < COARSE_STRIP; row++) {
         for (int left = 0; left < K_TILE_COLS; left += NVFP4_BLOCK) {
             uint32_t stored = from[nvfp4_scale_byte(row, left)];
             uint8_t scale = float_to_e4m3(bits_float((stored + SCALE_BIAS) << SCALE_SHIFT));
-            for (int col = left; col < left + NVFP4_BLOCK; col++)
-                elements[row * K_TILE_COLS + col] =
-                    nvfp4_element(scale, code_get(from, nvfp4_code_index(row, col)));
+            const uint16_t *block = &codes[unpacked_index(row, left)];
+#pragma GCC unroll 16
+            for (int col = 0; col < NVFP4_BLOCK; col++)
+                elements[row * K_TILE_COLS + left + col] =
+                    nvfp4_element(scale, block[unpacked_index(0, col)]);
         }
     }
 }

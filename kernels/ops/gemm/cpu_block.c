@@ -7,21 +7,16 @@
 enum { LANES = 4, FEATURES_AT_ONCE = 8, CACHE_LINE = 64 };
 typedef float lanes __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
 
-static float load(const void *from, bsk_dtype dtype) {
-    return dtype_is_8_bit(dtype) ? element_value(*(const uint8_t *)from, dtype)
-                                 : scalar_load(from, dtype);
-}
-
 /* Part of a row, and zeros up to a multiple of LANES. */
 static void load_row(float *to, const struct matrix *matrix, int64_t batch, int64_t row,
                      int64_t first, int count) {
-    const char *from = matrix_at(matrix, batch, row, first);
-    bsk_dtype dtype = matrix->dtype;
-    if (matrix->col_stride == 1 && dtype_is_half(dtype))
-        element_values(to, (const element *)from, dtype, count);
-    else
-        for (int i = 0; i < count; i++)
-            to[i] = load(from + i * matrix->col_stride * dtype_size(dtype), dtype);
+    const void *from = matrix_at(matrix, batch, row, first);
+    element gathered[CPU_BLOCK_DEPTH];
+    if (matrix->col_stride != 1 || !dtype_is_half(matrix->dtype)) {
+        load_elements(gathered, from, matrix->dtype, matrix->col_stride, count);
+        from = gathered;
+    }
+    element_values(to, from, matrix->dtype, count);
     for (int i = count; i % LANES; i++)
         to[i] = 0;
 }
