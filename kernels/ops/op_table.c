@@ -15,7 +15,7 @@ static bool check_tensor(const struct field *field, const bsk_tensor *tensor, st
         return field->optional || fail(error, BSK_INVALID, "%s is missing", field->name);
     if (!tensor_measure(tensor, &bytes, error))
         return fail_within(error, "%s", field->name);
-    if ((uintptr_t)tensor->data % (unsigned)dtype_size(tensor->dtype))
+    if ((uintptr_t)tensor->data & (unsigned)(dtype_size(tensor->dtype) - 1))
         return fail(error, BSK_INVALID, "%s is misaligned for %s", field->name,
                     dtype_name(tensor->dtype));
     return operand_expect(&(struct operand){field->name, *tensor}, field->dtypes, field->least_rank,

@@ -64,6 +64,8 @@ static bool manager_is_full(void) {
     struct sockaddr_un address;
     socklen_t length = sizeof address;
     int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0);
+    if (probe < 0)
+        fail_test("cannot make a socket");
     assert_false(getsockname(manager, (struct sockaddr *)&address, &length));
     bool full = sendto(probe, "", 1, 0, (struct sockaddr *)&address, length) < 0;
     close(probe);

@@ -46,8 +46,9 @@ static bool check_x_scales(struct operands *o, struct error *error) {
         return !o->x_scales.tensor.rank ||
                fail(error, BSK_INVALID, "x is %s, but x_scales is for an 8-bit x",
                     dtype_name(o->x.tensor.dtype));
+    bool takes_groups = o->weight.packed && o->weight.packed->type.block_scaled;
     return operand_expect_scaled(&o->x, &o->x_scales, error) &&
-           (length(&o->x_scales, 1) == 1 || o->weight.packed->type.block_scaled ||
+           (length(&o->x_scales, 1) == 1 || takes_groups ||
             fail(error, BSK_UNSUPPORTED,
                  "x_scales has groups, which need a weight with block scales"));
 }

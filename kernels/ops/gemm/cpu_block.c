@@ -40,10 +40,11 @@ void cpu_block_start(struct cpu_block *block, int64_t feature) {
 
 static void add_products(double *sums, const float *x, const float *w, int depth, double scale) {
     lanes partial[FEATURES_AT_ONCE] = {0};
-    for (int k = 0; k < depth; k += LANES)
+    for (int k = 0; k < depth; k += LANES) {
 #pragma GCC unroll 8
         for (int f = 0; f < FEATURES_AT_ONCE; f++)
             partial[f] += *(const lanes *)&x[k] * *(const lanes *)&w[f * CPU_BLOCK_DEPTH + k];
+    }
 #pragma GCC unroll 8
     for (int f = 0; f < FEATURES_AT_ONCE; f++)
         sums[f] += scale * ((partial[f][0] + partial[f][2]) + (partial[f][1] + partial[f][3]));
