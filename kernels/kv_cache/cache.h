@@ -1,4 +1,4 @@
-/* MLA's paged cache, for host and device: where a token lies, and its layouts. */
+/* MLA's paged cache, for host and device: its formats, and where a token lies. */
 #pragma once
 
 #include "kernels/common/scalar.h"
@@ -29,23 +29,6 @@ struct mla_cache {
     int32_t pages, page_size;
     struct lines latent, rope; /* by page and place. A quantised token lies whole in `latent` */
 };
-
-enum {
-    /* FP8: 512 E4M3 codes, an FP32 scale for each 128, then RoPE in BF16. */
-    FP8_GROUP = 128,
-    FP8_GROUPS = MLA_LATENT / FP8_GROUP,
-    FP8_SCALES_AT = MLA_LATENT,
-    FP8_ROPE_AT = FP8_SCALES_AT + 4 * FP8_GROUPS,
-
-    /* NVFP4: 512 E2M1 codes, RoPE in E4M3, then an E4M3 scale for each 16 codes. */
-    NVFP4_GROUP = 16,
-    NVFP4_ROPE_AT = MLA_LATENT / 2,
-    NVFP4_SCALES_AT = NVFP4_ROPE_AT + MLA_ROPE,
-};
-
-HOST_DEVICE int nvfp4_scale_at(int block) {
-    return NVFP4_SCALES_AT + 8 * (block & 3) + (block >> 2);
-}
 
 /* The bytes that one token takes in the cache's `latent`. */
 FOLDABLE int mla_latent_bytes(enum mla_format format) {

@@ -3,6 +3,7 @@
 #include "kernels/ops/gemm/packed/persistent.cuh"
 #include "kernels/ops/gemm/packed/stream_sm90.cuh"
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments go into templates
 #define FINE_KERNELS(type, side)                                                                   \
     PERSISTENT_KERNELS(FineTile<type, side, 128, 2>),                                              \
         stream_sm90_kernel<FineTile<type, side, 64, 4>>()
@@ -11,6 +12,7 @@
         stream_sm90_kernel<CoarseTile<Strips<type>, 128>>(), FINE_KERNELS(type, 16),               \
         FINE_KERNELS(type, 32), PERSISTENT_KERNELS(WideTile<Sparse24<type>>),                      \
         STREAM_SM90_KERNELS(Sparse24<type>)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static const kernel f16_kernels[] = {KERNELS(BSK_F16)};
 const kernel_set f16_sm90_kernels = {f16_kernels, COUNT_OF(f16_kernels), true};

@@ -1,3 +1,5 @@
+#include "kernels/kv_cache/fp8.h"
+#include "kernels/kv_cache/nvfp4.h"
 #include "kernels/ops/mla_decode/decode.h"
 
 enum {
@@ -13,18 +15,10 @@ static void read_halves(const char *from, bsk_dtype dtype, int count, float *to)
 static void read_token(const struct mla_decode *decode, struct mla_slot slot, float *to) {
     const struct mla_cache *cache = &decode->cache;
     const char *token = lines_at(&cache->latent, slot.page, slot.place, 0);
-    const uint8_t *codes = (const uint8_t *)token;
     if (cache->format == MLA_FP8) {
-        for (int i = 0; i < MLA_LATENT; i++)
-            to[i] =
-                e4m3_to_float(codes[i]) * ((const float *)(token + FP8_SCALES_AT))[i / FP8_GROUP];
-        read_halves(token + FP8_ROPE_AT, BSK_BF16, MLA_ROPE, to + MLA_LATENT);
+        read_fp8_token(token, to);
     } else if (cache->format == MLA_NVFP4) {
-        for (int i = 0; i < MLA_LATENT; i++)
-            to[i] = e2m1_to_float((uint8_t)(codes[i / 2] >> i % 2 * 4)) *
-                    e4m3_to_float(codes[nvfp4_scale_at(i / NVFP4_GROUP)]);
-        for (int i = 0; i < MLA_ROPE; i++)
-            to[MLA_LATENT + i] = e4m3_to_float(codes[NVFP4_ROPE_AT + i]);
+        read_nvfp4_token(token, to);
     } else {
         read_halves(token, decode->dtype, MLA_LATENT, to);
         read_halves(lines_at(&cache->rope, slot.page, slot.place, 0), decode->dtype, MLA_ROPE,

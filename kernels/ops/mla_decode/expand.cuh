@@ -5,6 +5,8 @@
 #pragma once
 
 #include "kernels/common/narrow_floats.cuh"
+#include "kernels/kv_cache/fp8.h"
+#include "kernels/kv_cache/nvfp4.h"
 #include "kernels/ops/mla_decode/work.cuh"
 
 constexpr int WARP_TOKENS = 8;
