@@ -30,7 +30,7 @@ def scaled_to(normal: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 
 @functools.cache
-def _ballast() -> tuple[torch.Tensor, torch.Tensor]:
+def _l2_flush_operands() -> tuple[torch.Tensor, torch.Tensor]:
     weight = torch.randn(16384, 8192, device="cuda", dtype=torch.bfloat16)
     return weight[:1].clone(), weight
 
@@ -38,7 +38,7 @@ def _ballast() -> tuple[torch.Tensor, torch.Tensor]:
 def gpu_microseconds(work: Callable[[], object]) -> float:
     """The stream sleeps until every launch is queued, so the host's time does not count."""
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(REPEATS)]
-    flush = functools.partial(torch.nn.functional.linear, *_ballast())
+    flush = functools.partial(torch.nn.functional.linear, *_l2_flush_operands())
     flush()
     work()
     torch.cuda.synchronize()
