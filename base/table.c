@@ -69,3 +69,9 @@ void table_free(struct table *table) {
     free(table->entries);
     *table = (struct table){0};
 }
+
+void table_free_with_values(struct table *table) {
+    for (void *value; (value = table_pop(table));)
+        free(value);
+    table_free(table);
+}

@@ -29,3 +29,4 @@ void *table_pop(struct table *table); /* removes the last */
 size_t table_after(const struct table *table, uint64_t key);
 
 void table_free(struct table *table);
+void table_free_with_values(struct table *table); /* which came from malloc() */

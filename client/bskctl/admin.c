@@ -2,7 +2,7 @@
 #include "client/bskctl/commands.h"
 #include "client/bskctl/daemon.h"
 #include "client/bskctl/print.h"
-#include "verify/guarded_tensor.h"
+#include "verify/status.h"
 
 bool command_status(bsk_client *client, const struct options *options, struct error *error) {
     static const struct column columns[] = {

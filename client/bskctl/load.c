@@ -10,7 +10,7 @@
 #include "client/files/inventory.h"
 #include "client/files/matrix_market.h"
 #include "client/files/names.h"
-#include "verify/guarded_tensor.h"
+#include "verify/status.h"
 
 #include <sys/stat.h>
 
@@ -175,13 +175,12 @@ static void print_left_out(json_t *left_out) {
     const char *kind;
     json_t *names;
     json_object_foreach (left_out, kind, names) {
-        char line[2 * LONGEST_TENSOR_NAME];
+        const char *first = json_string_value(json_array_get(names, 0));
         size_t others = json_array_size(names) - 1;
-        int length = snprintf(line, sizeof line, "left out %s: %s", kind,
-                              json_string_value(json_array_get(names, 0)));
         if (others)
-            snprintf(line + length, sizeof line - (size_t)length, " and %zu more", others);
-        print_failure(line);
+            print_note("bskctl: left out %s: %s and %zu more", kind, first, others);
+        else
+            print_note("bskctl: left out %s: %s", kind, first);
     }
 }
 

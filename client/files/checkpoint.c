@@ -53,8 +53,9 @@ const json_t *checkpoint_entry(const struct checkpoint *checkpoint, const char *
 }
 
 bool checkpoint_has(const struct checkpoint *checkpoint, const char *prefix, const char *suffix) {
-    return checkpoint_entry(checkpoint, prefix, suffix) ||
-           json_object_get(checkpoint->elsewhere, dotted(prefix, suffix).text);
+    struct tensor_name name = dotted(prefix, suffix);
+    return json_object_get(checkpoint->tensors, name.text) ||
+           json_object_get(checkpoint->elsewhere, name.text);
 }
 
 bool checkpoint_require(const struct checkpoint *checkpoint, const char *prefix, const char *suffix,

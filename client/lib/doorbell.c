@@ -62,9 +62,7 @@ static bool is_held(const struct doorbell_set *doorbells) {
 static void destroy(struct doorbell_set *doorbells) {
     pinned_release(&doorbells->pinned, doorbells->page);
     munmap(doorbells->page, sizeof *doorbells->page);
-    for (struct doorbell_binding *binding; (binding = table_pop(&doorbells->all));)
-        free(binding);
-    table_free(&doorbells->all);
+    table_free_with_values(&doorbells->all);
     free(doorbells);
 }
 

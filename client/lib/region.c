@@ -150,7 +150,7 @@ static bool add_registration(bsk_client *client, const char **at, bool is_explic
                     (const void *)*at);
     if (!nested && !region_add(client, region, -1, error))
         return false;
-    *at = region.memory.base + region.memory.bytes;
+    *at = end_of(&region);
     return true;
 }
 
@@ -163,7 +163,7 @@ bool region_unregister(bsk_client *client, const char **at, struct error *error)
     struct region *region = region_find(client, *at);
     bool registered = region && region->registrations;
     bool last = registered && region->registrations == 1 && region->origin == REGISTERED;
-    const char *end = registered ? region->memory.base + region->memory.bytes : NULL;
+    const char *end = registered ? end_of(region) : NULL;
     if (last)
         table_remove(&client->regions, (uintptr_t)region->memory.base);
     else if (registered)

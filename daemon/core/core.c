@@ -96,24 +96,18 @@ bool core_start(struct core *core, uv_loop_t *loop, const struct config *config,
     return true;
 }
 
-static void free_all(struct table *table) {
-    for (void *value; (value = table_pop(table));)
-        free(value);
-    table_free(table);
-}
-
 void core_stop(struct core *core) {
     for (struct device *device = core->devices; device < core->devices + core->device_count;
          device++) {
         if (device->launcher)
             launcher_stop(device->launcher);
         device->hardware->backend->close(device->hardware);
-        free_all(&device->user_shares);
+        table_free_with_values(&device->user_shares);
     }
     core->device_count = 0;
     uv_close((uv_handle_t *)&core->alarm, NULL);
     uv_close((uv_handle_t *)&core->spinner, NULL);
-    free_all(&core->accounts);
+    table_free_with_values(&core->accounts);
     table_free(&core->sessions);
     table_free(&core->weights);
 }

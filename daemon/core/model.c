@@ -146,8 +146,8 @@ static bool check_may_replace(const struct session *session, struct model *model
                               struct error *error) {
     for (size_t i = 0; i < session->core->weights.count; i++) {
         const struct weight *old = weight_of_model(session, i, model->name);
-        if (old && !weight_may_change(old, session->account))
-            return weight_may_name(session, old->name, error);
+        if (old && !weight_may_name(session, old->name, error))
+            return false;
     }
     return true;
 }

@@ -31,9 +31,7 @@ void cohorts_init(struct cohorts *cohorts, struct cohort_waits waits) {
 }
 
 void cohorts_free(struct cohorts *cohorts) {
-    for (struct member *member; (member = table_pop(&cohorts->members));)
-        free(member);
-    table_free(&cohorts->members);
+    table_free_with_values(&cohorts->members);
 }
 
 static struct member *member_at(const struct cohorts *cohorts, size_t index) {

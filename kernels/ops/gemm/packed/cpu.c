@@ -8,6 +8,7 @@
 static void unpack_k_tile(struct cpu_block *block, const struct layout *layout,
                           struct k_tile k_tile) {
     struct weight_type type = block->tokens[0].gemm->weight->type;
+    const struct format *format = format_of(type.dtype);
     const uint8_t *bytes = (const uint8_t *)layout->strips + (size_t)k_tile.cell * CELL_BYTES;
     int depth = k_tile_depth(type.dtype);
     int top = -(int)(block->feature % layout->group_rows); /* of a tile, within the block */
@@ -19,7 +20,7 @@ static void unpack_k_tile(struct cpu_block *block, const struct layout *layout,
             tile_read(tile, bytes, elements);
         for (int row = 0; row < rows; row++) {
             if (tile.k_blocks)
-                format_of(type.dtype)->decode(&elements[row * depth], depth, block->w[top + row]);
+                format->decode(&elements[row * depth], depth, block->w[top + row]);
             else
                 memset(block->w[top + row], 0, (size_t)depth * sizeof(float));
         }
