@@ -219,11 +219,10 @@ static bool check_may_publish(const struct session *session, struct model *model
     return check_may_replace(session, model, error);
 }
 
-static bool name_layer(const struct model *model, struct layer *layer, struct error *error) {
+static bool name_layer(struct layer *layer, struct error *error) {
     if (!weight_give_name(layer->weight, layer->new_name, error))
         return false;
     layer->new_name = NULL;
-    layer->weight->shared = model->shared;
     return true;
 }
 
@@ -233,7 +232,7 @@ static bool take_free_names(const struct session *session, const struct model *m
     size_t done = 0;
     while (done < model->by_weight.count &&
            (weight_named(session->device, layer_at(model, done)->name) ||
-            name_layer(model, layer_at(model, done), error)))
+            name_layer(layer_at(model, done), error)))
         done++;
     if (done == model->by_weight.count)
         return true;
@@ -248,7 +247,8 @@ static void replace_old_model(const struct session *session, const struct model 
     for (size_t i = 0; i < model->by_weight.count; i++) {
         struct layer *layer = layer_at(model, i);
         if (!layer->weight->name)
-            name_layer(model, layer, &none);
+            name_layer(layer, &none);
+        layer->weight->shared = model->shared;
         if (strcmp(layer->name, model->name) != 0)
             layer->weight->model_name_bytes = strlen(model->name);
     }

@@ -285,6 +285,27 @@ TEST(a_model_is_its_owners) {
     assert_int_equal(value_named(client_of(state), "hers/squatter"), 9);
 }
 
+static void be_denied_the_kept_layer(void *unused) {
+    (void)unused;
+    bsk_weight weight;
+    assert_refused(bsk_weight_open(connect_on_host().client, "m/a", &weight), BSK_DENIED,
+                   "who has not shared it");
+}
+
+TEST(a_kept_layer_is_as_private_as_its_new_model) {
+    if (geteuid() != 0)
+        skip(); /* only root can be two users */
+    bsk_client *client = client_of(state);
+    bsk_model model;
+    bsk_weight kept;
+    publish(client, "m", "a", 1);
+    assert_ok(bsk_weight_open(client, "m/a", &kept));
+    assert_ok(bsk_model_create(client, "m", 0, &model));
+    assert_ok(bsk_model_add_weight(client, model, "a", kept));
+    assert_ok(bsk_model_publish(client, model));
+    assert_int_equal(child_wait(child_start(BOB, be_denied_the_kept_layer, NULL)), 0);
+}
+
 static int setup(void **state) {
     *state = daemon_start("[daemon]\nsocket_mode = 0666\n", "");
     return 0;
@@ -305,6 +326,7 @@ int main(int argc, char **argv) {
         WITH_OPEN_DAEMON(a_new_model_may_keep_old_layers),
         WITH_OPEN_DAEMON(a_refused_or_abandoned_model_changes_nothing),
         WITH_OPEN_DAEMON(a_model_is_its_owners),
+        WITH_OPEN_DAEMON(a_kept_layer_is_as_private_as_its_new_model),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }
