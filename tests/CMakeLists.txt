@@ -2,12 +2,12 @@ pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
 add_library(test_support STATIC
     support/backend.c support/bskctl.c support/daemon.c support/gemm_cases.c support/jobs.c
-    support/process.c support/raw.c)
+    support/process.c support/raw.c support/rowwise.c)
 target_link_libraries(test_support PUBLIC
     bskctl_requests bsk_client PkgConfig::cmocka)
 
 # Neither libbsk nor protobuf, so a test of the library fails to link if kernels/ needs them.
-add_library(library_support OBJECT support/library.c)
+add_library(library_support OBJECT support/library.c support/rowwise.c)
 target_link_libraries(library_support PUBLIC bsk_kernels bsk_verify PkgConfig::cmocka)
 
 add_executable(faulty_bskd support/faulty.c ../daemon/main.c)

@@ -1,6 +1,6 @@
 /* RMSNorm and the gated GEMM, against FP64. */
+#include "tests/support/rowwise.h"
 #include "tests/support/daemon.h"
-#include "verify/number.h"
 
 #include <math.h>
 
@@ -24,27 +24,6 @@ static struct guarded_tensor operand(bsk_dtype dtype, int rank, const int64_t *s
     return guarded;
 }
 
-static void assert_near(const struct guarded_tensor *y, int64_t token, int64_t col, double want) {
-    double got = guarded_get(y, 0, 0, token, col);
-    double arithmetic = 0x1p-19 * fabs(want);
-    if (!(fabs(got - want) <= arithmetic + number_rounding(y->host.dtype, fabs(want) + arithmetic)))
-        fail_test("y[%d][%d] is %.9g, not %.9g", (int)token, (int)col, got, want);
-}
-
-static void check_norm(const struct guarded_tensor *x, const struct guarded_tensor *gain,
-                       const struct guarded_tensor *y, double epsilon) {
-    int64_t width = x->host.shape[1];
-    for (int64_t token = 0; token < x->host.shape[0]; token++) {
-        double squares = 0;
-        for (int64_t col = 0; col < width; col++)
-            squares += pow(guarded_get(x, 0, 0, token, col), 2);
-        for (int64_t col = 0; col < width; col++)
-            assert_near(y, token, col,
-                        guarded_get(x, 0, 0, token, col) / sqrt(squares / (double)width + epsilon) *
-                            (gain->bytes ? guarded_get(gain, 0, 0, 0, col) : 1));
-    }
-}
-
 TEST(rms_norm) {
     for (size_t i = 0; i < 3 * COUNT_OF(sizes); i++) {
         const int64_t *size = sizes[i % COUNT_OF(sizes)];
@@ -55,7 +34,7 @@ TEST(rms_norm) {
         bsk_rms_norm job = bsk_rms_norm_job(x.shared, gain.shared, 0.25F, y.shared);
         assert_ok(bsk_run(target.client, &job.job));
         assert_works(guarded_refresh(&y, "y", &error));
-        check_norm(&x, &gain, &y, job.epsilon);
+        assert_normed(&x, &gain, &y, job.epsilon);
         guarded_destroy(&x);
         guarded_destroy(&y);
         guarded_destroy(&gain);

@@ -124,6 +124,10 @@ def names():
     return {weight["name"] for weight in ask("weights")["weights"]} - {None}
 
 
+def names_under(name):
+    return {each for each in names() if each.partition("/")[0] == name}
+
+
 def assert_product(got, x, w, addend=0):
     """got is x @ w.T + addend, but for FP32 sums and one rounding."""
     x, w = x.cpu().double(), w.cpu().double()

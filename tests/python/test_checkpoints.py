@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 import torch
-from conftest import ask, bskctl, names
+from conftest import ask, bskctl, names_under
 from loading import LFS_POINTER, assert_refused, contents, load, write, write_json
 
 INDEX = "model.safetensors.index.json"
@@ -18,10 +18,6 @@ U8, I32 = FLOATS.to(torch.uint8), FLOATS.to(torch.int32)
 def layer(**tensors):
     """A double underscore in a name is a dot."""
     return {"l." + name.replace("__", "."): tensor for name, tensor in tensors.items()}
-
-
-def loaded(name):
-    return {each for each in names() if each.partition("/")[0] == name}
 
 
 # ---- Tensors ----
@@ -102,7 +98,7 @@ def test_it_says_what_it_left_out(tmp_path):
     tensors = layer(weight=FP8, weight_scale=ONE) | {"embed_out.weight": FLOATS}
     write(tmp_path, tensors | {name: t for kind in harmless.values() for name, t in kind.items()})
     answer = ask("load", "said", tmp_path)
-    assert loaded("said") == {"said/l", "said/embed_out"}
+    assert names_under("said") == {"said/l", "said/embed_out"}
     assert {kind: set(each) for kind, each in answer["left_out"].items()} == {
         kind: set(each) for kind, each in harmless.items()
     }
@@ -274,7 +270,7 @@ def test_a_bad_name_is_found_before_any_layer_is_read(tmp_path):
     ask("load", "kept", tmp_path)
     write(tmp_path, {"a.weight": 1e9 * FLOATS, "b" * 255 + ".weight": FLOATS})
     assert "1 to 255 bytes" in bskctl("load", "kept", tmp_path).stderr
-    assert loaded("kept") == {"kept/a", "kept/b"}
+    assert names_under("kept") == {"kept/a", "kept/b"}
     assert torch.equal(contents("kept/a"), FLOATS)
 
 
@@ -287,4 +283,4 @@ def test_a_load_replaces_the_whole_model(tmp_path):
         (["--fuse"], {"t/gate_up_proj", "t/down_proj"}),
     ]:
         ask("load", "t", tmp_path, *options)
-        assert loaded("t") == expected
+        assert names_under("t") == expected

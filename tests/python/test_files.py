@@ -8,9 +8,8 @@ import pytest
 import torch
 from conftest import ask, assert_product, bskctl, pruned, relative_error
 from loading import assert_refused, contents, load, write, write_json
+from random_cases import e2m1_values
 from safetensors.torch import load_file
-
-E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
@@ -51,11 +50,7 @@ def nvfp4_layer(prefix, rows, modelopt):
         torch.rand(rows, 2).to(torch.float8_e4m3fn),
     )
     factor = 2.0**-rows
-    values = (
-        E2M1[torch.stack([codes % 16, codes // 16], -1).flatten(1).long()]
-        * scales.float().repeat_interleave(16, 1)
-        * factor
-    )
+    values = e2m1_values(codes).float() * scales.float().repeat_interleave(16, 1) * factor
     if modelopt:
         tensors = {"weight": codes, "weight_scale": scales, "weight_scale_2": torch.tensor(factor)}
     else:

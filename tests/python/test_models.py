@@ -6,7 +6,7 @@ from pathlib import Path
 import blackwellsparsek as bsk
 import pytest
 import torch
-from conftest import HAS_GPU, ask, names, pruned, relative_error
+from conftest import HAS_GPU, ask, names, names_under, pruned, relative_error
 from torch.nn.utils import prune
 from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 
@@ -77,10 +77,6 @@ def test_a_refused_layer_changes_nothing():
 
 def layers(*paths):
     return torch.nn.ModuleDict({path: torch.nn.Linear(8, 8, bias=False).half() for path in paths})
-
-
-def names_under(name):
-    return {own for own in names() if own.startswith(f"{name}/")}
 
 
 def values_of(name):

@@ -5,11 +5,9 @@
 #include "kernels/ops/rms_norm/signature.h"
 #include "kernels/packing/pack.h"
 #include "tests/support/check.h"
+#include "tests/support/rowwise.h"
 #include "verify/gemm_generator.h"
 #include "verify/gemm_reference.h"
-#include "verify/number.h"
-
-#include <math.h>
 
 enum { TOKENS = 5, FEATURES = 256, DEPTH = 16384, BLOCK = 32 };
 
@@ -121,27 +119,10 @@ void layer_destroy(struct layer *layer) {
     guarded_destroy(&layer->normed);
 }
 
-static void assert_token_is_normed(const struct layer *layer, const struct guarded_tensor *result,
-                                   int token) {
-    double length = 0;
-    for (int col = 0; col < DEPTH; col++)
-        length = hypot(length, guarded_get(&layer->gemm.x, 0, 0, token, col));
-    double rms = sqrt(length * length / DEPTH + layer->norm.epsilon);
-    for (int col = 0; col < DEPTH; col++) {
-        double got = guarded_get(result, 0, 0, token, col);
-        double want = guarded_get(&layer->gemm.x, 0, 0, token, col) / rms *
-                      guarded_get(&layer->gain, 0, 0, 0, col);
-        double slack = 0x1p-19 * fabs(want);
-        if (!(fabs(got - want) <= slack + number_rounding(BSK_F16, fabs(want) + slack)))
-            fail_test("normed[%d][%d] is %.9g, not %.9g", token, col, got, want);
-    }
-}
-
 void assert_layer_is_right(const struct layer *layer) {
     struct guarded_tensor result;
     assert_works(guarded_download(&layer->normed, "normed", &result, &error));
-    for (int token = 0; token < TOKENS; token++)
-        assert_token_is_normed(layer, &result, token);
+    assert_normed(&layer->gemm.x, &layer->gain, &result, layer->norm.epsilon);
     guarded_destroy(&result);
     assert_works(guarded_upload(&layer->normed, &error));
     assert_works(gemm_problem_check(&layer->gemm, 1, &error));
