@@ -54,6 +54,16 @@ bool tensor_measure(const bsk_tensor *tensor, uint64_t *bytes, struct error *err
     return true;
 }
 
+bool tensor_measure_given(const char *name, const bsk_tensor *tensor, uint64_t *bytes,
+                          struct error *error) {
+    if (!tensor->rank)
+        return fail(error, BSK_INVALID, "%s is missing", name);
+    if (!tensor_measure(tensor, bytes, error))
+        return fail_within(error, "%s", name);
+    return !*bytes || tensor->data ||
+           fail(error, BSK_INVALID, "%s has elements, but its data is NULL", name);
+}
+
 int64_t tensor_elements(const bsk_tensor *tensor) {
     int64_t elements = tensor->rank > 0;
     for (int i = 0; i < tensor->rank; i++)

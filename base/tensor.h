@@ -41,6 +41,15 @@ const char *dtype_name(bsk_dtype dtype);
  */
 bool tensor_measure(const bsk_tensor *tensor, uint64_t *bytes, struct error *error);
 
+/* The same for a caller's own tensor, which must be there, and have an address if it has elements.
+ */
+bool tensor_measure_given(const char *name, const bsk_tensor *tensor, uint64_t *bytes,
+                          struct error *error);
+
+static inline bool tensor_is_absent(const bsk_tensor *tensor) {
+    return !tensor->rank && !tensor->data;
+}
+
 /* The rest take views that tensor_measure() has passed. */
 int64_t tensor_elements(const bsk_tensor *tensor);
 

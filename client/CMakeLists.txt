@@ -5,13 +5,18 @@ add_library(bskctl_requests OBJECT bskctl/daemon.c bskctl/tune/choices.c)
 target_link_libraries(bskctl_requests PUBLIC bsk_client bsk_verify PkgConfig::jansson)
 
 add_executable(bskctl
-    bskctl/admin.c bskctl/conversion.c bskctl/doctor.c bskctl/load.c bskctl/main.c bskctl/metrics.c
-    bskctl/multiply.c bskctl/options.c bskctl/print.c bskctl/progress.c bskctl/top.c
+    bskctl/admin.c bskctl/conversion.c bskctl/doctor.c bskctl/holders.c bskctl/load.c bskctl/main.c
+    bskctl/metrics.c bskctl/multiply.c bskctl/options.c bskctl/pipeline.c bskctl/print.c
+    bskctl/progress.c bskctl/top.c
+    bskctl/keep.c bskctl/load_weights.c bskctl/model_files.c
     bskctl/bench/bench.c bskctl/bench/command.c bskctl/bench/comparison.c bskctl/bench/decoders.c
     bskctl/bench/gemm.c bskctl/bench/handoff.c bskctl/bench/mla.c bskctl/bench/neighbour.c
     bskctl/bench/neighbour_command.c bskctl/bench/prepare.c bskctl/bench/product.c
     bskctl/bench/report.c bskctl/bench/settings.c bskctl/bench/sweep.c bskctl/bench/tenants.c
     bskctl/bench/timing.c
+    bskctl/bench/layers.c bskctl/bench/layers_cases.c bskctl/bench/layers_check.c
+    bskctl/bench/layers_point.c bskctl/bench/layers_pools.c bskctl/bench/layers_sequence.c
+    bskctl/bench/layers_step.c bskctl/bench/layers_summary.c
     bskctl/tune/cache.c bskctl/tune/trial.c bskctl/tune/tune.c)
 target_link_libraries(bskctl PRIVATE bskctl_requests bsk_client bsk_files bsk_formats)
 
@@ -21,10 +26,10 @@ target_link_libraries(example_sparse_gemm PRIVATE bsk)
 if(BSK_CUDA)
     target_sources(bskctl PRIVATE
         bskctl/bench/peers.c bskctl/bench/peers_cublaslt.c bskctl/bench/peers_cuda.c
-        bskctl/bench/peers_cusparse.c bskctl/bench/peers_stream.c)
+        bskctl/bench/peers_cusparse.c bskctl/bench/peers_graph.c bskctl/bench/peers_stream.c)
     target_link_libraries(bskctl PRIVATE CUDA::cublas CUDA::cublasLt CUDA::cusparse)
 
-    foreach(name device_memory graph)
+    foreach(name device_memory direct graph)
         add_executable(example_${name} examples/${name}.c)
         target_link_libraries(example_${name} PRIVATE bsk CUDA::cudart_static)
     endforeach()

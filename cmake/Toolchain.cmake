@@ -30,7 +30,7 @@ endif()
 set(BSK_SANITIZE "" CACHE STRING "Sanitizers for the host code, as -fsanitize takes them")
 if(BSK_SANITIZE)
     add_compile_options(
-        "$<$<COMPILE_LANGUAGE:C,CXX>:-g;-fsanitize=${BSK_SANITIZE};-fno-sanitize-recover=all>")
+        "$<$<COMPILE_LANGUAGE:C,CXX>:-g1;-fsanitize=${BSK_SANITIZE};-fno-sanitize-recover=all>")
     add_link_options(-fsanitize=${BSK_SANITIZE})
 endif()
 
@@ -41,6 +41,7 @@ endif()
 option(BSK_CUDA "Build the cuda backend" ${have_nvcc})
 if(BSK_CUDA)
     set(CMAKE_CUDA_ARCHITECTURES OFF) # kernels/ gives each file its own
+    set(CMAKE_CUDA_RUNTIME_LIBRARY Shared) # a direct client shares its program's
     enable_language(CUDA)
     find_package(CUDAToolkit 12.8 REQUIRED)
     add_compile_definitions(BSK_CUDA)

@@ -42,6 +42,7 @@ static const struct key rights[RIGHT_COUNT] = {
     [QUOTA_PENDING_LOADS] = {"pending_loads", 1024},
     [RIGHT_PRIORITY] = {"max_priority", BSK_PRIORITY_HIGH, PRIORITY},
     [RIGHT_SHARE] = {"max_share", 100, NUMBER, 1, 10000},
+    [RIGHT_DIRECT] = {"direct", true, YES_OR_NO},
     [RIGHT_ADMINISTRATOR] = {"administrator", false, YES_OR_NO},
 };
 
@@ -96,10 +97,11 @@ static bool parse_number(const struct key *key, const char *text, uint64_t *numb
 
 static bool parse_priority(const struct key *key, const char *text, uint64_t *value,
                            struct error *error) {
-    for (*value = BSK_PRIORITY_LOW; *value <= BSK_PRIORITY_HIGH; ++*value)
-        if (!strcasecmp(text, protocol_priority_name((bsk_priority)*value)))
-            return true;
-    return fail(error, BSK_INVALID, "%s is low, normal or high, not \"%s\"", key->name, text);
+    bsk_priority priority;
+    if (!protocol_priority_named(text, &priority))
+        return fail(error, BSK_INVALID, "%s is low, normal or high, not \"%s\"", key->name, text);
+    *value = priority;
+    return true;
 }
 
 static bool parse_value(const struct key *key, const char *text, uint64_t *value,

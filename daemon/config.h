@@ -24,7 +24,7 @@ enum quota {
 };
 
 /* The quotas, then what else a user may do. */
-enum { RIGHT_PRIORITY = QUOTA_COUNT, RIGHT_SHARE, RIGHT_ADMINISTRATOR, RIGHT_COUNT };
+enum { RIGHT_PRIORITY = QUOTA_COUNT, RIGHT_SHARE, RIGHT_DIRECT, RIGHT_ADMINISTRATOR, RIGHT_COUNT };
 
 /* Its key in the file. */
 const char *quota_name(enum quota quota);

@@ -1,22 +1,17 @@
 # What is installed: by `cmake --install`, in the .deb, and in the Python wheel.
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
-
-# Each has one RUNPATH, in the build and installed. CMake would otherwise pad the build's with empty
-# entries, to leave room for the other, and the loader takes those for the current directory.
-set_target_properties(bsk bskd bskctl PROPERTIES
-    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
-if(BSK_CUDA)
-    set_target_properties(bskd bskctl PROPERTIES INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
-endif()
+include(../cmake/Runpaths.cmake)
 
 if(SKBUILD)
-    install(TARGETS bskd bskctl DESTINATION ${SKBUILD_SCRIPTS_DIR})
+    install(TARGETS bskd bskctl bsk_direct DESTINATION blackwellsparsek)
     install(FILES $<TARGET_FILE:bsk> DESTINATION blackwellsparsek RENAME libbsk.so.1)
+    install(FILES ../client/python/_blackwellsparsek_launcher.py DESTINATION .)
     return()
 endif()
 
 install(TARGETS bskd bskctl)
+install(TARGETS bsk_direct DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(TARGETS bsk EXPORT bsk INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES ../base/include/bsk/types.h ../base/include/bsk/jobs.h ../client/include/bsk/bsk.h
     DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/bsk)

@@ -25,12 +25,23 @@ add_library(bsk_formats STATIC ${formats})
 target_link_libraries(bsk_formats PUBLIC bsk_base m)
 
 take(with_cuda host "/(launch|cublas|tensor_map|cuda[^/]*|gpu[^/]*)\\.c$")
+take(direct host "^direct/")
+take(direct_with_cuda with_cuda "^direct/")
 add_library(bsk_kernels STATIC ${host})
 target_link_libraries(bsk_kernels PUBLIC bsk_formats bsk_signatures Threads::Threads)
 
+# What libbsk loads for direct mode. Its name has the version, because the two must match.
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/direct/library.map)
+add_library(bsk_direct MODULE ${direct})
+target_link_libraries(bsk_direct PRIVATE bsk_kernels)
+target_link_options(bsk_direct PRIVATE -Wl,--version-script=${exports})
+set_target_properties(bsk_direct PROPERTIES
+    OUTPUT_NAME bsk-kernels SUFFIX .so.${PROJECT_VERSION} LINK_DEPENDS ${exports})
+
 if(BSK_CUDA)
+    target_sources(bsk_direct PRIVATE ${direct_with_cuda})
     target_sources(bsk_kernels PRIVATE ${with_cuda} ${device})
-    target_link_libraries(bsk_kernels PUBLIC CUDA::cudart_static CUDA::cublasLt)
+    target_link_libraries(bsk_kernels PUBLIC CUDA::cudart CUDA::cublasLt)
     take(hopper device "_sm90\\.cu$")
     set_source_files_properties(${hopper} PROPERTIES
         COMPILE_OPTIONS "-gencode=arch=compute_90a,code=sm_90a")

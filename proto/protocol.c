@@ -4,6 +4,7 @@
 #include <bsk/jobs.h>
 #include <ctype.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <sys/socket.h>
 
 #define SAME(api, wire) static_assert((int)(api) == (int)(wire), #api " differs on the wire")
@@ -16,6 +17,10 @@ SAME(BSK_U8, WIRE__DTYPE__U8);
 SAME(BSK_E4M3, WIRE__DTYPE__E4M3);
 SAME(BSK_I8, WIRE__DTYPE__I8);
 SAME(BSK_NVFP4, WIRE__DTYPE__NVFP4);
+SAME(BSK_INT4, WIRE__DTYPE__INT4);
+SAME(BSK_MXFP4, WIRE__DTYPE__MXFP4);
+SAME(BSK_I8_A16, WIRE__DTYPE__I8_A16);
+SAME(BSK_E4M3_A16, WIRE__DTYPE__E4M3_A16);
 SAME(BSK_PRIORITY_LOW, WIRE__PRIORITY__LOW);
 SAME(BSK_PRIORITY_NORMAL, WIRE__PRIORITY__NORMAL);
 SAME(BSK_PRIORITY_HIGH, WIRE__PRIORITY__HIGH);
@@ -25,6 +30,13 @@ SAME(BSK_IDENTITY, WIRE__ACTIVATION__IDENTITY);
 SAME(BSK_RELU, WIRE__ACTIVATION__RELU);
 SAME(BSK_GELU_TANH, WIRE__ACTIVATION__GELU_TANH);
 SAME(BSK_SILU, WIRE__ACTIVATION__SILU);
+
+bool protocol_check_file_bytes(uint64_t bytes, struct error *error) {
+    enum { MOST_GIB = 16 };
+    return bytes <= (uint64_t)MOST_GIB << 30 ||
+           fail(error, BSK_LIMIT, "a model's file has at most %d GiB, not %ju bytes", MOST_GIB,
+                (uintmax_t)bytes);
+}
 
 bool protocol_address(const char *path, struct sockaddr_un *address, struct error *error) {
     if (!path || !*path)
@@ -41,6 +53,16 @@ bool protocol_address(const char *path, struct sockaddr_un *address, struct erro
 
 const char *protocol_priority_name(bsk_priority priority) {
     return priority == BSK_PRIORITY_LOW ? "low" : priority == BSK_PRIORITY_HIGH ? "high" : "normal";
+}
+
+bool protocol_priority_named(const char *name, bsk_priority *priority) {
+    for (bsk_priority each = BSK_PRIORITY_LOW; each <= BSK_PRIORITY_HIGH; each++) {
+        if (!strcasecmp(name, protocol_priority_name(each))) {
+            *priority = each;
+            return true;
+        }
+    }
+    return false;
 }
 
 struct printable protocol_printable(ProtobufCBinaryData bytes) {

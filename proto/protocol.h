@@ -22,14 +22,22 @@ enum {
     PROTOCOL_MAX_JOBS = 256,     /* in one submission */
     PROTOCOL_MAX_TICKETS = 4096, /* unretired submissions that libbsk allows one client */
     PROTOCOL_MAX_NAME = 255,     /* bytes */
+    PROTOCOL_MAX_FILES = 64,     /* of one model */
+    PROTOCOL_MAX_MAPPINGS = 256, /* that one request describes or moves */
     PROTOCOL_IPC_HANDLE_BYTES = 64,
     PROTOCOL_DECODED_BYTES = 8 << 20, /* the cap for an arena that holds one message */
 };
+
+/* Fails if a model's file may not be so large. */
+bool protocol_check_file_bytes(uint64_t bytes, struct error *error);
 
 /* `path`, else $BSK_SOCKET, else the system's socket. */
 bool protocol_address(const char *path, struct sockaddr_un *address, struct error *error);
 
 const char *protocol_priority_name(bsk_priority priority);
+
+/* The reverse, in any case. False if there is none. */
+bool protocol_priority_named(const char *name, bsk_priority *priority);
 
 /* The message lives in `arena`. */
 void *protocol_decode(const ProtobufCMessageDescriptor *type, const uint8_t *bytes, size_t size,

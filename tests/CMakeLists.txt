@@ -1,14 +1,19 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
 add_library(test_support STATIC
-    support/backend.c support/bskctl.c support/daemon.c support/gemm_cases.c support/jobs.c
-    support/process.c support/raw.c support/rowwise.c)
+    support/backend.c support/bskctl.c support/daemon.c support/direct.c support/gemm_cases.c
+    support/jobs.c support/models.c support/process.c support/raw.c support/rowwise.c)
 target_link_libraries(test_support PUBLIC
     bskctl_requests bsk_client PkgConfig::cmocka)
+add_dependencies(test_support bsk_direct)
 
 # Neither libbsk nor protobuf, so a test of the library fails to link if kernels/ needs them.
 add_library(library_support OBJECT support/library.c support/rowwise.c)
 target_link_libraries(library_support PUBLIC bsk_kernels bsk_verify PkgConfig::cmocka)
+
+add_library(packing_support OBJECT
+    support/packing.c support/packing_cases.c support/packing_device.c)
+target_link_libraries(packing_support PUBLIC bsk_kernels bsk_verify PkgConfig::cmocka)
 
 add_executable(faulty_bskd support/faulty.c ../daemon/main.c)
 target_link_libraries(faulty_bskd PRIVATE bsk_daemon)
@@ -26,7 +31,8 @@ function(add_backend_tests name program)
     foreach(backend ${ARGN})
         if(BSK_CUDA OR backend STREQUAL cpu)
             add_test(NAME ${backend}.${name} COMMAND ../bin/${program} ${backend})
-            set_tests_properties(${backend}.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+            set_tests_properties(${backend}.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
+                ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:../lib)
         endif()
     endforeach()
 endfunction()
@@ -38,26 +44,37 @@ function(daemon_test source)
     add_backend_tests(${name} test_${name} ${ARGN})
 endfunction()
 
+unit_test(allocation bsk_daemon)
 unit_test(base bsk_verify)
 unit_test(cohort bsk_daemon)
 unit_test(config bsk_daemon)
 unit_test(job_layout bsk bsk_base)
 unit_test(library library_support)
 unit_test(mla_schedule bsk_verify)
+unit_test(packing packing_support)
 unit_test(parts bsk_kernels bsk_verify)
 unit_test(queue bsk_daemon)
+unit_test(remap bsk_kernels)
+target_sources(test_remap PRIVATE ../kernels/direct/remap.c ../kernels/direct/weights.c)
 unit_test(scalar bsk_verify)
 unit_test(tile bsk_kernels)
 
 daemon_test(integration/gemm.c cpu cuda portable)
 daemon_test(integration/gemm_formats.c cpu cuda portable)
+daemon_test(integration/gemm_groups.c cpu cuda portable)
 daemon_test(integration/formats.c cpu cuda portable)
 daemon_test(integration/quantise.c cpu cuda)
 daemon_test(integration/forms.c cpu cuda portable)
 daemon_test(integration/merging.c cpu cuda portable)
 daemon_test(integration/rowwise.c cpu cuda)
+daemon_test(integration/embedding.c cpu cuda)
+daemon_test(integration/experts.c cpu cuda)
 daemon_test(integration/mla.c cpu cuda portable)
 daemon_test(integration/mla_jobs.c cpu cuda portable)
+daemon_test(integration/direct.c cpu cuda portable)
+daemon_test(integration/mappings.c cpu cuda)
+daemon_test(integration/models.c cpu cuda)
+daemon_test(integration/remaps.c cpu cuda)
 daemon_test(integration/bad_calls.c cpu cuda)
 daemon_test(integration/bad_frames.c cpu cuda)
 daemon_test(integration/bskctl.c cpu cuda)
@@ -77,12 +94,19 @@ daemon_test(integration/weights.c cpu cuda)
 if(BSK_CUDA)
     unit_test(cuda_errors bsk_kernels)
     daemon_test(gpu/device_memory.c cuda portable)
+    daemon_test(gpu/direct_streams.c cuda portable)
+    target_link_options(test_direct_streams PRIVATE -Wl,--wrap=dlsym)
+    daemon_test(gpu/remapped_graphs.c cuda)
     daemon_test(gpu/streams.c cuda)
     daemon_test(gpu/vmm.c cuda)
     add_executable(test_gpu_library gpu/library.c support/backend.c)
     target_link_libraries(test_gpu_library PRIVATE library_support)
     add_backend_tests(library test_gpu_library cuda portable)
-    set_tests_properties(cuda.killed_clients cuda.faults PROPERTIES RUN_SERIAL ON LABELS whole_gpu)
+    add_executable(test_gpu_packing gpu/packing.c support/backend.c)
+    target_link_libraries(test_gpu_packing PRIVATE packing_support)
+    add_backend_tests(packing test_gpu_packing cuda)
+    set_tests_properties(cuda.killed_clients cuda.faults cuda.direct_streams portable.direct_streams
+        PROPERTIES RUN_SERIAL ON LABELS whole_gpu)
 endif()
 
 # Without a fuzzer its sources are still compiled, and so linted.
@@ -101,7 +125,7 @@ fuzz_test(files fuzz/files.c)
 target_link_libraries(fuzz_files PRIVATE bsk_files)
 
 # test_programs.py builds it against the release. Here it is compiled so that it is linted.
-add_library(every_operation OBJECT compatibility/every_operation.c)
+add_library(every_operation OBJECT compatibility/every_operation.c compatibility/map_weight.c)
 target_link_libraries(every_operation PRIVATE bsk)
 
 enable_language(CXX)

@@ -3,9 +3,9 @@
 
 #include "verify/gemm_problem.h"
 
-enum { SCALED_SIDE = 128, NVFP4_RUN = 16 };
+enum { NVFP4_RUN = 16 };
 
-/* Zeroes two in each four of `w`, some of them as -0.0. */
+/* Zeroes two in each four of `w`, some of them as -0.0. It needs any zero points made first. */
 void make_two_of_four(const struct gemm_problem *problem);
 
 /* Makes the scales, and puts them and the format into the job and the spec. */

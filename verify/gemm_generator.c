@@ -136,7 +136,7 @@ static bool make_weight(struct memory_target target, struct gemm_problem *proble
         spec.flags = shape->stays_sparse ? BSK_WEIGHT_STAYS_SPARSE : 0;
     } else {
         struct operand w = {values_dtype(shape), shape->one_w ? 0 : shape->batch, shape->features,
-                            shape->depth / (values_dtype(shape) == BSK_U8 ? 2 : 1), shape->w};
+                            shape->depth / value_columns(shape), shape->w};
         if (!make_operand(target, w, random, &problem->w, error))
             return false;
         spec = bsk_dense_spec(problem->w.shared);
@@ -145,11 +145,13 @@ static bool make_weight(struct memory_target target, struct gemm_problem *proble
         problem->job.w = problem->w.shared;
         return true;
     }
-    if (shape->format.sparsity == GIVEN_2_4)
-        make_two_of_four(problem);
-    if (!make_scales(problem, random, &spec, error) ||
-        (shape->format.sparsity == GIVEN_2_4 && !guarded_upload(&problem->w, error)))
+    if (!make_scales(problem, random, &spec, error))
         return false;
+    if (shape->format.sparsity == GIVEN_2_4) {
+        make_two_of_four(problem);
+        if (!guarded_upload(&problem->w, error))
+            return false;
+    }
     int64_t start = clock_now();
     bool ok = succeeded(bsk_weight_create(target.client, &spec, &problem->job.weight), error);
     problem->pack_seconds = (double)(clock_now() - start) / SECOND;

@@ -4,9 +4,9 @@ void gemm_problem_destroy(struct gemm_problem *problem) {
     if (problem->job.weight.id)
         bsk_weight_close(problem->x.target.client, problem->job.weight);
     struct guarded_tensor *all[] = {
-        &problem->row_offsets, &problem->columns, &problem->x,
-        &problem->y,           &problem->bias,    &problem->w,
-        &problem->x_scales,    &problem->scales,  &problem->block_scales};
+        &problem->row_offsets,  &problem->columns,    &problem->x,        &problem->y,
+        &problem->bias,         &problem->w,          &problem->x_scales, &problem->scales,
+        &problem->block_scales, &problem->zero_points};
     for (size_t i = 0; i < (problem->borrows ? 2 : COUNT_OF(all)); i++)
         guarded_destroy(all[i]);
 }

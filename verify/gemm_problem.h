@@ -13,13 +13,16 @@ enum row_pattern {
 };
 
 enum scaling { UNSCALED, ONE_SCALE, ROW_SCALES, BLOCK_SCALES };
+enum { SCALED_SIDE = 128 }; /* of the blocks of 8-bit values that share a scale */
 
 /* Zeros give a weight in the case's 16-bit type. */
 struct format_case {
     bsk_dtype dtype;
     enum { NOT_2_4, GIVEN_2_4, PRUNED_TO_2_4 } sparsity;
     bool quantised;                  /* by the daemon, from the case's 16-bit type */
-    enum scaling w_scales, x_scales; /* NVFP4 codes always have block scales besides */
+    enum scaling w_scales, x_scales; /* 4-bit and int8a16 codes have block scales besides */
+    int64_t group_size;              /* as in a spec */
+    bool zero_points;
 };
 
 /* Zeros give the plain case: no batch axis, no bias, int32 indices, contiguous operands. */
@@ -48,11 +51,23 @@ static inline bsk_dtype x_dtype(const struct gemm_case *shape) {
     return dtype_is_8_bit(shape->format.dtype) ? shape->format.dtype : shape->in;
 }
 
-/* U8 has two NVFP4 codes. */
+static inline bool format_has_4_bits(bsk_dtype dtype) {
+    return dtype == BSK_NVFP4 || dtype == BSK_INT4 || dtype == BSK_MXFP4;
+}
+
+/* U8 has two 4-bit codes, or one of int8a16 with zero points. */
 static inline bsk_dtype values_dtype(const struct gemm_case *shape) {
-    return shape->format.quantised            ? shape->in
-           : shape->format.dtype == BSK_NVFP4 ? BSK_U8
-                                              : x_dtype(shape);
+    const struct format_case *format = &shape->format;
+    return format->quantised                                         ? shape->in
+           : format_has_4_bits(format->dtype) || format->zero_points ? BSK_U8
+           : format->dtype == BSK_I8_A16                             ? BSK_I8
+           : format->dtype == BSK_E4M3_A16                           ? BSK_E4M3
+                                                                     : x_dtype(shape);
+}
+
+/* The columns that one of `values` gives. */
+static inline int64_t value_columns(const struct gemm_case *shape) {
+    return format_has_4_bits(shape->format.dtype) && !shape->format.quantised ? 2 : 1;
 }
 
 static inline int64_t weight_matrices(const struct gemm_case *shape) {
@@ -64,7 +79,7 @@ struct gemm_problem {
     struct guarded_tensor x, y, bias;
     struct guarded_tensor w;                    /* dense, or BSR's values */
     struct guarded_tensor row_offsets, columns; /* BSR only */
-    struct guarded_tensor x_scales, scales, block_scales;
+    struct guarded_tensor x_scales, scales, block_scales, zero_points;
     bsk_gemm job;
     double pack_seconds;
     bool borrows; /* x, y and the values in w */

@@ -1,6 +1,7 @@
 #include "verify/gemm_rows.h"
 
 #include "verify/gemm_formats.h"
+#include "verify/gemm_groups.h"
 #include "verify/number.h"
 
 #include <math.h>
@@ -13,16 +14,24 @@ static double scale_at(const struct guarded_tensor *scales, int64_t batch, int64
                : 1;
 }
 
+/* What an element of a dense matrix stands for, before it is scaled. */
+static double given_value(const struct gemm_problem *problem, int64_t matrix, int64_t row,
+                          int64_t k) {
+    const struct gemm_case *shape = &problem->shape;
+    bsk_dtype dtype = shape->format.dtype;
+    double value = guarded_get(&problem->w, 0, matrix, row, k / value_columns(shape));
+    if (problem->w.host.dtype != BSK_U8)
+        return value;
+    int code = !format_has_4_bits(dtype) ? (int)value : k % 2 ? (int)value / 16 : (int)value % 16;
+    return dtype == BSK_NVFP4 || dtype == BSK_MXFP4 ? e2m1_decode((uint8_t)code)
+                                                    : code - zero_point_at(problem, matrix, row, k);
+}
+
 static void given_row(const struct gemm_problem *problem, int64_t matrix, int64_t row,
                       double *values) {
     const struct gemm_case *shape = &problem->shape;
-    bool codes = values_dtype(shape) == BSK_U8;
-    for (int64_t k = 0; k < shape->depth; k++) {
-        double value = shape->weight == WEIGHT_BSR
-                           ? 0
-                           : guarded_get(&problem->w, 0, matrix, row, codes ? k / 2 : k);
-        values[k] = codes ? e2m1_decode(k % 2 ? (uint8_t)value / 16 : (uint8_t)value % 16) : value;
-    }
+    for (int64_t k = 0; k < shape->depth; k++)
+        values[k] = shape->weight == WEIGHT_BSR ? 0 : given_value(problem, matrix, row, k);
     if (shape->weight != WEIGHT_BSR)
         return;
     struct block_range blocks = gemm_problem_blocks(
@@ -75,6 +84,13 @@ void weight_row(const struct gemm_problem *problem, int64_t matrix, int64_t row,
     given_row(problem, matrix, row, values);
     for (int64_t k = 0; shape->format.sparsity == PRUNED_TO_2_4 && k < shape->depth; k += 4)
         prune(values + k, min64(4, shape->depth - k));
+    if (has_groups(shape)) {
+        double scale = scale_at(&problem->scales, matrix, row, 0);
+        scale_groups(problem, matrix, row, values);
+        for (int64_t k = 0; k < shape->depth; k++)
+            values[k] *= scale;
+        return;
+    }
     if (shape->format.quantised)
         quantise(values, shape->depth, shape->format.dtype);
     for (int64_t left = 0; left < shape->depth; left += NVFP4_RUN) {

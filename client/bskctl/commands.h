@@ -7,6 +7,7 @@
 #include <bsk/bsk.h>
 
 bool command_status(bsk_client *client, const struct options *options, struct error *error);
+bool command_models(bsk_client *client, const struct options *options, struct error *error);
 bool command_weights(bsk_client *client, const struct options *options, struct error *error);
 bool command_clients(bsk_client *client, const struct options *options, struct error *error);
 bool command_unload(bsk_client *client, const struct options *options, struct error *error);

@@ -5,6 +5,7 @@
 #include "client/bskctl/print.h"
 #include "client/lib/client.h"
 #include "client/lib/cuda/driver.h"
+#include "client/lib/model.h"
 #include "verify/status.h"
 
 #include <stdlib.h>
@@ -49,6 +50,11 @@ static json_t *histogram_json(const Wire__Histogram *histogram) {
                      histogram ? (double)histogram->total_ns / SECOND : 0);
 }
 
+/* An older daemon does not send it. */
+#define SET_IF_SENT(json, message, field)                                                          \
+    (void)((message)->has_##field &&                                                               \
+           json_object_set_new(json, #field, json_integer((json_int_t)(message)->field)))
+
 static json_t *device_json(const Wire__Device *device) {
     json_t *json = json_pack(
         "{ss ss ss ss sI sI sI sI sI sI sI sI sb}", "uuid", device->uuid, "name", device->name,
@@ -63,6 +69,10 @@ static json_t *device_json(const Wire__Device *device) {
                                      "busy_seconds", (double)device->busy_ns / SECOND, "handoffs",
                                      histogram_json(device->handoffs), "latencies",
                                      histogram_json(device->latencies)));
+    SET_IF_SENT(json, device, mapped_bytes);
+    SET_IF_SENT(json, device, unloaded_bytes);
+    SET_IF_SENT(json, device, allocated_bytes);
+    SET_IF_SENT(json, device, allocations);
     return json;
 }
 
@@ -102,6 +112,14 @@ bool daemon_device(bsk_client *client, json_t **device, struct error *error) {
     return *device || fail(error, BSK_PROTOCOL, "the daemon does not list %s", client->info.device);
 }
 
+static json_t *processes_json(Wire__Process *const *processes, size_t count) {
+    json_t *json = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(json, json_pack("{sI sI}", "pid", (json_int_t)processes[i]->pid,
+                                              "uid", (json_int_t)processes[i]->uid));
+    return json;
+}
+
 static json_t *weight_json(const Wire__Weight *weight) {
     json_t *json = json_pack(
         "{ss? ss ss ss sI sI sI sI sI sb sI}", "name", weight->name, "device", weight->device,
@@ -119,6 +137,16 @@ static json_t *weight_json(const Wire__Weight *weight) {
         json_object_update_new(json, json_pack("{sI sI sI}", "blocks", (json_int_t)weight->blocks,
                                                "block_rows", (json_int_t)weight->block_rows,
                                                "block_cols", (json_int_t)weight->block_cols));
+    if (weight->group_size)
+        json_object_update_new(json,
+                               json_pack("{sI sb}", "group_size", (json_int_t)weight->group_size,
+                                         "zero_points", weight->zero_points));
+    if (weight->has_mappings)
+        json_object_update_new(json,
+                               json_pack("{sb sI so ss?}", "trusts_users", weight->trusts_users,
+                                         "mappings", (json_int_t)weight->mappings, "mapped_by",
+                                         processes_json(weight->mapped_by, weight->n_mapped_by),
+                                         "former_name", weight->former_name));
     return json;
 }
 
@@ -135,26 +163,65 @@ bool daemon_weight(bsk_client *client, bsk_weight weight, json_t **description,
 }
 
 static json_t *client_json(const Wire__Client *client) {
-    return json_pack("{sI ss? ss sI sI sI sI sI sI sI sf ss sI sI sI so}", "id",
-                     (json_int_t)client->id, "name", client->name, "device", client->device, "uid",
-                     (json_int_t)client->uid, "pid", (json_int_t)client->pid, "buffers",
-                     (json_int_t)client->buffers, "buffer_bytes", (json_int_t)client->buffer_bytes,
-                     "weights", (json_int_t)client->weights, "queued_jobs",
-                     (json_int_t)client->queued_jobs, "jobs", (json_int_t)client->jobs,
-                     "device_seconds", (double)client->device_ns / SECOND, "priority",
-                     protocol_priority_name((bsk_priority)client->priority), "share",
-                     (json_int_t)client->share, "plans", (json_int_t)client->plans, "open_runs",
-                     (json_int_t)client->open_runs, "latencies", histogram_json(client->latencies));
+    json_t *json = json_pack(
+        "{sI ss? ss sI sI sI sI sI sI sI sf ss sI sI sI so}", "id", (json_int_t)client->id, "name",
+        client->name, "device", client->device, "uid", (json_int_t)client->uid, "pid",
+        (json_int_t)client->pid, "buffers", (json_int_t)client->buffers, "buffer_bytes",
+        (json_int_t)client->buffer_bytes, "weights", (json_int_t)client->weights, "queued_jobs",
+        (json_int_t)client->queued_jobs, "jobs", (json_int_t)client->jobs, "device_seconds",
+        (double)client->device_ns / SECOND, "priority",
+        protocol_priority_name((bsk_priority)client->priority), "share", (json_int_t)client->share,
+        "plans", (json_int_t)client->plans, "open_runs", (json_int_t)client->open_runs, "latencies",
+        histogram_json(client->latencies));
+    SET_IF_SENT(json, client, mapped_weights);
+    SET_IF_SENT(json, client, mapped_bytes);
+    return json;
+}
+
+/* The types' names, and the bytes in each. */
+static json_t *formats_json(const Wire__Model *model) {
+    json_t *json = json_object();
+    for (size_t i = 0; i < model->n_formats; i++)
+        json_object_set_new(json, dtype_name((bsk_dtype)model->formats[i]->dtype),
+                            json_integer((json_int_t)model->formats[i]->bytes));
+    return json;
+}
+
+/* As in "int4, bf16". */
+static json_t *format_text(const Wire__Model *model) {
+    json_t *text = json_string("");
+    for (size_t i = 0; i < model->n_formats; i++) {
+        json_t *longer = json_sprintf("%s%s%s", json_string_value(text), i ? ", " : "",
+                                      dtype_name((bsk_dtype)model->formats[i]->dtype));
+        json_decref(text);
+        text = longer;
+    }
+    return text;
+}
+
+static json_t *model_json(const Wire__Model *model) {
+    return json_pack(
+        "{ss ss sI sb sI so so sI sI sI sI sI sb sb sI so}", "name", model->name, "device",
+        model->device, "version", (json_int_t)model->version, "current", model->current, "bytes",
+        (json_int_t)model->weight_bytes + (json_int_t)model->file_bytes, "format",
+        format_text(model), "formats", formats_json(model), "weights", (json_int_t)model->weights,
+        "weight_bytes", (json_int_t)model->weight_bytes, "files", (json_int_t)model->files,
+        "file_bytes", (json_int_t)model->file_bytes, "owner", (json_int_t)model->owner, "shared",
+        model->shared, "trusts_users", model->trusts_users, "users", (json_int_t)model->users,
+        "used_by", processes_json(model->used_by, model->n_used_by));
 }
 
 /* Appends a page's entries to `list`, and moves `after` past them. */
 static void append_page(const Wire__Reply *reply, json_t *list, uint64_t *after) {
-    bool weights = reply->body_case == WIRE__REPLY__BODY_WEIGHTS;
-    for (size_t i = 0; i < (weights ? reply->weights->n_weights : reply->clients->n_clients); i++) {
-        *after = weights ? reply->weights->weights[i]->id : reply->clients->clients[i]->id;
-        json_array_append_new(list, weights ? weight_json(reply->weights->weights[i])
-                                            : client_json(reply->clients->clients[i]));
+#define APPEND(CASE, entries, to_json)                                                             \
+    for (size_t i = 0;                                                                             \
+         reply->body_case == WIRE__REPLY__BODY_##CASE && i < reply->entries->n_##entries; i++) {   \
+        *after = reply->entries->entries[i]->id;                                                   \
+        json_array_append_new(list, to_json(reply->entries->entries[i]));                          \
     }
+    APPEND(MODELS, models, model_json)
+    APPEND(WEIGHTS, weights, weight_json)
+    APPEND(CLIENTS, clients, client_json)
 }
 
 static bool list_all(bsk_client *client, Wire__Request *request, Wire__Id *after,
@@ -174,14 +241,25 @@ static bool list_all(bsk_client *client, Wire__Request *request, Wire__Id *after
     return true;
 }
 
+bool daemon_models(bsk_client *client, json_t **models, struct error *error) {
+    Wire__Id after = {MESSAGE(id)};
+    return list_all(client, &REQUEST(LIST_MODELS, list_models, &after), &after,
+                    WIRE__REPLY__BODY_MODELS, models, error) ||
+           model_blame_old_daemon(error);
+}
+
 bool daemon_weights(bsk_client *client, json_t **weights, struct error *error) {
     Wire__Id after = {MESSAGE(id)};
     return list_all(client, &REQUEST(LIST_WEIGHTS, list_weights, &after), &after,
                     WIRE__REPLY__BODY_WEIGHTS, weights, error);
 }
 
+bool name_is_under(const char *name, const char *prefix) {
+    size_t length = strlen(prefix);
+    return !strncmp(name, prefix, length) && (!name[length] || name[length] == '/');
+}
+
 bool daemon_model_names(bsk_client *client, const char *name, json_t **names, struct error *error) {
-    size_t length = strlen(name);
     json_t *weights;
     if (!daemon_weights(client, &weights, error))
         return false;
@@ -190,9 +268,9 @@ bool daemon_model_names(bsk_client *client, const char *name, json_t **names, st
     *names = json_array();
     json_array_foreach (weights, i, weight) {
         const char *found = json_text(weight, "name");
-        if (found && !strncmp(found, name, length) && (!found[length] || found[length] == '/') &&
+        if (found && name_is_under(found, name) &&
             !strcmp(json_text(weight, "device"), client->info.device))
-            json_array_insert_new(*names, found[length] ? json_array_size(*names) : 0,
+            json_array_insert_new(*names, strcmp(found, name) ? json_array_size(*names) : 0,
                                   json_string(found));
     }
     json_decref(weights);

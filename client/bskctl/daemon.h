@@ -12,8 +12,12 @@ bool daemon_connect(const struct options *options, const char *device, bsk_clien
                     struct error *error);
 
 bool daemon_status(bsk_client *client, json_t **status, struct error *error);
+bool daemon_models(bsk_client *client, json_t **models, struct error *error);
 bool daemon_weights(bsk_client *client, json_t **weights, struct error *error);
 bool daemon_clients(bsk_client *client, json_t **clients, struct error *error);
+
+/* True if `name` is `prefix`, or "prefix/...". */
+bool name_is_under(const char *name, const char *prefix);
 
 /* The names of NAME, and then of each NAME/..., among the weights on the client's device. */
 bool daemon_model_names(bsk_client *client, const char *name, json_t **names, struct error *error);

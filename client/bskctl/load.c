@@ -1,107 +1,36 @@
 /* `bskctl load`. It fills a model and then publishes it, so a failure changes nothing. */
 #include "client/bskctl/commands.h"
-#include "client/bskctl/conversion.h"
 #include "client/bskctl/daemon.h"
+#include "client/bskctl/keep.h"
+#include "client/bskctl/load_weights.h"
 #include "client/bskctl/print.h"
-#include "client/bskctl/progress.h"
+#include "client/files/embeddings.h"
+#include "client/files/experts.h"
 #include "client/files/folder.h"
 #include "client/files/fusion.h"
 #include "client/files/input.h"
-#include "client/files/inventory.h"
 #include "client/files/matrix_market.h"
 #include "client/files/names.h"
 #include "verify/status.h"
 
 #include <sys/stat.h>
 
-struct load {
-    bsk_client *client;
-    const struct options *options;
-    struct conversion conversion;
-    struct checkpoint checkpoint;
-    struct inventory inventory;
-    bsk_model model;
-    json_t *weights; /* for each of the model's layers, an array of the checkpoint's that make it */
-};
-
-static bool add_weight(struct load *load, const char *layer, const bsk_weight_spec *specs,
-                       size_t count, struct error *error) {
-    const bsk_weight_spec *parts[MOST_FUSED_LAYERS];
-    bsk_weight weight;
-    for (size_t i = 0; i < count; i++)
-        parts[i] = &specs[i];
-    return succeeded(count > 1 ? bsk_weight_concatenate(load->client, parts, count, &weight)
-                               : bsk_weight_create(load->client, specs, &weight),
-                     error) &&
-           succeeded(bsk_model_add_weight(load->client, load->model, layer, weight), error) &&
-           succeeded(bsk_weight_close(load->client, weight), error);
-}
-
 static bool load_matrix_market(struct load *load, FILE *file, int64_t bytes, struct error *error) {
     bsk_weight_spec spec = {0};
     json_object_set_new(load->weights, "", json_array());
     bool ok = (!load->options->value[OPTION_TENSOR] ||
                fail(error, BSK_INVALID, "--tensor is for safetensors, and this is not")) &&
+              keep_choose(load->options, &load->checkpoint, load->weights, load->kept, error) &&
               matrix_market_read(file, bytes, conversion_half_type(&load->conversion, FILE_F64),
                                  &spec, error) &&
               conversion_apply(&load->conversion, &spec, error) &&
-              add_weight(load, "", &spec, 1, error);
+              load_spec(load, "", &spec, error);
     spec_free(&spec);
     fclose(file);
     return ok;
 }
 
 /* ---- A checkpoint ---- */
-
-static const char *part_title(const json_t *parts, size_t index) {
-    return layer_title(json_string_value(json_array_get(parts, index)));
-}
-
-/* libbsk knows the parts of a fused weight by their numbers alone. */
-static bool fail_within_weight(const char *layer, const json_t *parts, struct error *error) {
-    for (size_t i = 0; i < json_array_size(parts); i++) {
-        char number[32];
-        int length = snprintf(number, sizeof number, "part %zu: ", i);
-        if (!strncmp(error->text, number, (size_t)length)) {
-            struct error cause = *error;
-            return fail(error, cause.code, "\"%s\" cannot be fused: %s; leave out --fuse",
-                        part_title(parts, i), cause.text + length);
-        }
-    }
-    return fail_within(error, "\"%s\"", json_array_size(parts) > 1 ? layer : part_title(parts, 0));
-}
-
-static bool load_weight(struct load *load, const char *layer, const json_t *parts,
-                        struct error *error) {
-    bsk_weight_spec specs[MOST_FUSED_LAYERS] = {0};
-    bool ok = true;
-    size_t i;
-    const json_t *part;
-    json_array_foreach (parts, i, part)
-        ok = ok && ((layer_read(&load->checkpoint, json_string_value(part), &specs[i], error) &&
-                     conversion_apply(&load->conversion, &specs[i], error)) ||
-                    fail_within(error, "\"%s\"", part_title(parts, i)));
-    ok = ok && (add_weight(load, layer, specs, json_array_size(parts), error) ||
-                fail_within_weight(layer, parts, error));
-    for (i = 0; i < MOST_FUSED_LAYERS; i++)
-        spec_free(&specs[i]);
-    return ok;
-}
-
-static bool load_weights(struct load *load, struct error *error) {
-    bool ok = true;
-    size_t done = 0;
-    const char *layer;
-    json_t *parts;
-    json_object_foreach (load->weights, layer, parts) {
-        progress_show(done++, json_object_size(load->weights));
-        ok = load_weight(load, layer, parts, error);
-        if (!ok)
-            break;
-    }
-    progress_clear();
-    return ok;
-}
 
 static bool load_one(struct load *load, struct error *error) {
     const char *key = load->options->value[OPTION_TENSOR];
@@ -110,7 +39,8 @@ static bool load_one(struct load *load, struct error *error) {
         return false;
     const char *chosen = json_object_iter_key(json_object_iter(load->inventory.layers));
     json_object_set_new(load->weights, "", json_pack("[s]", chosen));
-    return load_weights(load, error);
+    return keep_choose(load->options, &load->checkpoint, load->weights, load->kept, error) &&
+           load_weights(load, error);
 }
 
 /* An empty model of the same name finds a bad one before minutes are spent on packing. */
@@ -123,19 +53,64 @@ static bool check_name(const struct load *load, const char *layer, struct error 
            fail_within(error, "\"%.300s\"", layer);
 }
 
-static bool load_all(struct load *load, struct error *error) {
-    if (!inventory_of_model(&load->checkpoint, &load->inventory, error))
-        return false;
+static bool check_names(const struct load *load, struct error *error) {
     const char *layer;
     json_t *unused;
-    json_object_foreach (load->inventory.layers, layer, unused)
-        json_object_set_new(load->weights, layer, json_pack("[s]", layer));
-    if (load->options->value[OPTION_FUSE] && !fusion_group_layers(load->weights, error))
-        return false;
     json_object_foreach (load->weights, layer, unused)
         if (*layer && !check_name(load, layer, error))
             return false;
-    return load_weights(load, error);
+    return true;
+}
+
+static void add_one_weight_each(json_t *weights, json_t *layers) {
+    const char *layer;
+    json_t *unused;
+    json_object_foreach (layers, layer, unused)
+        json_object_set_new(weights, layer, json_pack("[s]", layer));
+}
+
+static bool choose_weights(struct load *load, struct error *error) {
+    if (!inventory_of_model(&load->checkpoint, &load->inventory, error))
+        return false;
+    add_one_weight_each(load->weights, load->inventory.layers);
+    if (load->options->value[OPTION_STACK_EXPERTS] &&
+        !experts_group_layers(load->weights, load->stacks, error))
+        return false;
+    if (load->options->value[OPTION_FUSE] && !fusion_group_layers(load->weights, error))
+        return false;
+    add_one_weight_each(load->weights, load->inventory.tables);
+    return keep_choose(load->options, &load->checkpoint, load->weights, load->kept, error);
+}
+
+/* A linear layer can stand for a table only if it is a weight of its own, in 16 bits and dense. */
+static bool drop_copies(struct load *load, json_t *copies, struct error *error) {
+    json_t *heads = json_object();
+    const char *layer;
+    json_t *unused;
+    json_object_foreach (load->inventory.layers, layer, unused)
+        if (json_object_get(load->weights, layer) &&
+            (conversion_is_plain(&load->conversion) || json_object_get(load->kept, layer)))
+            json_object_set_new(heads, layer, json_null());
+    bool ok =
+        embeddings_find_copies(&load->checkpoint, load->inventory.tables, heads, copies, error);
+    json_object_foreach (copies, layer, unused)
+        json_object_del(load->weights, layer);
+    json_decref(heads);
+    return ok;
+}
+
+/* The files go first, so that a refusal of one comes at once. */
+static bool load_all(struct load *load, const char *folder, struct error *error) {
+    const struct checkpoint *checkpoint = &load->checkpoint;
+    json_t *copies = json_object();
+    bool ok = choose_weights(load, error) && drop_copies(load, copies, error) &&
+              check_names(load, error) && model_files_add_config(&load->files, folder, error) &&
+              model_files_add_weight_map(&load->files, checkpoint, load->weights, load->stacks,
+                                         copies, error) &&
+              model_files_add_tensors(&load->files, checkpoint, load->inventory.others, error) &&
+              load_weights(load, error);
+    json_decref(copies);
+    return ok;
 }
 
 /* ---- The command ---- */
@@ -146,7 +121,8 @@ static bool load_path(struct load *load, const char *path, struct error *error) 
     int64_t bytes;
     if (!stat(path, &status) && S_ISDIR(status.st_mode))
         return folder_open(path, &load->checkpoint, error) &&
-               (load->options->value[OPTION_TENSOR] ? load_one : load_all)(load, error);
+               (load->options->value[OPTION_TENSOR] ? load_one(load, error)
+                                                    : load_all(load, path, error));
     if (!open_regular_file(path, &file, &bytes, error))
         return false;
     if (!safetensors_recognise(file) && !matches_any("*.safetensors", path))
@@ -184,18 +160,72 @@ static void print_left_out(json_t *left_out) {
     }
 }
 
-static void print_outcome(const struct load *load, json_t *loaded) {
+static json_int_t total_bytes(const json_t *items) {
+    json_int_t bytes = 0;
+    for (size_t i = 0; i < json_array_size(items); i++)
+        bytes += json_integer_value(json_object_get(json_array_get(items, i), "bytes"));
+    return bytes;
+}
+
+static void print_totals(const json_t *weights, const json_t *files) {
+    print_note("bskctl: loaded %s in %zu weight%s, and %s in %zu file%s",
+               format_bytes((double)total_bytes(weights)).chars, json_array_size(weights),
+               json_array_size(weights) == 1 ? "" : "s",
+               format_bytes((double)total_bytes(files)).chars, json_array_size(files),
+               json_array_size(files) == 1 ? "" : "s");
+}
+
+static void advise_on_experts(const struct load *load) {
+    bool are_apart = false;
+    const char *layer;
+    json_t *unused;
+    json_object_foreach (load->weights, layer, unused)
+        are_apart |= is_experts_layer(layer);
+    if (are_apart)
+        print_note("bskctl: each expert has weights of its own; the MoE job needs --stack-experts");
+}
+
+/* Programs count on "loaded" to list the linear layers alone. */
+static void print_as_json(const struct load *load, const json_t *weights) {
     json_t *left_out = load->inventory.left_out;
+    json_t *files = load->files.stored;
+    json_t *answer =
+        json_pack("{s[] s[] sO sI sI so}", "loaded", "embeddings", "files", files, "weight_bytes",
+                  total_bytes(weights), "file_bytes", total_bytes(files), "left_out",
+                  left_out ? json_incref(left_out) : json_object());
+    size_t i = 0;
+    const char *layer;
+    json_t *unused;
+    json_object_foreach (load->weights, layer, unused) {
+        const char *list = json_object_get(load->inventory.tables, layer) ? "embeddings" : "loaded";
+        json_array_append(json_object_get(answer, list), json_array_get(weights, i++));
+    }
+    print_json(answer);
+    json_decref(answer);
+}
+
+static void print_outcome(const struct load *load, json_t *loaded) {
+    json_t *files = load->files.stored;
     if (load->options->value[OPTION_JSON]) {
-        json_t *answer = json_pack("{sO so}", "loaded", loaded, "left_out",
-                                   left_out ? json_incref(left_out) : json_object());
-        print_json(answer);
-        json_decref(answer);
+        print_as_json(load, loaded);
     } else {
         print_table(weight_columns, loaded);
         fflush(stdout);
-        print_left_out(left_out);
+        if (json_array_size(files))
+            print_totals(loaded, files);
+        print_left_out(load->inventory.left_out);
+        advise_on_experts(load);
     }
+}
+
+static bool create_model(struct load *load, struct error *error) {
+    const struct options *options = load->options;
+    uint32_t flags = (options->value[OPTION_SHARED] ? BSK_WEIGHT_SHARED : 0) |
+                     (options->value[OPTION_TRUST_USERS] ? BSK_WEIGHT_TRUSTS_USERS : 0);
+    if (!succeeded(bsk_model_create(load->client, options->words[1], flags, &load->model), error))
+        return false;
+    load->files = (struct model_files){load->client, load->model, json_array()};
+    return model_files_add_given(&load->files, options, error);
 }
 
 bool command_load_check(const struct options *options, struct error *error) {
@@ -204,11 +234,10 @@ bool command_load_check(const struct options *options, struct error *error) {
 }
 
 bool command_load(bsk_client *client, const struct options *options, struct error *error) {
-    struct load load = {client, options, .weights = json_object()};
-    uint32_t flags = options->value[OPTION_SHARED] ? BSK_WEIGHT_SHARED : 0;
+    struct load load = {client, options, .weights = json_object(), .stacks = json_object(),
+                        .kept = json_object()};
     json_t *loaded = json_array();
-    bool ok = conversion_read(options, &load.conversion, error) &&
-              succeeded(bsk_model_create(client, options->words[1], flags, &load.model), error) &&
+    bool ok = conversion_read(options, &load.conversion, error) && create_model(&load, error) &&
               (load_path(&load, options->words[2], error) ||
                fail_within(error, "%s", options->words[2])) &&
               succeeded(bsk_model_publish(client, load.model), error) &&
@@ -219,6 +248,9 @@ bool command_load(bsk_client *client, const struct options *options, struct erro
     inventory_free(&load.inventory);
     checkpoint_close(&load.checkpoint);
     json_decref(load.weights);
+    json_decref(load.stacks);
+    json_decref(load.kept);
+    json_decref(load.files.stored);
     json_decref(loaded);
     return ok;
 }

@@ -13,25 +13,35 @@ static const char usage[] =
     "usage: bskctl COMMAND [--json] [--socket PATH]\n"
     "\n"
     "  status                    the daemon and its devices\n"
-    "  weights                   the weights that you may use\n"
+    "  models                    the models that you may use, their versions and their users\n"
+    "  weights [PATTERN]         the weights and who has mapped them; of one model, or a glob\n"
     "  clients                   your clients; for an administrator, everyone's\n"
     "  top [--interval S] [--once]   each client's share of the GPU, its jobs and their latency\n"
     "  metrics [-o FILE]         in Prometheus's text format\n"
     "  doctor [--device D]       check the driver, socket, device, MPS and hand-off\n"
-    "  load NAME FILE            load safetensors or Matrix Market; a folder loads as NAME/LAYER\n"
+    "  load NAME FILE            load safetensors or Matrix Market; a folder loads as a whole "
+    "model\n"
     "      --tensor KEY          which matrix, if there are several\n"
-    "      --dtype f16|bf16|fp8|int8|nvfp4\n"
+    "      --dtype f16|bf16|fp8|int8|nvfp4|int4|mxfp4|int8a16|fp8a16\n"
+    "      --group-size 32|64|128|row    the columns that share a scale: int4 (128), int8a16 "
+    "(row)\n"
+    "      --zero-points         give each of those groups a zero point too\n"
     "      --block RxC           keep just the blocks that hold a non-zero\n"
     "      --2:4  --prune        it is 2:4 already, or is to be made so\n"
     "      --fuse                join a model's q, k and v projections, and its gate and up\n"
+    "      --stack-experts       make two batches of a layer's experts, as the MoE job takes them\n"
+    "      --keep PATTERN        these layers stay 16-bit and dense; may be repeated\n"
+    "      --file PATH           store this file with the model; may be repeated\n"
     "      --shared              other users may open it\n"
+    "      --trust-users         they may also map it for direct mode, and so could change it\n"
     "      --device D            a UUID, or a place in the list that status prints\n"
     "  gemm NAME IN -o OUT       read tensor x from a safetensors file, and write y = x * W'\n"
     "  unload NAME [--device D]  remove NAME and NAME/..., from every device unless D is given\n"
     "  tune NAME... [--device D] find the fastest kernels of NAME and NAME/..., for later handles\n"
     "      --cache FILE          where results are kept (~/.cache/bsk/tuning.json)\n"
     "      --again               measure, even if the cache has results\n"
-    "  bench [SUITE...]          time checked jobs: bsr dense sparse24 nvfp4 mla handoff tenants\n"
+    "  bench [SUITE...]          time and check: bsr dense sparse24 nvfp4 mla handoff tenants "
+    "layers\n"
     "      --device D\n"
     "      --compare OLD.json    fail if a case is slower than in that --json report\n"
     "      --repeats N           launches to take the median of (21)\n"
@@ -42,31 +52,34 @@ static const char usage[] =
     "      --block RxC  --density SHARE  --power-law    for bsr\n"
     "      --sweep               for bsr: every density, block and batch size, against cuBLAS\n"
     "      --batch N  --heads N  --tokens N  --context N  --cache 16-bit|fp8|nvfp4    for mla\n"
+    "      --format NAME  --model NAME    for layers, which runs only if named: just that one\n"
     "\n"
     "The socket is --socket, else $BSK_SOCKET, else /run/bsk/bsk.sock.\n";
 
 static const struct command {
     const char *name;
     int least_arguments, most_arguments;
-    unsigned options;
+    uint64_t options;
     bool (*run)(bsk_client *client, const struct options *options, struct error *error);
     bool (*check)(const struct options *options, struct error *error);
     bool connects_itself;
 } commands[] = {
     {"status", 0, 0, 0, command_status, NULL},
-    {"weights", 0, 0, 0, command_weights, NULL},
+    {"models", 0, 0, 0, command_models, NULL},
+    {"weights", 0, 1, 0, command_weights, NULL},
     {"clients", 0, 0, 0, command_clients, NULL},
     {"top", 0, 0, OPTION(INTERVAL) | OPTION(ONCE), command_top, command_top_check},
     {"metrics", 0, 0, OPTION(OUTPUT), command_metrics, NULL, true},
     {"doctor", 0, 0, OPTION(DEVICE), command_doctor, NULL, true},
     {"load", 2, 2,
      OPTION(DEVICE) | OPTION(TENSOR) | OPTION(BLOCK) | OPTION(2_4) | OPTION(PRUNE) | OPTION(DTYPE) |
-         OPTION(FUSE) | OPTION(SHARED),
+         OPTION(GROUP_SIZE) | OPTION(ZERO_POINTS) | OPTION(FUSE) | OPTION(STACK_EXPERTS) |
+         OPTION(KEEP) | OPTION(FILE) | OPTION(SHARED) | OPTION(TRUST_USERS),
      command_load, command_load_check},
     {"gemm", 2, 2, OPTION(DEVICE) | OPTION(OUTPUT), command_gemm, command_gemm_check},
     {"unload", 1, 1, OPTION(DEVICE), command_unload, NULL},
     {"tune", 1, INT_MAX, OPTION(DEVICE) | OPTION(CACHE) | OPTION(AGAIN), command_tune, NULL},
-    {"bench", 0, INT_MAX, UINT_MAX, command_bench, command_bench_check},
+    {"bench", 0, INT_MAX, UINT64_MAX, command_bench, command_bench_check},
     {"neighbour", 2, 2, OPTION(DEVICE) | OPTION(SMALL), command_neighbour, NULL},
 };
 

@@ -30,6 +30,11 @@ static const struct metric device_metrics[] = {
     {"bsk_weights", GAUGE, "weights", "Packed weights."},
     {"bsk_memory_bytes", GAUGE, "memory_bytes", "The device's memory."},
     {"bsk_weight_bytes", GAUGE, "weight_bytes", "Memory that weights take."},
+    {"bsk_mapped_bytes", GAUGE, "mapped_bytes", "Memory of the weights that clients have mapped."},
+    {"bsk_unloaded_bytes", GAUGE, "unloaded_bytes", "Memory that unloaded weights still hold."},
+    {"bsk_allocated_bytes", GAUGE, "allocated_bytes",
+     "Memory of the allocations that hold weights."},
+    {"bsk_allocations", GAUGE, "allocations", "Allocations that hold weights."},
     {"bsk_buffer_bytes", GAUGE, "buffer_bytes", "Memory that clients share with the daemon."},
     {"bsk_jobs_total", COUNTER, "jobs", "Jobs completed."},
     {"bsk_launches_total", COUNTER, "launches", "Launches."},
@@ -47,6 +52,7 @@ static const struct metric client_metrics[] = {
     {"bsk_client_busy_seconds_total", COUNTER, "device_seconds", "Its share of the device's time."},
     {"bsk_client_open_runs", GAUGE, "open_runs", "Its rings and submissions that have not ended."},
     {"bsk_client_buffer_bytes", GAUGE, "buffer_bytes", "Memory that it shares with the daemon."},
+    {"bsk_client_mapped_bytes", GAUGE, "mapped_bytes", "Memory of the weights that it has mapped."},
     {0},
 };
 

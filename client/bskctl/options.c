@@ -25,14 +25,22 @@ static const struct option known[OPTION_COUNT + 1] = {
     [OPTION_CACHE] = {"cache", required_argument},
     [OPTION_KERNEL] = {"kernel", required_argument},
     [OPTION_SWEEP] = {"sweep", no_argument},
+    [OPTION_FORMAT] = {"format", required_argument},
+    [OPTION_MODEL] = {"model", required_argument},
     [OPTION_AGAIN] = {"again", no_argument},
     [OPTION_REPEATS] = {"repeats", required_argument},
     [OPTION_SMALL] = {"small", no_argument},
     [OPTION_TENSOR] = {"tensor", required_argument},
+    [OPTION_GROUP_SIZE] = {"group-size", required_argument},
+    [OPTION_ZERO_POINTS] = {"zero-points", no_argument},
     [OPTION_2_4] = {"2:4", no_argument},
     [OPTION_PRUNE] = {"prune", no_argument},
     [OPTION_FUSE] = {"fuse", no_argument},
+    [OPTION_STACK_EXPERTS] = {"stack-experts", no_argument},
+    [OPTION_KEEP] = {"keep", required_argument},
+    [OPTION_FILE] = {"file", required_argument},
     [OPTION_SHARED] = {"shared", no_argument},
+    [OPTION_TRUST_USERS] = {"trust-users", no_argument},
     [OPTION_OUTPUT] = {"output", required_argument},
     [OPTION_COMPARE] = {"compare", required_argument},
     [OPTION_INTERVAL] = {"interval", required_argument},
@@ -50,26 +58,38 @@ bool options_parse(int argc, char **argv, struct options *options, struct error 
             return fail(error, WRONG_USAGE, "there is no option -%c", optopt);
         if (result == '?')
             return fail(error, WRONG_USAGE, "there is no option %s", argv[optind - 1]);
-        options->value[result == 'h'   ? OPTION_HELP
-                       : result == 'o' ? OPTION_OUTPUT
-                                       : id] = optarg ? optarg : "";
+        id = result == 'h' ? OPTION_HELP : result == 'o' ? OPTION_OUTPUT : id;
+        options->value[id] = optarg ? optarg : "";
+        if (!(REPEATABLE_OPTIONS >> id & 1))
+            continue;
+        if (options->repeat_count == MOST_REPEATED_OPTIONS)
+            return fail(error, WRONG_USAGE, "--keep and --file may be given %d times in all",
+                        MOST_REPEATED_OPTIONS);
+        options->repeats[options->repeat_count++] = (struct repeat){(enum option_id)id, optarg};
     }
     options->words = argv + optind;
     options->word_count = argc - optind;
     return true;
 }
 
-unsigned options_given(const struct options *options) {
-    unsigned given = 0;
+uint64_t options_given(const struct options *options) {
+    uint64_t given = 0;
     for (int id = 0; id < OPTION_COUNT; id++)
-        given |= options->value[id] ? 1U << id : 0;
+        given |= options->value[id] ? UINT64_C(1) << id : 0;
     return given;
 }
 
-bool options_allow(const struct options *options, unsigned allowed, struct error *error) {
-    unsigned refused = options_given(options) & ~allowed;
-    return !refused ||
-           fail(error, WRONG_USAGE, "--%s does not apply here", known[__builtin_ctz(refused)].name);
+bool options_allow(const struct options *options, uint64_t allowed, struct error *error) {
+    uint64_t refused = options_given(options) & ~allowed;
+    return !refused || fail(error, WRONG_USAGE, "--%s does not apply here",
+                            known[__builtin_ctzll(refused)].name);
+}
+
+const char *option_next(const struct options *options, enum option_id id, int *place) {
+    while (*place < options->repeat_count)
+        if (options->repeats[(*place)++].id == id)
+            return options->repeats[*place - 1].value;
+    return NULL;
 }
 
 bool option_sizes(const struct options *options, enum option_id id, int count, int64_t most,

@@ -19,14 +19,22 @@ enum option_id {
     OPTION_CACHE,
     OPTION_KERNEL,
     OPTION_SWEEP,
+    OPTION_FORMAT,
+    OPTION_MODEL,
     OPTION_AGAIN,
     OPTION_REPEATS,
     OPTION_SMALL,
     OPTION_TENSOR,
+    OPTION_GROUP_SIZE,
+    OPTION_ZERO_POINTS,
     OPTION_2_4,
     OPTION_PRUNE,
     OPTION_FUSE,
+    OPTION_STACK_EXPERTS,
+    OPTION_KEEP,
+    OPTION_FILE,
     OPTION_SHARED,
+    OPTION_TRUST_USERS,
     OPTION_OUTPUT,
     OPTION_COMPARE,
     OPTION_INTERVAL,
@@ -36,12 +44,22 @@ enum option_id {
     OPTION_COUNT
 };
 
-#define OPTION(name) (1U << OPTION_##name)
+#define OPTION(name) (UINT64_C(1) << OPTION_##name)
+
+#define REPEATABLE_OPTIONS (OPTION(KEEP) | OPTION(FILE))
+
+enum { MOST_REPEATED_OPTIONS = 256 };
 
 struct options {
     const char *value[OPTION_COUNT]; /* NULL if not given; "" for a switch */
     char **words;                    /* the command, then its arguments */
     int word_count;
+
+    struct repeat {
+        enum option_id id;
+        const char *value;
+    } repeats[MOST_REPEATED_OPTIONS]; /* each use of a repeatable option, in order */
+    int repeat_count;
 };
 
 /* A command that is used wrongly fails with this code, and bskctl then exits with status 2. */
@@ -50,10 +68,13 @@ struct options {
 bool options_parse(int argc, char **argv, struct options *options, struct error *error);
 
 /* The set of those that were given. */
-unsigned options_given(const struct options *options);
+uint64_t options_given(const struct options *options);
 
 /* Refuses any option that is not in the `allowed` set. */
-bool options_allow(const struct options *options, unsigned allowed, struct error *error);
+bool options_allow(const struct options *options, uint64_t allowed, struct error *error);
+
+/* Each value of a repeatable option in turn, and then NULL. `place` starts at 0. */
+const char *option_next(const struct options *options, enum option_id id, int *place);
 
 /* These leave their output alone if the option was not given. */
 

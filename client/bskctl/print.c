@@ -6,22 +6,27 @@
 #include <string.h>
 #include <wchar.h>
 
-struct figure {
-    char chars[32];
-};
-
 static const json_t *look_up(const json_t *row, const char *key) {
     for (const char *dot; (dot = strchr(key, '.')); key = dot + 1)
         row = json_object_getn(row, key, (size_t)(dot - key));
     return json_object_get(row, key);
 }
 
-static void format_bytes(double bytes, struct figure *figure) {
-    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
-    int unit = 0;
-    for (; bytes >= 1024 && unit < 4; unit++)
-        bytes /= 1024;
-    snprintf(figure->chars, sizeof figure->chars, "%.*f %s", unit > 0, bytes, units[unit]);
+struct byte_unit byte_unit_for(double bytes) {
+    static const struct byte_unit units[] = {
+        {"TiB", 0x1p40, 1}, {"GiB", 0x1p30, 1}, {"MiB", 0x1p20, 1}, {"KiB", 0x1p10, 1}, {"B", 1}};
+    const struct byte_unit *unit = units;
+    while (unit->bytes > 1 && bytes < unit->bytes)
+        unit++;
+    return *unit;
+}
+
+struct figure format_bytes(double bytes) {
+    struct byte_unit unit = byte_unit_for(bytes);
+    struct figure figure;
+    snprintf(figure.chars, sizeof figure.chars, "%.*f %s", unit.decimals, bytes / unit.bytes,
+             unit.name);
+    return figure;
 }
 
 /* With no row, the heading. A number is written into `figure`. */
@@ -37,8 +42,10 @@ static const char *cell_text(const struct column *column, const json_t *row,
         return json_is_true(value) ? "yes" : "no";
     if (!json_is_number(value))
         return "-";
+    if (column->cell == CELL_GROUP_SIZE && number < 0)
+        return "row";
     if (column->cell == CELL_BYTES)
-        format_bytes(number, figure);
+        *figure = format_bytes(number);
     else if (column->cell == CELL_PERCENT)
         snprintf(figure->chars, sizeof figure->chars, "%.1f%%", 100 * number);
     else
@@ -74,14 +81,26 @@ static int column_width(const struct column *column, const json_t *rows) {
     return widest;
 }
 
-/* With no row, the headings. */
-static void print_line(const struct column *columns, const json_t *widths, const json_t *row) {
-    for (size_t c = 0; columns[c].heading; c++) {
+static bool is_shown(const struct column *column, const json_t *rows) {
+    for (size_t r = 0; r < json_array_size(rows); r++) {
+        const json_t *value = look_up(json_array_get(rows, r), column->key);
+        if (json_is_string(value) || json_is_true(value) || json_number_value(value) != 0)
+            return true;
+    }
+    return !column->optional;
+}
+
+/* With no row, the headings. `layout` has the index and width of each column that is shown. */
+static void print_line(const struct column *columns, const json_t *layout, const json_t *row) {
+    size_t i;
+    const json_t *place;
+    json_array_foreach (layout, i, place) {
+        const struct column *column = &columns[(int)json_number(place, "index")];
         struct figure figure;
-        const char *text = cell_text(&columns[c], row, &figure);
-        int padding = (int)json_integer_value(json_array_get(widths, c)) - width_of(text);
-        bool last = !columns[c + 1].heading;
-        if (columns[c].cell == CELL_TEXT)
+        const char *text = cell_text(column, row, &figure);
+        int padding = (int)json_number(place, "width") - width_of(text);
+        bool last = i + 1 == json_array_size(layout);
+        if (column->cell == CELL_TEXT)
             printf("%s%*s", text, last ? 0 : padding, "");
         else
             printf("%*s%s", padding, "", text);
@@ -90,13 +109,15 @@ static void print_line(const struct column *columns, const json_t *widths, const
 }
 
 void print_table(const struct column *columns, const json_t *rows) {
-    json_t *widths = json_array();
-    for (const struct column *column = columns; column->heading; column++)
-        json_array_append_new(widths, json_integer(column_width(column, rows)));
-    print_line(columns, widths, NULL);
+    json_t *layout = json_array();
+    for (int c = 0; columns[c].heading; c++)
+        if (is_shown(&columns[c], rows))
+            json_array_append_new(
+                layout, json_pack("{si si}", "index", c, "width", column_width(&columns[c], rows)));
+    print_line(columns, layout, NULL);
     for (size_t r = 0; r < json_array_size(rows); r++)
-        print_line(columns, widths, json_array_get(rows, r));
-    json_decref(widths);
+        print_line(columns, layout, json_array_get(rows, r));
+    json_decref(layout);
 }
 
 void print_json(const json_t *value) {

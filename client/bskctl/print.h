@@ -4,13 +4,38 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-enum cell { CELL_TEXT, CELL_COUNT, CELL_BYTES, CELL_TENTHS, CELL_HUNDREDTHS, CELL_PERCENT };
+enum cell {
+    CELL_TEXT,
+    CELL_COUNT,
+    CELL_BYTES,
+    CELL_TENTHS,
+    CELL_HUNDREDTHS,
+    CELL_PERCENT,
+    CELL_GROUP_SIZE
+};
 
 struct column {
     const char *heading;
     const char *key; /* in each row's object; "a.b" looks inside a */
     enum cell cell;
+    bool optional; /* it is left out unless some row has text, true or a number other than 0 */
 };
+
+struct figure {
+    char chars[32];
+};
+
+struct byte_unit {
+    const char *name;
+    double bytes;
+    int decimals;
+};
+
+/* The largest of B, KiB, MiB and so on that this amount fills. */
+struct byte_unit byte_unit_for(double bytes);
+
+/* As in "14.9 GiB". */
+struct figure format_bytes(double bytes);
 
 /* `columns` ends with one that has no heading. A value that a row lacks is a dash. */
 void print_table(const struct column *columns, const json_t *rows);

@@ -19,6 +19,7 @@ static const struct column columns[] = {
     {"P50 us", "p50_us", CELL_COUNT},
     {"P99 us", "p99_us", CELL_COUNT},
     {"MEMORY", "buffer_bytes", CELL_BYTES},
+    {"MAPPED", "mapped_bytes", CELL_BYTES, .optional = true},
     {"DEVICE", "device", CELL_TEXT},
     {"NAME", "name", CELL_TEXT},
     {0},

@@ -5,6 +5,9 @@
 #include <float.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+
+enum { HUGE_PAGE_BYTES = 2 << 20, TRANSPOSED_ROWS = 16 /* at a time, to fill cache lines */ };
 
 bool array_create(bsk_dtype dtype, int rank, const int64_t *shape, bsk_tensor *array,
                   struct error *error) {
@@ -16,6 +19,18 @@ bool array_create(bsk_dtype dtype, int rank, const int64_t *shape, bsk_tensor *a
     if (!data)
         return fail_no_memory(error);
     *array = bsk_array(data, dtype, rank, shape);
+    return true;
+}
+
+bool array_create_huge(bsk_dtype dtype, int rank, const int64_t *shape, bsk_tensor *array,
+                       struct error *error) {
+    if (!array_create(dtype, rank, shape, array, error))
+        return false;
+    int64_t bytes = tensor_elements(array) * file_dtype_size(dtype);
+    int64_t head = (int64_t)(-(uintptr_t)array->data % HUGE_PAGE_BYTES);
+    int64_t pages = (bytes - head) / HUGE_PAGE_BYTES;
+    if (pages > 0)
+        madvise((char *)array->data + head, (size_t)pages * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
     return true;
 }
 
@@ -82,7 +97,7 @@ bool array_convert(bsk_tensor *array, bsk_dtype dtype, struct error *error) {
     bsk_tensor made;
     if (array->dtype == dtype)
         return true;
-    if (!array_create(dtype, array->rank, array->shape, &made, error))
+    if (!array_create_huge(dtype, array->rank, array->shape, &made, error))
         return false;
     int64_t count = tensor_length(array, 2) * tensor_length(array, 1);
     for (int64_t first = 0; first < tensor_elements(array); first += count) {
@@ -96,25 +111,33 @@ bool array_convert(bsk_tensor *array, bsk_dtype dtype, struct error *error) {
     return true;
 }
 
-bool array_transpose(bsk_tensor *matrix, struct error *error) {
-    size_t size = (size_t)file_dtype_size(matrix->dtype);
-    int64_t rows = matrix->shape[0];
-    int64_t cols = matrix->shape[1];
-    bsk_tensor made;
-    if (!array_create(matrix->dtype, 2, (int64_t[]){cols, rows}, &made, error))
-        return false;
-    for (int64_t row = 0; row < rows; row++)
+static void transpose_matrix(char *to, const char *from, int64_t rows, int64_t cols, size_t size) {
+    for (int64_t first = 0; first < rows; first += TRANSPOSED_ROWS)
         for (int64_t col = 0; col < cols; col++)
-            memcpy((char *)made.data + (size_t)(col * rows + row) * size,
-                   (const char *)matrix->data + (size_t)(row * cols + col) * size, size);
-    free(matrix->data);
-    *matrix = made;
+            for (int64_t row = first; row < min64(first + TRANSPOSED_ROWS, rows); row++)
+                memcpy(to + (size_t)(col * rows + row) * size,
+                       from + (size_t)(row * cols + col) * size, size);
+}
+
+bool array_transpose(bsk_tensor *array, struct error *error) {
+    size_t size = (size_t)file_dtype_size(array->dtype);
+    int64_t rows = tensor_length(array, 2);
+    int64_t cols = tensor_length(array, 1);
+    bsk_tensor view = bsk_transpose(*array, array->rank - 2, array->rank - 1);
+    bsk_tensor made;
+    if (!array_create_huge(view.dtype, view.rank, view.shape, &made, error))
+        return false;
+    for (int64_t first = 0; first < tensor_elements(array); first += rows * cols)
+        transpose_matrix((char *)made.data + (size_t)first * size,
+                         (const char *)array->data + (size_t)first * size, rows, cols, size);
+    free(array->data);
+    *array = made;
     return true;
 }
 
 void spec_free(bsk_weight_spec *spec) {
-    bsk_tensor *all[] = {&spec->values, &spec->row_offsets, &spec->columns, &spec->scales,
-                         &spec->block_scales};
+    bsk_tensor *all[] = {&spec->values, &spec->row_offsets,  &spec->columns,
+                         &spec->scales, &spec->block_scales, &spec->zero_points};
     for (size_t i = 0; i < COUNT_OF(all); i++) {
         free(all[i]->data);
         *all[i] = (bsk_tensor){0};

@@ -21,6 +21,10 @@ static inline bool file_dtype_is_float(bsk_dtype dtype) {
 bool array_create(bsk_dtype dtype, int rank, const int64_t *shape, bsk_tensor *array,
                   struct error *error);
 
+/* Likewise, in huge pages where it can be. That saves page faults if all of it is written. */
+bool array_create_huge(bsk_dtype dtype, int rank, const int64_t *shape, bsk_tensor *array,
+                       struct error *error);
+
 /* These two take a float or an index type, and count elements from the first. */
 double array_get(const bsk_tensor *array, int64_t index);
 void array_set(const bsk_tensor *array, int64_t index, double value);
@@ -43,8 +47,8 @@ bool rounding_check(const struct rounding *rounding, bsk_dtype dtype, struct err
 /* From one float type to another, in place of the first, with both of those checks. */
 bool array_convert(bsk_tensor *array, bsk_dtype dtype, struct error *error);
 
-/* Of a matrix of floats, in place of the first. */
-bool array_transpose(bsk_tensor *matrix, struct error *error);
+/* Of a matrix, or of each in a batch, in place of the first. */
+bool array_transpose(bsk_tensor *array, struct error *error);
 
 /* Frees the data of each of its tensors. */
 void spec_free(bsk_weight_spec *spec);

@@ -42,3 +42,12 @@ bool checkpoint_require(const struct checkpoint *checkpoint, const char *prefix,
 /* free() takes the array's data. */
 bool checkpoint_read(const struct checkpoint *checkpoint, const char *prefix, const char *suffix,
                      bsk_tensor *array, struct error *error);
+
+/* Some of the bytes of a tensor that can be read. */
+bool checkpoint_read_bytes(const struct checkpoint *checkpoint, const char *tensor, int64_t first,
+                           int64_t count, char *to, struct error *error);
+
+/* A safetensors file of the tensors that an array names, unchanged, and each aligned to its type.
+ */
+bool checkpoint_extract(const struct checkpoint *checkpoint, const json_t *tensors,
+                        struct contents *contents, struct error *error);

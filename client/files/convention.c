@@ -1,19 +1,16 @@
 #include "client/files/convention.h"
 
-#include "client/files/names.h"
+#include "client/files/groups.h"
+#include "client/files/pack_quantized.h"
+#include "client/files/qweight.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
-static bool load(const struct layer *layer, const char *suffix, bsk_tensor *array,
-                 struct error *error) {
-    return checkpoint_read(layer->checkpoint, layer->name, suffix, array, error);
-}
-
 static bool load_scales(const struct layer *layer, const char *suffix, bsk_tensor *scales,
                         struct error *error) {
-    return load(layer, suffix, scales, error) &&
+    return layer_read_tensor(layer, suffix, scales, error) &&
            ((file_dtype_is_float(scales->dtype) || scales->dtype == FILE_E8M0
                  ? array_convert(scales, BSK_F32, error)
                  : fail(error, BSK_INVALID, "it must hold floats")) ||
@@ -32,7 +29,7 @@ static bool read_nvfp4(const struct layer *layer, bsk_weight_spec *spec, struct 
             error, BSK_UNSUPPORTED,
             "the file's header has quantisation metadata, as exports for ComfyUI do, so its "
             "weight_scale may be swizzled; export it without post-processing");
-    if (!load(layer, layer->scale, &spec->block_scales, error))
+    if (!layer_read_tensor(layer, layer->scale, &spec->block_scales, error))
         return false;
     if (spec->block_scales.dtype != BSK_E4M3)
         return fail(error, BSK_UNSUPPORTED,
@@ -53,6 +50,31 @@ static bool read_nvfp4_divided(const struct layer *layer, bsk_weight_spec *spec,
         array_set(&spec->scales, i, 1 / divisor);
     }
     return true;
+}
+
+/* ---- MXFP4 ---- */
+
+static bool read_mxfp4(const struct layer *layer, bsk_weight_spec *spec, struct error *error) {
+    bsk_tensor *scales = &spec->block_scales;
+    spec->dtype = BSK_MXFP4;
+    if (!layer_read_tensor(layer, layer->scale, scales, error))
+        return false;
+    scales->dtype = scales->dtype == FILE_E8M0 ? BSK_U8 : scales->dtype;
+    return scales->dtype == BSK_U8 ||
+           fail(error, BSK_UNSUPPORTED,
+                "its scales are neither U8 nor F8_E8M0, so it is not MXFP4");
+}
+
+static bool read_mxfp4_blocks(const struct layer *layer, bsk_weight_spec *spec,
+                              struct error *error) {
+    enum { BLOCK_BYTES = 16 };
+    bsk_tensor blocks = spec->values;
+    if (tensor_length(&blocks, 1) != BLOCK_BYTES)
+        return fail(error, BSK_UNSUPPORTED, "its blocks are %s; an MXFP4 block has %d bytes",
+                    tensor_shape(&blocks).text, BLOCK_BYTES);
+    blocks.shape[blocks.rank - 2] *= BLOCK_BYTES;
+    spec->values = bsk_array(blocks.data, BSK_U8, blocks.rank - 1, blocks.shape);
+    return read_mxfp4(layer, spec, error);
 }
 
 /* ---- FP8 and INT8 ---- */
@@ -83,7 +105,9 @@ static bool read_8_bit_scales(const struct layer *layer, bsk_weight_spec *spec,
         *scales = bsk_matrix(scales->data, BSK_F32, scales->shape[0], scales->shape[2]);
     if (are_row_scales(scales, &spec->values))
         return true;
-    if (!are_block_scales(scales, &spec->values))
+    bool are_of_groups = spec->values.dtype == BSK_I8 && spec->values.rank == 2 &&
+                         scales->rank == 2 && scales->shape[0] == spec->values.shape[0];
+    if (!are_of_groups && !are_block_scales(scales, &spec->values))
         return fail(
             error, BSK_UNSUPPORTED,
             "its values are %s and its %s is %s; bsk takes a scale for the tensor, for each "
@@ -91,7 +115,10 @@ static bool read_8_bit_scales(const struct layer *layer, bsk_weight_spec *spec,
             tensor_shape(&spec->values).text, layer->scale, tensor_shape(scales).text);
     spec->block_scales = *scales;
     *scales = (bsk_tensor){0};
-    return true;
+    if (!are_of_groups)
+        return true;
+    spec->dtype = BSK_I8_A16;
+    return groups_find_size(layer, spec->values.shape[1], spec, error);
 }
 
 /* ---- The 2:4 bitmask ---- */
@@ -134,7 +161,8 @@ static bool read_bitmask(const struct layer *layer, bsk_weight_spec *spec, struc
     bsk_tensor shape = {0};
     spec->values = (bsk_tensor){0};
     spec->flags |= BSK_WEIGHT_2_4;
-    bool ok = load(layer, "bitmask", &mask, error) && load(layer, "shape", &shape, error) &&
+    bool ok = layer_read_tensor(layer, "bitmask", &mask, error) &&
+              layer_read_tensor(layer, "shape", &shape, error) &&
               check_bitmask(&kept, &mask, &shape, error) &&
               array_create(kept.dtype, 2, (int64_t[]){kept.shape[0], 2 * kept.shape[1]},
                            &spec->values, error);
@@ -155,12 +183,23 @@ static bool read_8_bit_bitmask(const struct layer *layer, bsk_weight_spec *spec,
 
 #define SCALES "weight_scale", "weight_scale_inv"
 
+/* Of those that fit a layer, the last counts. */
 static const struct convention conventions[] = {
     {"weight"},
     {"weight", BSK_E4M3, {SCALES, "scale"}, {0}, read_8_bit_scales},
     {"weight", BSK_I8, {SCALES}, {0}, read_8_bit_scales},
     {"weight", BSK_U8, {"weight_scale"}, {"weight_scale_2"}, read_nvfp4},
     {"weight_packed", BSK_U8, {"weight_scale"}, {"weight_global_scale"}, read_nvfp4_divided},
+    {"weight_packed", BSK_U8, {"weight_scale"}, {0}, read_mxfp4, .scale_types = "U8 F8_E8M0"},
+    {"weight_packed",
+     BSK_I32,
+     {"weight_scale"},
+     {"weight_shape"},
+     pack_quantized_read,
+     {"weight_zero_point", "weight_g_idx"}},
+    {"qweight", BSK_I32, {"scales"}, {"qzeros"}, qweight_read, {"g_idx"}, .has_fixed_axes = true},
+    {"_blocks", BSK_U8, {"_scales"}, {0}, read_mxfp4_blocks, .has_blocks = true},
+    {"blocks", BSK_U8, {"scales"}, {0}, read_mxfp4_blocks, .has_blocks = true},
     {"compressed", BSK_NO_DTYPE, {0}, {"bitmask", "shape"}, read_bitmask},
     {"compressed", BSK_E4M3, {SCALES}, {"bitmask", "shape"}, read_8_bit_bitmask},
     {"compressed", BSK_I8, {SCALES}, {"bitmask", "shape"}, read_8_bit_bitmask},
@@ -172,18 +211,18 @@ static const struct convention conventions[] = {
 static const struct {
     const char *tensors, *name;
 } unsupported[] = {
-    {"qweight qzeros g_idx", "GPTQ or AWQ"},
-    {"weight_packed weight_shape weight_g_idx", "compressed-tensors' pack-quantized"},
+    {"qweight qzeros scaled_zeros g_idx", "another layout of GPTQ or AWQ"},
+    {"weight_packed weight_shape weight_g_idx", "another layout of pack-quantized"},
     {"row_offsets", "compressed-tensors' sparse-bitmask"},
-    {"*_blocks *_proj_scales", "MXFP4"},
-    {"zero_point zero_points weight_zero_point zeros", "asymmetric quantisation"},
+    {"*_blocks *_proj_scales", "another layout of MXFP4"},
+    {"zero_point zero_points weight_zero_point zeros", "asymmetric quantisation in another layout"},
     {"pre_quant_scale", "a scaled input"},
     {"SCB weight_format absmax quant_map nested_absmax nested_quant_map bitsandbytes__*",
      "bitsandbytes"},
     {"W_q", "HQQ"},
     {"_data _scale _shift", "quanto"},
     {"_weight_*", "torchao"},
-    {"scales biases", "group scales, as in MLX, GPTQ or AWQ"},
+    {"scales biases", "group scales in a layout such as MLX's"},
     {"comfy_quant scale_weight scaled_fp8", "ComfyUI's quantisation"},
     {"lora_[AB] lora_[AB].* lora_up lora_up.* lora_down lora_down.* base_layer.*",
      "a LoRA adapter"},
@@ -191,11 +230,36 @@ static const struct {
     {"weight_orig weight_mask", "PyTorch's pruning or spectral norm"},
 };
 
+/* Other things than codes are called blocks too, so their type must agree. */
+static bool has_values(const struct checkpoint *checkpoint, const char *module,
+                       const struct convention *convention) {
+    const json_t *entry = checkpoint_entry(checkpoint, module, convention->values);
+    return checkpoint_has(checkpoint, module, convention->values) &&
+           (!convention->has_blocks || !entry || entry_dtype(entry) == convention->dtype);
+}
+
 const char *convention_values(const struct checkpoint *checkpoint, const char *module) {
     for (size_t i = 0; i < COUNT_OF(conventions); i++)
-        if (*conventions[i].values && checkpoint_has(checkpoint, module, conventions[i].values))
+        if (*conventions[i].values && has_values(checkpoint, module, &conventions[i]))
             return conventions[i].values;
     return NULL;
+}
+
+bool convention_holds_values(const struct checkpoint *checkpoint, const char *tensor,
+                             struct tensor_name *layer) {
+    *layer = module_of(tensor);
+    if (matches_any("*_blocks", tensor))
+        snprintf(layer->text, sizeof layer->text, "%.*s", (int)(strrchr(tensor, '_') - tensor),
+                 tensor);
+    const char *values = convention_values(checkpoint, layer->text);
+    return values && !strcmp(dotted(layer->text, values).text, tensor);
+}
+
+static bool scale_type_fits(const struct layer *layer, const struct convention *convention) {
+    if (!convention->scale_types)
+        return true;
+    const json_t *scale = checkpoint_entry(layer->checkpoint, layer->name, convention->scales[0]);
+    return scale && matches_any(convention->scale_types, entry_type(scale));
 }
 
 static const char *scale_of(const struct layer *layer) {
@@ -211,7 +275,7 @@ struct layer convention_match(const struct checkpoint *checkpoint, const char *n
     struct layer layer = {checkpoint, name, values ? values : ""};
     bsk_dtype dtype = entry_dtype(checkpoint_entry(checkpoint, name, layer.values));
     for (const struct convention *c = conventions; c < conventions + COUNT_OF(conventions); c++) {
-        if (!strcmp(c->values, layer.values) &&
+        if (!strcmp(c->values, layer.values) && scale_type_fits(&layer, c) &&
             (c->dtype ? c->dtype == dtype : file_dtype_is_float(dtype))) {
             layer.convention = c;
             layer.scale = scale_of(&layer);
@@ -220,12 +284,18 @@ struct layer convention_match(const struct checkpoint *checkpoint, const char *n
     return layer;
 }
 
+size_t convention_rank(const struct layer *layer) {
+    size_t rank = entry_rank(checkpoint_entry(layer->checkpoint, layer->name, layer->values));
+    return rank - (rank && layer->convention && layer->convention->has_blocks);
+}
+
 bool convention_uses(const struct layer *layer, const char *tensor) {
     const struct convention *convention = layer->convention;
     if (!convention)
         return false;
-    const char *used[] = {layer->values, layer->scale, convention->others[0],
-                          convention->others[1]};
+    const char *used[] = {layer->values,           layer->scale,
+                          convention->others[0],   convention->others[1],
+                          convention->optional[0], convention->optional[1]};
     for (size_t i = 0; i < COUNT_OF(used); i++)
         if (used[i] && !strcmp(used[i], tensor))
             return true;

@@ -12,6 +12,7 @@
 #define EXPERTS "*expert* *moe* switch_mlp.* input_linear.weight output_linear.weight"
 
 #define VECTORS "norm gains and other vectors"
+#define OTHER_PARAMETERS "parameters of other kinds of layer"
 
 static const struct {
     const char *kind;
@@ -19,14 +20,15 @@ static const struct {
     const char *tensors;
 } kinds[] = {
     {"biases", true, "bias *_bias"},
-    {"scales of activations or caches", true,
+    {KIND_ACTIVATION_SCALES, true,
      "input_scale input_scale_ub input_global_scale input_zero_point activation_scale "
-     "output_scale output_zero_point [qkv]_scale [qkv]_zero_point kv_scale prob_scale logit_scale"},
+     "output_scale output_zero_point [qkv]_scale [qkv]_zero_point kv_scale prob_scale"},
+    {OTHER_PARAMETERS, true, "logit_scale"},
     {"buffers", true, "tid2eid _extra_state"},
     {"buffers", false,
      "*inv_freq cos_cached sin_cached rotary_emb.* freqs_cis *_ids *position_index mask "
      "*causal_mask att*_mask num_batches_tracked"},
-    {"parameters of other kinds of layer", false,
+    {OTHER_PARAMETERS, false,
      "A_log D x_proj_weight dt_proj_weight *_gate_weight *_decay weight_[ih]h_l[0-9]* "
      "in_proj_weight *bias_[uv] *_bias_table attention_biases r_kernel *_compress_ape "
      "*_compress_gate query latent_query latents latents_[12]d mm_input_projection_weight "
@@ -49,7 +51,7 @@ const char *harmless_in_layer(const char *tensor) {
 static bool is_embedding(const struct checkpoint *checkpoint, const char *tensor) {
     struct tensor_name module = module_of(tensor);
     return tail_matches_any(EMBEDDINGS, tensor) && !matches_any("*unembed*", tensor) &&
-           !(matches_any("weight* compressed", last_part(tensor)) &&
+           !(matches_any("weight* qweight compressed", last_part(tensor)) &&
              (checkpoint_has(checkpoint, module.text, "bias") ||
               matches_any(LINEAR_DESPITE_NAME, last_part(module.text))));
 }
@@ -65,7 +67,7 @@ const char *harmless_by_name(const struct checkpoint *checkpoint, const char *te
         tail_matches_any(CONVOLUTIONS, tensor) && !is_stacked_experts(checkpoint, tensor))
         return "convolutions";
     const char *kind = kind_of(tensor, false);
-    return kind ? kind : is_embedding(checkpoint, tensor) ? "embeddings" : NULL;
+    return kind ? kind : is_embedding(checkpoint, tensor) ? KIND_EMBEDDINGS : NULL;
 }
 
 const char *harmless_by_shape(const struct checkpoint *checkpoint, const char *tensor) {

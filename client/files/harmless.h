@@ -1,7 +1,10 @@
-/* The tensors that can be left out, because no linear layer's weight depends on them. */
+/* The tensors that are harmless, because no linear layer's weight depends on them. */
 #pragma once
 
 #include "client/files/checkpoint.h"
+
+#define KIND_EMBEDDINGS "embeddings"
+#define KIND_ACTIVATION_SCALES "scales of activations or caches"
 
 /* These give the kind of such a tensor, in the plural, and NULL for any other. */
 

@@ -1,12 +1,13 @@
 #include "client/files/input.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-enum { LONGEST_JSON = 256 << 20 };
+enum { LONGEST_JSON = 256 << 20, LONGEST_CONTENTS_GIB = 16 /* as bsk_model_add_file() has it */ };
 
 static bool is_lfs_pointer(FILE *file) {
     static const char signature[] = "version https://git-lfs";
@@ -39,6 +40,32 @@ bool open_in_folder(const char *folder, const char *name, FILE **file, int64_t *
     return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX
                ? open_regular_file(path, file, bytes, error)
                : fail(error, BSK_LIMIT, "its path is longer than %d bytes", PATH_MAX - 1);
+}
+
+bool folder_has(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    struct stat status;
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    return !lstat(path, &status) || errno != ENOENT;
+}
+
+bool contents_create(int64_t bytes, struct contents *contents, struct error *error) {
+    if (bytes > (int64_t)LONGEST_CONTENTS_GIB << 30)
+        return fail(error, BSK_LIMIT, "it has %" PRId64 " bytes; a model's file has at most %d GiB",
+                    bytes, LONGEST_CONTENTS_GIB);
+    *contents = (struct contents){malloc((size_t)bytes + 1), (size_t)bytes};
+    return contents->data || fail_no_memory(error);
+}
+
+bool contents_read(FILE *file, int64_t bytes, struct contents *contents, struct error *error) {
+    bool ok = contents_create(bytes, contents, error);
+    if (ok && fread(contents->data, 1, contents->bytes, file) != contents->bytes) {
+        ok = ferror(file) ? fail_errno(error, "cannot read it")
+                          : fail(error, BSK_INVALID, "it is shorter than its size says");
+        free(contents->data);
+    }
+    fclose(file);
+    return ok;
 }
 
 size_t byte_order_mark_length(const char *text) {
@@ -90,13 +117,10 @@ bool parse_json_object(FILE *file, size_t bytes, json_t **object, struct error *
 }
 
 bool read_json_object(const char *folder, const char *name, json_t **object, struct error *error) {
-    char path[PATH_MAX];
-    struct stat status;
     FILE *file;
     int64_t bytes;
     *object = NULL;
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-    if (lstat(path, &status) && errno == ENOENT) /* a broken link is an error, not an absence */
+    if (!folder_has(folder, name))
         return true;
     if (!open_in_folder(folder, name, &file, &bytes, error))
         return fail_within(error, "%s", name);

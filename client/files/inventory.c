@@ -1,5 +1,7 @@
 #include "client/files/inventory.h"
 
+#include "client/files/embeddings.h"
+#include "client/files/experts.h"
 #include "client/files/harmless.h"
 #include "client/files/names.h"
 
@@ -7,19 +9,38 @@
 #define BATCHED_LAYERS "input_linear.weight output_linear.weight"
 
 /* What quantisation parameters are called, where there is no module to group them. */
-#define PARAMETERS "*scale* *zero* weight[._]* bitmask shape"
+#define PARAMETERS "*scale* *zero* weight[._]* bitmask shape g_idx"
 
 /* ---- Choosing layers ---- */
 
-static bool holds_values(const struct checkpoint *checkpoint, const char *tensor) {
-    const char *values = convention_values(checkpoint, module_of(tensor).text);
-    return values && !strcmp(values, last_part(tensor));
+/* True if the tensor holds the values of a matrix or a batch of them. It gives their layer. */
+static bool holds_matrices(const struct checkpoint *checkpoint, const char *tensor,
+                           struct tensor_name *name) {
+    if (!convention_holds_values(checkpoint, tensor, name) || convention_unsupported(name->text))
+        return false;
+    struct layer layer = convention_match(checkpoint, name->text);
+    return convention_rank(&layer) == 2 || convention_rank(&layer) == 3;
 }
 
-static bool is_linear(const struct checkpoint *checkpoint, const char *tensor, size_t rank) {
-    return (rank == 2 || (rank == 3 && tail_matches_any(BATCHED_LAYERS, tensor))) &&
-           holds_values(checkpoint, tensor) && !harmless_by_name(checkpoint, tensor) &&
-           !convention_unsupported(module_of(tensor).text);
+/* Blocks run along the input, so the axes of stacked experts that have them are known. */
+static bool is_linear(const struct checkpoint *checkpoint, const char *tensor,
+                      struct tensor_name *name) {
+    if (is_transposed_experts(checkpoint, tensor)) {
+        *name = dotted(tensor, "");
+        return true;
+    }
+    if (!holds_matrices(checkpoint, tensor, name) || harmless_by_name(checkpoint, tensor))
+        return false;
+    struct layer layer = convention_match(checkpoint, name->text);
+    return convention_rank(&layer) == 2 || tail_matches_any(BATCHED_LAYERS, tensor) ||
+           (layer.convention && layer.convention->has_blocks);
+}
+
+/* True for the likes of "_scales", if the layer's tensors are named in that way. */
+static bool is_joined_part(const struct checkpoint *checkpoint, const char *layer,
+                           const char *suffix) {
+    const char *values = convention_values(checkpoint, layer);
+    return values && *values == '_' && *suffix == '_' && !strpbrk(suffix + 1, "._");
 }
 
 /*
@@ -28,18 +49,23 @@ static bool is_linear(const struct checkpoint *checkpoint, const char *tensor, s
  */
 static const char *find_owner(const struct checkpoint *checkpoint, const json_t *layers,
                               const char *tensor, struct tensor_name *owner) {
+    struct tensor_name module;
     *owner->text = '\0';
     if (json_object_get(layers, "") &&
         (matches_any("weight.*", tensor) ||
          (!strchr(tensor, '.') &&
-          (holds_values(checkpoint, tensor) || matches_any(PARAMETERS, tensor)))))
+          ((convention_holds_values(checkpoint, tensor, &module) && !*module.text) ||
+           matches_any(PARAMETERS, tensor)))))
         return tensor;
     for (const char *end = tensor; *end;) {
         end += 1 + strcspn(end + 1, "._");
         snprintf(owner->text, sizeof owner->text, "%.*s", (int)(end - tensor), tensor);
-        if (json_object_get(layers, owner->text) &&
-            (*end != '_' ||
-             (checkpoint_has(checkpoint, owner->text, "") && matches_any(PARAMETERS, end + 1))))
+        if (!json_object_get(layers, owner->text))
+            continue;
+        if (is_joined_part(checkpoint, owner->text, end))
+            return end;
+        if (*end != '_' ||
+            (checkpoint_has(checkpoint, owner->text, "") && matches_any(PARAMETERS, end + 1)))
             return end + (*end != '\0');
     }
     return NULL;
@@ -55,9 +81,8 @@ static void choose_matrices(const struct checkpoint *checkpoint, json_t *layers)
     const char *tensor;
     json_t *entry;
     json_object_foreach (checkpoint->tensors, tensor, entry)
-        if ((entry_rank(entry) == 2 || entry_rank(entry) == 3) &&
-            holds_values(checkpoint, tensor) && !convention_unsupported(module_of(tensor).text))
-            choose(layers, module_of(tensor).text);
+        if (holds_matrices(checkpoint, tensor, &owner))
+            choose(layers, owner.text);
     json_object_foreach (checkpoint->tensors, tensor, entry)
         if ((entry_rank(entry) == 2 || entry_rank(entry) == 3) &&
             !find_owner(checkpoint, layers, tensor, &owner) &&
@@ -72,6 +97,7 @@ enum scope { WHOLE_CHECKPOINT, CHOSEN_LAYERS };
 struct audit {
     const struct checkpoint *checkpoint;
     struct inventory *inventory;
+    bool is_quantised;
     struct error unknown; /* of the first such tensor. It counts only if no other says more */
 };
 
@@ -79,6 +105,14 @@ static bool leave_out(struct inventory *inventory, const char *kind, const char 
     if (!json_object_get(inventory->left_out, kind))
         json_object_set_new(inventory->left_out, kind, json_array());
     json_array_append_new(json_object_get(inventory->left_out, kind), json_string(name));
+    return true;
+}
+
+/* In a model that is not quantised, what looks like a scale of activations is a parameter. */
+static bool note_harmless(const struct audit *audit, const char *kind, const char *tensor) {
+    if (!audit->inventory->others || (audit->is_quantised && !strcmp(kind, KIND_ACTIVATION_SCALES)))
+        return leave_out(audit->inventory, kind, tensor);
+    json_array_append_new(audit->inventory->others, json_string(tensor));
     return true;
 }
 
@@ -95,7 +129,7 @@ static bool account_for_part(struct audit *audit, const char *name, const char *
         return true;
     const char *kind = harmless_in_layer(part);
     if (kind)
-        return leave_out(audit->inventory, kind, tensor);
+        return note_harmless(audit, kind, tensor);
     const char *convention = convention_unsupported(tensor);
     if (convention)
         return refuse_unsupported(tensor, convention, error);
@@ -109,6 +143,8 @@ static bool account_for_part(struct audit *audit, const char *name, const char *
 
 static bool account_for_stray(struct audit *audit, const char *tensor, struct error *error) {
     const struct checkpoint *checkpoint = audit->checkpoint;
+    if (embeddings_use(checkpoint, audit->inventory->tables, tensor))
+        return true;
     struct tensor_name module = module_of(tensor);
     const char *values = convention_values(checkpoint, module.text);
     const char *kind = values && !checkpoint_entry(checkpoint, module.text, values)
@@ -119,7 +155,7 @@ static bool account_for_stray(struct audit *audit, const char *tensor, struct er
         return refuse_unsupported(tensor, convention, error);
     kind = kind ? kind : harmless_by_shape(checkpoint, tensor);
     if (kind)
-        return leave_out(audit->inventory, kind, tensor);
+        return note_harmless(audit, kind, tensor);
     if (!audit->unknown.code)
         error_set(&audit->unknown, BSK_UNSUPPORTED,
                   "tensor \"%s\" %s; --tensor loads one matrix alone", tensor,
@@ -143,9 +179,18 @@ static bool account_for(struct audit *audit, json_t *tensors, enum scope scope,
     return true;
 }
 
+static bool is_quantised(const struct checkpoint *checkpoint, json_t *layers) {
+    bool found = config_quantisation(&checkpoint->config) || checkpoint->config.modelopt;
+    const char *name;
+    json_t *unused;
+    json_object_foreach (layers, name, unused)
+        found = found || !layer_has_floats(checkpoint, name);
+    return found;
+}
+
 static bool check_tensors(const struct checkpoint *checkpoint, struct inventory *inventory,
                           enum scope scope, struct error *error) {
-    struct audit audit = {checkpoint, inventory};
+    struct audit audit = {checkpoint, inventory, is_quantised(checkpoint, inventory->layers)};
     if (!account_for(&audit, checkpoint->tensors, scope, error) ||
         !account_for(&audit, checkpoint->elsewhere, CHOSEN_LAYERS, error))
         return false;
@@ -181,16 +226,22 @@ static struct inventory inventory_create(void) {
 void inventory_free(struct inventory *inventory) {
     json_decref(inventory->layers);
     json_decref(inventory->left_out);
+    json_decref(inventory->tables);
+    json_decref(inventory->others);
 }
 
 bool inventory_of_model(const struct checkpoint *checkpoint, struct inventory *inventory,
                         struct error *error) {
     *inventory = inventory_create();
+    inventory->tables = json_object();
+    inventory->others = json_array();
+    embeddings_choose(checkpoint, inventory->tables);
     const char *tensor;
     json_t *entry;
+    struct tensor_name layer;
     json_object_foreach (checkpoint->tensors, tensor, entry)
-        if (is_linear(checkpoint, tensor, entry_rank(entry)))
-            choose(inventory->layers, module_of(tensor).text);
+        if (is_linear(checkpoint, tensor, &layer))
+            choose(inventory->layers, layer.text);
     size_t i;
     json_array_foreach (checkpoint->unlisted_files, i, entry)
         leave_out(inventory, "files that the index does not list", json_string_value(entry));
@@ -239,8 +290,8 @@ static bool fail_to_find(const struct checkpoint *checkpoint, const char *key,
 bool inventory_of_key(const struct checkpoint *checkpoint, const char *key,
                       struct inventory *inventory, struct error *error) {
     *inventory = inventory_create();
-    struct tensor_name module = module_of(key);
-    const char *name = holds_values(checkpoint, key) ? module.text : key;
+    struct tensor_name module;
+    const char *name = convention_holds_values(checkpoint, key, &module) ? module.text : key;
     struct layer layer = convention_match(checkpoint, name);
     choose(inventory->layers, name);
     bool ok = check_tensors(checkpoint, inventory, CHOSEN_LAYERS, error) &&

@@ -8,11 +8,16 @@
 
 /* Even after a failure, inventory_free() frees it. */
 struct inventory {
-    json_t *layers;   /* an object whose keys are their names */
-    json_t *left_out; /* for each kind of harmless tensor, an array of their names */
+    json_t *layers; /* an object whose keys are their names */
+    json_t
+        *left_out; /* for each kind of harmless tensor that has no use, an array of their names */
+
+    /* These are NULL unless it is of a whole model. */
+    json_t *tables; /* the embedding tables, which are not among the layers, in the same way */
+    json_t *others; /* an array of the names of the other tensors that the model needs */
 };
 
-/* Chooses all of a model's linear layers. */
+/* Chooses all of a model's linear layers and embedding tables. */
 bool inventory_of_model(const struct checkpoint *checkpoint, struct inventory *inventory,
                         struct error *error);
 

@@ -1,6 +1,7 @@
 #include "client/files/layer.h"
 
 #include "client/files/conv1d.h"
+#include "client/files/experts.h"
 
 static bool require(const struct layer *layer, const char *tensor, struct error *error) {
     return !tensor || checkpoint_require(layer->checkpoint, layer->name, tensor, error);
@@ -18,15 +19,23 @@ static bool check_parts(const struct layer *layer, const json_t *values, struct 
         return fail(
             error, BSK_NOT_FOUND,
             "it holds I8, and another shard may hold its zero point; give the whole folder");
-    return require(layer, layer->scale, error) &&
-           require(layer, layer->convention->others[0], error) &&
-           require(layer, layer->convention->others[1], error);
+    const char *optional = layer->convention->optional[0];
+    if (layer->checkpoint->may_lack_tensors && optional &&
+        !checkpoint_has(layer->checkpoint, layer->name, optional))
+        return fail(error, BSK_NOT_FOUND, "another shard may hold its %s; give the whole folder",
+                    optional);
+    if (require(layer, layer->scale, error) &&
+        require(layer, layer->convention->others[0], error) &&
+        require(layer, layer->convention->others[1], error))
+        return true;
+    struct error lack = *error;
+    return fail(error, lack.code, "it has %s, but %s", layer->values, lack.text);
 }
 
 static bool check(const struct layer *layer, bool *is_transposed, struct error *error) {
     const json_t *values = checkpoint_entry(layer->checkpoint, layer->name, layer->values);
-    size_t rank = entry_rank(values);
-    *is_transposed = false;
+    size_t rank = convention_rank(layer);
+    *is_transposed = is_transposed_experts(layer->checkpoint, layer->name);
     if (!require(layer, layer->values, error))
         return false;
     if (rank != 2 && rank != 3)
@@ -36,7 +45,7 @@ static bool check(const struct layer *layer, bool *is_transposed, struct error *
     if (checkpoint_is_one_array(layer->checkpoint) && dtype_is_8_bit(entry_dtype(values)))
         return true;
     if (!check_parts(layer, values, error) ||
-        (rank == 2 && *layer->values &&
+        (rank == 2 && *layer->values && !layer->convention->has_fixed_axes &&
          !conv1d_recognise(layer->checkpoint, layer->name, is_transposed, error)))
         return false;
     return !*is_transposed || !layer->convention->read ||
@@ -48,6 +57,40 @@ bool layer_check(const struct checkpoint *checkpoint, const char *name, struct e
     struct layer layer = convention_match(checkpoint, name);
     bool is_transposed;
     return check(&layer, &is_transposed, error);
+}
+
+bool layer_has_floats(const struct checkpoint *checkpoint, const char *name) {
+    struct layer layer = convention_match(checkpoint, name);
+    return file_dtype_is_float(entry_dtype(checkpoint_entry(checkpoint, name, layer.values)));
+}
+
+/*
+ * gpt-oss's experts are parameters, not modules. Where their tensors are named as transformers
+ * names them, the unquantised ones are [experts, in, out].
+ */
+struct plain_tensor layer_plain_tensor(const struct checkpoint *checkpoint, const char *name) {
+    struct layer layer = convention_match(checkpoint, name);
+    const json_t *values = checkpoint_entry(checkpoint, name, layer.values);
+    size_t rank = convention_rank(&layer);
+    int64_t rows = entry_length(values, rank - 2);
+    bool is_conv1d = false;
+    struct error in_doubt;
+    if (layer.convention && layer.convention->has_blocks)
+        return (struct plain_tensor){dotted(name, ""), rows, *layer.values == '_'};
+    if (is_transposed_experts(checkpoint, name))
+        return (struct plain_tensor){dotted(name, ""), entry_length(values, 2), true};
+    if (rank == 2)
+        conv1d_recognise(checkpoint, name, &is_conv1d, &in_doubt);
+    if (layer.convention && layer.convention->has_fixed_axes)
+        rows = entry_length(checkpoint_entry(checkpoint, name, layer.scale), 1);
+    else if (is_conv1d)
+        rows = entry_length(values, 1);
+    return (struct plain_tensor){dotted(name, "weight"), rows, is_conv1d};
+}
+
+int64_t layer_bytes(const struct checkpoint *checkpoint, const char *name) {
+    struct layer layer = convention_match(checkpoint, name);
+    return entry_bytes(checkpoint_entry(checkpoint, name, layer.values));
 }
 
 bool layer_read(const struct checkpoint *checkpoint, const char *name, bsk_weight_spec *spec,

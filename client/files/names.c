@@ -14,7 +14,8 @@ struct tensor_name module_of(const char *name) {
 
 struct tensor_name dotted(const char *prefix, const char *suffix) {
     struct tensor_name name;
-    snprintf(name.text, sizeof name.text, "%s%s%s", prefix, *prefix && *suffix ? "." : "", suffix);
+    bool has_dot = *prefix && *suffix && *suffix != '_';
+    snprintf(name.text, sizeof name.text, "%s%s%s", prefix, has_dot ? "." : "", suffix);
     return name;
 }
 

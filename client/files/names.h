@@ -19,7 +19,7 @@ static inline const char *last_part(const char *name) {
 /* All but the last part. */
 struct tensor_name module_of(const char *name);
 
-/* With a dot between them, unless one is empty. */
+/* With a dot between them, unless one is empty or the suffix starts with an underscore. */
 struct tensor_name dotted(const char *prefix, const char *suffix);
 
 /* True if `text` matches one of some shell patterns, which have a space between each two. */

@@ -3,6 +3,7 @@
 #include <endian.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { LONGEST_HEADER = 100000000 }; /* the format's own limit */
 
@@ -34,6 +35,12 @@ size_t entry_rank(const json_t *entry) {
 
 int64_t entry_length(const json_t *entry, size_t axis) {
     return json_integer_value(json_array_get(json_object_get(entry, "shape"), axis));
+}
+
+int64_t entry_bytes(const json_t *entry) {
+    const json_t *offsets = json_object_get(entry, "data_offsets");
+    return json_integer_value(json_array_get(offsets, 1)) -
+           json_integer_value(json_array_get(offsets, 0));
 }
 
 bool safetensors_recognise(FILE *file) {
@@ -136,49 +143,82 @@ static bool create_array(const json_t *entry, bsk_tensor *array, struct error *e
     if (!fits)
         return fail(error, BSK_LIMIT, "it has more than %d axes, or one longer than %d",
                     BSK_MAX_RANK, GEMM_MAX_LENGTH);
-    return array_create(dtype, rank ? (int)rank : 1, lengths, array, error);
+    return array_create_huge(dtype, rank ? (int)rank : 1, lengths, array, error);
+}
+
+/* A mapping would save this copy, but a file that is cut short meanwhile would raise SIGBUS. */
+bool safetensors_read_bytes(FILE *file, const json_t *entry, int64_t first, int64_t count, char *to,
+                            struct error *error) {
+    int64_t offset = json_integer_value(json_object_get(entry, "offset")) + first;
+    for (int64_t done = 0; done < count;) {
+        ssize_t got = pread(fileno(file), to + done, (size_t)(count - done), offset + done);
+        if (got <= 0)
+            return got ? fail_errno(error, "cannot read it")
+                       : fail(error, BSK_INVALID, "the file ends within it");
+        done += got;
+    }
+    return true;
 }
 
 bool safetensors_read(FILE *file, const json_t *entry, bsk_tensor *array, struct error *error) {
     if (!create_array(entry, array, error))
         return false;
-    size_t count = (size_t)tensor_elements(array);
-    if (!fseeko(file, json_integer_value(json_object_get(entry, "offset")), SEEK_SET) &&
-        fread(array->data, (size_t)file_dtype_size(array->dtype), count, file) == count)
+    if (safetensors_read_bytes(file, entry, 0, entry_bytes(entry), array->data, error))
         return true;
     free(array->data);
     array->data = NULL;
-    return feof(file) ? fail(error, BSK_INVALID, "the file ends within it")
-                      : fail_errno(error, "cannot read it");
+    return false;
 }
 
-static char *header_for(const char *name, const bsk_tensor *array, size_t bytes) {
+json_t *entry_create(const char *type, json_t *shape, int64_t offset, int64_t bytes) {
+    return json_pack("{ss sO s[II]}", "dtype", type, "shape", shape, "data_offsets",
+                     (json_int_t)offset, (json_int_t)offset + bytes);
+}
+
+/* Spaces after the header make the data start at a multiple of 8. */
+bool safetensors_start(const json_t *header, int64_t data_bytes, struct contents *contents,
+                       struct error *error) {
+    size_t used = json_dumpb(header, NULL, 0, JSON_COMPACT);
+    int64_t padded = round_up((int64_t)used, 8);
+    uint64_t length = htole64((uint64_t)padded);
+    if (!used)
+        return fail_no_memory(error);
+    if (padded > LONGEST_HEADER)
+        return fail(error, BSK_LIMIT, "its header would have %" PRId64 " bytes; the limit is %d",
+                    padded, LONGEST_HEADER);
+    if (!contents_create((int64_t)sizeof length + padded + data_bytes, contents, error))
+        return false;
+    char *text = mempcpy(contents->data, &length, sizeof length);
+    memset(text, ' ', (size_t)padded);
+    json_dumpb(header, text, used, JSON_COMPACT);
+    return true;
+}
+
+static json_t *header_for(const char *name, const bsk_tensor *array, size_t bytes) {
     const struct type *type = types;
     while (type->dtype != array->dtype)
         type++;
     json_t *shape = json_array();
     for (int i = 0; i < array->rank; i++)
         json_array_append_new(shape, json_integer(array->shape[i]));
-    json_t *header = json_pack("{s{ss so s[iI]}}", name, "dtype", type->name, "shape", shape,
-                               "data_offsets", 0, (json_int_t)bytes);
-    char *text = json_dumps(header, JSON_COMPACT);
-    json_decref(header);
-    return text;
+    json_t *header = json_pack("{so}", name, entry_create(type->name, shape, 0, (int64_t)bytes));
+    json_decref(shape);
+    return header;
 }
 
 bool safetensors_write(const char *path, const char *name, const bsk_tensor *array,
                        struct error *error) {
     size_t bytes = (size_t)(tensor_elements(array) * dtype_size(array->dtype));
-    char *header = header_for(name, array, bytes);
-    if (!header)
-        return fail_no_memory(error);
-    int padded = (int)round_up((int64_t)strlen(header), 8);
-    uint64_t length = htole64((uint64_t)padded);
+    json_t *header = header_for(name, array, bytes);
+    struct contents start;
+    bool ok = safetensors_start(header, 0, &start, error);
+    json_decref(header);
+    if (!ok)
+        return false;
     FILE *file = fopen(path, "wbe");
-    bool ok = file && fwrite(&length, sizeof length, 1, file) == 1 &&
-              fprintf(file, "%-*s", padded, header) == padded &&
-              fwrite(array->data, 1, bytes, file) == bytes;
+    ok = file && fwrite(start.data, start.bytes, 1, file) == 1 &&
+         fwrite(array->data, 1, bytes, file) == bytes;
     ok = ((!file || !fclose(file)) && ok) || fail_errno(error, "cannot write %s", path);
-    free(header);
+    free(start.data);
     return ok;
 }

@@ -9,14 +9,14 @@ bool buffer_add_host(bsk_client *client, int memfd, size_t bytes, uint64_t *buff
     return client_create(client, &REQUEST(ADD_BUFFER, add_buffer, &add), memfd, buffer, error);
 }
 
-bool buffer_add_device(bsk_client *client, const struct allocation *memory, uint64_t *buffer,
-                       struct error *error) {
+bool buffer_add_device(bsk_client *client, const struct allocation *memory, uint64_t reservation,
+                       uint64_t *buffer, struct error *error) {
     struct export export;
     if (!allocation_export(memory, &export, error))
         return false;
     Wire__CudaIpc ipc = {
         MESSAGE(cuda_ipc), protocol_bytes(export.device), {sizeof export.handle, export.handle}};
-    Wire__Vmm vmm = {MESSAGE(vmm), protocol_bytes(export.device), (uintptr_t)memory->reservation,
+    Wire__Vmm vmm = {MESSAGE(vmm), protocol_bytes(export.device), reservation,
                      memory->reservation_bytes,
                      (uintptr_t)memory->base - (uintptr_t)memory->reservation};
     Wire__AddBuffer add = {MESSAGE(add_buffer), memory->bytes, WIRE__ADD_BUFFER__SOURCE_CUDA_IPC,

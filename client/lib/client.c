@@ -4,6 +4,14 @@ bool client_check(const bsk_client *client, struct error *error) {
     return REQUIRE(client, error) && rpc_check_process(&client->rpc, error);
 }
 
+bool client_check_jobs(const bsk_client *client, const bsk_job *const *jobs, size_t count,
+                       struct error *error) {
+    if (count == 0 || count > client->info.max_jobs)
+        return fail(error, count ? BSK_LIMIT : BSK_INVALID,
+                    "a submission has 1 to %u jobs, not %zu", client->info.max_jobs, count);
+    return REQUIRE(jobs, error);
+}
+
 bool client_call(bsk_client *client, Wire__Request *request, struct error *error) {
     return rpc_call(&client->rpc, request, -1, WIRE__REPLY__BODY__NOT_SET, NEVER, NULL, error);
 }

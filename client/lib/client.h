@@ -14,6 +14,8 @@ struct bsk_client {
     struct rpc rpc;
     bsk_info info;
     bool daemon_takes_calls; /* or else only the first release's messages */
+    bool daemon_has_direct;  /* it exports weights, and packs them from buffers */
+    char kernels[16];        /* the daemon's name for those that it runs */
 
     pthread_mutex_t register_lock; /* held while registrations change, so none is made twice */
     pthread_mutex_t regions_lock;
@@ -23,10 +25,17 @@ struct bsk_client {
     struct table plans;
     struct plan_cache cache;
     pthread_mutex_t miss_lock; /* taken first, by a dispatch that needs the daemon */
+
+    pthread_mutex_t direct_lock;   /* held while `direct` is made */
+    struct direct *_Atomic direct; /* NULL until the connection first uses direct mode */
 };
 
 /* Fails unless `client` is one that this process may use. */
 bool client_check(const bsk_client *client, struct error *error);
+
+/* Fails unless there are as many jobs as one call takes. */
+bool client_check_jobs(const bsk_client *client, const bsk_job *const *jobs, size_t count,
+                       struct error *error);
 
 /* For a request whose success says nothing more. */
 bool client_call(bsk_client *client, Wire__Request *request, struct error *error);

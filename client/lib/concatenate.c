@@ -1,5 +1,7 @@
-/* Several weights as one: their tensors are stacked in host memory, and that weight is created. */
+/* Several weights as one: their tensors are stacked, and that weight is created. */
 #include "base/tensor.h"
+#include "client/lib/client.h"
+#include "client/lib/cuda/allocation.h"
 #include "client/lib/weight.h"
 
 #include <stdlib.h>
@@ -24,14 +26,18 @@ static bool check_part(const bsk_weight_spec *spec, const bsk_weight_spec *first
         return fail(error, BSK_UNSUPPORTED, "only single dense matrices can be concatenated");
     if (!tensor_measure(&spec->values, &bytes, error) ||
         (scales->rank && !tensor_measure(scales, &bytes, error)) ||
-        (spec->block_scales.rank && !tensor_measure(&spec->block_scales, &bytes, error)))
+        (spec->block_scales.rank && !tensor_measure(&spec->block_scales, &bytes, error)) ||
+        (spec->zero_points.rank && !tensor_measure(&spec->zero_points, &bytes, error)))
         return false;
     if (spec->flags != first->flags || spec->dtype != first->dtype ||
+        spec->group_size != first->group_size ||
+        !is_alike(&spec->zero_points, &first->zero_points) ||
         !is_alike(&spec->values, &first->values) ||
         !is_alike(&spec->block_scales, &first->block_scales) ||
         !scales->rank != !first->scales.rank)
-        return fail(error, BSK_INVALID,
-                    "its columns, types, flags or kinds of scale differ from the first part's");
+        return fail(
+            error, BSK_INVALID,
+            "its columns, types, flags, groups or kinds of scale differ from the first part's");
     int64_t rows = spec->values.shape[0];
     int64_t block_rows = spec->values.dtype == BSK_E4M3 ? SCALE_BLOCK : 1;
     if (max64(rows, spec->values.shape[1]) > GEMM_MAX_LENGTH)
@@ -43,6 +49,11 @@ static bool check_part(const bsk_weight_spec *spec, const bsk_weight_spec *first
         return fail(error, BSK_INVALID,
                     "values is %s and block_scales %s; its rows must fill their blocks",
                     tensor_shape(&spec->values).text, tensor_shape(&spec->block_scales).text);
+    if (spec->zero_points.rank &&
+        (spec->zero_points.shape[0] != rows || spec->zero_points.shape[1] > GEMM_MAX_LENGTH))
+        return fail(error, BSK_INVALID,
+                    "values is %s and zero_points %s; each row needs one for each of its groups",
+                    tensor_shape(&spec->values).text, tensor_shape(&spec->zero_points).text);
     return !scales->rank ||
            (scales->dtype == BSK_F32 && scales->rank <= 2 &&
             tensor_elements(scales) == scales->shape[0] &&
@@ -62,12 +73,27 @@ static void spread_scales(bsk_weight_spec *spec) {
                                {scales->shape[0] == 1 ? 0 : scales->stride[0], 1}};
 }
 
+/* From the host to the host, or from a device to anywhere. */
+static bool copy_from_anywhere(char *to, const void *from, size_t bytes, struct error *error) {
+    struct allocation allocation;
+    if (!bytes)
+        return true;
+    if (allocation_find(from, &allocation))
+        return allocation_copy(&allocation, to, from, bytes, error);
+    memcpy(to, from, bytes);
+    return true;
+}
+
+static bool is_contiguous(const bsk_tensor *matrix) {
+    return matrix->stride[1] == 1 && matrix->stride[0] == matrix->shape[1];
+}
+
 static bool copy_rows(const bsk_tensor *from, char *to, struct error *error) {
     size_t size = (size_t)dtype_size(from->dtype);
     uint64_t bytes;
     if (!tensor_measure(from, &bytes, error) || (bytes && !REQUIRE(from->data, error)))
         return false;
-    if (from->stride[1] == 1 && from->stride[0] == from->shape[1])
+    if (is_contiguous(from))
         return copy_from_anywhere(to, from->data, bytes, error);
     char *span = malloc(bytes + 1);
     bool ok = span ? copy_from_anywhere(span, from->data, bytes, error) : fail_no_memory(error);
@@ -78,10 +104,26 @@ static bool copy_rows(const bsk_tensor *from, char *to, struct error *error) {
     return ok;
 }
 
-/* `whole` gets the rows of the tensor at `offset` in each spec. The caller frees its data. */
-static bool stack(const struct parts *parts, size_t offset, bsk_tensor *whole,
-                  struct error *error) {
+/* Memory for a stacked tensor: on the device if `on_device` has a base, and else from malloc(). */
+struct stack {
+    char *data;
+    struct allocation on_device;
+};
+
+static void stack_free(const struct stack *stack) {
+    if (stack->on_device.base)
+        allocation_free(&stack->on_device);
+    else
+        free(stack->data);
+}
+
+/* `whole` gets the rows of the tensor at `offset` in each spec. Contiguous ones stay on the device.
+ */
+static bool stack_parts(const bsk_client *client, const struct parts *parts, size_t offset,
+                        bsk_tensor *whole, struct stack *stack, struct error *error) {
     const bsk_tensor *tensors[MOST_PARTS];
+    struct allocation allocation;
+    bool on_device = client->info.memory == BSK_MEMORY_DEVICE;
     int64_t rows = 0;
     for (size_t i = 0; i < parts->count; i++) {
         tensors[i] = (const bsk_tensor *)((const char *)&parts->specs[i] + offset);
@@ -89,9 +131,16 @@ static bool stack(const struct parts *parts, size_t offset, bsk_tensor *whole,
             return true;
         rows += tensors[i]->shape[0];
         *whole = bsk_matrix(NULL, tensors[i]->dtype, rows, tensors[i]->shape[1]);
+        on_device = on_device && is_contiguous(tensors[i]) &&
+                    allocation_find(tensors[i]->data, &allocation);
     }
     size_t row_bytes = (size_t)(whole->shape[1] * dtype_size(whole->dtype));
-    char *to = whole->data = malloc((size_t)rows * row_bytes + 1);
+    size_t bytes = (size_t)rows * row_bytes + 1;
+    if (on_device && allocation_create(client->info.device, bytes, &allocation, error))
+        *stack = (struct stack){allocation.base, allocation};
+    else
+        stack->data = malloc(bytes);
+    char *to = whole->data = stack->data;
     bool ok = to || fail_no_memory(error);
     for (size_t i = 0; ok && i < parts->count; to += (size_t)tensors[i++]->shape[0] * row_bytes)
         ok = copy_rows(tensors[i], to, error);
@@ -121,14 +170,21 @@ bsk_status bsk_weight_concatenate(bsk_client *client, const bsk_weight_spec *con
         !read_parts(specs, count, &parts, error))
         return error->code;
     const bsk_weight_spec *first = parts.specs;
-    bsk_weight_spec whole = {sizeof whole, first->name, first->flags, BSK_DENSE,
-                             .dtype = first->dtype};
-    bool ok = stack(&parts, offsetof(bsk_weight_spec, values), &whole.values, error) &&
-              stack(&parts, offsetof(bsk_weight_spec, scales), &whole.scales, error) &&
-              stack(&parts, offsetof(bsk_weight_spec, block_scales), &whole.block_scales, error) &&
-              bsk_weight_create(client, &whole, weight) == BSK_OK;
-    free(whole.values.data);
-    free(whole.scales.data);
-    free(whole.block_scales.data);
+    bsk_weight_spec whole = {sizeof whole,
+                             first->name,
+                             first->flags,
+                             BSK_DENSE,
+                             .dtype = first->dtype,
+                             .model = first->model,
+                             .group_size = first->group_size,
+                             .layer = first->layer};
+    struct stack stacks[4] = {0};
+#define STACK(member, index)                                                                       \
+    stack_parts(client, &parts, offsetof(bsk_weight_spec, member), &whole.member, &stacks[index],  \
+                error)
+    bool ok = STACK(values, 0) && STACK(scales, 1) && STACK(block_scales, 2) &&
+              STACK(zero_points, 3) && bsk_weight_create(client, &whole, weight) == BSK_OK;
+    for (size_t i = 0; i < COUNT_OF(stacks); i++)
+        stack_free(&stacks[i]);
     return api_status(ok);
 }

@@ -1,5 +1,6 @@
 /* Opens and closes a connection, with all that it holds. */
 #include "base/clock.h"
+#include "client/lib/direct.h"
 #include "client/lib/plan.h"
 #include "client/lib/plan_cache.h"
 #include "client/lib/region.h"
@@ -8,6 +9,20 @@
 #include <stdlib.h>
 
 #define HELLO_NS (10 * SECOND)
+
+static bool read_priority(bsk_priority *priority, struct error *error) {
+    const char *name = getenv("BSK_PRIORITY");
+    return *priority != BSK_PRIORITY_DEFAULT || !name || !*name ||
+           protocol_priority_named(name, priority) ||
+           fail(error, BSK_INVALID, "BSK_PRIORITY is low, normal or high, not \"%.64s\"", name);
+}
+
+static bool has_capability(const Wire__Welcome *welcome, const char *name) {
+    for (size_t i = 0; i < welcome->n_capabilities; i++)
+        if (!strcmp(welcome->capabilities[i], name))
+            return true;
+    return false;
+}
 
 static bool say_hello(bsk_client *client, const bsk_connect_options *options, struct error *error) {
     char current[UUID_TEXT_BYTES] = "";
@@ -33,9 +48,12 @@ static bool say_hello(bsk_client *client, const bsk_connect_options *options, st
     bsk_info *info = &client->info;
     info->instance = welcome->instance;
     info->memory = strcmp(welcome->device->backend, "cuda") ? BSK_MEMORY_HOST : BSK_MEMORY_DEVICE;
-    info->max_jobs = welcome->max_jobs;
-    for (size_t i = 0; i < welcome->n_capabilities; i++)
-        client->daemon_takes_calls |= !strcmp(welcome->capabilities[i], "calls");
+    info->max_jobs = (uint32_t)min64(welcome->max_jobs, PROTOCOL_MAX_JOBS);
+    info->priority = options->priority;
+    info->mps = welcome->device->mps != 0;
+    client->daemon_takes_calls = has_capability(welcome, "calls");
+    client->daemon_has_direct = has_capability(welcome, "direct");
+    snprintf(client->kernels, sizeof client->kernels, "%s", welcome->device->kernels);
     snprintf(info->version, sizeof info->version, "%s", welcome->version);
     snprintf(info->device, sizeof info->device, "%s", welcome->device->uuid);
     snprintf(info->device_name, sizeof info->device_name, "%s", welcome->device->name);
@@ -52,6 +70,7 @@ static bool connect_client(const bsk_connect_options *given, bsk_client **client
     if (!REQUIRE(client, error) ||
         (given && !growable_read(GROWABLE(bsk_connect_options, share), given, given->size, &options,
                                  error)) ||
+        !read_priority(&options.priority, error) ||
         !protocol_address(options.socket, &address, error))
         return false;
     bsk_client *made = malloc(sizeof *made);
@@ -59,7 +78,8 @@ static bool connect_client(const bsk_connect_options *given, bsk_client **client
         return fail_no_memory(error);
     *made = (bsk_client){.register_lock = PTHREAD_MUTEX_INITIALIZER,
                          .regions_lock = PTHREAD_MUTEX_INITIALIZER,
-                         .miss_lock = PTHREAD_MUTEX_INITIALIZER};
+                         .miss_lock = PTHREAD_MUTEX_INITIALIZER,
+                         .direct_lock = PTHREAD_MUTEX_INITIALIZER};
     plan_cache_init(&made->cache);
     if (!rpc_open(&made->rpc, &address, error)) {
         free(made);
@@ -82,6 +102,7 @@ void bsk_disconnect(bsk_client *client) {
     if (!client_check(client, &ignored))
         return;              /* a forked child cannot safely take its parent's state apart */
     if (client->doorbells) { /* it has been welcomed */
+        direct_close(client);
         plan_cache_free(&client->cache);
         plan_destroy_all(client);
         rpc_drain(&client->rpc);

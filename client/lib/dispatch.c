@@ -2,6 +2,7 @@
  * bsk_dispatch(). A hit in the plan cache needs no message. A miss registers memory, makes a plan
  * and binds a doorbell, and where a quota refuses one of those, gives up what earlier calls left.
  */
+#include "client/lib/direct.h"
 #include "client/lib/encode.h"
 #include "client/lib/plan_cache.h"
 #include "client/lib/region.h"
@@ -125,9 +126,12 @@ static bool prepare_and_run(struct dispatch *call, struct error *error) {
     return (look_up(call) || prepare(call, error)) && run(call, error);
 }
 
+static bool fail_as_unprepared(struct error *error) {
+    return fail(error, BSK_TIMEOUT, "these jobs need bsk_prepare_dispatch() first");
+}
+
 static bool run_if_prepared(struct dispatch *call, struct error *error) {
-    return look_up(call) ? run(call, error)
-                         : fail(error, BSK_TIMEOUT, "these jobs need bsk_prepare_dispatch() first");
+    return look_up(call) ? run(call, error) : fail_as_unprepared(error);
 }
 
 static bool prepare_only(struct dispatch *call, struct error *error) {
@@ -135,6 +139,17 @@ static bool prepare_only(struct dispatch *call, struct error *error) {
     if (call->binding)
         call->binding->held = false;
     return ok;
+}
+
+/* Only a served job's failure needs the daemon, to say what it was. */
+static bsk_status dispatch_direct(bsk_client *client, const bsk_job *const *jobs, size_t count,
+                                  bsk_stream stream,
+                                  bool (*action)(struct dispatch *, struct error *)) {
+    if (client->doorbells->page->failed && action == run_if_prepared)
+        return api_status(fail_as_unprepared(api_error()));
+    bsk_status status = client->doorbells->page->failed ? bsk_check(client) : BSK_OK;
+    return status || action == prepare_only ? status
+                                            : bsk_enqueue_direct(client, jobs, count, stream);
 }
 
 /* `handle` is NULL for no stream. */
@@ -145,7 +160,11 @@ static bsk_status dispatch(bsk_client *client, const bsk_job *const *jobs, size_
     struct stream stream;
     struct dispatch call = {client, jobs, count, handle ? &stream : NULL,
                             .arena.cap = PROTOCOL_DECODED_BYTES};
-    if (!client_check(client, error) || !ring_check_alive(client, error) ||
+    if (!client_check(client, error))
+        return error->code;
+    if (handle && direct_takes(client, jobs, count))
+        return dispatch_direct(client, jobs, count, *handle, action);
+    if (!ring_check_alive(client, error) || !direct_check(client, error) ||
         (handle && !stream_open(*handle, client->info.device, &stream, error)))
         return error->code;
     bool ok = action(&call, error);

@@ -15,12 +15,8 @@ struct encoder {
 
 bool encode_tensor(struct arena *arena, const char *name, const bsk_tensor *tensor,
                    Wire__Tensor **message, uint64_t *bytes, struct error *error) {
-    if (!tensor->rank)
-        return fail(error, BSK_INVALID, "%s is missing", name);
-    if (!tensor_measure(tensor, bytes, error))
-        return fail_within(error, "%s", name);
-    if (*bytes && !tensor->data)
-        return fail(error, BSK_INVALID, "%s has elements, but its data is NULL", name);
+    if (!tensor_measure_given(name, tensor, bytes, error))
+        return false;
     struct {
         Wire__Tensor message;
         bsk_tensor tensor;
@@ -65,7 +61,7 @@ static bool add_tensor(const struct encoder *encoder, Wire__Call *call, const st
                        const bsk_tensor *tensor, struct error *error) {
     Wire__Tensor *message;
     uint64_t bytes;
-    if (field->optional && is_absent(tensor))
+    if (field->optional && tensor_is_absent(tensor))
         return true;
     if (!encode_tensor(encoder->arena, field->name, tensor, &message, &bytes, error))
         return false;
@@ -93,7 +89,7 @@ static bool add_field(const struct encoder *encoder, Wire__Call *call, const str
     if (bits && field->kind == FIELD_FLOAT)
         return add_argument(encoder, call, field->name,
                             ARGUMENT(NUMBER, number, *(const float *)value), error);
-    if (bits && field->kind == FIELD_ACTIVATION)
+    if (bits && (field->kind == FIELD_COUNT || field->kind == FIELD_ACTIVATION))
         return add_argument(encoder, call, field->name, ARGUMENT(CHOICE, choice, bits), error);
     for (; bits; bits &= bits - 1)
         if (!add_argument(encoder, call, field->flags[__builtin_ctz(bits)],
@@ -125,30 +121,19 @@ static bool add_call(struct job_sink *sink, const struct signature *signature, c
            released_from_call(&made->job, encoder->arena, error);
 }
 
-static bool encode_job(struct encoder *encoder, const bsk_job *job, struct error *error) {
-    if (!REQUIRE(job, error))
-        return false;
-    const struct signature *signature = signature_with_code(job->op);
-    encoder->continues = false;
-    return signature ? job_expand(signature, job, &encoder->sink, error)
-                     : fail(error, BSK_UNSUPPORTED, "operation %d is unknown to this libbsk",
-                            (int)job->op);
-}
-
 bool encode_jobs(bsk_client *client, struct arena *arena, const bsk_job *const *jobs, size_t count,
                  Wire__Submit *submit, struct resource_ids *used, struct error *error) {
-    if (count == 0 || count > client->info.max_jobs)
-        return fail(error, count ? BSK_LIMIT : BSK_INVALID,
-                    "a submission has 1 to %u jobs, not %zu", client->info.max_jobs, count);
-    if (!REQUIRE(jobs, error))
+    if (!client_check_jobs(client, jobs, count, error))
         return false;
     struct encoder encoder = {{add_call}, client, arena, submit, used};
     submit->jobs =
         (Wire__Job **)arena_alloc(arena, count * COMPOSITE_MOST_JOBS * sizeof(Wire__Job *));
     if (!submit->jobs)
         return fail_no_memory(error);
-    for (size_t i = 0; i < count; i++)
-        if (!encode_job(&encoder, jobs[i], error))
+    for (size_t i = 0; i < count; i++) {
+        encoder.continues = false;
+        if (!job_expand_any(jobs[i], &encoder.sink, error))
             return fail_within(error, "job %zu", i);
+    }
     return true;
 }

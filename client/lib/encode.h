@@ -22,7 +22,3 @@ static inline void resource_ids_free(struct resource_ids *used) {
  * needed. */
 bool encode_jobs(bsk_client *client, struct arena *arena, const bsk_job *const *jobs, size_t count,
                  Wire__Submit *submit, struct resource_ids *used, struct error *error);
-
-static inline bool is_absent(const bsk_tensor *tensor) {
-    return !tensor->rank && !tensor->data;
-}

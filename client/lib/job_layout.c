@@ -5,8 +5,8 @@
 static bool describe(const struct signature *signature, bsk_job *job, bsk_job_field *fields,
                      size_t *count, struct error *error) {
     static const char types[] = {
-        [FIELD_TENSOR] = 'T', [FIELD_WEIGHT] = 'W',     [FIELD_JOB] = 'P',
-        [FIELD_FLOAT] = 'f',  [FIELD_ACTIVATION] = 'I', [FIELD_FLAGS] = 'I'};
+        [FIELD_TENSOR] = 'T', [FIELD_WEIGHT] = 'W',     [FIELD_JOB] = 'P',  [FIELD_FLOAT] = 'f',
+        [FIELD_COUNT] = 'I',  [FIELD_ACTIVATION] = 'I', [FIELD_FLAGS] = 'I'};
     size_t needed = 0;
     for_each_field (field, signature)
         needed++;

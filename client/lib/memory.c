@@ -1,5 +1,6 @@
 /* The public calls that allocate and register memory. */
 #include "base/memfd.h"
+#include "client/lib/direct.h"
 #include "client/lib/plan_cache.h"
 #include "client/lib/region.h"
 
@@ -95,5 +96,6 @@ bsk_status bsk_trim(bsk_client *client) {
         return error->code;
     plan_cache_trim(client);
     region_trim(client, NULL);
+    direct_trim(client);
     return BSK_OK;
 }

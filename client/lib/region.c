@@ -73,7 +73,8 @@ static bool evict_overlaps(bsk_client *client, const struct region *live, struct
 static bool add_buffer(bsk_client *client, struct region *region, int memfd, struct error *error) {
     return region->origin == ALLOCATED_ON_HOST
                ? buffer_add_host(client, memfd, region->memory.bytes, &region->buffer, error)
-               : buffer_add_device(client, &region->memory, &region->buffer, error);
+               : buffer_add_device(client, &region->memory, (uintptr_t)region->memory.reservation,
+                                   &region->buffer, error);
 }
 
 bool region_add(bsk_client *client, struct region start, int memfd, struct error *error) {

@@ -1,6 +1,7 @@
 /* Runs plans and other jobs through doorbells, from the CPU or from a stream. */
 #include "client/lib/ring.h"
 
+#include "client/lib/direct.h"
 #include "client/lib/encode.h"
 #include "client/lib/plan.h"
 
@@ -160,15 +161,25 @@ bsk_status bsk_enqueue(bsk_client *client, const bsk_job *const *jobs, size_t co
     struct error *error = api_error();
     struct arena arena = {.cap = PROTOCOL_DECODED_BYTES};
     Wire__Submit message = {MESSAGE(submit)};
-    bool ok = client_check(client, error) &&
-              encode_jobs(client, &arena, jobs, count, &message, NULL, error) &&
+    if (!client_check(client, error))
+        return error->code;
+    if (direct_takes(client, jobs, count))
+        return bsk_enqueue_direct(client, jobs, count, stream);
+    bool ok = encode_jobs(client, &arena, jobs, count, &message, NULL, error) &&
               enqueue(client, (struct doorbell_target){.once = &message}, stream, error);
     arena_free(&arena);
     return api_status(ok);
 }
 
+static bool check_served(bsk_client *client, struct error *error) {
+    return ring_check_alive(client, error) &&
+           (!client->doorbells->page->failed || take_error(client, NULL, error));
+}
+
 bsk_status bsk_check(bsk_client *client) {
     struct error *error = api_error();
-    return api_status(client_check(client, error) && ring_check_alive(client, error) &&
-                      (!client->doorbells->page->failed || take_error(client, NULL, error)));
+    if (!client_check(client, error) || !direct_check(client, error))
+        return error->code;
+    bool is_only_direct = client->direct && !client->doorbells->watched;
+    return api_status(is_only_direct || check_served(client, error));
 }

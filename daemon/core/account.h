@@ -20,6 +20,7 @@ struct account {
     uint64_t rights[RIGHT_COUNT];
     _Atomic uint64_t used[QUOTA_COUNT];
     _Atomic uint64_t weights_dropped, weights_freed; /* a weight is refunded once it is freed */
+    _Atomic uint64_t allocated_bytes; /* of the allocations that its weights lie in */
     struct pool_use pool_use[WORK_KINDS];
 };
 

@@ -43,12 +43,13 @@ static struct place place_named(const struct signature *signature, ProtobufCBina
 
 static bool read_value(struct resource_refs *refs, const Wire__Argument *argument,
                        struct place place, bsk_job *job, struct error *error) {
-    static const Wire__Argument__ValueCase cases[] = {[FIELD_TENSOR] = WIRE__ARGUMENT__VALUE_TENSOR,
-                                                      [FIELD_WEIGHT] = WIRE__ARGUMENT__VALUE_WEIGHT,
-                                                      [FIELD_FLOAT] = WIRE__ARGUMENT__VALUE_NUMBER,
-                                                      [FIELD_ACTIVATION] =
-                                                          WIRE__ARGUMENT__VALUE_CHOICE,
-                                                      [FIELD_FLAGS] = WIRE__ARGUMENT__VALUE_FLAG};
+    static const Wire__Argument__ValueCase cases[] = {
+        [FIELD_TENSOR] = WIRE__ARGUMENT__VALUE_TENSOR,
+        [FIELD_WEIGHT] = WIRE__ARGUMENT__VALUE_WEIGHT,
+        [FIELD_FLOAT] = WIRE__ARGUMENT__VALUE_NUMBER,
+        [FIELD_COUNT] = WIRE__ARGUMENT__VALUE_CHOICE,
+        [FIELD_ACTIVATION] = WIRE__ARGUMENT__VALUE_CHOICE,
+        [FIELD_FLAGS] = WIRE__ARGUMENT__VALUE_FLAG};
     void *to = field_in(job, place.field);
     if (argument->value_case != cases[place.field->kind])
         return fail(error, BSK_PROTOCOL, "%s has the wrong kind of value",
@@ -57,6 +58,7 @@ static bool read_value(struct resource_refs *refs, const Wire__Argument *argumen
     case FIELD_TENSOR: return refs_add_tensor(refs, place.field->name, argument->tensor, to, error);
     case FIELD_WEIGHT: ((bsk_weight *)to)->id = argument->weight; break;
     case FIELD_FLOAT: *(float *)to = argument->number; break;
+    case FIELD_COUNT:
     case FIELD_ACTIVATION: *(uint32_t *)to = argument->choice; break;
     default: *(uint32_t *)to |= argument->flag ? place.flag : 0;
     }

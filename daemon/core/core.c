@@ -110,6 +110,7 @@ void core_stop(struct core *core) {
     table_free_with_values(&core->accounts);
     table_free(&core->sessions);
     table_free(&core->weights);
+    table_free(&core->models);
 }
 
 uint64_t core_new_id(struct core *core) {

@@ -19,6 +19,9 @@ struct device {
     struct table user_shares; /* by user id: an array with one for each priority class */
     uint32_t clients, buffers, weights, plans;
     uint64_t buffer_bytes, weight_bytes;
+    uint64_t mapped_bytes, unloaded_bytes; /* as in the protocol's Device */
+    _Atomic uint64_t allocated_bytes;
+    _Atomic uint32_t allocations;
 };
 
 /* Each work queue keeps this many for clients with nothing running, and as many for such users. */
@@ -62,6 +65,7 @@ struct core {
     struct table accounts; /* by user id */
     struct table sessions; /* those that have said hello */
     struct table weights;  /* all that a name or a handle still holds */
+    struct table models;   /* likewise */
 };
 
 /* Takes over the devices. Even if this fails, core_stop() must follow. */

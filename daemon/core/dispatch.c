@@ -2,13 +2,17 @@
 
 #include "daemon/core/buffer.h"
 #include "daemon/core/doorbell.h"
+#include "daemon/core/handle.h"
 #include "daemon/core/hello.h"
-#include "daemon/core/model.h"
+#include "daemon/core/mapping.h"
+#include "daemon/core/model_draft.h"
+#include "daemon/core/model_handle.h"
+#include "daemon/core/model_report.h"
 #include "daemon/core/packing.h"
 #include "daemon/core/report.h"
 #include "daemon/core/submission.h"
 #include "daemon/core/tuning.h"
-#include "daemon/core/weight.h"
+#include "daemon/core/weight_name.h"
 
 static bool admit(const struct session *session, const Wire__Request *message, size_t fd_count,
                   struct error *error) {
@@ -20,7 +24,7 @@ static bool admit(const struct session *session, const Wire__Request *message, s
     if (!session->device && body != WIRE__REQUEST__BODY_HELLO)
         return fail(error, BSK_PROTOCOL, "the first request must be a hello");
     if (fd_count && body != WIRE__REQUEST__BODY_ADD_BUFFER &&
-        body != WIRE__REQUEST__BODY_CREATE_WEIGHT)
+        body != WIRE__REQUEST__BODY_CREATE_WEIGHT && body != WIRE__REQUEST__BODY_ADD_FILE)
         return fail(error, BSK_PROTOCOL, "this request takes no descriptors");
     return true;
 }
@@ -39,15 +43,24 @@ static bool handle(struct request request, const Wire__Request *m, struct frame_
     case WIRE__REQUEST__BODY_OPEN_WEIGHT: return weight_open(request, m->open_weight->name, error);
     case WIRE__REQUEST__BODY_DESCRIBE_WEIGHT:
         return report_weight(request, m->describe_weight->id, error);
-    case WIRE__REQUEST__BODY_CLOSE_WEIGHT: return weight_close(request, m->close_weight->id, error);
+    case WIRE__REQUEST__BODY_CLOSE_WEIGHT: return handle_close(request, m->close_weight->id, error);
     case WIRE__REQUEST__BODY_UNLOAD_WEIGHT:
         return weight_unload(request, m->unload_weight->name, error);
-    case WIRE__REQUEST__BODY_CREATE_MODEL: return model_create(request, m->create_model, error);
-    case WIRE__REQUEST__BODY_ADD_TO_MODEL: return model_add(request, m->add_to_model, error);
+    case WIRE__REQUEST__BODY_MAP_WEIGHT: return mapping_grant(request, m->map_weight, error);
+    case WIRE__REQUEST__BODY_UNMAP_WEIGHT: return mapping_end(request, m->unmap_weight->id, error);
+    case WIRE__REQUEST__BODY_DESCRIBE_MAPPINGS:
+        return mappings_describe(request, m->describe_mappings, error);
+    case WIRE__REQUEST__BODY_MOVE_MAPPINGS: return mappings_move(request, m->move_mappings, error);
+    case WIRE__REQUEST__BODY_CREATE_MODEL: return draft_create(request, m->create_model, error);
+    case WIRE__REQUEST__BODY_ADD_TO_MODEL: return draft_add_weight(request, m->add_to_model, error);
+    case WIRE__REQUEST__BODY_ADD_FILE: return draft_add_file(request, m->add_file, fds, error);
     case WIRE__REQUEST__BODY_PUBLISH_MODEL:
-        return model_publish(request, m->publish_model->id, error);
-    case WIRE__REQUEST__BODY_OPEN_MODEL: return model_open(request, m->open_model->name, error);
+        return draft_publish(request, m->publish_model->id, error);
+    case WIRE__REQUEST__BODY_OPEN_MODEL: return model_open(request, m->open_model, error);
     case WIRE__REQUEST__BODY_OPEN_LAYER: return model_open_layer(request, m->open_layer, error);
+    case WIRE__REQUEST__BODY_OPEN_FILE: return model_open_file(request, m->open_file, error);
+    case WIRE__REQUEST__BODY_DESCRIBE_MODEL:
+        return report_model(request, m->describe_model->id, error);
     case WIRE__REQUEST__BODY_CLOSE_MODEL: return model_close(request, m->close_model->id, error);
     case WIRE__REQUEST__BODY_UNLOAD_MODEL:
         return model_unload(request, m->unload_model->name, error);
@@ -63,6 +76,7 @@ static bool handle(struct request request, const Wire__Request *m, struct frame_
     case WIRE__REQUEST__BODY_LIST_WEIGHTS:
         report_weights(request, m->list_weights->id);
         return true;
+    case WIRE__REQUEST__BODY_LIST_MODELS: return report_models(request, m->list_models->id, error);
     case WIRE__REQUEST__BODY_LIST_CLIENTS:
         report_clients(request, m->list_clients->id);
         return true;

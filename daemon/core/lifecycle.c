@@ -2,8 +2,8 @@
 
 #include "daemon/core/buffer.h"
 #include "daemon/core/doorbell.h"
-#include "daemon/core/model.h"
-#include "daemon/core/weight.h"
+#include "daemon/core/handle.h"
+#include "daemon/core/model_handle.h"
 #include "daemon/log.h"
 
 #include <stdlib.h>
@@ -82,7 +82,9 @@ void session_close(struct session *session) {
     buffer_remove_all(session);
     reservation_forget_all(session);
     model_close_all(session);
-    weight_close_all(session);
+    handle_close_all(session);
+    for (size_t i = 0; i < COUNT_OF(session->pools); i++)
+        allocation_pool_unref(session->pools[i]);
     leave_place(session);
     session_unref(session);
 }

@@ -1,28 +1,27 @@
 #include "daemon/core/packing.h"
 
 #include "base/clock.h"
+#include "daemon/core/fill.h"
+#include "daemon/core/handle.h"
+#include "daemon/core/model_draft.h"
 #include "daemon/core/name.h"
-#include "daemon/core/pool_work.h"
-#include "daemon/core/weight.h"
-#include "daemon/core/weight_request.h"
+#include "daemon/core/weight_name.h"
 #include "kernels/device/memfd.h"
-#include "kernels/packing/pack.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
-
-enum { STAGING_BYTES = 4 << 20 };
 
 struct packing {
     struct pool_work work;
     struct weight_request wanted;
     struct weight *weight;
     char *name;
-
-    struct weight_sink sink;
-    char *staging;
-    size_t staged;
-    uint64_t uploaded;
+    bool shared;
+    struct origin origin;
+    struct allocation_pool *pool;
+    struct precedent precedent;
+    struct allocation *spare;
+    struct fill fill;
 };
 
 /*
@@ -43,47 +42,32 @@ static bool charge(struct packing *packing, enum quota quota, uint64_t amount,
     }
 }
 
-static bool reserve(struct weight_sink *sink, uint64_t bytes, struct error *error) {
-    struct packing *packing = CONTAINER_OF(sink, struct packing, sink);
-    struct weight *weight = packing->weight;
+/* A client that maps the weight could change its tables, so the daemon's kernels read a copy. */
+static bool copy_tables(struct weight *weight, const struct pack_plan *plan, struct error *error) {
     struct backend_device *hardware = weight->device->hardware;
-    return charge(packing, QUOTA_WEIGHT_MEMORY, bytes, error) &&
-           hardware->backend->allocate(hardware, bytes ? bytes : 1, &weight->release.memory, error);
-}
-
-static bool flush(struct packing *packing, struct error *error) {
-    struct backend_device *hardware = packing->weight->device->hardware;
-    char *to = packing->weight->release.memory.data + packing->uploaded;
-    size_t bytes = packing->staged;
-    packing->uploaded += bytes;
-    packing->staged = 0;
-    return pool_work_is_wanted(&packing->work, error) &&
-           hardware->backend->upload(hardware, to, packing->staging, bytes, error);
-}
-
-static bool stage(struct weight_sink *sink, const void *bytes, size_t count, struct error *error) {
-    struct packing *packing = CONTAINER_OF(sink, struct packing, sink);
-    for (size_t done = 0; done < count;) {
-        size_t room = STAGING_BYTES - packing->staged;
-        size_t step = count - done < room ? count - done : room;
-        memcpy(packing->staging + packing->staged, (const char *)bytes + done, step);
-        packing->staged += step;
-        done += step;
-        if (packing->staged == STAGING_BYTES && !flush(packing, error))
-            return false;
-    }
-    return true;
+    struct memory *copy = &weight->release.memory;
+    return !plan->table_bytes ||
+           (hardware->backend->allocate(hardware, plan->table_bytes, copy, error) &&
+            hardware->backend->upload(hardware, copy->data, plan->tables, plan->table_bytes,
+                                      error));
 }
 
 static bool pack_mapped(struct packing *packing, char *file, struct error *error) {
     struct weight *weight = packing->weight;
     struct weight_source source = weight_request_source(&packing->wanted, file);
-    packing->staging = malloc(STAGING_BYTES);
-    bool ok = packing->staging ? weight_pack(&source, &packing->sink, &weight->packed, error) &&
-                                     flush(packing, error)
-                               : fail_no_memory(error);
-    free(packing->staging);
-    weight->packed.data = weight->release.memory.data;
+    struct pack_plan plan;
+    bool ok = pack_plan_create(&source, &plan, error) &&
+              charge(packing, QUOTA_WEIGHT_MEMORY, plan.packed.bytes, error) &&
+              allocation_pool_place(packing->pool, plan.packed.bytes, packing->precedent,
+                                    &weight->placement, &packing->spare, error) &&
+              copy_tables(weight, &plan, error) &&
+              fill_weight(&packing->fill, &plan, placement_address(weight->placement), error);
+    if (ok) {
+        weight->packed = plan.packed;
+        weight->packed.data = placement_address(weight->placement);
+        weight->packed.tables = weight->release.memory.data;
+    }
+    pack_plan_free(&plan);
     return ok;
 }
 
@@ -103,30 +87,75 @@ static bool pack(struct pool_work *work, struct error *error) {
     return ok;
 }
 
-static void finish(struct pool_work *work, struct error *error) {
-    struct packing *packing = CONTAINER_OF(work, struct packing, work);
+static void answer(struct packing *packing) {
+    struct pool_work *work = &packing->work;
+    struct error *error = &work->error;
     struct core *core = work->request.session->core;
     core_begin_work(core); /* the answer must not end a drain while the weight is still ours */
-    if (error->code || !weight_deliver(work->request, packing->weight, packing->name, error)) {
+    charges_refund(&packing->fill.charges);
+    refs_release(&packing->wanted.refs);
+    if (!error->code && pool_work_is_wanted(work, error))
+        weight_share(packing->weight, packing->shared);
+    if (error->code ||
+        !weight_deliver(work->request, packing->weight, packing->origin, packing->name, error)) {
         free(packing->name);
         request_fail(work->request, error);
     }
     weight_unref(packing->weight);
+    allocation_unref(packing->spare);
+    allocation_pool_unref(packing->pool);
     free(packing);
     core_end_work(core);
 }
 
+static void workspace_released(struct task *task) {
+    struct packing *packing = CONTAINER_OF(task, struct packing, fill.workspace.task);
+    struct core *core = packing->weight->device->core;
+    answer(packing);
+    core_end_work(core);
+}
+
+/* The answer waits for the workspace to be freed, or a client could pile them up. */
+static void finish(struct pool_work *work, struct error *error) {
+    struct packing *packing = CONTAINER_OF(work, struct packing, work);
+    work->error = *error;
+    if (packing->fill.workspace.memory.kind == MEMORY_NONE)
+        answer(packing);
+    else
+        device_release(packing->weight->device, &packing->fill.workspace, workspace_released);
+}
+
+/* It takes no reference to the pool. */
+static bool find_place(struct packing *packing, const Wire__CreateWeight *message,
+                       struct error *error) {
+    struct session *session = packing->work.request.session;
+    bool trusts_users = message->trusts_users;
+    if (message->has_model)
+        return draft_find_place(session, message, &packing->pool, &packing->precedent, error);
+    if (message->has_layer)
+        return fail(error, BSK_INVALID, "the weight names a layer, but no model");
+    struct allocation_pool **own = &session->pools[trusts_users];
+    if (!*own &&
+        !allocation_pool_create(
+            (struct allocation_pool){session->device, session->account, trusts_users}, own, error))
+        return false;
+    packing->pool = *own;
+    return true;
+}
+
 static bool prepare(struct packing *packing, const Wire__CreateWeight *message,
                     struct error *error) {
-    const struct session *session = packing->work.request.session;
-    if (!weight_request_read(message, &packing->wanted, error) ||
+    struct session *session = packing->work.request.session;
+    if (!weight_request_read(session, message, &packing->wanted, error) ||
         (message->has_name && !(name_copy(message->name, &packing->name, error) &&
                                 weight_may_name(session, packing->name, error))) ||
-        !weight_new(session, &packing->weight, error))
+        !find_place(packing, message, error) || !weight_new(session, &packing->weight, error))
         return false;
     struct weight *weight = packing->weight;
     const bsk_tensor *values = &packing->wanted.source.values;
-    weight->shared = message->shared;
+    packing->shared = message->shared;
+    packing->origin.model_handle = message->model;
+    packing->pool->references++;
     if (message->blocks) {
         weight->blocks = values->shape[0];
         weight->block_rows = values->shape[1];
@@ -142,9 +171,11 @@ bool packing_start(struct request request, const Wire__CreateWeight *message, st
     struct packing *packing = malloc(sizeof *packing);
     if (!packing)
         return fail_no_memory(error);
-    *packing = (struct packing){.work = {.run = pack, .finish = finish, .request = request},
-                                .sink = {reserve, stage}};
+    *packing =
+        (struct packing){.work = {.run = pack, .finish = finish, .request = request},
+                         .fill = {&packing->work, &packing->wanted, {request.session->account}}};
     if (!prepare(packing, message, error)) {
+        refs_release(&packing->wanted.refs);
         free(packing->name);
         free(packing);
         return false;

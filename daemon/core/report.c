@@ -1,14 +1,15 @@
 #include "daemon/core/report.h"
 
 #include "base/clock.h"
+#include "daemon/core/handle.h"
+#include "daemon/core/process_list.h"
 #include "daemon/core/tuning.h"
-#include "daemon/core/weight.h"
 #include "kernels/formats/format.h"
 #include "kernels/ops/op_table.h"
 
 #include <unistd.h>
 
-enum { PAGE = 128 };
+#define OPTIONAL(member, value) .has_##member = true, .member = (value)
 
 struct capabilities {
     const char *names[256];
@@ -21,12 +22,14 @@ static void add_capability(struct capabilities *list, const char *name) {
         list->names[list->count++] = name;
 }
 
-static void list_capabilities(struct capabilities *list) {
+static void list_capabilities(struct card card, struct capabilities *list) {
     *list = (struct capabilities){
-        {"calls", "plans", "vmm", "priorities", "tuning", "cohorts", "models"}};
+        {"calls", "plans", "vmm", "priorities", "tuning", "cohorts", "models", "direct"}};
     while (list->names[list->count])
         list->count++;
     for (const struct op *const *op = ops; *op; op++) {
+        if (!op_runs_on(*op, card))
+            continue;
         add_capability(list, (*op)->signature->name);
         for (size_t i = 0; i < COUNT_OF((*op)->capabilities); i++)
             add_capability(list, (*op)->capabilities[i]);
@@ -84,42 +87,60 @@ static Wire__Device describe_device(const struct device *device, struct counts s
                           .jobs = stats->jobs,
                           .plans = device->plans,
                           .mps = hardware->mps,
-                          .has_launches = true,
-                          .launches = stats->launches,
-                          .has_launched_jobs = true,
-                          .launched_jobs = stats->launched_jobs,
-                          .has_busy_ns = true,
-                          .busy_ns = stats->busy_ns,
+                          OPTIONAL(launches, stats->launches),
+                          OPTIONAL(launched_jobs, stats->launched_jobs),
+                          OPTIONAL(busy_ns, stats->busy_ns),
                           .handoffs = describe_histogram(&stats->handoffs, &storage[0]),
-                          .latencies = describe_histogram(&stats->latencies, &storage[1])};
+                          .latencies = describe_histogram(&stats->latencies, &storage[1]),
+                          OPTIONAL(mapped_bytes, device->mapped_bytes),
+                          OPTIONAL(unloaded_bytes, device->unloaded_bytes),
+                          OPTIONAL(allocated_bytes, device->allocated_bytes),
+                          OPTIONAL(allocations, device->allocations)};
 }
 
-static Wire__Weight describe_weight(const struct weight *weight) {
+static void list_mappers(const struct weight *weight, const struct account *viewer,
+                         Wire__Weight *description, struct process_list *mappers) {
+    process_list_init(mappers, viewer, weight->charges.account);
+    list_for_each (link, &weight->mappings) {
+        description->mappings++;
+        process_list_add(mappers, CONTAINER_OF(link, struct handle, mapping)->session);
+    }
+    description->n_mapped_by = mappers->count;
+}
+
+static Wire__Weight describe_weight(const struct weight *weight, const struct account *viewer,
+                                    struct process_list *storage) {
     const struct packed_weight *packed = &weight->packed;
-    return (Wire__Weight){MESSAGE(weight),
-                          .id = weight->id,
-                          .name = weight->name,
-                          .device = weight->device->hardware->uuid,
-                          .structure = (Wire__Structure)packed->structure,
-                          .dtype = (Wire__Dtype)packed->type.dtype,
-                          .batch = packed->batch,
-                          .rows = packed->rows,
-                          .cols = packed->cols,
-                          .bytes = packed->bytes,
-                          .owner = weight->charges.account->uid,
-                          .shared = weight->shared,
-                          .handles = weight->handles,
-                          .block_rows = weight->block_rows,
-                          .block_cols = weight->block_cols,
-                          .blocks = weight->blocks,
-                          .form = (char *)packed->form.name,
-                          .given = packed->given,
-                          .stored = packed->stored,
-                          .tuned = tuning_is_set(&weight->tuning),
-                          .has_two_of_four = true,
-                          .two_of_four = packed->type.two_of_four,
-                          .has_block_scaled = true,
-                          .block_scaled = packed->type.block_scaled};
+    Wire__Weight description = {MESSAGE(weight),
+                                .id = weight->id,
+                                .name = weight->name,
+                                .device = weight->device->hardware->uuid,
+                                .structure = (Wire__Structure)packed->structure,
+                                .dtype = (Wire__Dtype)packed->type.dtype,
+                                .batch = packed->batch,
+                                .rows = packed->rows,
+                                .cols = packed->cols,
+                                .bytes = packed->bytes,
+                                .owner = weight->charges.account->uid,
+                                .shared = weight->shared,
+                                .handles = weight->handle_count,
+                                .block_rows = weight->block_rows,
+                                .block_cols = weight->block_cols,
+                                .blocks = weight->blocks,
+                                .form = (char *)packed->form.name,
+                                .given = packed->given,
+                                .stored = packed->stored,
+                                .tuned = tuning_is_set(&weight->tuning),
+                                OPTIONAL(two_of_four, packed->type.two_of_four),
+                                OPTIONAL(block_scaled, packed->type.block_scaled),
+                                OPTIONAL(group_size, packed->type.group_size),
+                                OPTIONAL(zero_points, packed->type.zero_points),
+                                OPTIONAL(trusts_users, weight_trusts_users(weight)),
+                                OPTIONAL(mappings, 0),
+                                .mapped_by = storage->list,
+                                .former_name = weight->former_name};
+    list_mappers(weight, viewer, &description, storage);
+    return description;
 }
 
 static Wire__Client describe_client(const struct session *session, struct counts *storage) {
@@ -139,15 +160,16 @@ static Wire__Client describe_client(const struct session *session, struct counts
                           .share = (uint32_t)session->client.tenant.node.weight,
                           .plans = (uint32_t)session->plans.count,
                           .latencies = describe_histogram(&session->client.latencies, storage),
-                          .has_open_runs = true,
-                          .open_runs = session->client.open_runs};
+                          OPTIONAL(open_runs, session->client.open_runs),
+                          OPTIONAL(mapped_weights, session->mapped_weights),
+                          OPTIONAL(mapped_bytes, session->mapped_bytes)};
 }
 
 void report_welcome(struct request request, int doorbell_page) {
     struct limits limits;
     struct counts counts[2];
     struct capabilities capabilities;
-    list_capabilities(&capabilities);
+    list_capabilities(request.session->device->hardware->card, &capabilities);
     Wire__Device device = describe_device(request.session->device, counts);
     Wire__Welcome welcome = {MESSAGE(welcome),
                              .version = BSK_VERSION,
@@ -185,22 +207,27 @@ void report_status(struct request request) {
 
 bool report_weight(struct request request, uint64_t id, struct error *error) {
     struct handle *handle;
-    if (!weight_find(request.session, id, &handle, error))
+    if (!handle_find(request.session, id, &handle, error))
         return false;
-    Wire__Weight description = describe_weight(handle->weight);
+    struct process_list mappers;
+    Wire__Weight description = describe_weight(handle->weight, request.session->account, &mappers);
     request_answer(request, &REPLY(WEIGHT, weight, &description));
     return true;
 }
 
 void report_weights(struct request request, uint64_t after) {
     const struct table *all = &request.session->core->weights;
-    Wire__Weight weights[PAGE];
-    Wire__Weight *list[PAGE];
+    const struct account *viewer = request.session->account;
+    Wire__Weight weights[REPORT_PAGE];
+    struct process_list mappers[REPORT_PAGE];
+    Wire__Weight *list[REPORT_PAGE];
     Wire__Weights page = {MESSAGE(weights), .weights = list};
-    for (size_t i = table_after(all, after); i < all->count && page.n_weights < PAGE; i++) {
-        if (weight_is_visible(all->entries[i].value, request.session->account)) {
+    for (size_t i = table_after(all, after); i < all->count && page.n_weights < REPORT_PAGE; i++) {
+        if (weight_is_visible(all->entries[i].value, viewer)) {
             list[page.n_weights] = &weights[page.n_weights];
-            weights[page.n_weights++] = describe_weight(all->entries[i].value);
+            weights[page.n_weights] =
+                describe_weight(all->entries[i].value, viewer, &mappers[page.n_weights]);
+            page.n_weights++;
         }
     }
     request_answer(request, &REPLY(WEIGHTS, weights, &page));
@@ -209,14 +236,13 @@ void report_weights(struct request request, uint64_t after) {
 void report_clients(struct request request, uint64_t after) {
     const struct table *all = &request.session->core->sessions;
     const struct account *viewer = request.session->account;
-    Wire__Client clients[PAGE];
-    struct counts counts[PAGE];
-    Wire__Client *list[PAGE];
+    Wire__Client clients[REPORT_PAGE];
+    struct counts counts[REPORT_PAGE];
+    Wire__Client *list[REPORT_PAGE];
     Wire__Clients page = {MESSAGE(clients), .clients = list};
-    for (size_t i = table_after(all, after); i < all->count && page.n_clients < PAGE; i++) {
+    for (size_t i = table_after(all, after); i < all->count && page.n_clients < REPORT_PAGE; i++) {
         const struct session *session = all->entries[i].value;
-        if (session != request.session &&
-            (session->account == viewer || account_is_administrator(viewer))) {
+        if (session != request.session && session_is_visible(session, viewer)) {
             list[page.n_clients] = &clients[page.n_clients];
             clients[page.n_clients] = describe_client(session, &counts[page.n_clients]);
             page.n_clients++;

@@ -3,6 +3,8 @@
 
 #include "daemon/core/session.h"
 
+enum { REPORT_PAGE = 128 }; /* the entries of a list in one reply */
+
 void report_welcome(struct request request, int doorbell_page);
 void report_status(struct request request);
 bool report_weight(struct request request, uint64_t id, struct error *error);

@@ -43,7 +43,7 @@ bool refs_add_tensor(struct resource_refs *refs, const char *name, const Wire__T
 
 bool refs_add_weight(struct resource_refs *refs, uint64_t id, struct handle **handle,
                      struct error *error) {
-    return weight_find(refs->session, id, handle, error) &&
+    return handle_find(refs->session, id, handle, error) &&
            add_reference(&refs->weights, (*handle)->weight, &(*handle)->weight->references, error);
 }
 

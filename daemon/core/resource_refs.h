@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/core/buffer.h"
-#include "daemon/core/weight.h"
+#include "daemon/core/handle.h"
 
 struct resource_refs {
     const struct session *session;

@@ -11,8 +11,8 @@ struct session {
     int references;
     struct error over_limit; /* set if it has a spare place, which only bskctl may use */
 
-    void (*send)(void *connection, const Wire__Reply *reply, int fd);
-    void *connection; /* NULL once it has closed */
+    void (*send)(void *connection, const Wire__Reply *reply, int fd); /* `fd` stays open */
+    void *connection;                                                 /* NULL once it has closed */
 
     uint64_t id; /* this group comes with hello */
     struct device *device;
@@ -20,13 +20,18 @@ struct session {
     struct doorbells *doorbells; /* NULL again once they are closed */
 
     struct table buffers, reservations, handles, models, plans;
-    uint64_t buffer_bytes;
-    uint32_t queued_jobs;
+    struct allocation_pool *pools[2]; /* by whether they trust other users. NULL until needed */
+    uint64_t buffer_bytes, mapped_bytes;
+    uint32_t queued_jobs, mapped_weights;
     struct pool_use pool_use[WORK_KINDS];
     struct client_state client;
 };
 
 void session_unref(struct session *session);
+
+static inline bool session_is_visible(const struct session *session, const struct account *viewer) {
+    return session->account == viewer || account_is_administrator(viewer);
+}
 
 /*
  * A request gets exactly one answer. A handler that returns true has answered or will; for one that

@@ -1,20 +1,26 @@
-/* Checks a request for a weight: all but the numbers in its memfd. */
+/* Checks a request for a weight: all but the numbers in its tensors. */
 #pragma once
 
+#include "daemon/core/resource_refs.h"
 #include "kernels/packing/source.h"
-#include "proto/protocol.h"
 
-/* The source's tensors have no addresses until the memfd is mapped. */
+/* The source's tensors that lie in the memfd have no addresses until that is mapped. */
 struct weight_request {
     struct weight_source source;
     struct {
-        uint64_t values, row_offsets, columns, scales, block_scales;
+        uint64_t values, row_offsets, columns, scales, block_scales, zero_points;
     } offsets;
     uint64_t file_bytes;
+    struct resource_refs refs; /* to the buffers that the values lie in, if they do */
 };
 
-bool weight_request_read(const Wire__CreateWeight *message, struct weight_request *wanted,
-                         struct error *error);
+static inline bool weight_request_has_buffers(const struct weight_request *wanted) {
+    return wanted->refs.buffers.count > 0;
+}
+
+/* Release its references even on failure. */
+bool weight_request_read(const struct session *session, const Wire__CreateWeight *message,
+                         struct weight_request *wanted, struct error *error);
 struct weight_source weight_request_source(const struct weight_request *wanted, char *file);
 
 /* What packing the weight is charged against the quota of host memory. */

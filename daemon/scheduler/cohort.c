@@ -150,7 +150,7 @@ void cohorts_admit(struct cohorts *cohorts, struct run *run, int64_t now) {
     struct member *member = table_find(&cohorts->members, run->client->id);
     if (!member && cohort && !run->client->gone)
         member = enrol(cohorts, run->client);
-    if (!member || member->run) {
+    if (!member || member->run || run->is_packing) {
         list_append(&cohorts->released, &run->task.link);
         return;
     }

@@ -51,7 +51,7 @@ static void hand_back(struct launcher *launcher, struct task *task) {
 }
 
 static void start_run(struct launcher *launcher, struct run *run, int64_t now) {
-    if (run->client->tenant.priority == BSK_PRIORITY_HIGH)
+    if (run->client->tenant.priority == BSK_PRIORITY_HIGH && !run->is_packing)
         launcher->urgent_until = now + URGENT_NS;
     queue_add(&launcher->queue, run, now);
 }

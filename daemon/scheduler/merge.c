@@ -35,7 +35,8 @@ static void list_candidates(const struct scheduler *scheduler, const struct run 
 /* A job on host memory would slow the others to the speed of the bus, unless theirs are too. */
 static bool can_share(const struct job *a, const struct job *b) {
     return a->op == b->op && a->on_host == b->on_host && a->merge.tokens && b->merge.tokens &&
-           a->merge.weight == b->merge.weight && a->merge.dtype == b->merge.dtype;
+           a->merge.weight == b->merge.weight && a->merge.second_weight == b->merge.second_weight &&
+           a->merge.dtype == b->merge.dtype;
 }
 
 struct merged_batch merge_batch(const struct scheduler *scheduler, struct run *leader) {
@@ -65,10 +66,11 @@ static bool catches_up(const struct run *run, const struct job *goal, const stru
                        int64_t within_ns) {
     const struct job *end =
         run->jobs + min64((int64_t)run->count, (int64_t)run->next_job + 1 + MOST_JOBS_BEHIND);
-    for (const struct job *job = run_job(run); job < end && within_ns >= 0 && !job->may_fault;
-         job++) {
+    for (const struct job *job = run_job(run); job < end && within_ns >= 0; job++) {
         if (can_share(goal, job))
             return job > run_job(run) && goal->merge.tokens + job->merge.tokens <= GEMM_FEW_TOKENS;
+        if (job->may_fault)
+            return false;
         within_ns -= job_ns(job, speed);
     }
     return false;

@@ -1,6 +1,7 @@
 #include "daemon/scheduler/queue.h"
 
 #include "base/clock.h"
+#include "kernels/ops/op_table.h"
 
 enum {
     LONE_SLICES = 16, /* slices are this many times as long while no other client is expected */
@@ -56,8 +57,10 @@ static void finish_if_done(struct queue *queue, struct run *run, int64_t now) {
     if (run->next_job < run->count || run->launches)
         return;
     run->client->open_runs--;
-    histogram_add(&run->client->latencies, now - run->arrived_at);
-    histogram_add(&queue->stats.latencies, now - run->arrived_at);
+    if (!run->is_packing) {
+        histogram_add(&run->client->latencies, now - run->arrived_at);
+        histogram_add(&queue->stats.latencies, now - run->arrived_at);
+    }
     queue->finished(queue, run);
 }
 
@@ -84,11 +87,11 @@ static int64_t backlog_ns(const struct queue *queue, int64_t now) {
 }
 
 static void note_launch(struct queue *queue, struct run *run, int64_t share_ns, int64_t now) {
-    if (!run->started)
+    if (!run->started && !run->is_packing)
         histogram_add(&queue->stats.handoffs, now - run->arrived_at);
     run->started = true;
     run->launches++;
-    queue->stats.launched_jobs++;
+    queue->stats.launched_jobs += !run->is_packing;
     scheduler_charge(&queue->scheduler, &run->client->tenant, share_ns);
 }
 
@@ -108,7 +111,7 @@ static void launch_slice(struct queue *queue, struct run *leader, int64_t limit_
         inflight->queued.timed |= batch.runs[i]->job_ns != NULL;
         note_launch(queue, batch.runs[i], slice.ns / batch.count, now);
     }
-    queue->stats.launches++;
+    queue->stats.launches += !leader->is_packing;
 
     struct error error;
     bool launched = queue->device->backend->launch(queue->device, &inflight->queued, &error);
@@ -163,8 +166,9 @@ static void account_for(struct queue *queue, const struct inflight_launch *infli
 
 static void note_success(struct queue *queue, struct run *run, const struct job *job,
                          int64_t reached) {
-    run->client->jobs += reached == job->parts;
-    queue->stats.jobs += reached == job->parts;
+    bool counts = reached == job->parts && !run->is_packing;
+    run->client->jobs += counts;
+    queue->stats.jobs += counts;
     if (!job->may_fault)
         return;
     advance(run, reached);
@@ -188,12 +192,13 @@ bool queue_poll(struct queue *queue, int64_t now) {
     queue->inflight_count--;
     for (int i = 0; i < inflight->batch.count; i++) {
         struct run *run = inflight->batch.runs[i];
-        const struct job *job = inflight->queued.launch.jobs[i];
+        const struct launch *launch = &inflight->queued.launch;
+        const struct job *job = launch->jobs[i];
         account_for(queue, inflight, i, held_ns, result.ns);
-        if (state == LAUNCH_FAILED)
+        if (state == LAUNCH_FAILED || !launch_outcome(launch, &result.statuses[i], &result.error))
             fail_job(queue, run, job, &result.error);
         else if (!run->error.code)
-            note_success(queue, run, job, inflight->queued.launch.parts.end - result.parts_left);
+            note_success(queue, run, job, launch->parts.end - result.statuses[i].parts_left);
         run->launches--;
         finish_if_done(queue, run, now);
     }

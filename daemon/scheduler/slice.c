@@ -13,7 +13,7 @@ double slice_guess_part_ns(const struct job *job, const struct speed *speed) {
 struct slice slice_cut(const struct job *job, const struct speed *speed, int64_t first,
                        double part_ns, int64_t limit_ns) {
     int64_t count = job->parts - first;
-    if (job->may_fault) /* its true size is known only on the device, which does the cutting */
+    if (job->stops_early)
         return (struct slice){{first, job->parts},
                               (int64_t)fmin((double)count * part_ns, (double)limit_ns)};
     int64_t wave = speed->waves ? job->cost.wave : 1;

@@ -40,7 +40,9 @@ struct run {
     struct client_state *client;
     const struct job *jobs;
     size_t count;
-    uint64_t *job_ns;   /* NULL, or zeros that get each job's time on the device */
+    uint64_t *job_ns; /* NULL, or zeros that get each job's time on the device */
+    bool
+        is_packing; /* it fills a weight: it takes its client's time, but is not counted as a job */
     struct error error; /* the outcome */
 
     /* The queue's own. */

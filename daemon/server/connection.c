@@ -4,6 +4,7 @@
 #include "daemon/core/lifecycle.h"
 #include "daemon/log.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -22,6 +23,14 @@ struct connection {
     int socket, process;     /* the second is a pidfd, or -1 */
     struct frame_reader reader;
     struct frame_writer writer;
+
+    /*
+     * A descriptor that has yet to go, with the first byte of `writer`, and the replies that go
+     * before it. Meanwhile requests go unread, so there is never a second.
+     */
+    struct frame_fds descriptor;
+    struct frame_writer ahead;
+
     int watched;      /* the events that `traffic` waits for */
     bool broken;      /* a reply could not be sent; `deadline` then closes the connection */
     int open_handles; /* of these three */
@@ -38,6 +47,8 @@ static void on_handle_closed(uv_handle_t *handle) {
         close(connection->process);
     frame_reader_free(&connection->reader);
     frame_writer_free(&connection->writer);
+    frame_writer_free(&connection->ahead);
+    frame_fds_close(&connection->descriptor);
     struct connections *set = connection->set;
     free(connection);
     set->count--;
@@ -66,7 +77,8 @@ static void say_goodbye(struct frame_writer *writer, int socket, const struct er
 }
 
 static void dismiss(struct connection *connection, const struct error *reason) {
-    say_goodbye(&connection->writer, connection->socket, reason);
+    say_goodbye(connection->descriptor.count ? &connection->ahead : &connection->writer,
+                connection->socket, reason);
     close_connection(connection);
 }
 
@@ -96,28 +108,48 @@ static void close_soon(struct connection *connection) {
 
 static void on_traffic(uv_poll_t *poll, int status, int events);
 
-static void flush(struct connection *connection) {
+static enum frame_result write_replies(struct connection *connection) {
     struct error error;
-    enum frame_result result = frame_flush(&connection->writer, connection->socket, NULL, &error);
+    struct frame_fds unsent = connection->descriptor;
+    enum frame_result result = frame_flush(&connection->ahead, connection->socket, NULL, &error);
+    if (result == FRAME_DONE)
+        result = frame_flush(&connection->writer, connection->socket, &unsent, &error);
+    if (!unsent.count)
+        frame_fds_close(&connection->descriptor);
+    return result;
+}
+
+static void flush(struct connection *connection) {
+    enum frame_result result = write_replies(connection);
     if (result == FRAME_DONE ? connection->set->closing : result != FRAME_AGAIN)
         close_soon(connection);
     size_t backlog = frame_backlog(&connection->writer);
-    int wanted = (backlog < BACKLOG_BYTES ? UV_READABLE : 0) | (backlog ? UV_WRITABLE : 0);
+    bool reads = backlog < BACKLOG_BYTES && !connection->descriptor.count;
+    int wanted = (reads ? UV_READABLE : 0) | (backlog ? UV_WRITABLE : 0);
     if (wanted != connection->watched)
         uv_poll_start(&connection->traffic, wanted, on_traffic);
     connection->watched = wanted;
 }
 
+static bool queue_descriptor(struct connection *connection, int fd) {
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0)
+        return false;
+    connection->descriptor = (struct frame_fds){{copy}, 1};
+    frame_writer_free(&connection->ahead);
+    connection->ahead = connection->writer;
+    connection->writer = (struct frame_writer){0};
+    return true;
+}
+
+/* A reply with a descriptor is sent while its request is being read. */
 static void send_reply(void *context, const Wire__Reply *reply, int fd) {
     struct connection *connection = context;
-    struct frame_fds fds = {.fd = {fd}, .count = fd >= 0};
     struct error error;
-    /* Only a welcome has a descriptor. It goes out at once if the client has been reading. */
-    if (!frame_append(&connection->writer, &reply->base, fds.count, &error) ||
-        (fds.count &&
-         frame_flush(&connection->writer, connection->socket, &fds, &error) != FRAME_DONE))
+    if ((fd >= 0 && !queue_descriptor(connection, fd)) ||
+        !frame_append(&connection->writer, &reply->base, fd >= 0, &error))
         close_soon(connection);
-    else if (!(connection->watched & UV_WRITABLE) ||
+    else if (fd >= 0 || !(connection->watched & UV_WRITABLE) ||
              frame_backlog(&connection->writer) >= BACKLOG_BYTES)
         flush(connection);
 }

@@ -1,7 +1,7 @@
 #include "daemon/server/server.h"
 
 #include "daemon/core/doorbell.h"
-#include "daemon/core/weight.h"
+#include "daemon/core/weight_name.h"
 #include "daemon/log.h"
 #include "daemon/server/connection.h"
 #include "daemon/server/notify.h"

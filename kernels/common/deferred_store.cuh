@@ -14,15 +14,18 @@ struct OutStaging {
     alignas(1024) char box[Boxes][OUT_BOX * OUT_BOX * 2];
 };
 
-// The tile is four boxes, in one or two panels that each span 64 along `Axis`.
-template <Rows Axis, int Panels, int Staged>
+// The tile is up to four boxes, in one or two panels that each span 64 along `Axis`. A thread has
+// `Count` values of each panel.
+template <Rows Axis, int Panels, int Count, int Staged>
 class DeferredStore {
   public:
-    static constexpr int BOXES = 4;
-    using Values = float[Panels][BOXES / Panels * OUT_BOX / 2];
+    static constexpr int LENGTH = 2 * Panels * Count, BOXES = (LENGTH + OUT_BOX - 1) / OUT_BOX;
+    using Values = float[Panels][Count];
 
-    DEVICE DeferredStore(const tensor_map &y, OutStaging<Staged> &staging, int barrier_id)
-        : y(y), staging(staging), barrier_id(barrier_id) {
+    // `y_rest` stores a last box that is not whole.
+    DEVICE DeferredStore(const tensor_map &y, const tensor_map &y_rest, OutStaging<Staged> &staging,
+                         int barrier_id)
+        : y(y), y_rest(y_rest), staging(staging), barrier_id(barrier_id) {
     }
 
     // The previous tile must have been sent. `at` is the corner of the whole warpgroup's tile. Call
@@ -67,11 +70,11 @@ class DeferredStore {
   private:
     static constexpr int BOX_PAIRS = OUT_BOX / 4;
 
-    const tensor_map &y;
+    const tensor_map &y, &y_rest;
     OutStaging<Staged> &staging;
     int barrier_id;
 
-    uint32_t pairs[BOXES * BOX_PAIRS] = {};
+    uint32_t pairs[4 * BOX_PAIRS] = {};
 
     Corner corner = {};
     int sent = BOXES;
@@ -82,7 +85,9 @@ class DeferredStore {
 
     DEVICE void send(int index) {
         char *box = staging.box[index % Staged];
-        if (leads())
+        if (leads() && BOXES % Staged && index == 0) // the last tile may have ended in this place
+            box_stores_wait<0>();
+        else if (leads())
             box_stores_wait<Staged - 1>();
         threads_sync(barrier_id, WARPGROUP);
         stage(shared_address(box), index);
@@ -91,14 +96,15 @@ class DeferredStore {
         Corner at = corner.moved<Axis>(index / (BOXES / Panels) * OUT_BOX,
                                        index % (BOXES / Panels) * OUT_BOX);
         if (leads())
-            box_store(y.map, y.at(at.batch, at.token, at.feature), box);
+            box_store(LENGTH % OUT_BOX && index == BOXES - 1 ? y_rest.map : y.map,
+                      y.at(at.batch, at.token, at.feature), box);
     }
 
     template <bsk_dtype Type>
     DEVICE void pack(const Values &values) {
-        constexpr int PANEL_PAIRS = BOXES / Panels * BOX_PAIRS;
+        constexpr int PANEL_PAIRS = Count / 2;
 #pragma unroll
-        for (int i = 0; i < BOXES * BOX_PAIRS; i++)
+        for (int i = 0; i < Panels * PANEL_PAIRS; i++)
             pairs[i] = pack_pair<Type>(values[i / PANEL_PAIRS][i % PANEL_PAIRS * 2],
                                        values[i / PANEL_PAIRS][i % PANEL_PAIRS * 2 + 1]);
     }
@@ -110,8 +116,10 @@ class DeferredStore {
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             const uint32_t *pair = &pairs[first + i];
-            four[i] = either(index & 2, either(index & 1, pair[3 * BOX_PAIRS], pair[2 * BOX_PAIRS]),
-                             either(index & 1, pair[BOX_PAIRS], pair[0]));
+            four[i] =
+                either(BOXES > 2 && index & 2,
+                       either(BOXES > 3 && index & 1, pair[3 * BOX_PAIRS], pair[2 * BOX_PAIRS]),
+                       either(BOXES > 1 && index & 1, pair[BOX_PAIRS], pair[0]));
         }
         store_matrices<Transpose>(address, four);
     }

@@ -31,7 +31,7 @@ DEVICE void for_each_inside(float (&sums)[Count], const epilogue &out, Corner co
     int64_t row_bytes = (FLIP ? out.y.row_stride : out.y.col_stride) * dtype_size(Type) * 8;
     int64_t col_bytes = (FLIP ? out.y.col_stride : out.y.row_stride) * dtype_size(Type);
     char *at = matrix_at(&out.y, corner.batch, FLIP ? row : col, FLIP ? col : row);
-    constexpr int BATCH = Count < 32 ? Count : 32; // or the compiler runs out of registers
+    constexpr int BATCH = Count % 32 ? 16 : 32; // or the compiler runs out of registers
 #pragma unroll 1
     for (int done = 0; done < Count; done += BATCH) {
         float batch[BATCH];
@@ -122,6 +122,20 @@ class Scales {
     float features[2], tokens[HELD];
 };
 
+template <int Count>
+DEVICE void activate_all(float (&sums)[Count], bsk_activation activation) {
+    if (activation == BSK_RELU) {
+#pragma unroll
+        for (float &sum : sums)
+            sum = relu(sum);
+    } else if (activation != BSK_IDENTITY) {
+        sigmoid_terms terms = sigmoid_terms_of(activation);
+#pragma unroll
+        for (float &sum : sums)
+            sum = times_sigmoid(sum, terms);
+    }
+}
+
 // Turns sums into y's values, in place. A term that the job does not ask for costs nothing.
 template <Rows Axis = Rows::features, int Count>
 DEVICE void epilogue_apply(float (&sums)[Count], const epilogue &out, Corner corner) {
@@ -134,16 +148,7 @@ DEVICE void epilogue_apply(float (&sums)[Count], const epilogue &out, Corner cor
                 sum = fmaf(out.beta, load_as<type>(y), sum);
             });
         });
-    if (out.activation == BSK_RELU) {
-#pragma unroll
-        for (float &sum : sums)
-            sum = relu(sum);
-    } else if (out.activation != BSK_IDENTITY) {
-        sigmoid_terms terms = sigmoid_terms_of(out.activation);
-#pragma unroll
-        for (float &sum : sums)
-            sum = times_sigmoid(sum, terms);
-    }
+    activate_all(sums, out.activation);
 }
 
 // Stores values one by one, which suits any type, strides and alignment.

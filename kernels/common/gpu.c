@@ -34,6 +34,12 @@ bool gpu_check(unsigned status, const char *action, struct error *error) {
                 "cannot %s: %s", action, cause);
 }
 
+bool gpu_check_scratch(size_t bytes, struct error *error) {
+    return bytes <= GPU_SCRATCH_BYTES ||
+           fail(error, BSK_LIMIT, "the job needs %zu bytes of scratch memory; the limit is %d",
+                bytes, GPU_SCRATCH_BYTES);
+}
+
 void *gpu_driver_function(const char *name) {
     void *function = NULL;
     cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, NULL);

@@ -17,20 +17,24 @@ struct gpu {
 };
 
 enum {
-    GPU_SCRATCH_BYTES = 128 << 20,               /* no launch may rely on what another left */
-    GPU_CONTEXT_BYTES = GPU_SCRATCH_BYTES + 256, /* with counters, which are 0 between launches */
+    GPU_SCRATCH_BYTES = 128 << 20, /* the most that a launch asks for */
+    GPU_COUNTER_BYTES = 256,
 };
 
-/* Where launches go. The stream and the memory are the caller's. */
+/* Where launches go. The stream and the device memory are the caller's, and for no other context.
+ */
 struct gpu_context {
     const struct gpu *gpu;
     cudaStream_t stream;
-    char *scratch; /* GPU_CONTEXT_BYTES on the device, zeros at first, and for this stream alone */
-};
+    unsigned *counters; /* GPU_COUNTER_BYTES of zeros, which each launch leaves as zeros */
 
-static inline unsigned *gpu_counters(const struct gpu_context *context) {
-    return (unsigned *)(context->scratch + GPU_SCRATCH_BYTES);
-}
+    /*
+     * Gives memory that is aligned to 256 bytes, for the kernels launched until the next call. It
+     * may be the same memory each time, and it may hold anything.
+     */
+    bool (*scratch)(const struct gpu_context *context, size_t bytes, char **memory,
+                    struct error *error);
+};
 
 /* One instantiation of a kernel, whose only parameter is a struct. */
 struct kernel {
@@ -56,6 +60,9 @@ struct grid {
 
 /* Turns a cudaError_t into an error: BSK_DEVICE_LOST if the context has not survived it. */
 bool gpu_check(unsigned status, const char *action, struct error *error);
+
+/* Fails past GPU_SCRATCH_BYTES. */
+bool gpu_check_scratch(size_t bytes, struct error *error);
 
 /* A function of the driver's API, or NULL. Nothing links against the driver. */
 void *gpu_driver_function(const char *name);

@@ -10,20 +10,32 @@
 constexpr int NARROW_GAIN_BITS = 8;
 constexpr float NARROW_GAIN = 1 << NARROW_GAIN_BITS;
 
+constexpr uint32_t BOTH = 0x10001; // halves of a word
+
 // Each nibble of `pick` chooses a byte of {b, a}. With its top bit set, that byte's sign fills it.
 DEVICE uint32_t permute(uint32_t a, uint32_t b, uint32_t pick) {
     asm("prmt.b32 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(pick));
     return a;
 }
 
-// Bytes `low` and `high` of `codes`. A NaN reads as 480: see e4m3_nans().
+// (bits & mask) | others, as one instruction even if both of the last two are constants.
+DEVICE uint32_t masked_or(uint32_t bits, uint32_t mask, uint32_t others) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(bits) : "r"(mask), "r"(others));
+    return bits;
+}
+
+// Bytes `low` and `high` of `codes`, in BF16 divided by 2^120. A NaN reads as 480: see e4m3_nans().
+template <bsk_dtype Type>
+DEVICE uint32_t e4m3_bits(uint32_t codes, int low, int high) {
+    uint32_t extended = permute(codes, 0, 0x8080 | low * 0x11 | high * 0x1100);
+    return Type == BSK_F16 ? extended << 7 & 0xBF80BF80 : extended << 4 & 0x87F087F0;
+}
+
+// The same, divided by NARROW_GAIN in either type.
 template <bsk_dtype Type>
 DEVICE uint32_t e4m3_pair(uint32_t codes, int low, int high) {
-    uint32_t extended = permute(codes, 0, 0x8080 | low * 0x11 | high * 0x1100);
-    if constexpr (Type == BSK_F16)
-        return extended << 7 & 0xBF80BF80;
-    else
-        return multiply_pairs<Type>(extended << 4 & 0x87F087F0, 0x77807780); // 2^112
+    uint32_t bits = e4m3_bits<Type>(codes, low, high);
+    return Type == BSK_F16 ? bits : multiply_pairs<Type>(bits, 0x77807780); // 2^112
 }
 
 // Not zero if one of the four codes is a NaN.

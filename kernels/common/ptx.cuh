@@ -109,6 +109,16 @@ DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b) {
 }
 
 template <bsk_dtype Type>
+DEVICE uint32_t subtract_pairs(uint32_t a, uint32_t b) {
+    uint32_t difference;
+    if constexpr (Type == BSK_F16)
+        asm("sub.rn.f16x2 %0, %1, %2;" : "=r"(difference) : "r"(a), "r"(b));
+    else // sm_80 has no subtraction
+        asm("fma.rn.bf16x2 %0, %2, %3, %1;" : "=r"(difference) : "r"(a), "r"(b), "r"(0xBF80BF80));
+    return difference;
+}
+
+template <bsk_dtype Type>
 DEVICE float load_as(const char *from) {
     if constexpr (Type == BSK_F32)
         return *reinterpret_cast<const float *>(from);

@@ -2,10 +2,9 @@
 #pragma once
 
 #include "kernels/common/barrier.cuh"
+#include "kernels/common/limits.h"
 
 #include <cuda.h>
-
-constexpr int SM90_SHARED_BYTES = 227 * 1024;
 
 // ---- Register reallocation, for warp specialisation ----
 
@@ -26,9 +25,11 @@ DEVICE void cluster_sync() {
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
-// The same barrier, but every thread's earlier stores are visible to all after it.
+// The same barrier, but each thread's earlier stores to its own shared memory are visible to all
+// after it. A full release would take far longer.
 DEVICE void cluster_share() {
-    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+    asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+    cluster_sync();
 }
 
 // The address of the same shared variable in another block of the cluster.

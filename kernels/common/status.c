@@ -10,6 +10,14 @@ bool fault_check(const struct fault *fault, struct error *error) {
     case FAULT_PAGE:
         return fail(error, BSK_INVALID, "sequence %d uses page %d, outside the cache's %d pages",
                     fault->where, fault->value, fault->limit);
+    case FAULT_ID:
+        return fail(error, BSK_INVALID, "token %d has id %d, outside the weight's %d rows",
+                    fault->where, fault->value, fault->limit);
+    case FAULT_EXPERT:
+        return fail(error, BSK_INVALID,
+                    "token %d has expert %d, outside the weight's %d experts; -1 skips a choice",
+                    fault->where, fault->value, fault->limit);
+    case FAULT_NO_MEMORY: return fail_no_memory(error);
     default:
         return fail(error, BSK_INVALID, "token %d has slot %d, outside the cache's %d slots",
                     fault->where, fault->value, fault->limit);

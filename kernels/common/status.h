@@ -5,7 +5,15 @@
 #include "base/macros.h"
 
 /* A bad index that a kernel has found in the client's memory, and skipped. */
-enum fault_kind { FAULT_NONE, FAULT_LENGTH, FAULT_PAGE, FAULT_SLOT };
+enum fault_kind {
+    FAULT_NONE,
+    FAULT_LENGTH,
+    FAULT_PAGE,
+    FAULT_SLOT,
+    FAULT_ID,
+    FAULT_EXPERT,
+    FAULT_NO_MEMORY /* no index: the CPU found no scratch memory */
+};
 
 struct __attribute__((aligned(16))) fault {
     enum fault_kind kind;
@@ -16,8 +24,8 @@ struct __attribute__((aligned(16))) fault {
 bool fault_check(const struct fault *fault, struct error *error);
 
 /*
- * What a launch tells the host. It starts as zeros. If only the device knows how large a job is, as
- * with a decode's lengths, then its kernel may stop early.
+ * What a launch tells the host of one job. It starts as zeros. If only the device knows how large a
+ * job is, as with a decode's lengths, then its kernel may stop early.
  */
 struct kernel_status {
     struct fault fault;
@@ -42,4 +50,9 @@ HOST_DEVICE int32_t read_once(const char *at) {
 #else
     return *(const volatile int32_t *)at;
 #endif
+}
+
+/* Of I64 if it is wide, and else of I32. */
+HOST_DEVICE int64_t read_index_once(const char *at, bool is_wide) {
+    return is_wide ? *(const volatile int64_t *)at : read_once(at);
 }

@@ -19,8 +19,6 @@ struct tensor_map {
 #endif
 };
 
-enum { OUT_BOX = 64 }; /* tokens and features of a box of output */
-
 /* A box is 128 bytes of the contiguous axis by some lines of the other. */
 struct box {
     int lines;

@@ -8,6 +8,7 @@
 enum memory_kind {
     MEMORY_NONE,
     MEMORY_OWNED,
+    MEMORY_EXPORTED,
     MEMORY_HOST,
     MEMORY_CUDA_IPC,
     MEMORY_RESERVED,
@@ -19,8 +20,10 @@ struct memory {
     char *data; /* as the device addresses it */
     uint64_t bytes;
     void *mapping; /* MEMORY_HOST: as the daemon addresses it */
+    int fd;        /* MEMORY_EXPORTED: with which another process can map it */
 };
 
+enum { BACKEND_PAGE_BYTES = 2 << 20 };
 enum { BACKEND_SLOTS = 4, BACKEND_MAX_DEVICES = 64, BACKEND_IPC_HANDLE_BYTES = 64 };
 
 struct device_launch {
@@ -33,8 +36,9 @@ enum launch_state { LAUNCH_RUNNING, LAUNCH_SUCCEEDED, LAUNCH_FAILED };
 
 /* How a launch ended. */
 struct launch_result {
-    int64_t ns;         /* if it was timed */
-    int64_t parts_left; /* at the end of its range: a decode may stop early */
+    int64_t ns; /* if it was timed */
+    /* One for each job. A job may have met a bad index in a launch that succeeded. */
+    const struct kernel_status *statuses;
     struct error error;
 };
 
@@ -60,10 +64,15 @@ struct backend {
     void (*close)(struct backend_device *device);
 
     /*
-     * Any thread may call these. None waits for a launch, so none can undo its work: an import
+     * Any thread may call these. None waits for a launch, so none can undo its work: one
      * that fails may have set `memory` all the same, for release().
      */
     bool (*allocate)(struct backend_device *device, uint64_t bytes, struct memory *memory,
+                     struct error *error);
+    /* `bytes` is whole pages. The caller will write the first `used`, and the rest are zeros. */
+    bool (*allocate_exported)(struct backend_device *device, uint64_t bytes, uint64_t used,
+                              struct memory *memory, struct error *error);
+    bool (*download)(struct backend_device *device, void *to, const char *from, size_t bytes,
                      struct error *error);
     bool (*upload)(struct backend_device *device, char *to, const void *from, size_t bytes,
                    struct error *error);

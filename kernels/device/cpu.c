@@ -2,9 +2,11 @@
 #include "kernels/device/cpu.h"
 
 #include "base/clock.h"
+#include "base/memfd.h"
 #include "kernels/device/memfd.h"
 #include "kernels/ops/op_table.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,7 +16,7 @@
 struct cpu_device {
     struct backend_device base;
     int64_t launch_ns[BACKEND_SLOTS];
-    struct kernel_status statuses[BACKEND_SLOTS];
+    struct kernel_status statuses[BACKEND_SLOTS][MERGED_JOBS];
 };
 
 static struct cpu_device *cpu_of(struct backend_device *device) {
@@ -25,13 +27,39 @@ static void cpu_close(struct backend_device *device) {
     free(cpu_of(device));
 }
 
+static bool fail_as_full(const struct backend_device *device, uint64_t bytes, struct error *error) {
+    return fail(error, BSK_NO_MEMORY, "%s has no room for %" PRIu64 " bytes", device->uuid, bytes);
+}
+
 static bool cpu_allocate(struct backend_device *device, uint64_t bytes, struct memory *memory,
                          struct error *error) {
     char *data = bytes < device->memory_bytes ? malloc(bytes) : NULL;
     if (!data)
-        return fail(error, BSK_NO_MEMORY, "%s has no room for %" PRIu64 " bytes", device->uuid,
-                    bytes);
+        return fail_as_full(device, bytes, error);
     *memory = (struct memory){MEMORY_OWNED, data, bytes, NULL};
+    return true;
+}
+
+/* After the seal, only the mapping that is made here can write. */
+static bool cpu_allocate_exported(struct backend_device *device, uint64_t bytes, uint64_t used,
+                                  struct memory *memory, struct error *error) {
+    (void)used;
+    int fd;
+    char *data;
+    if (bytes >= device->memory_bytes)
+        return fail_as_full(device, bytes, error);
+    if (!memfd_allocate(bytes, &fd, &data, error))
+        return false;
+    *memory = (struct memory){MEMORY_EXPORTED, data, bytes, data, fd};
+    return !fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SEAL) ||
+           fail_errno(error, "cannot seal a weight's memory, which takes Linux 5.1");
+}
+
+static bool cpu_download(struct backend_device *device, void *to, const char *from, size_t bytes,
+                         struct error *error) {
+    (void)device;
+    (void)error;
+    memcpy(to, from, bytes);
     return true;
 }
 
@@ -84,6 +112,8 @@ static bool cpu_release(struct backend_device *device, const struct memory *memo
                         struct error *error) {
     (void)device;
     (void)error;
+    if (memory->kind == MEMORY_EXPORTED)
+        close(memory->fd);
     if (memory->kind == MEMORY_OWNED)
         free(memory->data);
     else if (memory->kind == MEMORY_VMM)
@@ -98,24 +128,24 @@ static bool cpu_launch(struct backend_device *device, const struct device_launch
     (void)error;
     struct cpu_device *cpu = cpu_of(device);
     int64_t start = clock_now();
-    launch_on_cpu(&queued->launch, &cpu->statuses[queued->slot]);
+    launch_on_cpu(&queued->launch, cpu->statuses[queued->slot]);
     cpu->launch_ns[queued->slot] = clock_now() - start;
     return true;
 }
 
 static enum launch_state cpu_poll(struct backend_device *device, const struct device_launch *queued,
                                   struct launch_result *result) {
-    const struct kernel_status *status = &cpu_of(device)->statuses[queued->slot];
     result->ns = cpu_of(device)->launch_ns[queued->slot];
-    result->parts_left = status->parts_left;
-    return launch_outcome(&queued->launch, status, &result->error) ? LAUNCH_SUCCEEDED
-                                                                   : LAUNCH_FAILED;
+    result->statuses = cpu_of(device)->statuses[queued->slot];
+    return LAUNCH_SUCCEEDED;
 }
 
 static const struct backend cpu_backend = {
     .name = "cpu",
     .close = cpu_close,
     .allocate = cpu_allocate,
+    .allocate_exported = cpu_allocate_exported,
+    .download = cpu_download,
     .upload = cpu_upload,
     .import_host = cpu_import_host,
     .import_ipc = cpu_import_ipc,
@@ -134,7 +164,7 @@ bool cpu_open(struct device_list *list, struct error *error) {
         .backend = &cpu_backend,
         .uuid = "cpu",
         .name = "cpu",
-        .card.fp8 = true,
+        .card = CPU_CARD,
         .speed = {.flops_per_ns = 16, .bytes_per_ns = 16, .host_slowdown = 1},
         .memory_bytes = (uint64_t)(sysconf(_SC_PHYS_PAGES) * getpagesize()),
     };

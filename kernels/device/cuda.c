@@ -2,8 +2,8 @@
 #include "kernels/device/cuda.h"
 
 #include "kernels/device/cuda_memory.h"
-#include "kernels/device/cuda_vmm.h"
 #include "kernels/ops/gpu_ops.h"
+#include "kernels/packing/op.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,10 +21,11 @@ static bool record(const struct cuda_device *cuda, cudaEvent_t event, struct err
 static bool cuda_launch(struct backend_device *device, const struct device_launch *queued,
                         struct error *error) {
     const struct cuda_device *cuda = cuda_of(device);
+    memset(cuda->statuses[queued->slot], 0, (size_t)queued->launch.count * sizeof **cuda->statuses);
     bool started =
         cuda_enter(device, error) &&
         (!queued->timed || record(cuda, cuda->slots[queued->slot].timed_start, error)) &&
-        launch_on_gpu(&cuda->context, &queued->launch, &cuda->statuses[queued->slot], error);
+        launch_on_gpu(&cuda->context, &queued->launch, cuda->statuses[queued->slot], error);
     return record(cuda, end_event(cuda, queued), error) && started;
 }
 
@@ -41,20 +42,16 @@ static enum launch_state cuda_poll(struct backend_device *device,
                                       end_event(cuda, queued));
         result->ns = (int64_t)(ms * 1e6);
     }
-    const struct kernel_status *reported = &cuda->statuses[queued->slot];
-    result->parts_left = reported->parts_left;
-    return gpu_check(status, "run a job", &result->error) &&
-                   launch_outcome(&queued->launch, reported, &result->error)
-               ? LAUNCH_SUCCEEDED
-               : LAUNCH_FAILED;
+    result->statuses = cuda->statuses[queued->slot];
+    return gpu_check(status, "run a job", &result->error) ? LAUNCH_SUCCEEDED : LAUNCH_FAILED;
 }
 
 /* The context goes with the process, and its streams and events with it. */
 static void cuda_close(struct backend_device *device) {
     struct error ignored;
-    if (cuda_of(device)->context.scratch && cuda_enter(device, &ignored)) {
+    if (cuda_of(device)->scratch && cuda_enter(device, &ignored)) {
         gpu_stop(&cuda_of(device)->gpu);
-        cudaFree(cuda_of(device)->context.scratch);
+        cudaFree(cuda_of(device)->scratch);
     }
     free(cuda_of(device));
 }
@@ -63,6 +60,8 @@ static const struct backend cuda_backend = {
     .name = "cuda",
     .close = cuda_close,
     .allocate = cuda_allocate,
+    .allocate_exported = cuda_allocate_exported,
+    .download = cuda_download,
     .upload = cuda_upload,
     .import_host = cuda_import_host,
     .import_ipc = cuda_import_ipc,
@@ -82,16 +81,26 @@ static bool create_event(cudaEvent_t *event, unsigned flags, struct error *error
     return gpu_check(cudaEventCreateWithFlags(event, flags), "create an event", error);
 }
 
-static bool allocate_scratch(struct gpu_context *context, struct error *error) {
-    return gpu_check(cudaMalloc((void **)&context->scratch, GPU_CONTEXT_BYTES),
-                     "allocate scratch memory", error) &&
-           gpu_check(cudaMemsetAsync(context->scratch, 0, GPU_CONTEXT_BYTES, context->stream),
+static bool give_scratch(const struct gpu_context *context, size_t bytes, char **memory,
+                         struct error *error) {
+    *memory = CONTAINER_OF(context, struct cuda_device, context)->scratch;
+    return gpu_check_scratch(bytes, error);
+}
+
+/* The counters follow it. */
+static bool allocate_scratch(struct cuda_device *cuda, struct error *error) {
+    enum { BYTES = GPU_SCRATCH_BYTES + GPU_COUNTER_BYTES };
+    if (!gpu_check(cudaMalloc((void **)&cuda->scratch, BYTES), "allocate scratch memory", error))
+        return false;
+    cuda->context.counters = (unsigned *)(cuda->scratch + GPU_SCRATCH_BYTES);
+    cuda->context.scratch = give_scratch;
+    return gpu_check(cudaMemsetAsync(cuda->scratch, 0, BYTES, cuda->context.stream),
                      "clear scratch memory", error);
 }
 
 static bool start_device(struct cuda_device *cuda, bool portable, struct error *error) {
     if (!cuda_enter(&cuda->base, error) || !create_stream(&cuda->context.stream, error) ||
-        !create_stream(&cuda->uploads, error) ||
+        !create_stream(&cuda->copies, error) ||
         !gpu_check(cudaMallocHost((void **)&cuda->statuses, BACKEND_SLOTS * sizeof *cuda->statuses),
                    "allocate pinned memory", error))
         return false;
@@ -101,8 +110,8 @@ static bool start_device(struct cuda_device *cuda, bool portable, struct error *
             !create_event(&slot->timed_end, cudaEventDefault, error))
             return false;
     cuda->context.gpu = &cuda->gpu;
-    if (!allocate_scratch(&cuda->context, error) ||
-        !gpu_start(&cuda->gpu, portable, &cuda->context, error))
+    if (!allocate_scratch(cuda, error) || !gpu_start(&cuda->gpu, portable, error) ||
+        !gpu_start_op(&cuda->gpu, &pack_op, error) || !gpu_warm(&cuda->context, error))
         return false;
     cuda->base.card = gpu_card(&cuda->gpu);
     return true;

@@ -16,9 +16,10 @@ struct cuda_device {
     int ordinal;
     struct gpu gpu;
     struct gpu_context context; /* of every launch */
-    cudaStream_t uploads;
+    char *scratch;
+    cudaStream_t copies; /* for the threads that pack weights */
     struct cuda_slot slots[BACKEND_SLOTS];
-    struct kernel_status *statuses; /* one for each slot, in host memory that kernels can write */
+    struct kernel_status (*statuses)[MERGED_JOBS]; /* for each slot, in pinned host memory */
 };
 
 static inline struct cuda_device *cuda_of(struct backend_device *device) {

@@ -10,24 +10,49 @@
 
 static_assert(sizeof(cudaIpcMemHandle_t) == BACKEND_IPC_HANDLE_BYTES, "a handle travels whole");
 
+static bool fail_as_full(const struct backend_device *device, uint64_t bytes, struct error *error) {
+    return fail_within(error, "%s has no room for %" PRIu64 " bytes", device->uuid, bytes);
+}
+
 bool cuda_allocate(struct backend_device *device, uint64_t bytes, struct memory *memory,
                    struct error *error) {
     void *data;
     if (!cuda_enter(device, error))
         return false;
     if (!gpu_check(cudaMalloc(&data, bytes), "allocate", error))
-        return fail_within(error, "%s has no room for %" PRIu64 " bytes", device->uuid, bytes);
+        return fail_as_full(device, bytes, error);
     *memory = (struct memory){MEMORY_OWNED, data, bytes, NULL};
     return true;
 }
 
+bool cuda_allocate_exported(struct backend_device *device, uint64_t bytes, uint64_t used,
+                            struct memory *memory, struct error *error) {
+    cudaStream_t stream = cuda_of(device)->copies;
+    if (!cuda_enter(device, error))
+        return false;
+    if (!vmm_allocate(cuda_of(device)->ordinal, bytes, memory, error))
+        return fail_as_full(device, bytes, error);
+    return gpu_check(cudaMemsetAsync(memory->data + used, 0, bytes - used, stream), "clear memory",
+                     error) &&
+           gpu_check(cudaStreamSynchronize(stream), "clear memory", error);
+}
+
+static bool copy(struct backend_device *device, void *to, const void *from, size_t bytes,
+                 enum cudaMemcpyKind kind, struct error *error) {
+    cudaStream_t stream = cuda_of(device)->copies;
+    return cuda_enter(device, error) &&
+           gpu_check(cudaMemcpyAsync(to, from, bytes, kind, stream), "start a copy", error) &&
+           gpu_check(cudaStreamSynchronize(stream), "copy between host and device", error);
+}
+
 bool cuda_upload(struct backend_device *device, char *to, const void *from, size_t bytes,
                  struct error *error) {
-    cudaStream_t stream = cuda_of(device)->uploads;
-    return cuda_enter(device, error) &&
-           gpu_check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream),
-                     "start a copy to the device", error) &&
-           gpu_check(cudaStreamSynchronize(stream), "copy to the device", error);
+    return copy(device, to, from, bytes, cudaMemcpyHostToDevice, error);
+}
+
+bool cuda_download(struct backend_device *device, void *to, const char *from, size_t bytes,
+                   struct error *error) {
+    return copy(device, to, from, bytes, cudaMemcpyDeviceToHost, error);
 }
 
 bool cuda_import_host(struct backend_device *device, int memfd, uint64_t bytes,
@@ -46,6 +71,11 @@ bool cuda_import_host(struct backend_device *device, int memfd, uint64_t bytes,
                      "map host memory on the device", error);
 }
 
+static bool fail_as_elsewhere(const struct backend_device *device, struct error *error) {
+    return fail(error, BSK_WRONG_DEVICE, "the memory is not on this connection's device, %s",
+                device->uuid);
+}
+
 /* The driver, not the client, says where imported memory lies and how far it goes. */
 static bool measure_import(struct backend_device *device, struct memory *memory,
                            struct error *error) {
@@ -53,8 +83,7 @@ static bool measure_import(struct backend_device *device, struct memory *memory,
     if (!gpu_check(cudaPointerGetAttributes(&attributes, memory->data), "locate the memory", error))
         return false;
     if (attributes.device != cuda_of(device)->ordinal)
-        return fail(error, BSK_WRONG_DEVICE, "the memory is not on this connection's device, %s",
-                    device->uuid);
+        return fail_as_elsewhere(device, error);
     PFN_cuMemGetAddressRange_v3020 address_range =
         (PFN_cuMemGetAddressRange_v3020)gpu_driver_function("cuMemGetAddressRange");
     CUdeviceptr base;
@@ -82,13 +111,28 @@ bool cuda_import_ipc(struct backend_device *device, const void *handle, struct m
     return measure_import(device, memory, error);
 }
 
+bool cuda_reserve(struct backend_device *device, uint64_t bytes, struct memory *memory,
+                  struct error *error) {
+    return cuda_enter(device, error) && vmm_reserve(bytes, memory, error);
+}
+
+bool cuda_import_vmm(struct backend_device *device, int fd, char *at, uint64_t bytes,
+                     struct memory *memory, struct error *error) {
+    if (!cuda_enter(device, error))
+        return false;
+    if (vmm_import(cuda_of(device)->ordinal, fd, (struct vmm_place){at, bytes, .writable = true},
+                   memory, error))
+        return true;
+    return error->code == BSK_WRONG_DEVICE && fail_as_elsewhere(device, error);
+}
+
 static bool release(const struct memory *memory, struct error *error) {
     switch (memory->kind) {
     case MEMORY_HOST: return gpu_check(cudaHostUnregister(memory->mapping), "unpin memory", error);
     case MEMORY_CUDA_IPC:
         return gpu_check(cudaIpcCloseMemHandle(memory->data), "close a handle", error);
     case MEMORY_OWNED: return gpu_check(cudaFree(memory->data), "free memory", error);
-    default: return cuda_release_vmm(memory, error);
+    default: return vmm_release(memory, error);
     }
 }
 

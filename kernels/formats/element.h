@@ -49,10 +49,37 @@ static inline void load_elements(element *to, const void *from, bsk_dtype dtype,
             to[i] = element_load((const char *)from + i * stride * dtype_size(dtype), dtype);
 }
 
-/* `to` may be `from`. */
-static inline void narrow_elements(uint8_t *to, const element *from, int64_t count) {
-    for (int64_t i = 0; i < count; i++)
-        to[i] = (uint8_t)from[i];
+/* A kernel moves eight elements in one access, which must be aligned. The host need not care. */
+#ifdef __CUDA_ARCH__
+#define WIDE_ALIGNMENT(bytes) (bytes)
+#else
+#define WIDE_ALIGNMENT(bytes) 1
+#endif
+
+HOST_DEVICE bool is_wide_aligned(const void *from) {
+    return (uintptr_t)from % WIDE_ALIGNMENT(16) == 0;
+}
+
+HOST_DEVICE void load_eight(element *to, const void *from, bsk_dtype dtype) {
+    if (dtype_is_half(dtype)) {
+        memcpy(to, __builtin_assume_aligned(from, WIDE_ALIGNMENT(16)), 16);
+        return;
+    }
+    uint8_t bytes[8];
+    memcpy(bytes, __builtin_assume_aligned(from, WIDE_ALIGNMENT(8)), 8);
+    for (int i = 0; i < 8; i++)
+        to[i] = bytes[i];
+}
+
+HOST_DEVICE void store_eight(void *to, const element *from, bsk_dtype dtype) {
+    if (dtype_is_half(dtype)) {
+        memcpy(__builtin_assume_aligned(to, WIDE_ALIGNMENT(16)), from, 16);
+        return;
+    }
+    uint8_t bytes[8];
+    for (int i = 0; i < 8; i++)
+        bytes[i] = (uint8_t)from[i];
+    memcpy(__builtin_assume_aligned(to, WIDE_ALIGNMENT(8)), bytes, 8);
 }
 
 /* Ordered as the magnitudes are, with NaN last, and 0 for both zeros. */

@@ -2,16 +2,8 @@
 #pragma once
 
 #include "kernels/common/operand.h"
-#include "kernels/formats/element.h"
-#include "kernels/formats/weight.h"
-
-enum { QUANTISED_RUN = 16 }; /* the columns that are quantised together */
-
-/* Part of one row of one matrix. */
-struct row_span {
-    int64_t matrix, row;
-    struct range cols;
-};
+#include "kernels/formats/codec.h"
+#include "kernels/formats/strips.h"
 
 struct format {
     bsk_dtype dtype;
@@ -19,30 +11,29 @@ struct format {
     unsigned x_dtypes;
     bool takes_bsr, takes_2_4;
     int64_t max_depth;  /* the greatest depth at which its sums are exact. 0: no limit */
-    float largest_code; /* what a row's scale maps its largest magnitude to. 0: it has no scales */
+    float largest_code; /* what a row's scale maps its largest magnitude to. 0: none, or grouped */
 
     /* The block scales that quantised values may come with. `dtypes` is 0 if it takes none. */
     struct {
         unsigned dtypes;
-        int rows, cols;
+        int rows, cols; /* with no columns, a block is a group of the size that was asked for */
     } block_scales;
 
-    /* encode() takes QUANTISED_RUN values, already divided by their row's scale. */
-    void (*encode)(const float *values, element *to);
-    void (*decode)(const element *from, int count, float *values); /* a K tile's row */
+    int32_t group_sizes[5]; /* that may be asked for: the default, any others, and then 0 */
+    bool takes_zero_points;
+
+    struct codec (*codec)(void);
+    void (*decode)(const element *from, int count, float *values); /* a row of its strips */
 
     /*
-     * All zeros, unless the format is narrower than any tensor's type. Such a format's codes are
-     * given several to a byte of a U8 tensor, with block scales, and both are stored in whole
-     * tiles.
+     * All zeros, unless the format is narrower than its x. Such a format's codes and block scales
+     * are stored together, in whole tiles.
      */
     struct {
-        int codes_a_byte;
-        bool (*read)(const struct matrix *codes, const struct matrix *block_scales,
-                     struct row_span span, element *to, struct error *error);
-        int tile_bytes;
-        void (*write_tile)(const element *elements, uint8_t *to); /* `to` starts as zeros */
-        void (*read_tile)(const uint8_t *from, element *elements);
+        unsigned dtypes;  /* of the tensor that gives its codes */
+        int codes_a_byte; /* if that is U8 */
+        int (*tile_bytes)(struct weight_type type);
+        void (*decode_tile)(struct weight_type type, const uint8_t *from, struct decoded_tile to);
     } narrow;
 };
 
@@ -54,10 +45,13 @@ extern const struct format *const formats[];
 /* NULL if no weight has this type. */
 const struct format *format_of(bsk_dtype dtype);
 
+/* Its place in the table, which must have it. */
+int format_index(bsk_dtype dtype);
+
 END_C_LINKAGE
 
 static inline bool format_is_narrow(const struct format *format) {
-    return format->narrow.codes_a_byte > 0;
+    return format->narrow.dtypes != 0;
 }
 
 /* Such a weight has no dense form, and each of its K tiles has all of its strips. */

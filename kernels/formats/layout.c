@@ -8,8 +8,10 @@ struct layout layout_of(const struct packed_weight *weight) {
                             .dense_k_tiles =
                                 (int32_t)ceil_div(weight->cols, k_tile_depth(weight->type.dtype)),
                             .split_k = weight->split_k};
-    if (!weight->form.dense) {
-        layout.k_tiles = (const void *)(weight->data + weight->k_tiles_at);
+    layout.tile_bytes = weight->tile_bytes;
+    if (!weight_is_regular(weight)) {
+        layout.k_tiles =
+            (const void *)(weight->tables ? weight->tables : weight->data + weight->k_tiles_at);
         layout.k_chunks = (const void *)(layout.k_tiles + weight->k_tiles);
         layout.groups = (const void *)(layout.k_chunks + weight->split_k.k_chunks);
     }

@@ -18,11 +18,18 @@
 
 #include "kernels/formats/weight.h"
 
+/*
+ * A direct client compares this with the daemon's before it reads a weight. It must rise with any
+ * change to a weight's bytes or to struct packed_weight.
+ */
+enum { LAYOUT_VERSION = 1 };
+
 enum {
     STRIP_COLS = 16,
     K_BLOCKS = 4, /* strips across a K tile */
     K_TILE_COLS = K_BLOCKS * STRIP_COLS,
     K_TILE_BYTES = 16384, /* at most: if 64 columns hold more, they take two K tiles */
+    K_TILE_UNIT = 64,     /* bytes. Every K tile's size is a multiple of it */
     CELL_ROWS = 16,       /* a cell is the smallest strip */
     CELL_BYTES = CELL_ROWS * STRIP_COLS * 2,
     PANEL_BYTES = 64 * K_TILE_COLS * 2, /* of x: 64 tokens of one K tile */
@@ -33,8 +40,17 @@ enum {
     DENSE_ROW_ALIGNMENT = 8, /* in columns */
     MOST_GROUPS = 1 << 27,   /* and the most K tiles */
     MULTIPROCESSORS = 132,   /* of a large card. No result depends on the true number */
-    MOST_SPLIT_K_CHUNKS = 2 * MULTIPROCESSORS,
+    MOST_SPLIT_K_CHUNKS = 3 * MULTIPROCESSORS,
+    LARGEST_CLUSTER = 8, /* of thread blocks */
 };
+
+/*
+ * About how many blocks run at once, one on each multiprocessor, in clusters of this size. A
+ * cluster lies within one GPC, so large ones leave some multiprocessors of each GPC unused.
+ */
+FOLDABLE int clustered_blocks(int multiprocessors, int cluster) {
+    return cluster <= 2 ? multiprocessors : multiprocessors * (26 - cluster) / 26 + 1;
+}
 
 /* A weight's elements in a column. */
 FOLDABLE int column_elements(bsk_dtype dtype) {
@@ -53,9 +69,14 @@ HOST_DEVICE int strip_index(int row, int col) {
 
 struct __attribute__((aligned(16))) k_tile {
     uint64_t strips; /* bit 4r + s is K block s of strip row r. They are stored in that order */
-    uint32_t cell;   /* where they start, in cells from the start of the weight */
+    uint32_t offset; /* of the first, in K_TILE_UNITs from the start of the weight */
     int32_t column;
 };
+
+/* In bytes from the start of the weight. */
+HOST_DEVICE uint64_t k_tile_at(struct k_tile k_tile) {
+    return (uint64_t)k_tile.offset * K_TILE_UNIT;
+}
 
 HOST_DEVICE int count_bits(uint64_t bits) {
 #ifdef __CUDA_ARCH__
@@ -88,12 +109,13 @@ struct __attribute__((aligned(16))) k_chunk {
 /* A weight as a kernel sees it. */
 struct layout {
     const char *strips;
-    const struct k_tile *k_tiles; /* these three are NULL if it is dense */
+    const struct k_tile *k_tiles; /* these three are NULL if each group has every K tile */
     const struct k_chunk *k_chunks;
     const struct group *groups;
     int32_t group_rows, strip_rows;
     int32_t group_count;   /* of one matrix */
     int32_t dense_k_tiles; /* of one group */
+    int32_t tile_bytes;    /* 0 unless its tiles are whole */
     struct split_k split_k;
 };
 
@@ -108,14 +130,19 @@ struct matrix dense_matrix(const struct packed_weight *weight);
 END_C_LINKAGE
 
 HOST_DEVICE struct k_tile layout_k_tile(const struct layout *layout, int32_t index) {
-    struct k_tile dense = {WHOLE_K_TILE, 0, index * K_TILE_COLS};
-    return layout->k_tiles ? layout->k_tiles[index] : dense;
+    if (layout->k_tiles)
+        return layout->k_tiles[index];
+    struct k_tile dense = {WHOLE_K_TILE,
+                           (uint32_t)index * (uint32_t)(2 * layout->tile_bytes / K_TILE_UNIT),
+                           index % layout->dense_k_tiles * K_TILE_COLS};
+    return dense;
 }
 
 /* The `place`th fullest group of a matrix. */
 HOST_DEVICE struct group layout_group(const struct layout *layout, int32_t matrix, int32_t place) {
-    struct group dense = {place, 0, layout->dense_k_tiles};
-    return layout->groups ? layout->groups[matrix * layout->group_count + place] : dense;
+    int32_t index = matrix * layout->group_count + place;
+    struct group dense = {place, index * layout->dense_k_tiles, layout->dense_k_tiles};
+    return layout->groups ? layout->groups[index] : dense;
 }
 
 /* The `split`th of a group's `splits` near-equal K chunks. `slot` is that of the first. */
@@ -134,6 +161,7 @@ HOST_DEVICE struct k_chunk layout_k_chunk(const struct layout *layout, int32_t i
     int32_t groups =
         layout->split_k.split_groups ? layout->split_k.split_groups : layout->split_k.k_chunks;
     int32_t splits = layout->split_k.k_chunks / groups;
-    struct group group = {index % groups, 0, layout->dense_k_tiles};
+    struct group group = {index % groups, index % groups * layout->dense_k_tiles,
+                          layout->dense_k_tiles};
     return k_chunk_of(group, index / groups, splits, group.index * splits);
 }

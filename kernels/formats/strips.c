@@ -14,19 +14,6 @@ static struct line line_of(struct tile tile, int k_block, int row, int line) {
                              column_elements(tile.type.dtype)};
 }
 
-void strips_write(struct tile tile, const element *elements, uint8_t *to) {
-    for (unsigned rest = tile.k_blocks; rest; rest &= rest - 1) {
-        for (int i = 0; i < tile.rows * LINES; i++) {
-            struct line line = line_of(tile, __builtin_ctz(rest), i / LINES, i % LINES);
-            if (dtype_is_8_bit(tile.type.dtype))
-                narrow_elements(to + line.byte, elements + line.element, LINE_BYTES);
-            else
-                memcpy(to + line.byte, elements + line.element, LINE_BYTES);
-        }
-        to += tile.rows * STRIP_ROW_BYTES;
-    }
-}
-
 void strips_read(struct tile tile, const uint8_t *from, element *elements) {
     bsk_dtype dtype = tile.type.dtype;
     for (unsigned rest = tile.k_blocks; rest; rest &= rest - 1) {

@@ -8,9 +8,13 @@ FORMATS(DECLARE)
 #define ADDRESS(name) &name##_format,
 const struct format *const formats[] = {FORMATS(ADDRESS) NULL};
 
+int format_index(bsk_dtype dtype) {
+    int index = 0;
+    while (formats[index] && formats[index]->dtype != dtype)
+        index++;
+    return index;
+}
+
 const struct format *format_of(bsk_dtype dtype) {
-    const struct format *const *format = formats;
-    while (*format && (*format)->dtype != dtype)
-        format++;
-    return *format;
+    return formats[format_index(dtype)];
 }

@@ -4,8 +4,9 @@
 #include "kernels/formats/sparse24/codec.h"
 
 int whole_tile_bytes(struct weight_type type) {
-    return type.two_of_four ? sparse24_tile_bytes(type.dtype)
-                            : format_of(type.dtype)->narrow.tile_bytes;
+    const struct format *format = format_of(type.dtype);
+    return format_is_narrow(format) ? format->narrow.tile_bytes(type)
+                                    : sparse24_tile_bytes(type.dtype);
 }
 
 int tile_bytes(struct tile tile) {
@@ -21,21 +22,24 @@ int k_tile_bytes(struct weight_type type, int strip_rows, uint64_t strips) {
     return bytes;
 }
 
-void tile_write(struct tile tile, const element *elements, uint8_t *to) {
+static void decode_strips(struct tile tile, const uint8_t *from, struct decoded_tile to) {
     const struct format *format = format_of(tile.type.dtype);
-    if (type_needs_tiles(tile.type))
-        memset(to, 0, (size_t)tile_bytes(tile));
-    if (format_is_narrow(format))
-        format->narrow.write_tile(elements, to);
-    else
-        (tile.type.two_of_four ? sparse24_write : strips_write)(tile, elements, to);
+    int depth = k_tile_depth(tile.type.dtype);
+    element elements[TILE_ELEMENTS];
+    memset(elements, 0, (size_t)(tile.rows * depth) * sizeof *elements);
+    (tile.type.two_of_four ? sparse24_read : strips_read)(tile, from, elements);
+    for (int row = 0; row < to.rows; row++)
+        format->decode(&elements[row * depth], depth, &to.values[row * to.stride]);
 }
 
-void tile_read(struct tile tile, const uint8_t *from, element *elements) {
+void tile_decode(struct tile tile, const uint8_t *from, struct decoded_tile to) {
     const struct format *format = format_of(tile.type.dtype);
-    memset(elements, 0, (size_t)(tile.rows * k_tile_depth(tile.type.dtype)) * sizeof *elements);
-    if (format_is_narrow(format))
-        format->narrow.read_tile(from, elements);
+    if (!tile.k_blocks)
+        for (int row = 0; row < to.rows; row++)
+            memset(&to.values[row * to.stride], 0,
+                   (size_t)k_tile_depth(tile.type.dtype) * sizeof(float));
+    else if (format_is_narrow(format))
+        format->narrow.decode_tile(tile.type, from, to);
     else
-        (tile.type.two_of_four ? sparse24_read : strips_read)(tile, from, elements);
+        decode_strips(tile, from, to);
 }

@@ -2,22 +2,35 @@
 #pragma once
 
 #include "kernels/common/ptx.cuh"
-#include "kernels/formats/strips.h"
+#include "kernels/formats/grouped/layout.h"
 
-// With a TileBytes of 0 the weight lies in strips. Otherwise each K tile is two whole tiles.
+// What a thread loads with one instruction.
+template <int Count>
+struct alignas(4 * Count) Words {
+    uint32_t at[Count];
+};
+
+// With a TileBytes of 0 the weight lies in strips. Otherwise each K tile is two whole tiles, of
+// at most that size.
 template <bsk_dtype Weight, bool TwoOfFour, bsk_dtype Token, int TileBytes>
 struct FormatTraits {
     static constexpr bsk_dtype W = Weight, X = Token;
     static constexpr bool SPARSE = TwoOfFour, TILED = TileBytes > 0;
     static constexpr bool SCALED = !dtype_is_half(W);               // in the epilogue
     static constexpr bool K_TILE_SCALED = W == BSK_E4M3 && !SPARSE; // given block scales
+    // Its codes become the type of x in registers, through its class Widener. A thread makes one
+    // from (tile, thread in the warpgroup, the weight's grouped_layout). Its operand(a, step) gives
+    // the fragment for one K block, or with 2:4 for two. Then it also has the metadata, as
+    // places().
+    static constexpr bool WIDENS = W != X;
+    static constexpr bool PROMOTES = W == BSK_E4M3; // see CoarseTile
     static constexpr int TILE_BYTES = TileBytes;
     static constexpr int MOST_BYTES = TILED ? 2 * TILE_BYTES : K_TILE_BYTES; // of a K tile
     using Sum = SumOf<X>;
 
     template <class Strips>
-    static DEVICE int k_tile_bytes(Strips strips, int strip_rows) {
-        return TILED ? MOST_BYTES : k_tile_cells(strips, strip_rows) * CELL_BYTES;
+    static DEVICE int k_tile_bytes(const layout &layout, Strips strips, int strip_rows) {
+        return TILED ? 2 * layout.tile_bytes : k_tile_cells(strips, strip_rows) * CELL_BYTES;
     }
 
     // Where a K tile starts in x.
@@ -32,3 +45,9 @@ struct FormatTraits {
 
 template <bsk_dtype Type>
 using Strips = FormatTraits<Type, false, Type, 0>;
+
+// FP8 whose sums stay in the tensor cores, as BSK_GEMM_FAST_ACCUMULATION allows.
+template <class Exact>
+struct FastAccumulation : Exact {
+    static constexpr bool PROMOTES = false, K_TILE_SCALED = false;
+};

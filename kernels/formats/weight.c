@@ -1,5 +1,16 @@
 #include "kernels/formats/weight.h"
 
+void weight_describe(const struct packed_weight *weight, struct packed_weight *description) {
+    memset(description, 0, sizeof *description);
+#define COPY(member) description->member = weight->member
+    COPY(structure), COPY(type.dtype), COPY(type.two_of_four), COPY(type.block_scaled);
+    COPY(type.zero_points), COPY(type.group_size);
+    COPY(batch), COPY(rows), COPY(cols);
+    COPY(form.group_rows), COPY(form.strip_rows), COPY(form.dense);
+    COPY(split_k), COPY(k_tiles), COPY(longest_group), COPY(tile_bytes), COPY(paired_groups);
+    COPY(given), COPY(stored), COPY(bytes), COPY(k_tiles_at), COPY(scales_at);
+}
+
 int64_t row_scale_count(const struct packed_weight *weight) {
     return dtype_is_half(weight->type.dtype) ? 0 : weight->batch * weight->rows;
 }

@@ -9,6 +9,8 @@ struct weight_type {
     bsk_dtype dtype; /* chooses its format */
     bool two_of_four;
     bool block_scaled; /* it has an F32 scale for each square of SCALE_BLOCK */
+    bool zero_points;
+    int32_t group_size; /* the columns that share a scale, or BSK_WHOLE_ROW. 0 unless grouped */
 };
 
 static inline bool type_is_plain(struct weight_type type) {
@@ -37,14 +39,29 @@ struct packed_weight {
     struct form form;
     struct split_k split_k;
     int64_t k_tiles, longest_group; /* K tiles in all, and in the fullest group */
+    int32_t tile_bytes;             /* 0 unless its tiles are whole */
     bool paired_groups;             /* each even group has the same K tiles as the next */
     int64_t given, stored;          /* elements, without and with the zeros that packing added */
     uint64_t bytes;
     uint64_t k_tiles_at, scales_at; /* byte offsets of its tables, and of its scales */
     char *data;
+    const char *tables; /* NULL, or a copy of the tables for kernels to read instead */
 };
 
+/* Each of its groups has every K tile, so kernels need no table to find them. */
+static inline bool weight_is_regular(const struct packed_weight *weight) {
+    return weight->form.dense || weight->structure == BSK_DENSE;
+}
+
+/* Its codes become the type of x in a kernel's registers. */
+static inline bool weight_widens(const struct packed_weight *weight) {
+    return !dtype_is_half(weight->type.dtype) && !dtype_is_8_bit(weight->type.dtype);
+}
+
 BEGIN_C_LINKAGE
+
+/* A copy for another process. It has no addresses, and nothing in its padding. */
+void weight_describe(const struct packed_weight *weight, struct packed_weight *description);
 
 /* Its F32 scales: a column with one for each row, and one for each block. NULL data if absent. */
 struct matrix row_scales_of(const struct packed_weight *weight);

@@ -31,21 +31,26 @@ static bool read_device(struct gpu *gpu, bool portable, struct error *error) {
     return true;
 }
 
-static bool start_op(const struct op *op, struct gpu *gpu, const struct gpu_context *context,
-                     struct error *error) {
-    for (const struct kernel_set *const *set = op->kernels; *set; set++)
+bool gpu_start_op(struct gpu *gpu, const struct op *op, struct error *error) {
+    for (const struct kernel_set *const *set = op->kernels; set && *set; set++)
         if ((gpu->hopper || !(*set)->needs_hopper) && !load_kernels(*set, error))
             return false;
-    return !op->start || op->start(gpu, context, error);
+    return !op->start || op->start(gpu, error);
 }
 
-bool gpu_start(struct gpu *gpu, bool portable, const struct gpu_context *context,
-               struct error *error) {
+bool gpu_start(struct gpu *gpu, bool portable, struct error *error) {
     *gpu = (struct gpu){0};
     if (!read_device(gpu, portable, error))
         return false;
     for (const struct op *const *op = ops; *op; op++)
-        if (!start_op(*op, gpu, context, error))
+        if (!gpu_start_op(gpu, *op, error))
+            return false;
+    return true;
+}
+
+bool gpu_warm(const struct gpu_context *context, struct error *error) {
+    for (const struct op *const *op = ops; *op; op++)
+        if ((*op)->warm && !(*op)->warm(context, error))
             return false;
     return gpu_check(cudaStreamSynchronize(context->stream), "warm the device", error);
 }
@@ -60,7 +65,6 @@ void gpu_stop(struct gpu *gpu) {
 bool launch_on_gpu(const struct gpu_context *context, const struct launch *launch,
                    struct kernel_status *status, struct error *error) {
     const struct job *job = launch->jobs[0];
-    *status = (struct kernel_status){0};
     nvtxRangePushEx(&(nvtxEventAttributes_t){
         NVTX_VERSION, NVTX_EVENT_ATTRIB_STRUCT_SIZE, .payloadType = NVTX_PAYLOAD_TYPE_INT32,
         .payload.iValue = launch->count, .messageType = NVTX_MESSAGE_TYPE_ASCII,

@@ -10,11 +10,15 @@ struct gpu_context;
 struct kernel_set;
 struct kernel_status;
 
-/* The features that only some devices have. */
+/* What tells one device from another. */
 struct card {
     bool hopper; /* it runs Hopper's own kernels */
     bool fp8;    /* cuBLASLt has E4M3 for it */
+    int multiprocessors;
+    bool is_gpu;
 };
+
+#define CPU_CARD ((struct card){.fp8 = true, .multiprocessors = 132})
 
 /* What a whole job takes, at the least. */
 struct cost {
@@ -26,7 +30,7 @@ struct cost {
 struct merge_key {
     int32_t tokens; /* 0 if the job cannot merge. This member need not be equal */
     bsk_dtype dtype;
-    const void *weight; /* that they would read just once, or NULL */
+    const void *weight, *second_weight; /* that they would read just once, or NULL */
 };
 
 enum { JOB_PARAMETER_BYTES = 448 };
@@ -40,8 +44,9 @@ struct job {
     int64_t parts; /* 0: there is nothing to do */
     struct cost cost;
     struct merge_key merge;
-    bool may_fault;  /* it reads indices from the client's memory, so it can fail as it runs */
-    uint64_t cohort; /* if it starts a decoding step: its weight's id */
+    bool may_fault;   /* it reads indices from the client's memory, so it can fail as it runs */
+    bool stops_early; /* only the device knows its size, so its kernel ends a time slice itself */
+    uint64_t cohort;  /* if it starts a decoding step: its weight's id */
 
     /* The caller of job_check() sets these two. */
     size_t number; /* as its client counts them */
@@ -64,4 +69,9 @@ struct launch {
     const struct job *jobs[MERGED_JOBS]; /* several only if their merge keys allow it */
     int count;
     struct range parts; /* of each */
+    bool whole;         /* it is the job's only launch, so it may not stop early */
 };
+
+static inline struct launch whole_launch(const struct job *job) {
+    return (struct launch){{job}, 1, {0, job->parts}, true};
+}

@@ -31,17 +31,25 @@ struct op {
     bool (*check)(const bsk_job *given, struct check_context *context, struct job *job,
                   struct error *error);
 
-    /* These get at least one part, and a zeroed status, which for launch() the GPU can write. */
+    /*
+     * These get at least one part, and a status for each job, which for launch() the GPU can write.
+     * An operation with no launch() and no kernels is refused on a GPU.
+     */
     void (*run_cpu)(const struct launch *launch, struct kernel_status *status);
     bool (*launch)(const struct gpu_context *context, const struct launch *launch,
                    struct kernel_status *status, struct error *error);
 
     const struct kernel_set *const *kernels; /* that it launches, and then NULL */
 
-    /* Optional: once for each card, after the kernels are loaded, and as it is given up. */
-    bool (*start)(struct gpu *gpu, const struct gpu_context *context, struct error *error);
+    /* Optional: what gpu_start(), gpu_warm() and gpu_stop() do for it. */
+    bool (*start)(struct gpu *gpu, struct error *error);
+    bool (*warm)(const struct gpu_context *context, struct error *error);
     void (*stop)(struct gpu *gpu);
 };
+
+static inline bool op_runs_on(const struct op *op, struct card card) {
+    return op->launch || !card.is_gpu;
+}
 
 /* For the members of a struct op that a build without CUDA lacks. */
 #ifdef BSK_CUDA

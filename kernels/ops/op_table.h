@@ -13,8 +13,9 @@ extern const struct op *const ops[];
 bool job_check(const struct signature *signature, const bsk_job *given,
                struct check_context *context, struct job *job, struct error *error);
 
+/* `status` has room for one for each job. */
 void launch_on_cpu(const struct launch *launch, struct kernel_status *status);
 
-/* Once a launch has ended: fails if a kernel met a bad index. */
+/* Once a launch has ended: fails if the job that has this status met a bad index. */
 bool launch_outcome(const struct launch *launch, const struct kernel_status *status,
                     struct error *error);

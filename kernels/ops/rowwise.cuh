@@ -55,6 +55,8 @@ __launch_bounds__(ROWWISE_THREADS) void rowwise_rows(const __grid_constant__ Row
     while (block >= work.ends[index])
         index++;
     block -= index ? work.ends[index - 1] : 0;
+    let_next_kernel_start();
+    wait_for_previous_kernel();
     const auto &job = work.jobs[index];
     int blocks = Op::blocks_a_token(job.rows);
     Op::run(job, Row{work.first_token + block / blocks, job.rows.width}, block % blocks);
@@ -78,5 +80,5 @@ bool rowwise_launch(const gpu_context *context, const kernel *kernel, const laun
         blocks += (tokens.end - tokens.begin) * Op::blocks_a_token(work.jobs[i].rows);
         work.ends[i] = static_cast<int>(blocks);
     }
-    return gpu_launch(context, kernel, {blocks}, &work, error);
+    return gpu_launch(context, kernel, {blocks, 0, true}, &work, error);
 }

@@ -19,6 +19,7 @@ enum field_kind {
     FIELD_TENSOR,
     FIELD_WEIGHT,
     FIELD_FLOAT,
+    FIELD_COUNT, /* a uint32_t */
     FIELD_ACTIVATION,
     FIELD_FLAGS,
     FIELD_JOB /* a pointer to another job, in a composite */

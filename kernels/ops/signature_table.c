@@ -22,3 +22,12 @@ const struct signature *signature_with_code(bsk_op code) {
         entry++;
     return *entry;
 }
+
+bool job_expand_any(const bsk_job *job, struct job_sink *sink, struct error *error) {
+    if (!job)
+        return fail(error, BSK_INVALID, "job is NULL");
+    const struct signature *signature = signature_with_code(job->op);
+    return signature ? job_expand(signature, job, sink, error)
+                     : fail(error, BSK_UNSUPPORTED, "operation %d is unknown to this libbsk",
+                            (int)job->op);
+}

@@ -11,6 +11,10 @@
     OP(gate) \
     OP(quantise) \
     OP(rms_norm) \
+    OP(embedding) \
+    OP(grouped_gemm) \
+    OP(moe) \
+    OP(moe_route) \
     OP(mla_append) \
     OP(mla_decode) \
     COMPOSITE(gated_gemm) \

@@ -1,40 +1,52 @@
 #include "kernels/packing/pack.h"
 
-#include "kernels/packing/bsr/regroup.h"
-#include "kernels/packing/dense.h"
-#include "kernels/packing/scales.h"
-#include "kernels/packing/tiles.h"
+#include "kernels/packing/cpu.h"
+#include "kernels/packing/trailer.h"
 
-#include <inttypes.h>
+#include <stdlib.h>
 
-/* The dense form has no tables. */
-static bool lay_out(const struct converter *converter, struct packed_weight *packed,
-                    struct weight_tables *tables, struct error *error) {
-    if (packed->structure == BSK_BSR)
-        return bsr_regroup(&converter->pattern, packed, tables, error);
-    packed->form.dense = !type_needs_tiles(packed->type);
-    return packed->form.dense || tables_for_dense(packed, tables, error);
+static bool scan(const struct pack_plan *plan, struct pack_pass *pass, struct error *error) {
+    for (int64_t index = 0; index < pass->parts; index++) {
+        struct pack_part part = pack_part_of(pass, index);
+        pack_scan_part(pass, &part);
+    }
+    pack_pass_end_scan(pass);
+    return bad_values_report(pass->bad, plan->source, error);
+}
+
+static bool fill(const struct pack_plan *plan, const struct pack_pass *pass, struct writer *writer,
+                 struct error *error) {
+    for (int64_t index = 0; index < pass->parts; index++) {
+        struct pack_part part = pack_part_of(pass, index);
+        uint8_t *to = writer_claim(writer, (size_t)part.bytes, error);
+        if (!to)
+            return false;
+        pack_fill_part(pass, &part, to);
+    }
+    return bad_values_report(pass->bad, plan->source, error);
+}
+
+bool pack_on_host(const struct pack_plan *plan, struct weight_sink *sink, struct error *error) {
+    struct writer writer;
+    struct pack_pass pass = pack_pass_first(plan);
+    pass.bad = &(struct bad_values){0};
+    pass.extents = calloc(1, pack_plan_extents_bytes(plan) + 1);
+    if (!pass.extents)
+        return fail_no_memory(error);
+    bool ok = writer_create(sink, plan->packed.bytes, &writer, error) &&
+              (!pass.scans || scan(plan, &pass, error)) && fill(plan, &pass, &writer, error) &&
+              trailer_write(plan, pass.extents, &writer, error);
+    writer_free(&writer);
+    free(pass.extents);
+    return ok;
 }
 
 bool weight_pack(const struct weight_source *source, struct weight_sink *sink,
                  struct packed_weight *packed, struct error *error) {
-    if (source->batch * ceil_div(source->rows, COARSE_GROUP) > MOST_GROUPS)
-        return fail(error, BSK_LIMIT, "%" PRId64 " rows in all; the limit is %" PRId64,
-                    source->batch * source->rows, (int64_t)MOST_GROUPS * COARSE_GROUP);
-    *packed = (struct packed_weight){.structure = source->structure,
-                                     .type = source->type,
-                                     .batch = source->batch,
-                                     .rows = source->rows,
-                                     .cols = source->cols,
-                                     .given = source->batch * source->rows * source->cols};
-    struct converter converter;
-    struct weight_tables tables = {0};
-    bool ok = converter_create(source, &converter, error) &&
-              lay_out(&converter, packed, &tables, error) &&
-              (packed->form.dense ? dense_pack(&converter, sink, packed, error)
-                                  : tiles_pack(&converter, &tables, sink, packed, error)) &&
-              scales_write(&converter, sink, packed, error);
-    tables_free(&tables);
-    converter_free(&converter);
+    struct pack_plan plan;
+    bool ok = pack_plan_create(source, &plan, error) &&
+              sink->reserve(sink, plan.packed.bytes, error) && pack_on_host(&plan, sink, error);
+    *packed = plan.packed;
+    pack_plan_free(&plan);
     return ok;
 }

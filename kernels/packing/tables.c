@@ -1,6 +1,7 @@
 #include "kernels/packing/tables.h"
 
 #include "kernels/formats/tile.h"
+#include "kernels/packing/split_k.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -11,30 +12,42 @@ struct form only_form(struct weight_type type) {
                          COARSE_STRIP};
 }
 
-bool tables_create(const struct packed_weight *packed, struct weight_tables *tables,
+bool tables_create(const struct packed_weight *packed, int64_t cells, struct weight_tables *tables,
                    struct error *error) {
     if (packed->k_tiles > MOST_GROUPS)
         return fail(error, BSK_LIMIT,
                     "the blocks need %" PRId64 " steps of %d columns; the limit is %d",
                     packed->k_tiles, k_tile_depth(packed->type.dtype), MOST_GROUPS);
+    int64_t bytes = type_needs_tiles(packed->type)
+                        ? packed->k_tiles * k_tile_bytes(packed->type, COARSE_STRIP, WHOLE_K_TILE)
+                        : cells * CELL_BYTES;
+    if (bytes / K_TILE_UNIT > UINT32_MAX)
+        return fail(error, BSK_LIMIT,
+                    "the weight's tiles need %" PRId64
+                    " GiB; one weight's must take less than %d GiB",
+                    bytes >> 30, 4 * K_TILE_UNIT);
     tables->matrix_groups = ceil_div(packed->rows, packed->form.group_rows);
     tables->group_count = packed->batch * tables->matrix_groups;
-    tables->k_tiles = calloc((size_t)packed->k_tiles + 1, sizeof *tables->k_tiles);
-    tables->groups = calloc((size_t)tables->group_count + 1, sizeof *tables->groups);
-    tables->k_chunks =
-        calloc((size_t)tables->group_count + MOST_SPLIT_K_CHUNKS, sizeof *tables->k_chunks);
-    return (tables->k_tiles && tables->groups && tables->k_chunks) || fail_no_memory(error);
+    size_t k_tiles = (size_t)packed->k_tiles;
+    size_t groups = (size_t)tables->group_count;
+    tables->k_tiles = calloc(1, k_tiles * sizeof(struct k_tile) +
+                                    (groups + MOST_SPLIT_K_CHUNKS) * sizeof(struct k_chunk) +
+                                    groups * sizeof(struct group));
+    tables->k_tile_groups = calloc(k_tiles + 1, sizeof *tables->k_tile_groups);
+    tables->groups = calloc(groups + 1, sizeof *tables->groups);
+    return (tables->k_tiles && tables->k_tile_groups && tables->groups) || fail_no_memory(error);
 }
 
 void tables_free(struct weight_tables *tables) {
     free(tables->k_tiles);
+    free(tables->k_tile_groups);
     free(tables->groups);
-    free(tables->k_chunks);
 }
 
 void tables_add_k_tile(struct weight_tables *tables, struct group *group, struct k_tile k_tile,
                        struct packed_weight *packed) {
-    k_tile.cell = (uint32_t)(packed->k_tiles_at / CELL_BYTES);
+    k_tile.offset = (uint32_t)(packed->k_tiles_at / K_TILE_UNIT);
+    tables->k_tile_groups[group->first + group->count] = (int32_t)(group - tables->groups);
     tables->k_tiles[group->first + group->count++] = k_tile;
     packed->k_tiles_at +=
         (uint64_t)k_tile_bytes(packed->type, packed->form.strip_rows, k_tile.strips);
@@ -50,7 +63,7 @@ bool tables_for_dense(struct packed_weight *packed, struct weight_tables *tables
     packed->form = only_form(packed->type);
     packed->k_tiles = packed->batch * groups * k_tiles;
     packed->paired_groups = groups % 2 == 0;
-    if (!tables_create(packed, tables, error))
+    if (!tables_create(packed, 0, tables, error))
         return false;
     for (int64_t g = 0; g < tables->group_count; g++) {
         tables->groups[g] = (struct group){(int32_t)(g % groups), (int32_t)(g * k_tiles)};
@@ -59,4 +72,21 @@ bool tables_for_dense(struct packed_weight *packed, struct weight_tables *tables
                               (struct k_tile){WHOLE_K_TILE, .column = i * K_TILE_COLS}, packed);
     }
     return true;
+}
+
+static int fullest_first(const void *left, const void *right) {
+    const struct group *a = left;
+    const struct group *b = right;
+    return a->count != b->count ? b->count - a->count : a->index - b->index;
+}
+
+size_t tables_finish(struct weight_tables *tables, struct packed_weight *packed) {
+    for (int64_t first = 0; first < tables->group_count; first += tables->matrix_groups)
+        qsort(tables->groups + first, (size_t)tables->matrix_groups, sizeof *tables->groups,
+              fullest_first);
+    struct k_chunk *k_chunks = (struct k_chunk *)(tables->k_tiles + packed->k_tiles);
+    packed->split_k = split_k_for(packed, tables->groups, k_chunks);
+    char *end = mempcpy(k_chunks + packed->split_k.k_chunks, tables->groups,
+                        (size_t)tables->group_count * sizeof *tables->groups);
+    return (size_t)(end - (char *)tables->k_tiles);
 }

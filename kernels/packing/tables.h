@@ -6,16 +6,19 @@
 
 struct weight_tables {
     int64_t matrix_groups, group_count; /* of one matrix, and of all */
-    struct k_tile *k_tiles;
-    struct group *groups; /* in order of index */
-    struct k_chunk *k_chunks;
+    struct k_tile *k_tiles;             /* with room after them for the other two tables */
+    int32_t *k_tile_groups; /* the group of each K tile, counted over all of the matrices */
+    struct group *groups;   /* in order of index, until they are finished */
 };
 
 /* The only form of any type that is not plain. Its K tiles are aligned with the block scales. */
 struct form only_form(struct weight_type type);
 
-/* Once `packed` has its form and its number of K tiles. Free them even on failure. */
-bool tables_create(const struct packed_weight *packed, struct weight_tables *tables,
+/*
+ * Once `packed` has its form and its number of K tiles. `cells` are those of all of its strips,
+ * unless its tiles are whole. Free the tables even on failure.
+ */
+bool tables_create(const struct packed_weight *packed, int64_t cells, struct weight_tables *tables,
                    struct error *error);
 void tables_free(struct weight_tables *tables);
 
@@ -26,3 +29,6 @@ void tables_add_k_tile(struct weight_tables *tables, struct group *group, struct
 /* For a dense matrix that needs tiles: each group has every K tile. Sets the form too. */
 bool tables_for_dense(struct packed_weight *packed, struct weight_tables *tables,
                       struct error *error);
+
+/* Splits the groups, and puts the other two tables after the K tiles. Returns the size of all. */
+size_t tables_finish(struct weight_tables *tables, struct packed_weight *packed);

@@ -14,11 +14,15 @@ EXCEPTIONS = {
         "it uses the private bsk._weight.snapshot_of"
     ),
 }
+if "BSK_CUDA:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text():
+    EXCEPTIONS["test_files.py::test_a_folder_shows_progress_and_needs_little_memory"] = (
+        "cuBLASLt alone takes more than its limit, and the release's bskctl links that too"
+    )
 
 
-def compile_against(release, source, folder, *flags):
+def compile_against(version, source, folder, *flags):
     program = folder / source.stem
-    headers, library = release.source / "client/include", release.build / "lib"
+    headers, library = version.source / "client/include", version.build / "lib"
     run("cc", source, f"-I{headers}", f"-L{library}", "-lbsk", *flags, "-o", program)
     return program
 
@@ -43,6 +47,21 @@ def test_the_example_for_host_memory(release, today, tmp_path):
         assert_right(program, release)
     with release.serving():  # as after an upgrade, until the daemon is restarted
         assert_right(program, today)
+
+
+def test_direct_mode_needs_todays_daemon(release, today, tmp_path):
+    program = compile_against(today, Path(__file__).with_name("map_weight.c"), tmp_path)
+    with today.serving():
+        assert output_of(program, today) == "mapped\n2 + 3 = 5\n"
+    with release.serving():
+        refusal, served = output_of(program, today).splitlines()
+    assert "too old for direct mode; upgrade bskd and restart it" in refusal
+    assert served == "2 + 3 = 5"
+
+
+def test_listing_models_needs_todays_daemon(release, today):
+    with release.serving(), pytest.raises(AssertionError, match="too old to hold models"):
+        today.run("bskctl", "models")
 
 
 @pytest.mark.parametrize("daemon", ["release", "today"])

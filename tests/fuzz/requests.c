@@ -6,7 +6,7 @@
 #include "base/memfd.h"
 #include "daemon/core/dispatch.h"
 #include "daemon/core/lifecycle.h"
-#include "daemon/core/weight.h"
+#include "daemon/core/weight_name.h"
 #include "kernels/device/open.h"
 #include "kernels/ops/op_table.h"
 #include "tests/fuzz/samples.h"
@@ -18,7 +18,7 @@
 static struct core core;
 static struct session *session;
 static const struct backend *cpu;
-static int memfd;
+static int memfd, sealed_memfd;
 static const char *corpus;
 static struct error refusal;
 
@@ -67,6 +67,8 @@ static bool serve(const uint8_t *bytes, size_t size) {
     arena_free(&arena);
     if (body == WIRE__REQUEST__BODY_ADD_BUFFER || body == WIRE__REQUEST__BODY_CREATE_WEIGHT)
         frame.fds = (struct frame_fds){.fd = {dup(memfd)}, .count = 1};
+    if (body == WIRE__REQUEST__BODY_ADD_FILE)
+        frame.fds = (struct frame_fds){.fd = {dup(sealed_memfd)}, .count = 1};
     refusal.code = BSK_OK;
     dispatch_frame(session, &frame, &refusal);
     settle();
@@ -144,6 +146,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
     require(backend_open("cpu", false, &devices, &refusal), &refusal);
     require(memfd_allocate(SAMPLE_MEMORY_BYTES, &memfd, &memory, &refusal), &refusal);
     memcpy(memory, sample_indices, sizeof sample_indices);
+    require(memfd_copy(sample_indices, sizeof sample_indices, &sealed_memfd, &refusal), &refusal);
     config.rights[QUOTA_WEIGHT_MEMORY] = config.rights[QUOTA_HOST_MEMORY] = 1 << 20;
     cpu = devices.devices[0]->backend;
     watched = *cpu;

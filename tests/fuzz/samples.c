@@ -1,9 +1,11 @@
 #include "tests/fuzz/samples.h"
 
 #include "base/macros.h"
+#include "kernels/formats/layout.h"
 #include "proto/released.h"
 
-enum { BUFFER = 2, DENSE_WEIGHT = 4, BSR_WEIGHT = 6, PLAN = 7, FP8_WEIGHT = 9, MODEL = 14 };
+enum { BUFFER = 2, DENSE_WEIGHT = 4, BSR_WEIGHT = 6, PLAN = 7, FP8_WEIGHT = 9, MODEL = 15 };
+enum { NVFP4_WEIGHT = 11, PRUNED_WEIGHT = 13, TRUSTING_MODEL = 18, DOWN_WEIGHT = 31 };
 
 #define LIST(...) ((int64_t[]){__VA_ARGS__})
 #define TENSOR(buffer, offset, dtype, shape, stride)                                               \
@@ -61,6 +63,20 @@ void samples_of_setup(void (*use)(const Wire__Request *request)) {
                                 .has_dtype = true,
                                 WIRE__DTYPE__NVFP4,
                                 .block_scales = TENSOR(0, 0, U8, LIST(16, 1), LIST(1, 1))};
+    Wire__CreateWeight int4 = nvfp4;
+    int4.dtype = WIRE__DTYPE__INT4;
+    int4.block_scales = TENSOR(0, 0, F16, LIST(16, 1), LIST(1, 1));
+    int4.zero_points = TENSOR(0, 32, U8, LIST(16, 1), LIST(1, 1));
+    int4.has_group_size = true;
+    int4.group_size = 32;
+    Wire__CreateWeight mxfp4 = nvfp4;
+    mxfp4.dtype = WIRE__DTYPE__MXFP4;
+    Wire__CreateWeight fp8a16 = fp8;
+    fp8a16.has_dtype = true;
+    fp8a16.dtype = WIRE__DTYPE__E4M3_A16;
+    Wire__CreateWeight int8a16 = {
+        MESSAGE(create_weight), WIRE__STRUCTURE__BSR,   bsr.values, &blocks, .has_dtype = true,
+        WIRE__DTYPE__I8_A16,    .has_asymmetric = true, true};
     Wire__CreateWeight pruned = {MESSAGE(create_weight),
                                  WIRE__STRUCTURE__BSR,
                                  bsr.values,
@@ -69,9 +85,18 @@ void samples_of_setup(void (*use)(const Wire__Request *request)) {
                                  true,
                                  true,
                                  WIRE__DTYPE__I8};
+    Wire__CreateWeight down = {MESSAGE(create_weight), WIRE__STRUCTURE__DENSE,
+                               TENSOR(0, 64, F16, LIST(16, 8), LIST(8, 1))};
     Wire__CreateModel model = {MESSAGE(create_model), protocol_bytes("m"), true};
-    Wire__AddToModel layer = {MESSAGE(add_to_model), MODEL, protocol_bytes("a"),
-                              WIRE__ADD_TO_MODEL__CONTENT_WEIGHT, .weight = DENSE_WEIGHT};
+    Wire__AddToModel layer = {MESSAGE(add_to_model), MODEL, protocol_bytes("a"), DENSE_WEIGHT};
+    Wire__ModelFile file = {MESSAGE(model_file), MODEL, protocol_bytes("f")};
+    Wire__CreateModel trusting = {
+        MESSAGE(create_model), protocol_bytes("t"), false, true, true, true, true};
+    Wire__CreateWeight trusted = {
+        MESSAGE(create_weight), WIRE__STRUCTURE__DENSE,   dense.values, .has_model = true,
+        TRUSTING_MODEL,         .has_trusts_users = true, true,         .has_layer = true,
+        protocol_bytes("a")};
+    Wire__MapWeight map = {MESSAGE(map_weight), DENSE_WEIGHT, LAYOUT_VERSION};
     Wire__Job *job = BY_WEIGHT(BSR_WEIGHT);
     Wire__Request requests[] = {
         REQUEST(HELLO, hello, &hello),
@@ -84,8 +109,22 @@ void samples_of_setup(void (*use)(const Wire__Request *request)) {
         REQUEST(CREATE_WEIGHT, create_weight, &pruned),
         REQUEST(CREATE_MODEL, create_model, &model),
         REQUEST(ADD_TO_MODEL, add_to_model, &layer),
+        REQUEST(ADD_FILE, add_file, &file),
+        REQUEST(CREATE_MODEL, create_model, &trusting),
+        REQUEST(CREATE_WEIGHT, create_weight, &trusted),
+        REQUEST(MAP_WEIGHT, map_weight, &map),
+        REQUEST(CREATE_WEIGHT, create_weight, &int4),
+        REQUEST(CREATE_WEIGHT, create_weight, &mxfp4),
+        REQUEST(CREATE_WEIGHT, create_weight, &fp8a16),
+        REQUEST(CREATE_WEIGHT, create_weight, &int8a16),
+        REQUEST(CREATE_WEIGHT, create_weight, &down),
     };
     use_all(requests, COUNT_OF(requests), use);
+}
+
+static void use_call(Wire__Call *call, void (*use)(const Wire__Request *)) {
+    Wire__Job *job = JOB(CALL, call, call);
+    use_all(&REQUEST(SUBMIT, submit, SUBMIT_OF(job)), 1, use);
 }
 
 /* Submits it as it is, and then as a call. */
@@ -128,6 +167,80 @@ static void samples_of_jobs(void (*use)(const Wire__Request *request)) {
                          JOB(GATE, gate, &gate)};
     for (size_t i = 0; i < COUNT_OF(jobs); i++)
         use_job(jobs[i], use);
+
+    /* A flag that only a call can carry. */
+    struct released_call room;
+    released_to_call(JOB(GEMM, gemm, &scaled), &room);
+    room.list[room.call.n_arguments++] =
+        &(Wire__Argument){MESSAGE(argument), protocol_bytes("fast_accumulation"),
+                          WIRE__ARGUMENT__VALUE_FLAG, .flag = true};
+    use_call(&room.call, use);
+}
+
+static void samples_of_embedding(void (*use)(const Wire__Request *request)) {
+    const uint64_t weights[] = {DENSE_WEIGHT, BSR_WEIGHT, FP8_WEIGHT, NVFP4_WEIGHT, PRUNED_WEIGHT};
+    Wire__Argument weight = {MESSAGE(argument), protocol_bytes("weight"),
+                             WIRE__ARGUMENT__VALUE_WEIGHT};
+    Wire__Argument ids = {MESSAGE(argument), protocol_bytes("ids"), WIRE__ARGUMENT__VALUE_TENSOR,
+                          .tensor = TENSOR(BUFFER, 0, I32, LIST(3), LIST(1))};
+    Wire__Argument y = {
+        MESSAGE(argument), protocol_bytes("y"), WIRE__ARGUMENT__VALUE_TENSOR,
+        .tensor = TENSOR(BUFFER, SAMPLE_MEMORY_BYTES - 96, F16, LIST(3, 16), LIST(16, 1))};
+    Wire__Argument *arguments[] = {&weight, &ids, &y};
+    Wire__Call call = {MESSAGE(call), protocol_bytes("embedding"), COUNT_OF(arguments), arguments};
+    for (size_t i = 0; i < COUNT_OF(weights); i++) {
+        weight.weight = weights[i];
+        use_call(&call, use);
+    }
+}
+
+#define ARGUMENT(name, CASE, member, ...)                                                          \
+    (&(Wire__Argument){MESSAGE(argument), protocol_bytes(name), WIRE__ARGUMENT__VALUE_##CASE,      \
+                       .member = (__VA_ARGS__)})
+#define OPERAND(name, ...) ARGUMENT(name, TENSOR, tensor, TENSOR(BUFFER, __VA_ARGS__))
+#define CALL(name, arguments)                                                                      \
+    (&(Wire__Call){MESSAGE(call), protocol_bytes(name), COUNT_OF(arguments), arguments})
+
+/* The choices lie where the buffer holds zeros. */
+static void samples_of_experts(void (*use)(const Wire__Request *request)) {
+    const uint64_t weights[] = {DENSE_WEIGHT, BSR_WEIGHT, FP8_WEIGHT, NVFP4_WEIGHT, PRUNED_WEIGHT};
+    Wire__Argument *x = OPERAND("x", 64, F16, LIST(3, 16), LIST(16, 1));
+    Wire__Argument *experts = OPERAND("experts", 0, I32, LIST(3, 2), LIST(0, 0));
+    Wire__Argument *grouped[] = {
+        ARGUMENT("weight", WEIGHT, weight, 0), x, experts,
+        OPERAND("y", SAMPLE_MEMORY_BYTES - 192, F16, LIST(3, 2, 16), LIST(32, 16, 1)),
+        OPERAND("bias", 0, F32, LIST(1, 16), LIST(16, 1))};
+    Wire__Argument *moe[] = {ARGUMENT("gate_up", WEIGHT, weight, 0),
+                             ARGUMENT("down", WEIGHT, weight, DOWN_WEIGHT),
+                             x,
+                             experts,
+                             OPERAND("weights", 64, F16, LIST(3, 2), LIST(2, 1)),
+                             OPERAND("inner", 1024, F16, LIST(3, 2, 8), LIST(16, 8, 1)),
+                             OPERAND("y", SAMPLE_MEMORY_BYTES - 96, F16, LIST(3, 16), LIST(16, 1)),
+                             OPERAND("gate_up_bias", 0, F32, LIST(1, 16), LIST(16, 1)),
+                             OPERAND("down_bias", 0, BF16, LIST(1, 16), LIST(16, 1)),
+                             ARGUMENT("activation", CHOICE, choice, WIRE__ACTIVATION__SILU),
+                             ARGUMENT("swiglu_alpha", NUMBER, number, 2),
+                             ARGUMENT("swiglu_beta", NUMBER, number, 1),
+                             ARGUMENT("swiglu_limit", NUMBER, number, 7),
+                             ARGUMENT("interleaved", FLAG, flag, true)};
+    Wire__Argument *route[] = {
+        OPERAND("logits", 64, F16, LIST(3, 16), LIST(16, 1)),
+        OPERAND("experts", SAMPLE_MEMORY_BYTES - 48, I64, LIST(3, 2), LIST(2, 1)),
+        OPERAND("weights", 1024, F32, LIST(3, 2), LIST(2, 1)),
+        OPERAND("bias", 0, F32, LIST(16), LIST(1)),
+        ARGUMENT("groups", CHOICE, choice, 4),
+        ARGUMENT("top_groups", CHOICE, choice, 1),
+        ARGUMENT("group_top_k", CHOICE, choice, 2),
+        ARGUMENT("scale", NUMBER, number, 1),
+        ARGUMENT("sigmoid", FLAG, flag, true),
+        ARGUMENT("normalise", FLAG, flag, true)};
+    for (size_t i = 0; i < COUNT_OF(weights); i++) {
+        grouped[0]->weight = moe[0]->weight = weights[i];
+        use_call(CALL("grouped_gemm", grouped), use);
+        use_call(CALL("moe", moe), use);
+    }
+    use_call(CALL("moe_route", route), use);
 }
 
 static void samples_of_mla(void (*use)(const Wire__Request *request)) {
@@ -171,8 +284,15 @@ void samples_of_use(void (*use)(const Wire__Request *request)) {
     ProtobufCBinaryData choices[6] = {protocol_bytes("split")};
     Wire__SetTuning tuning = {
         MESSAGE(set_tuning), BSR_WEIGHT, COUNT_OF(choices), choices, true, true};
+    Wire__MapWeight map = {MESSAGE(map_weight), BSR_WEIGHT, LAYOUT_VERSION};
+    uint64_t handles[] = {DENSE_WEIGHT, BSR_WEIGHT};
+    Wire__DescribeMappings mappings = {MESSAGE(describe_mappings), 2, handles, LAYOUT_VERSION};
+    Wire__MoveMappings move = {MESSAGE(move_mappings), 1, &handles[0], 1, &handles[1]};
     Wire__Name name = {MESSAGE(name), protocol_bytes("w")};
     Wire__Name model = {MESSAGE(name), protocol_bytes("m")};
+    Wire__OpenModel current = {MESSAGE(open_model), model.name};
+    Wire__OpenModel first = {MESSAGE(open_model), model.name, true, 1};
+    Wire__ModelFile file = {MESSAGE(model_file), MODEL, protocol_bytes("f")};
     Wire__Layer layer = {MESSAGE(layer), MODEL, protocol_bytes("a")};
     Wire__PublishWeight publish = {MESSAGE(publish_weight), FP8_WEIGHT, protocol_bytes("v"), true};
     Wire__Request requests[] = {
@@ -183,10 +303,18 @@ void samples_of_use(void (*use)(const Wire__Request *request)) {
         REQUEST(OPEN_WEIGHT, open_weight, &name),
         REQUEST(GET_TUNING, get_tuning, ID(BSR_WEIGHT)),
         REQUEST(SET_TUNING, set_tuning, &tuning),
+        REQUEST(MAP_WEIGHT, map_weight, &map),
+        REQUEST(DESCRIBE_MAPPINGS, describe_mappings, &mappings),
+        REQUEST(MOVE_MAPPINGS, move_mappings, &move),
+        REQUEST(UNMAP_WEIGHT, unmap_weight, ID(DENSE_WEIGHT)),
         REQUEST(UNLOAD_WEIGHT, unload_weight, &name),
         REQUEST(PUBLISH_WEIGHT, publish_weight, &publish),
         REQUEST(PUBLISH_MODEL, publish_model, ID(MODEL)),
-        REQUEST(OPEN_MODEL, open_model, &model),
+        REQUEST(OPEN_MODEL, open_model, &current),
+        REQUEST(OPEN_MODEL, open_model, &first),
+        REQUEST(OPEN_FILE, open_file, &file),
+        REQUEST(DESCRIBE_MODEL, describe_model, ID(MODEL)),
+        REQUEST(LIST_MODELS, list_models, ID(0)),
         REQUEST(OPEN_LAYER, open_layer, &layer),
         REQUEST(CLOSE_MODEL, close_model, ID(MODEL)),
         REQUEST(UNLOAD_MODEL, unload_model, &model),
@@ -198,6 +326,8 @@ void samples_of_use(void (*use)(const Wire__Request *request)) {
         REQUEST(GET_STATUS, get_status, EMPTY),
     };
     samples_of_jobs(use);
+    samples_of_embedding(use);
+    samples_of_experts(use);
     samples_of_mla(use);
     use_all(requests, COUNT_OF(requests), use);
 }

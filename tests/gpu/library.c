@@ -11,6 +11,7 @@ enum { STREAMS = 2, ROUNDS = 20 };
 
 struct caller {
     struct gpu_context context;
+    char *scratch;
     struct layer layer;
     struct kernel_status *statuses; /* pinned, and one for each launch in flight */
 };
@@ -28,13 +29,19 @@ static void release(void *memory) {
     assert_cuda(cudaFree(memory));
 }
 
-static void clear_scratch(const struct gpu_context *context) {
-    assert_cuda(cudaMemsetAsync(context->scratch, 0, GPU_CONTEXT_BYTES, context->stream));
+static bool give_scratch(const struct gpu_context *context, size_t bytes, char **memory,
+                         struct error *error) {
+    *memory = CONTAINER_OF(context, struct caller, context)->scratch;
+    return gpu_check_scratch(bytes, error);
+}
+
+static void clear_scratch(const struct caller *caller) {
+    assert_cuda(cudaMemsetAsync(caller->scratch, 0, GPU_SCRATCH_BYTES, caller->context.stream));
 }
 
 static void enqueue(const struct caller *caller, int round) {
     for (int i = 0; i < LAYER_JOBS; i++) {
-        struct launch launch = launch_of(&caller->layer.jobs[i]);
+        struct launch launch = whole_launch(&caller->layer.jobs[i]);
         assert_works(launch_on_gpu(&caller->context, &launch,
                                    &caller->statuses[round * LAYER_JOBS + i], &error));
     }
@@ -43,30 +50,30 @@ static void enqueue(const struct caller *caller, int round) {
 static void finish(const struct caller *caller, int rounds) {
     assert_cuda(cudaStreamSynchronize(caller->context.stream));
     for (int i = 0; i < rounds * LAYER_JOBS; i++) {
-        struct launch launch = launch_of(&caller->layer.jobs[i % LAYER_JOBS]);
+        struct launch launch = whole_launch(&caller->layer.jobs[i % LAYER_JOBS]);
         assert_works(launch_outcome(&launch, &caller->statuses[i], &error));
     }
     assert_layer_is_right(&caller->layer);
 }
 
 /* Partial sums lie at its start. */
-static bool scratch_is_used(const struct gpu_context *context) {
+static bool scratch_is_used(const struct caller *caller) {
     static const char zeros[4096];
     char start[sizeof zeros];
-    assert_cuda(cudaStreamSynchronize(context->stream));
-    assert_cuda(cudaMemcpy(start, context->scratch, sizeof start, cudaMemcpyDeviceToHost));
+    assert_cuda(cudaStreamSynchronize(caller->context.stream));
+    assert_cuda(cudaMemcpy(start, caller->scratch, sizeof start, cudaMemcpyDeviceToHost));
     return memcmp(start, zeros, sizeof zeros) != 0;
 }
 
 static void each_uses_its_own_scratch(void) {
     for (int user = 0; user < STREAMS; user++) {
         for (int i = 0; i < STREAMS; i++)
-            clear_scratch(&callers[i].context);
+            clear_scratch(&callers[i]);
         assert_cuda(cudaDeviceSynchronize());
         enqueue(&callers[user], 0);
         finish(&callers[user], 1);
         for (int i = 0; i < STREAMS; i++)
-            assert_int_equal(scratch_is_used(&callers[i].context), i == user);
+            assert_int_equal(scratch_is_used(&callers[i]), i == user);
     }
 }
 
@@ -93,12 +100,15 @@ static void both_run_at_once(void) {
 
 TEST(jobs_run_on_two_streams) {
     for (int i = 0; i < STREAMS; i++) {
-        callers[i].context = (struct gpu_context){&gpu, new_stream(), allocate(GPU_CONTEXT_BYTES)};
-        clear_scratch(&callers[i].context);
-        assert_cuda(cudaMallocHost((void **)&callers[i].statuses,
-                                   sizeof(struct kernel_status[ROUNDS][LAYER_JOBS])));
+        enum { STATUS_BYTES = sizeof(struct kernel_status[ROUNDS][LAYER_JOBS]) };
+        callers[i].context =
+            (struct gpu_context){&gpu, new_stream(), allocate(GPU_COUNTER_BYTES), give_scratch};
+        callers[i].scratch = allocate(GPU_SCRATCH_BYTES);
+        assert_cuda(cudaMemset(callers[i].context.counters, 0, GPU_COUNTER_BYTES));
+        assert_cuda(cudaMallocHost((void **)&callers[i].statuses, STATUS_BYTES));
+        memset(callers[i].statuses, 0, STATUS_BYTES);
     }
-    assert_works(gpu_start(&gpu, !strcmp(backend_name(), "portable"), &callers->context, &error));
+    assert_works(gpu_start(&gpu, !strcmp(backend_name(), "portable"), &error));
     for (int i = 0; i < STREAMS; i++) {
         callers[i].layer.owner =
             (bsk_client){allocate, release, BSK_MEMORY_DEVICE, {gpu_card(&gpu)}};
@@ -111,7 +121,8 @@ TEST(jobs_run_on_two_streams) {
     gpu_stop(&gpu);
     for (int i = 0; i < STREAMS; i++) {
         layer_destroy(&callers[i].layer);
-        release(callers[i].context.scratch);
+        release(callers[i].scratch);
+        release(callers[i].context.counters);
         assert_cuda(cudaFreeHost(callers[i].statuses));
         assert_cuda(cudaStreamDestroy(callers[i].context.stream));
     }

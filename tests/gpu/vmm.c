@@ -1,8 +1,7 @@
 /* Memory from cuMemMap(), in chunks, as PyTorch's expandable segments are. */
 
-#include "tests/support/cuda.h"
+#include "tests/support/driver.h"
 
-#include <cuda.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <unistd.h>
@@ -12,15 +11,6 @@
 enum { CHUNKS = 4, ALICE = 12345 };
 
 static struct memory_target target;
-
-static void *driver_function(const char *name) {
-    void *function;
-    assert_cuda(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, NULL));
-    return function;
-}
-
-#define DRIVER(name) ((__typeof__(&(name)))driver_function(#name))
-#define assert_driver(name, ...) assert_int_equal(DRIVER(name)(__VA_ARGS__), CUDA_SUCCESS)
 
 static char *reserve(void) {
     char *base;

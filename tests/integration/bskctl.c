@@ -46,11 +46,107 @@ TEST(weights_and_unload) {
     assert_contains(process_run("bskctl weights")->out, "naïve \"%n\"  bsr");
     assert_contains(process_run("bskctl weights")->out, "FORM");
 
+    create_named(state, "open");
+    assert_contains(process_run("bskctl unload open")->err, "until clients close the weights; `");
     assert_unpacks(ask("unload 'naïve \"%n\"'"), "{s[{ss}!]}", "unloaded", "name", &name);
-    assert_unpacks(ask("weights"), "{s[{sn}!]}", "weights", "name"); /* our handle still holds it */
+    assert_unpacks(ask("weights"), "{s[{sn}{sn}!]}", "weights", "name",
+                   "name"); /* our handles hold them */
     const struct outcome *again = process_run("bskctl unload other");
     assert_int_equal(again->status, 1);
     assert_contains(again->err, "no weight is named \"other\"");
+}
+
+enum { LAYERS = 40, SIDE = 64, LAYER_BYTES = SIDE * SIDE * 2 };
+
+/* Layers l0, l1 and so on, in the daemon's folder. Those from `first_dense` on are not 2:4. */
+static void write_checkpoint(const struct daemon *daemon, int first_dense) {
+    char path[128];
+    json_t *header = json_object();
+    for (int i = 0; i < LAYERS; i++) {
+        snprintf(path, sizeof path, "l%d.weight", i);
+        json_object_set_new(header, path,
+                            json_pack("{ss s[ii] s[ii]}", "dtype", "BF16", "shape", SIDE, SIDE,
+                                      "data_offsets", i * LAYER_BYTES, (i + 1) * LAYER_BYTES));
+    }
+    snprintf(path, sizeof path, "%s/model.safetensors", daemon->folder);
+    FILE *file = fopen(path, "wbe");
+    assert_non_null(file);
+    fwrite(&(uint64_t){json_dumpb(header, NULL, 0, 0)}, sizeof(uint64_t), 1, file);
+    json_dumpf(header, file, 0);
+    for (int i = 0; i < LAYERS * SIDE * SIDE; i++)
+        fwrite(&(uint16_t){i % 2 || i >= first_dense * SIDE * SIDE ? 0x3F80 : 0}, 2, 1, file);
+    assert_int_equal(fclose(file), 0);
+    json_decref(header);
+}
+
+static const struct outcome *load_checkpoint(const struct daemon *daemon, int first_dense,
+                                             const char *options) {
+    char path[128];
+    write_checkpoint(daemon, first_dense);
+    const struct outcome *outcome = process_run("bskctl load m %s %s", daemon->folder, options);
+    snprintf(path, sizeof path, "%s/model.safetensors", daemon->folder);
+    assert_int_equal(unlink(path), 0);
+    return outcome;
+}
+
+TEST(layers_load_in_order_and_the_first_error_counts) {
+    assert_int_equal(load_checkpoint(*state, LAYERS, "--2:4")->status, 0);
+    const char *rest = process_run("bskctl weights")->out;
+    for (int i = 0; i < LAYERS; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "m/l%d ", i);
+        rest = strstr(rest, name);
+        assert_non_null(rest);
+    }
+    assert_int_equal(device_status("allocations"), 1);
+    assert_contains(load_checkpoint(*state, 17, "--2:4")->err, "\"l17\": row 0, column 2");
+    assert_eventually(device_status("weights") == LAYERS);
+    assert_int_equal(device_status("unloaded_bytes"), 0);
+}
+
+TEST(a_load_needs_only_the_quota_for_one_layer_at_a_time) {
+    const char *socket = ((struct daemon *)*state)->socket;
+    struct daemon *strict = daemon_start("[quota]\npending_loads = 1\nweights = 40\n", "");
+    assert_int_equal(load_checkpoint(strict, 0, "")->status, 0);
+    assert_int_equal(device_status("weights"), LAYERS);
+    daemon_stop(strict);
+    setenv("BSK_SOCKET", socket, true);
+}
+
+TEST(mapped_and_unloaded_weights_show_who_holds_them) {
+    bsk_client *client = ((struct daemon *)*state)->target.client;
+    bsk_weight weight;
+    bsk_weight_info info = {.size = sizeof info};
+    char text[128];
+    assert_contains(load_checkpoint(*state, 0, "--trust-users")->out, "TRUSTS");
+    assert_null(strstr(process_run("bskctl weights")->out, "MAPPED"));
+    assert_ok(bsk_weight_open(client, "m/l3", &weight));
+    assert_ok(bsk_weight_get_info(client, weight, &info));
+    assert_int_equal(info.flags, BSK_WEIGHT_SHARED | BSK_WEIGHT_TRUSTS_USERS);
+    assert_ok(bsk_weight_map(client, weight));
+    assert_int_equal(device_status("mapped_bytes"), LAYER_BYTES);
+    assert_contains(process_run("bskctl clients")->out, "  8.0 KiB\n");
+
+    const char *note = process_run("bskctl unload m")->err;
+    snprintf(text, sizeof text, "mapped by process %d\nbskctl: 312.0 KiB stays in use", getpid());
+    assert_contains(note, "bskctl: 8.0 KiB stays in use");
+    assert_contains(note, text);
+    const char *table = process_run("bskctl weights")->out;
+    snprintf(text, sizeof text, "  %d\n", getpid());
+    assert_contains(table, "\nm/l3 (unloaded)  dense");
+    assert_contains(table, text);
+    const char *name;
+    int pid;
+    assert_unpacks(ask("weights"), "{s[{sn ss s[{si}!]}!]}", "weights", "name", "former_name",
+                   &name, "mapped_by", "pid", &pid);
+    assert_string_equal(name, "m/l3");
+    assert_int_equal(pid, getpid());
+    assert_contains(process_run("bskctl status")->out, "8.0 KiB  320.0 KiB\n");
+    assert_contains(process_run("bskctl metrics")->out, "\"} 327680\n");
+
+    assert_ok(bsk_weight_close(client, weight));
+    assert_eventually(device_status("allocated_bytes") == 0);
+    assert_null(strstr(process_run("bskctl status")->out, "UNLOADED"));
 }
 
 TEST(a_long_list_comes_whole) {
@@ -110,7 +206,7 @@ static void assert_has_peers(const json_t *row, const char *kernels) {
         assert_int_equal(json_number(row, "speedup_over_cublaslt") > 0, is_8_bit);
 }
 
-TEST(bench_runs_every_suite) {
+TEST(bench_runs_the_usual_suites) {
     static const char *const suites[] = {"bsr", "dense",   "sparse24", "nvfp4",
                                          "mla", "handoff", "tenants"};
     const json_t *report = ask("bench --repeats 1 --small");
@@ -123,6 +219,27 @@ TEST(bench_runs_every_suite) {
             if (json_text(json_array_get(rows, r), "shape"))
                 assert_has_peers(json_array_get(rows, r), json_text(report, "kernels"));
     }
+}
+
+TEST(bench_times_every_format_on_the_layers) {
+    const json_t *tables = json_object_get(ask("bench layers --repeats 1 --small"), "suites");
+    const json_t *layers = json_object_get(tables, "layers");
+    const json_t *steps = json_object_get(tables, "layers_step");
+    const json_t *summaries = json_object_get(tables, "layers_summary");
+    size_t i;
+    const json_t *row;
+    assert_true(json_array_size(summaries) >= 6 && json_array_size(steps) >= 3);
+    assert_int_equal(json_array_size(layers), 4 * json_array_size(summaries));
+    json_array_foreach (layers, i, row) {
+        const json_t *few = json_object_get(row, "tokens_24");
+        const json_t *many = json_object_get(row, "tokens_96");
+        assert_true(json_number(few, "kernel_us") > 0 && json_number(many, "kernel_us") > 0);
+        assert_int_equal(json_number(many, "speedup_over_cublas") > 0, backend_is_gpu());
+        assert_int_equal(json_number(few, "time_over_bound") > 0, backend_is_gpu());
+        assert_null(json_object_get(many, "time_over_bound"));
+    }
+    json_array_foreach (steps, i, row)
+        assert_int_equal(json_number(row, "cublas_us") > 0, backend_is_gpu());
 }
 
 TEST(wrong_usage) {
@@ -140,6 +257,9 @@ TEST(wrong_usage) {
                                  "bench --density 2",
                                  "bench --dtype f64",
                                  "bench dense --block 4",
+                                 "bench --format fp8",
+                                 "bench layers --format f64",
+                                 "bench layers --model llama3-8b --shape 128",
                                  "bench --repeats"};
     for (size_t i = 0; i < COUNT_OF(wrong); i++)
         assert_int_equal(process_run("bskctl %s", wrong[i])->status, 2);
@@ -163,13 +283,17 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         WITH_DAEMON(status),
         WITH_DAEMON(weights_and_unload),
+        WITH_DAEMON(layers_load_in_order_and_the_first_error_counts),
+        WITH_DAEMON(a_load_needs_only_the_quota_for_one_layer_at_a_time),
+        WITH_DAEMON(mapped_and_unloaded_weights_show_who_holds_them),
         WITH_DAEMON(a_long_list_comes_whole),
         WITH_DAEMON(clients),
     };
     const struct CMUnitTest on_one_daemon[] = {
         cmocka_unit_test(bench_counts_stored_blocks_only),
         cmocka_unit_test(a_sweep_covers_every_block_and_density),
-        cmocka_unit_test(bench_runs_every_suite),
+        cmocka_unit_test(bench_runs_the_usual_suites),
+        cmocka_unit_test(bench_times_every_format_on_the_layers),
         cmocka_unit_test(wrong_usage),
         cmocka_unit_test(examples),
     };

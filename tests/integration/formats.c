@@ -1,4 +1,4 @@
-/* What 2:4, FP8, INT8 and NVFP4 weights promise, and what they refuse. */
+/* What 2:4 and quantised weights promise, and what they refuse. */
 #include "client/bskctl/tune/choices.h"
 #include "tests/support/daemon.h"
 #include "verify/number.h"
@@ -106,6 +106,123 @@ TEST(nvfp4_is_exact_for_every_finite_scale) {
     }
     scales[200] = 0xFF;
     assert_refused(create(spec), BSK_INVALID, "NaN at row 200");
+}
+
+/* Checks each element of a weight of one row, with both types of x. */
+static void assert_row_is(bsk_weight_spec spec, int depth, const double *in_f16,
+                          const double *in_bf16) {
+    for (bsk_dtype dtype = BSK_F16; dtype <= BSK_BF16; dtype++) {
+        struct guarded_tensor x = identity(dtype, depth);
+        struct guarded_tensor y = multiply(&x, spec, 1);
+        const double *wanted = dtype == BSK_F16 ? in_f16 : in_bf16;
+        for (int i = 0; i < depth; i++)
+            if (guarded_get(&y, 0, 0, i, 0) != wanted[i])
+                fail_test("column %d is %a, not %a", i, guarded_get(&y, 0, 0, i, 0), wanted[i]);
+        guarded_destroy(&y);
+    }
+}
+
+TEST(int4_rounds_its_scales_and_products_to_the_type_of_x) {
+    const uint8_t codes[49] = {0x0F, [16] = 0x70, [32] = 0xFF, [48] = 0x3F};
+    const float scales[] = {0x1.004p100F, -0x1.02p90F, 0, 0x1p80F};
+    double in_f16[98] = {0x1.e08p103, [33] = -0x1.c38p92, [96] = 0x1.8p83};
+    double in_bf16[98] = {0x1.ep103, [33] = -0x1.c4p92, [96] = 0x1.8p83};
+    bsk_weight_spec spec = dense_as(bsk_matrix(codes, BSK_U8, 1, 49), BSK_INT4, 0);
+    spec.group_size = 32;
+    spec.block_scales = bsk_matrix(scales, BSK_F32, 1, 4);
+    spec.zero_points = bsk_matrix((uint8_t[]){0, 0, 9, 3}, BSK_U8, 1, 4);
+    assert_row_is(spec, 98, in_f16, in_bf16);
+}
+
+TEST(u8_codes_of_int8a16_count_from_128) {
+    const double wanted[] = {-64, 0, 63.5};
+    bsk_weight_spec spec =
+        dense_as(bsk_matrix((uint8_t[]){0, 128, 255}, BSK_U8, 1, 3), BSK_I8_A16, 0);
+    spec.scales = bsk_vector((float[]){0.5F}, BSK_F32, 1);
+    assert_row_is(spec, 3, wanted, wanted);
+}
+
+/* The first block has the largest scale, but only zeros. The last is 2^-19 of the second. */
+TEST(mxfp4_rounds_a_block_that_is_far_smaller_than_its_row) {
+    const uint8_t codes[64] = {0x80, [16] = 0xF1, [32] = 0x71, [48] = 0x71};
+    const double wanted[128] = {[32] = 0.5, -6, [64] = 0x1p-18, 0x6p-17, [97] = 0x6p-19};
+    bsk_weight_spec spec = dense_as(bsk_matrix(codes, BSK_U8, 1, 64), BSK_MXFP4, 0);
+    spec.block_scales = bsk_matrix((uint8_t[]){254, 127, 110, 108}, BSK_U8, 1, 4);
+    assert_row_is(spec, 128, wanted, wanted);
+}
+
+TEST(quantising_keeps_zero_and_the_ends_of_a_group) {
+    const double wanted[][4] = {{8, 0, -7, 1}, {-8, 0, 7, 1}, {-3, 0, 12, 1}};
+    for (size_t i = 0; i < COUNT_OF(wanted); i++) {
+        uint16_t values[4];
+        for (int k = 0; k < 4; k++)
+            number_store(&values[k], BSK_F16, i < 2 ? wanted[i][k] : wanted[i][k] * (1 - 0x1p-10));
+        assert_row_is(dense_as(bsk_matrix(values, BSK_F16, 1, 4), BSK_INT4,
+                               i < 2 ? 0 : BSK_WEIGHT_ZERO_POINTS),
+                      4, wanted[i], wanted[i]);
+    }
+}
+
+TEST(parts_keep_their_own_scales_and_zero_points) {
+    bsk_weight_spec parts[2];
+    const uint8_t zero_points[] = {1, 2, 16};
+    const float scales[] = {2, -3};
+    for (int i = 0; i < 2; i++) {
+        parts[i] = dense_as(bsk_matrix("\x05", BSK_U8, 1, 1), BSK_INT4, 0);
+        parts[i].group_size = BSK_WHOLE_ROW;
+        parts[i].block_scales = bsk_matrix(&scales[i], BSK_F32, 1, 1);
+        parts[i].zero_points = bsk_matrix(&zero_points[i], BSK_U8, 1, 1);
+    }
+    const bsk_weight_spec *specs[] = {&parts[0], &parts[1]};
+    struct guarded_tensor x = identity(BSK_BF16, 2);
+    struct guarded_tensor y = matrix(BSK_F32, 2, 2);
+    bsk_gemm job = bsk_gemm_job((bsk_weight){0}, x.shared, y.shared);
+    assert_works(guarded_upload(&x, &error) && guarded_upload(&y, &error));
+    assert_ok(bsk_weight_concatenate(target.client, specs, 2, &job.weight));
+    assert_ok(bsk_run(target.client, &job.job));
+    assert_works(guarded_refresh(&y, "y", &error));
+    assert_memory_equal(y.host.data, ((float[]){8, -9, -2, 6}), 4 * sizeof(float));
+    assert_ok(bsk_weight_close(target.client, job.weight));
+    guarded_destroy(&x);
+    guarded_destroy(&y);
+
+    parts[1].zero_points = bsk_matrix(&zero_points[2], BSK_U8, 1, 1);
+    assert_refused(bsk_weight_concatenate(target.client, specs, 2, &job.weight), BSK_INVALID,
+                   "row 1, column 0 of zero_points is more than 15");
+    parts[1].group_size = 32;
+    assert_refused(bsk_weight_concatenate(target.client, specs, 2, &job.weight), BSK_INVALID,
+                   "part 1: its columns, types, flags, groups");
+}
+
+TEST(groups_and_zero_points_that_do_not_suit) {
+    static const uint16_t zeros[4 * 64];
+    bsk_weight_spec spec = dense_as(bsk_matrix(zeros, BSK_F16, 4, 64), BSK_INT4, 0);
+    spec.group_size = 16;
+    assert_refused(create(spec), BSK_UNSUPPORTED,
+                   "group_size is 16; for this int4 weight it must be 0 (the default), 128, 64, 32 "
+                   "or -1 (a whole row)");
+    spec.dtype = BSK_NVFP4;
+    assert_refused(create(spec), BSK_UNSUPPORTED, "it must be 0");
+    spec = dense_as(spec.values, BSK_MXFP4, BSK_WEIGHT_ZERO_POINTS);
+    assert_refused(create(spec), BSK_UNSUPPORTED, "zero points are not offered in mxfp4");
+    spec.dtype = BSK_INT4;
+    spec.zero_points = bsk_matrix(zeros, BSK_U8, 4, 2);
+    assert_refused(create(spec), BSK_INVALID, "zero_points go with codes in u8");
+    spec.values.dtype = BSK_U8;
+    assert_refused(create(spec), BSK_INVALID, "int4 codes need block_scales");
+    spec.block_scales = bsk_matrix((float[]){1, 1, 1e38F, 1}, BSK_F32, 4, 1);
+    assert_refused(create(spec), BSK_INVALID, "zero_points is [4, 2]; it must be [4, 1]");
+    spec.zero_points = (bsk_tensor){0};
+    assert_refused(create(spec), BSK_INVALID, "give zero_points");
+    spec.flags = BSK_WEIGHT_2_4;
+    assert_refused(create(spec), BSK_INVALID, "row 0, column 2 is a third non-zero");
+    spec.flags = 0;
+    spec.scales = bsk_vector((float[]){1000}, BSK_F32, 1);
+    assert_refused(create(spec), BSK_INVALID, "at row 2; times the row's block scales");
+    spec = bsk_bsr_spec(1, 2, bsk_vector(zeros, BSK_I32, 2), bsk_vector(NULL, BSK_I32, 0),
+                        bsk_vector(NULL, BSK_U8, 0));
+    spec.dtype = BSK_INT4;
+    assert_refused(create(spec), BSK_UNSUPPORTED, "BSR is not offered with int4 codes");
 }
 
 /* The sum climbs to 2^30, far past what FP32 holds exactly, and comes back to one term. */
@@ -216,6 +333,13 @@ TEST(each_format_takes_the_bits_it_should) {
         {WEIGHT_DENSE, {BSK_I8}, 8},
         {WEIGHT_BSR, {BSK_E4M3}, 8 / 4.0},
         {WEIGHT_DENSE, {BSK_NVFP4, .quantised = true}, 4.5},
+        {WEIGHT_DENSE, {BSK_INT4}, 4.25},
+        {WEIGHT_DENSE, {BSK_INT4, .group_size = 32, .zero_points = true}, 4.625},
+        {WEIGHT_DENSE, {BSK_INT4, .group_size = BSK_WHOLE_ROW}, 4},
+        {WEIGHT_DENSE, {BSK_INT4, GIVEN_2_4}, 3.25},
+        {WEIGHT_DENSE, {BSK_MXFP4}, 4.25},
+        {WEIGHT_DENSE, {BSK_I8_A16}, 8},
+        {WEIGHT_DENSE, {BSK_E4M3_A16, .w_scales = BLOCK_SCALES}, 8.25},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct gemm_case shape = {
@@ -226,7 +350,10 @@ TEST(each_format_takes_the_bits_it_should) {
         assert_works(gemm_problem_create(target, &shape, 1, &problem, &error));
         assert_ok(bsk_weight_get_info(target.client, problem.job.weight, &info));
         assert_int_equal(info.dtype, shape.format.dtype ? shape.format.dtype : BSK_F16);
-        assert_int_equal(info.flags, shape.format.sparsity ? BSK_WEIGHT_2_4 : 0);
+        assert_int_equal(info.flags, (shape.format.sparsity ? BSK_WEIGHT_2_4 : 0) |
+                                         (shape.format.zero_points ? BSK_WEIGHT_ZERO_POINTS : 0));
+        if (shape.format.group_size)
+            assert_int_equal(info.group_size, shape.format.group_size);
         double bytes = cases[i].bits / 8 * 256 * 4096;
         assert_in_range(info.bytes, bytes, 1.01 * bytes);
         gemm_problem_destroy(&problem);
@@ -325,6 +452,12 @@ int main(int argc, char **argv) {
         cmocka_unit_test(blocks_that_share_four_columns_are_checked_together),
         cmocka_unit_test(pruning_keeps_the_largest_and_of_equals_the_first),
         cmocka_unit_test(nvfp4_is_exact_for_every_finite_scale),
+        cmocka_unit_test(int4_rounds_its_scales_and_products_to_the_type_of_x),
+        cmocka_unit_test(u8_codes_of_int8a16_count_from_128),
+        cmocka_unit_test(mxfp4_rounds_a_block_that_is_far_smaller_than_its_row),
+        cmocka_unit_test(quantising_keeps_zero_and_the_ends_of_a_group),
+        cmocka_unit_test(parts_keep_their_own_scales_and_zero_points),
+        cmocka_unit_test(groups_and_zero_points_that_do_not_suit),
         cmocka_unit_test(int8_sums_are_exact_up_to_the_longest_row),
         cmocka_unit_test(fp8_sums_are_as_good_as_those_of_cublaslt),
         cmocka_unit_test(an_fp8_nan_is_not_hidden),

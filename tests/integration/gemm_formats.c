@@ -5,10 +5,7 @@ enum { RANDOM_CASES = 300 };
 
 static struct memory_target target;
 
-static const struct weight_format {
-    enum weight_kind weight;
-    struct format_case format;
-} weight_formats[] = {
+static const struct weight_format weight_formats[] = {
     {WEIGHT_DENSE, {.sparsity = GIVEN_2_4}},
     {WEIGHT_BSR, {.sparsity = PRUNED_TO_2_4}},
     {WEIGHT_DENSE, {BSK_E4M3, .w_scales = ROW_SCALES, ONE_SCALE}},
@@ -19,25 +16,13 @@ static const struct weight_format {
     {WEIGHT_DENSE, {BSK_NVFP4, .w_scales = ROW_SCALES}},
 };
 
-/* Changes what the format does not offer. */
-static void run_case(struct gemm_case shape, uint64_t seed) {
-    struct gemm_problem problem;
-    if (dtype_is_8_bit(shape.format.dtype))
-        shape.x = (struct placement){.padding = shape.x.padding, .offset = shape.x.offset};
-    if (shape.format.dtype == BSK_NVFP4 && shape.depth % 2)
-        shape.format = (struct format_case){BSK_NVFP4, .quantised = true};
-    assert_works(gemm_problem_create(target, &shape, seed, &problem, &error));
-    run_on_every_kernel(&problem);
-    gemm_problem_destroy(&problem);
-}
-
 TEST(table_case) {
     struct gemm_case shape = *(const struct gemm_case *)*state;
     shape.stays_sparse = true;
     for (size_t i = 0; i < COUNT_OF(weight_formats); i++) {
         shape.weight = weight_formats[i].weight;
         shape.format = weight_formats[i].format;
-        run_case(shape, i);
+        run_format_case(target, shape, i);
     }
 }
 
@@ -66,7 +51,7 @@ TEST(random_cases) {
         if (shape.format.dtype && (!shape.format.w_scales || !shape.format.x_scales) &&
             shape.out == BSK_F16)
             shape.out = BSK_BF16; /* unscaled codes have sums that F16 cannot hold */
-        run_case(shape, seed);
+        run_format_case(target, shape, seed);
     }
 }
 

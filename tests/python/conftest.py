@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import random
 import signal
 import socket
 import struct
 import subprocess
 import threading
 import time
+import traceback
 
 import blackwellsparsek as bsk
 import pytest
@@ -36,6 +38,12 @@ def device(request):
     return request.param
 
 
+@pytest.fixture
+def random_mode(seed, monkeypatch):
+    """Direct or served. It takes none of the test's own random numbers."""
+    monkeypatch.setenv("BSK_DIRECT", random.Random(f"mode {seed}").choice("01"))
+
+
 @contextlib.contextmanager
 def own_daemon(device, config=None):
     """One that a test may stop or kill. Yields its process id."""
@@ -47,6 +55,17 @@ def daemon_pid(path):
     with socket.socket(socket.AF_UNIX) as probe:
         eventually(lambda: probe.connect_ex(path) == 0)
         return struct.unpack("3i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+
+
+def fork(body):
+    if (child := os.fork()) == 0:
+        try:
+            body()
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+    return child
 
 
 def kill(pid):

@@ -11,10 +11,11 @@ ROW_LAYOUTS = LAYOUTS[:4]  # with the last axis contiguous
 
 
 def random_cases(on_cpu, on_gpu):
-    """Gives a test a `device` and a `seed`, which its name then shows."""
+    """Gives a test a `device` and a `seed`, which its name then shows, and a random mode."""
     cases = [("cpu", seed) for seed in range(on_cpu)]
     cases += [pytest.param("cuda", s, marks=needs_gpu) for s in range(on_gpu if HAS_GPU else 1)]
-    return pytest.mark.parametrize(("device", "seed"), cases)
+    parametrize = pytest.mark.parametrize(("device", "seed"), cases)
+    return lambda test: pytest.mark.usefixtures("random_mode")(parametrize(test))
 
 
 class Dice(random.Random):

@@ -4,7 +4,15 @@ import pytest
 import torch
 import transformers
 from conftest import ask
-from loading import assert_refused, contents, load, write, write_json
+from loading import (
+    assert_holds_exactly,
+    assert_refused,
+    contents,
+    load,
+    load_model,
+    write,
+    write_json,
+)
 from safetensors.torch import load_file
 from transformers.pytorch_utils import Conv1D
 
@@ -32,15 +40,23 @@ def saved(folder, model_type, **settings):
 
 
 def assert_loads_as(folder, model):
-    """Each of the model's linear layers, and nothing else, with the matrix that it applies."""
+    """Each linear layer is the matrix that it applies, and the daemon has every tensor."""
     expected = {
         f"m/{path}": module.weight.T if isinstance(module, Conv1D) else module.weight
         for path, module in model.named_modules()
         if isinstance(module, Conv1D | torch.nn.Linear)
     }
-    assert {weight["name"] for weight in ask("load", "m", folder)["loaded"]} == set(expected)
+    tables = {
+        f"m/{path}"
+        for path, module in model.named_modules()
+        if isinstance(module, torch.nn.Embedding)
+    }
+    loaded = {weight["name"] for weight in load_model("m", folder)}
+    assert loaded - tables == set(expected)
+    assert loaded & tables
     for name, matrix in expected.items():
         assert torch.equal(contents(name), matrix.float()), name
+    assert_holds_exactly("m", load_file(folder / "model.safetensors"))
 
 
 @pytest.mark.parametrize("model_type", MODELS)

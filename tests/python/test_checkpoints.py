@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import torch
 from conftest import ask, bskctl, names_under
-from loading import LFS_POINTER, assert_refused, contents, load, write, write_json
+from loading import LFS_POINTER, assert_refused, contents, load, other_tensors, write, write_json
 
 INDEX = "model.safetensors.index.json"
 FLOATS, ONE = torch.eye(4), torch.ones(1)
@@ -38,9 +38,10 @@ REFUSED_LAYERS = {
     "F8_E4M3FNUZ": layer(weight=FLOATS.to(torch.float8_e4m3fnuz), weight_scale=ONE),
     "F8_E5M2": layer(weight=FLOATS.to(torch.float8_e5m2), weight_scale=ONE),
     "GPTQ or AWQ": layer(qweight=I32, qzeros=I32, scales=FLOATS),
-    "pack-quantized": layer(weight_packed=I32, weight_scale=FLOATS),
+    "another layout of GPTQ or AWQ": layer(qweight=I32.short(), scaled_zeros=FLOATS),
+    'no tensor "l.weight_shape"': layer(weight_packed=I32, weight_scale=FLOATS),
     "sparse-bitmask": layer(compressed=FLOATS[0], bitmask=U8, shape=I32[0], row_offsets=I32[0]),
-    "MXFP4": layer(down_proj_blocks=U8.view(1, 1, 1, 16), down_proj_scales=U8[None]),
+    "MXFP4": layer(down_proj_blocks=I8.view(1, 1, 1, 16), down_proj_scales=U8[None]),
     "torchao": layer(_weight_qdata=FP8, _weight_scale=ONE),
     "bitsandbytes": layer(weight=U8.view(16, 1), weight__absmax=ONE),
     '"l.SCB"), a sign of bitsandbytes': layer(weight=I8, SCB=FLOATS[0]),
@@ -86,25 +87,37 @@ def test_a_tensor_with_a_scale_beside_it(tmp_path):
         assert_refused(path, "experts.up", "--tensor", "experts.up")
 
 
-def test_it_says_what_it_left_out(tmp_path):
-    harmless = {
-        "biases": {"l.bias": ONE},
-        "scales of activations or caches": {"l.input_scale": ONE, "attn.k_scale": ONE},
-        "embeddings": {"shared.weight": FLOATS, "a.relative_attention_bias.weight": FLOATS},
-        "buffers": {"position_ids": I32, "attn.causal_mask": U8, "rotary.inv_freq": ONE},
-        "convolutions": {"conv1.weight": FLOATS.view(2, 2, 4)},
-        "norm gains and other vectors": {"norm\x1b.weight": ONE},
-    }
-    tensors = layer(weight=FP8, weight_scale=ONE) | {"embed_out.weight": FLOATS}
-    write(tmp_path, tensors | {name: t for kind in harmless.values() for name, t in kind.items()})
-    answer = ask("load", "said", tmp_path)
-    assert names_under("said") == {"said/l", "said/embed_out"}
+HARMLESS = {
+    "biases": {"l.bias": ONE},
+    "scales of activations or caches": {"l.input_scale": ONE, "attn.k_scale": ONE},
+    "buffers": {"position_ids": I32[0], "attn.causal_mask": U8[0], "rotary.inv_freq": ONE},
+    "convolutions": {"conv1.weight": FLOATS.view(1, 2, 2, 4)},
+    "parameters of other kinds of layer": {"logit_scale": ONE},
+    "norm gains and other vectors": {"norm\x1b.weight": ONE},
+}
+HARMLESS_TENSORS = {name: tensor for kind in HARMLESS.values() for name, tensor in kind.items()}
+
+
+def test_one_matrix_says_what_it_left_out(tmp_path):
+    path = write(tmp_path, layer(weight=FP8, weight_scale=ONE) | HARMLESS_TENSORS)
+    answer = ask("load", "said", path)
     assert {kind: set(each) for kind, each in answer["left_out"].items()} == {
-        kind: set(each) for kind, each in harmless.items()
+        kind: set(each) for kind, each in HARMLESS.items()
     }
-    lines = bskctl("load", "said", tmp_path).stderr.splitlines()
-    assert "bskctl: left out embeddings: a.relative_attention_bias.weight and 1 more" in lines
+    assert answer["files"] == []
+    lines = bskctl("load", "said", path).stderr.splitlines()
+    assert "bskctl: left out scales of activations or caches: attn.k_scale and 1 more" in lines
     assert r"bskctl: left out norm gains and other vectors: norm\x1b.weight" in lines
+
+
+def test_a_folder_leaves_out_only_the_scales_of_quantised_activations(tmp_path):
+    kind = "scales of activations or caches"
+    write(tmp_path, layer(weight=FP8, weight_scale=ONE) | HARMLESS_TENSORS)
+    assert ask("load", "said", tmp_path)["left_out"] == {kind: sorted(HARMLESS[kind])}
+    assert other_tensors("said").keys() == HARMLESS_TENSORS.keys() - HARMLESS[kind].keys()
+    write(tmp_path, layer(weight=FLOATS) | HARMLESS_TENSORS)
+    assert ask("load", "said", tmp_path)["left_out"] == {}
+    assert other_tensors("said").keys() == HARMLESS_TENSORS.keys()
 
 
 # ---- Configuration ----
@@ -117,7 +130,7 @@ def weights(**settings):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"bits": 4, "quant_method": "awq"}, 'quant_method is "awq", which bsk does not support'),
+        ({"bits": 4, "quant_method": "hqq"}, 'quant_method is "hqq", which bsk does not support'),
         ({"quant_method": "fp8", "weight_block_size": [100, 150]}, "size is [100,150]"),
         ({"quant_method": "fp8", "fmt": "e5m2"}, 'fmt is "e5m2"'),
         ({"quant_method": "fp8", "shuffled": 1}, "shuffled is 1, and bsk does not know"),

@@ -1,5 +1,6 @@
 """bskctl load, on tiny random models that compressed-tensors quantises and transformers saves."""
 
+import blackwellsparsek as bsk
 import pytest
 import torch
 from compressed_tensors import ModelCompressor
@@ -16,8 +17,9 @@ from compressed_tensors.transform import (
     TransformScheme,
     apply_transform_config,
 )
-from conftest import ask, relative_error
-from loading import assert_refused, contents
+from conftest import relative_error
+from loading import assert_refused, contents, load_model, state_dict
+from tiny_models import listed, logits
 from transformers import LlamaConfig, LlamaForCausalLM
 
 
@@ -48,20 +50,37 @@ def quantised(scheme):
             exponents = torch.randint(-7, -4, parameter.shape)
             parameter.data.copy_(2.0 ** (-exponents if "global" in name else exponents))
         elif name.endswith("zero_point"):
-            parameter.data.zero_()
+            is_asymmetric = not scheme.weights.symmetric and "weight" in name
+            parameter.data.copy_(torch.randint(-8, 8, parameter.shape) * is_asymmetric)
     return model
 
 
 def assert_holds_the_layers_of(model, folder):
-    loaded = ask("load", "m", folder)["loaded"]
+    loaded = load_model("m", folder)
     assert len(loaded) == 8
+    assert state_dict("m").keys() == tiny_llama().state_dict().keys()
     for name in (weight["name"] for weight in loaded):
         layer = model.get_submodule(name.removeprefix("m/"))
         expected = layer.weight if hasattr(layer, "quantization_scheme") else layer.weight.half()
         assert relative_error(contents(name), expected.detach()) < 1e-6, name
 
 
-@pytest.mark.parametrize("scheme", ["FP8", "FP8_DYNAMIC", "FP8_BLOCK", "W8A8", "NVFP4", "NVFP4A16"])
+@pytest.mark.parametrize(
+    "scheme",
+    [
+        "FP8",
+        "FP8_DYNAMIC",
+        "FP8_BLOCK",
+        "W8A8",
+        "NVFP4",
+        "NVFP4A16",
+        "W4A16",
+        "W4A16_ASYM",
+        "W8A16",
+        "MXFP4A16",
+        {"num_bits": 8, "strategy": "channel", "symmetric": False},
+    ],
+)
 def test_schemes_that_load(scheme, tmp_path):
     model = quantised(scheme)
     save(model, tmp_path).decompress_model(model)
@@ -71,9 +90,9 @@ def test_schemes_that_load(scheme, tmp_path):
 @pytest.mark.parametrize(
     ("scheme", "message"),
     [
-        ("W4A16", "pack-quantized"),
-        ("W8A16", "pack-quantized"),
-        ("MXFP4A16", "mxfp4-pack-quantized"),
+        ({"num_bits": 3, "strategy": "channel"}, "num_bits is 3"),
+        ({"num_bits": 4, "strategy": "group", "group_size": 16}, "a group size of 32, 64 or 128"),
+        ({"num_bits": 4, "strategy": "tensor"}, 'strategy is "tensor"'),
         ("MXFP8", "mxfp8-quantized"),
         ({"type": "float", "strategy": "group", "group_size": 128}, 'strategy is "group"'),
         ({"type": "float", "strategy": "block", "block_structure": [192, 128]}, "[192,128]"),
@@ -103,3 +122,24 @@ def test_a_transform_that_is_in_the_weights(tmp_path):
     model = transformed("weight_input")
     save(model, tmp_path)
     assert_holds_the_layers_of(model, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "options", "formats"),
+    [
+        ("W4A16", {}, {"int4", "f16"}),
+        ("W4A16", {"format": "int4", "fuse": True}, {"int4", "bf16"}),
+        ("NVFP4A16", {"name": "-h"}, {"nvfp4", "f16"}),
+        ("FP8_BLOCK", {"format": "fp8a16"}, {"fp8a16", "bf16"}),
+    ],
+)
+def test_from_pretrained_takes_them_as_they_are(scheme, options, formats, tmp_path):
+    packed, plain = quantised(scheme), tiny_llama()
+    save(packed, tmp_path).decompress_model(packed)
+    plain.load_state_dict({key: packed.get_parameter(key) for key in plain.state_dict()})
+    model = bsk.from_pretrained(tmp_path, **options)
+    assert relative_error(logits(model), logits(plain)) < 0.02
+    assert set(listed(model)["formats"]) == formats
+    assert bsk.sharing(bsk.from_pretrained(tmp_path, **options)) == bsk.sharing(model)
+    with pytest.raises(bsk.Error, match=r"quantised to .* already.*`format`"):
+        bsk.from_pretrained(tmp_path, format="mxfp4")

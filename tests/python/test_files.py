@@ -111,7 +111,10 @@ def test_choosing_a_tensor(tmp_path):
 @pytest.mark.parametrize(
     ("tensors", "message"),
     [
-        ({"a.qweight": torch.ones(2, 2, dtype=torch.int32)}, '"a": it has qweight'),
+        (
+            {"a.qweight": torch.ones(2, 2, dtype=torch.int32)},
+            'qweight, but there is no tensor "a.scales"',
+        ),
         (
             {"a.weight": torch.ones(2, 2, dtype=torch.int8), "a.weight_zero_point": torch.ones(1)},
             "weight_zero_point",

@@ -67,6 +67,13 @@ def test_repeated_integers_add_up_without_wrapping(dtype, entry):
     assert bsk.Weight(scipy.sparse.eye_array(2, dtype=np.int8)).dtype == torch.int8
 
 
+def test_pruning_int4_codes_says_what_it_removes():
+    codes = torch.tensor([[0x43, 0x65]], dtype=torch.uint8)  # 1, 2, 3 and 4 above the zero point
+    groups = {"group_size": -1, "zero_points": torch.tensor([[2]], dtype=torch.uint8)}
+    with pytest.warns(UserWarning, match="removed 16.7% of"):
+        bsk.Weight(codes, dtype="int4", prune=True, **groups)
+
+
 @pytest.mark.parametrize("block", [None, (1, 1), (2, 3)])
 @pytest.mark.filterwarnings("error:prune")
 def test_pruning_says_what_it_removes(block):

@@ -1,3 +1,4 @@
+import copy
 import json
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import blackwellsparsek as bsk
 import pytest
 import torch
 from conftest import HAS_GPU, ask, names, names_under, pruned, relative_error
+from tiny_models import assert_same_state, llama
 from torch.nn.utils import prune
 from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 
@@ -132,6 +134,13 @@ def test_attach_reads_one_version():
     assert not torch.equal(values_of("moving/b").T, first["b"](x))
 
 
+def test_attach_finds_a_layer_that_was_named_alone():
+    model, x = layers("a", "b"), torch.eye(8).half()
+    bsk.nn.offload(model, "partly", exclude=["b"])
+    bsk.Weight(model["b"].weight, name="partly/b")
+    assert torch.equal(bsk.nn.attach(layers("a", "b"), "partly")["b"](x), model["b"](x))
+
+
 def test_a_refused_attach_changes_nothing():
     bsk.nn.offload(layers("a"), "short")
     replica = layers("a", "b")
@@ -141,7 +150,7 @@ def test_a_refused_attach_changes_nothing():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:the daemon serves")
 def test_a_wider_layer_says_that_it_computes_in_fp16(dtype):
     x = torch.full((1, 8), 1e5, dtype=dtype)
     with pytest.warns(UserWarning, match="computes in FP16"):
@@ -152,6 +161,15 @@ def test_a_wider_layer_says_that_it_computes_in_fp16(dtype):
     with pytest.warns(UserWarning, match="computes in FP16"):
         converted["a"](x)
     assert bsk.nn.offload(layers("a").to(dtype), "range", dtype="bf16")["a"](x).isfinite().all()
+
+
+def test_offloading_to_groups_keeps_a_wider_input():
+    plain, x = torch.nn.Sequential(torch.nn.Linear(128, 64)), torch.randn(8, 128)
+    exact = plain(x).detach()
+    model = bsk.nn.offload(plain, "groups", dtype="int4", group_size=32, zero_points=True)
+    assert (model[0].weight.group_size, model[0].weight.has_zero_points) == (32, True)
+    assert model(x).dtype == torch.float32
+    assert 0.03 < relative_error(model(x), exact) < 0.08
 
 
 @pytest.mark.filterwarnings("error")
@@ -177,6 +195,37 @@ def test_an_exclusion_that_matches_nothing_is_a_warning(move):
         move(make(), "excluding", exclude=["q_proj"])
     model = move(make(), "excluding", exclude=["*.q_proj"])
     assert type(model["attention"]["q_proj"]) is torch.nn.Linear
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_offloaded_model_saves_its_matrices(tmp_path):
+    plain = llama()
+    model = bsk.nn.offload(copy.deepcopy(plain), "saved")
+    model.save_pretrained(tmp_path)
+    assert_same_state(LlamaForCausalLM.from_pretrained(tmp_path), plain)
+    model.load_state_dict(plain.state_dict())
+
+
+@torch.no_grad()
+def test_pytorchs_own_encoder(device):
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 128, batch_first=True)
+    model = torch.nn.TransformerEncoder(layer, 2).to(device).eval()
+    x, padding = torch.randn(2, 3, 16, device=device), torch.zeros(2, 3, dtype=bool, device=device)
+    padding[0, 2] = True
+    exact = model(x, src_key_padding_mask=padding)[~padding]
+    bsk.nn.offload(model, "encoder")
+    assert relative_error(model(x, src_key_padding_mask=padding)[~padding], exact) < 2e-3
+
+
+@pytest.mark.parametrize("move", [bsk.nn.offload, bsk.nn.attach])
+def test_a_small_share_is_a_warning(move, caplog):
+    bsk.nn.offload(torch.nn.Sequential(torch.nn.Linear(8, 8)).half(), "little")
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8, bias=False), torch.nn.Embedding(24, 8)).half()
+    with pytest.warns(UserWarning, match="only 25% .* in Embedding modules") as caught:
+        move(model, "little")
+    assert caught[-1].filename == __file__
+    assert '"little": 25.0% of the parameters are shared' in caplog.messages[-1]
+    assert bsk.sharing(model).own_bytes == 24 * 8 * 2
 
 
 def test_hooks_stay_with_their_layer():

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import threading
-import traceback
 from pathlib import Path
 
 import blackwellsparsek as bsk
@@ -17,6 +16,7 @@ from conftest import (
     check_fails,
     daemon_pid,
     eventually,
+    fork,
     kill,
     names,
     own_daemon,
@@ -26,17 +26,6 @@ from conftest import (
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 
 IDENTITY = torch.eye(8).half()
-
-
-def fork(body):
-    if (child := os.fork()) == 0:
-        try:
-            body()
-            os._exit(0)
-        except BaseException:
-            traceback.print_exc()
-            os._exit(1)
-    return child
 
 
 def is_running(pid):

@@ -85,7 +85,16 @@ def test_linear(dtype, packed, device):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "loss"), [(torch.int8, 0.015), (torch.float8_e4m3fn, 0.05), ("nvfp4", 0.12)]
+    ("dtype", "loss"),
+    [
+        (torch.int8, 0.015),
+        (torch.float8_e4m3fn, 0.05),
+        ("nvfp4", 0.12),
+        ("int4", 0.12),
+        ("mxfp4", 0.13),
+        ("int8a16", 0.01),
+        ("fp8a16", 0.03),
+    ],
 )
 def test_quantised_weights(dtype, loss, device):
     x, w = (
@@ -96,6 +105,60 @@ def test_quantised_weights(dtype, loss, device):
     assert (weight.dtype, weight.shape) == (dtype, (130, 256))
     assert loss / 4 < relative_error(bsk.linear(x, weight), x.double() @ w.double().T) < loss
     assert relative_error(bsk.sparse_mm(weight, x.T), w.double() @ x.double().T) < loss
+
+
+def test_concatenated_int4_codes(device):
+    codes = torch.randint(256, (12, 64), dtype=torch.uint8, device=device)
+    points = torch.randint(16, (12, 2), dtype=torch.uint8, device=device)
+    scales, x = torch.rand(12, 2, device=device).half(), torch.randn(3, 128, device=device).half()
+    groups = {"dtype": "int4", "group_size": 64}
+    whole = bsk.Weight(codes, block_scales=scales, zero_points=points, **groups)
+    joined = bsk.Weight.concatenate(
+        codes.split(8), block_scales=scales.split(8), zero_points=points.split(8), **groups
+    )
+    assert repr(joined) == "Weight(shape=(12, 128), dtype=int4, group_size=64, zero_points=True)"
+    assert torch.equal(bsk.linear(x, joined), bsk.linear(x, whole))
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"dtype": "int4", "group_size": 48}, bsk.Error, "group_size is 48"),
+        ({"dtype": "int4", "group_size": 32.0}, TypeError, "integer"),
+        ({"dtype": "int4", "zero_points": 8}, TypeError, "True, False or a tensor"),
+        ({"dtype": "mxfp4", "zero_points": True}, bsk.Error, "zero points are not offered"),
+        ({"group_size": 32}, bsk.Error, "group_size is 32"),
+    ],
+)
+def test_groups_that_are_refused(options, error, message):
+    with pytest.raises(error, match=message):
+        bsk.Weight(torch.ones(4, 96).half(), **options)
+
+
+@pytest.mark.parametrize("nan", [0x7F, 0xFF])
+@pytest.mark.parametrize("block", [None, (4, 8)])
+def test_fp8a16_refuses_a_nan(nan, block, device):
+    codes = torch.ones(8, 72, dtype=torch.uint8, device=device)
+    codes[5, 70] = nan
+    if block:
+        blocks = codes.to_sparse_bsr(block)
+        parts = (
+            blocks.crow_indices(),
+            blocks.col_indices(),
+            blocks.values().view(torch.float8_e4m3fn),
+        )
+        matrix = torch.sparse_bsr_tensor(*parts, codes.shape, check_invariants=False)
+    else:
+        matrix = codes.view(torch.float8_e4m3fn)
+    with pytest.raises(bsk.Error, match="row 5, column 70 is a NaN"):
+        bsk.Weight(matrix, dtype="fp8a16")
+
+
+def test_mxfp4_takes_pytorchs_type_of_scale():
+    codes = torch.full((1, 16), 0x22, dtype=torch.uint8)  # ones
+    scales = torch.tensor([[0.25]]).to(torch.float8_e8m0fnu)
+    weight = bsk.Weight(codes, dtype="mxfp4", block_scales=scales)
+    assert bsk.linear(torch.ones(1, 32).half(), weight).item() == 8
 
 
 def test_pruning(device):

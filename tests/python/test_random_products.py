@@ -7,7 +7,7 @@ import blackwellsparsek as bsk
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import HAS_GPU, pruned
+from conftest import HAS_GPU, needs_gpu, pruned, relative_error
 from random_cases import (
     LAYOUTS,
     ROW_LAYOUTS,
@@ -70,6 +70,80 @@ def nvfp4_operand(dice, features, depth, half, device):
     return Operand(weight, values * spread(blocks, 1, 16, values.shape) * scales.double(), half)
 
 
+def mxfp4_operand(dice, features, depth, half, device):
+    codes = torch.randint(256, (features, -(-depth // 2)), dtype=torch.uint8, device=device)
+    values = e2m1_values(codes)
+    blocks = torch.randint(112, 124, (features, -(-values.shape[1] // 32)), device=device)
+    weight = bsk.Weight(dice.laid_out(codes), dtype="mxfp4", block_scales=blocks.byte())
+    return Operand(weight, values * spread((blocks - 127.0).exp2(), 1, 32, values.shape), half)
+
+
+def scaled_by_groups(steps, scales, group, half):
+    """Unless a group is a whole row, each element is rounded to x's type, in the row's own unit."""
+    if group == -1:
+        return steps * scales.double()
+    unit = 2.0**-10  # a power of two, as the row's is, that keeps every element normal in FP16
+    return (steps * spread(scales, 1, group, steps.shape) / unit).to(half).double() * unit
+
+
+def random_scales(dice, shape, device):
+    """F16 and BF16 both hold them."""
+    scales = ((torch.rand(shape, device=device) + 0.1) / 256).bfloat16()
+    return scales.to(dice.choice(FLOATS[1:]))
+
+
+def integer_operand(dice, features, depth, half, device):
+    """Codes of INT4, which may be 2:4, or of int8a16."""
+    bits, group = dice.choice([4, 4, 8]), dice.choice([32, 64, 128, -1])
+    sparse, has_zero_points = bits == 4 and dice.chance(0.4), dice.chance(0.5)
+    depth += -depth % (4 if sparse else 8 // bits)
+    size = depth if group == -1 else group
+    scales = random_scales(dice, (features, -(-depth // size)), device)
+    points = torch.randint(2**bits, scales.shape, device=device)
+    points = points if has_zero_points else torch.full_like(points, 2 ** (bits - 1))
+    zeros = spread(points, 1, size, (features, depth))
+    steps = torch.randint(2**bits, (features, depth), device=device) - zeros
+    steps = pruned(steps) if sparse else steps
+    codes = (steps + zeros).byte()
+    weight = bsk.Weight(
+        dice.laid_out(codes[:, ::2] | codes[:, 1::2] << 4 if bits == 4 else codes),
+        dtype="int4" if bits == 4 else "int8a16",
+        group_size=group,
+        block_scales=dice.laid_out(scales),
+        zero_points=has_zero_points and dice.laid_out(points.byte()),
+        two_of_four=sparse,
+    )
+    return Operand(weight, scaled_by_groups(steps, scales, group, half), half)
+
+
+def fp8a16_operand(dice, features, depth, half, device):
+    codes = (100 * torch.randn(features, depth, device=device)).clamp(-448, 448).to(FP8)
+    if dice.chance(0.5):
+        scales = random_scales(dice, (features, 1), device).float()
+        weight = bsk.Weight(dice.laid_out(codes), dtype="fp8a16", scales=scales)
+        return Operand(weight, codes.double() * scales.double(), half)
+    blocks = random_scales(dice, (-(-features // 128), -(-depth // 128)), device).float()
+    weight = bsk.Weight(dice.laid_out(codes), dtype="fp8a16", block_scales=blocks)
+    scales = blocks.repeat_interleave(128, 0)[:features]
+    return Operand(weight, scaled_by_groups(codes.double(), scales, 128, half), half)
+
+
+def grouped_blocks_operand(dice, features, depth, half, device):
+    """Blocks that the daemon quantises. Each group spans all the codes, so none is rounded."""
+    rows, cols = dice.choice([(16, 32), (64, 64), (128, 128)])
+    shape = (-(-features // rows) * rows, -(-depth // cols) * cols)
+    prune, zero_points = dice.chance(0.4), dice.chance(0.5)
+    steps = torch.randint(-7, 8, shape, device=device).double()
+    steps[:, ::32], steps[:, 1::32] = -8, 7
+    kept = torch.rand(shape[0] // rows, shape[1] // cols, device=device) < dice.choice([0.1, 0.6])
+    kept[0, 0] = True
+    scales = torch.randint(-9, -4, (shape[0], shape[1] // 32), device=device).float().exp2()
+    matrix = steps * spread(scales, 1, 32, shape) * spread(kept, rows, cols, shape)
+    given = matrix.to(half).to_sparse_bsr((rows, cols))
+    weight = bsk.Weight(given, dtype="int4", group_size=32, zero_points=zero_points, prune=prune)
+    return Operand(weight, pruned(matrix) if prune else matrix, half)
+
+
 def block_fp8_operand(dice, features, depth, half, device):
     codes = (100 * torch.randn(features, depth, device=device)).clamp(-448, 448).to(FP8)
     blocks = (torch.rand(-(-features // 128), -(-depth // 128), device=device) + 0.1) / 1024
@@ -103,12 +177,22 @@ def packed_operand(dice, features, depth, half, device):
     return Operand(bsk.Weight(given, dtype=codes, prune=prune), exact, half, codes)
 
 
+OPERAND_SHARES = {
+    packed_operand: 6,
+    tensor_operand: 2,
+    nvfp4_operand: 1,
+    block_fp8_operand: 1,
+    integer_operand: 3,
+    mxfp4_operand: 0.7,
+    fp8a16_operand: 0.7,
+    grouped_blocks_operand: 0.7,
+}
+
+
 def random_problem(dice, device):
     """A weight, an x for it, and the values that x has once it is quantised."""
     side, most_tokens = (4500, 2500) if device == "cuda" else (400, 300)
-    make = dice.choices(
-        [packed_operand, tensor_operand, nvfp4_operand, block_fp8_operand], [6, 2, 1, 1]
-    )[0]
+    make = dice.choices(list(OPERAND_SHARES), list(OPERAND_SHARES.values()))[0]
     features, depth = dice.length(side), dice.length(side)
     if features < 200 and dice.chance(0.2):  # so deep that its sums are split
         depth = 8 * dice.randint(side // 8, side // 2)
@@ -184,6 +268,40 @@ def test_linear(device, seed):
         first = dice.randrange(len(x))
         for tokens in slice(first, first + 1), slice(first, dice.randint(first + 1, len(x))):
             assert same_bits(run(dice, tokens), y[tokens])
+
+
+@needs_gpu
+@pytest.mark.usefixtures("random_mode")
+@pytest.mark.parametrize("seed", range(60))
+def test_tiles_of_every_width(seed):
+    """The rule widens a tile only if the narrower one would need a second wave."""
+    dice = Dice(seed)
+    groups = torch.cuda.get_device_properties(0).multi_processor_count // dice.choice([1, 1, 2])
+    make = dice.choices(list(OPERAND_SHARES), list(OPERAND_SHARES.values()))[0]
+    w = make(dice, 128 * groups - dice.choice([0, 8, 3]), 512, dice.choice(HALVES), "cuda")
+    for most in 96, 128, 160, 192, 256, 320, 384:
+        x = torch.randn(most - dice.randrange(31), w.exact.shape[1], device="cuda").to(w.half)
+        bias = random_bias(dice, w)
+        exact_x = quantised(x, w.codes, w.group) if w.codes else x.double()
+        assert_rounded_once(bsk.linear(x, w.weight, bias), *sums_and_error(w, exact_x, bias))
+
+
+@pytest.mark.parametrize("prune", [False, True])
+@pytest.mark.parametrize("direct", [False, True])
+def test_fast_accumulation_loosens_only_many_tokens_on_hopper(prune, direct, device):
+    features, depth = (16896, 4096) if device == "cuda" else (64, 256)
+    matrix = torch.randn(features, depth, device=device)
+    matrix = (pruned(matrix) if prune else matrix).to(FP8)
+    weight = bsk.Weight(matrix, two_of_four=prune, direct=direct and (device == "cuda") == HAS_GPU)
+    hopper = device == "cuda" and torch.cuda.get_device_capability() == (9, 0)
+    for tokens in FEW_TOKENS, 160, 192, 256, 512:
+        x = torch.randn(tokens, depth, device=device).to(FP8)
+        exact = x.double() @ matrix.double().T
+        usual, fast = (bsk.linear(x, weight, fast_accumulation=flag) for flag in (False, True))
+        if hopper and tokens > FEW_TOKENS:
+            assert 2 * relative_error(usual, exact) < relative_error(fast, exact) < 2e-3
+        elif device == "cuda" or not HAS_GPU:
+            assert same_bits(fast, usual)
 
 
 @pytest.mark.parametrize(

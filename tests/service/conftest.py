@@ -15,6 +15,10 @@ import pytest
 SOURCE = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("BSK_BUILD", SOURCE / "build")).absolute()
 
+# A program that tries direct mode, and how its output ends with that and without.
+MAP_WEIGHT = SOURCE / "tests/compatibility/map_weight.c"
+MAPPED, SERVED = "mapped\n2 + 3 = 5\n", "\n2 + 3 = 5\n"
+
 
 def attempt(*command, **options):
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)

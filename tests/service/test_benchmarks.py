@@ -6,13 +6,16 @@ import os
 import pty
 import re
 import signal
+import statistics
 import subprocess
+import sys
 
 import pytest
-from conftest import attempt, run
+from conftest import SOURCE, attempt, run
 
 BENCH = ("bskctl", "bench", "bsr", "--shape", "64x256x512", "--repeats", "1")
 SWEEP = ("bskctl", "bench", "bsr", "--sweep", "--block", "32", "--density", "0.5", "--shape")
+LAYERS = ("bskctl", "bench", "layers", "--repeats", "1", "--model", "qwen2.5-7b", "--format", "fp8")
 
 pytestmark = pytest.mark.usefixtures("daemon")
 
@@ -174,6 +177,57 @@ def test_each_point_of_a_sweep_is_a_case(compare):
     report["suites"]["bsr"][0]["tokens_1"]["kernel_us"] = 1e12
     status, lines = compare(report, (*SWEEP, "1x64x64"))
     assert (status, lines[0]) == (0, "bsr 64x64 block=32 density=0.5 tokens=16: not in this run")
+
+
+@pytest.fixture
+def layers():
+    return json.loads(run(*LAYERS, "--json"))
+
+
+def points_of(report):
+    """Each point of the layers, by its name in the summary."""
+    return {
+        f"{row['model']} {row['layer']}, {key[7:]} token{'s' * (key != 'tokens_1')}": point
+        for row in report["suites"]["layers"]
+        for key, point in row.items()
+        if key.startswith("tokens_")
+    }
+
+
+def test_the_summary_is_of_the_layers_points(layers):
+    times = {name: point["kernel_us"] for name, point in points_of(layers).items()}
+    [summary] = layers["suites"]["layers_summary"]
+    assert summary["time_us"] == {
+        "points": 20,
+        "geometric_mean": pytest.approx(statistics.geometric_mean(times.values())),
+        "worst": max(times.values()),
+        "worst_point": max(times, key=times.get),
+    }
+
+
+def test_each_point_of_the_layers_is_a_case(layers, compare):
+    for point in points_of(layers).values():
+        point["kernel_us"] = 1e12
+    points_of(layers)["qwen2.5-7b o, 24 tokens"]["kernel_us"] = 1e-3
+    status, [slower, total, _] = compare(layers, LAYERS)
+    assert slower.startswith("layers 128x128 qwen2.5-7b o fp8 tokens=24: slower")
+    assert (status, total) == (1, "1 of 20 cases are slower")
+
+
+def test_a_heat_map_needs_speedups(layers, tmp_path):
+    def draw():
+        (tmp_path / "report").write_text(json.dumps(layers))
+        return attempt(
+            sys.executable, SOURCE / "docs/plots/draw.py", tmp_path / "report", "-o", tmp_path
+        )
+
+    assert "nothing to draw" in draw().stderr
+    for point in points_of(layers).values():
+        point["speedup_over_cublas"] = 1.25
+    layers["suites"]["layers_summary"][0]["speedup_over_cublas"] = {"geometric_mean": 1.5}
+    assert draw().returncode == 0
+    picture = (tmp_path / "layers.svg").read_text()
+    assert (picture.count(">1.25<"), "fp8: geometric mean 1.50" in picture) == (20, True)
 
 
 def test_comparing_nothing_fails(slow, compare):

@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from conftest import BUILD, attempt, install, run, serving
+from conftest import BUILD, MAP_WEIGHT, MAPPED, SERVED, attempt, install, run, serving
 
 RIGHT = ": 0 of 16384 outputs wrong"
 STRANGER = 61234
@@ -14,7 +14,9 @@ STRANGER = 61234
 
 @pytest.fixture
 def project(root, tmp_path):
-    return shutil.copytree(root / "usr/share/doc/bsk/examples", tmp_path / "project")
+    folder = shutil.copytree(root / "usr/share/doc/bsk/examples", tmp_path / "project")
+    shutil.copy(MAP_WEIGHT, folder)
+    return folder
 
 
 def build_with_cmake(project, finding, *options):
@@ -24,6 +26,8 @@ def build_with_cmake(project, finding, *options):
         finding,
         "add_executable(example sparse_gemm.c)",
         "target_link_libraries(example PRIVATE bsk::bsk)",
+        "add_executable(map_weight map_weight.c)",
+        "target_link_libraries(map_weight PRIVATE bsk::bsk)",
     ]
     (project / "CMakeLists.txt").write_text("\n".join(lines))
     run("cmake", "-G", "Ninja", "-S", project, "-B", project / "build", *options)
@@ -38,21 +42,39 @@ def test_pkg_config(root, project, daemon):
     assert RIGHT in run(project / "a.out")
 
 
-def test_find_package(root, project, daemon):
+def test_find_package(root, project, daemon, monkeypatch):
+    monkeypatch.delenv("LD_LIBRARY_PATH")
     example = build_with_cmake(
         project, "find_package(bsk 0.1 REQUIRED)", f"-DCMAKE_PREFIX_PATH={root}/usr"
     )
     assert RIGHT in run(example)
+    assert run(example.with_name("map_weight")) == MAPPED
 
 
-def test_fetching_by_git_url(project, daemon, monkeypatch):
+def test_fetching_by_git_url(root, project, daemon, monkeypatch):
     if "BSK_GIT_URL" not in os.environ:
         pytest.skip("$BSK_GIT_URL is not set")
     finding = f"""include(FetchContent)
         FetchContent_Declare(bsk GIT_REPOSITORY {os.environ["BSK_GIT_URL"]} GIT_TAG main)
         FetchContent_MakeAvailable(bsk)"""
     monkeypatch.delenv("LD_LIBRARY_PATH")
-    assert RIGHT in run(build_with_cmake(project, finding))
+    example = build_with_cmake(project, finding)
+    assert RIGHT in run(example)
+
+    # It builds libbsk alone, so direct mode needs the kernels' library of an installed bsk.
+    if "libbsk-kernels" not in run("ldconfig", "--print-cache"):
+        refusal = run(example.with_name("map_weight"))
+        assert "cannot load the kernels' library; install bsk" in refusal
+        assert refusal.endswith(SERVED)
+    shutil.copy(next(root.rglob("libbsk-kernels.so.*")), project)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(project))
+    assert run(example.with_name("map_weight")) == MAPPED
+
+
+def test_the_library_needs_only_libc_and_protobuf(root):
+    listing = run("readelf", "--dynamic", next(root.rglob("libbsk.so.1")))
+    needed = set(re.findall(r"\(NEEDED\).*\[lib(.*)\.so", listing))
+    assert needed - {"m", "dl", "pthread"} == {"c", "protobuf-c"}
 
 
 def test_the_library_exports_just_its_header(root):
@@ -65,7 +87,7 @@ def test_the_library_exports_just_its_header(root):
 
 
 @pytest.mark.parametrize("origin", ["build", "deb", "wheel"])
-def test_no_program_looks_for_libraries_in_the_current_directory(origin, root, tmp_path):
+def test_runpaths_have_the_kernels_and_not_the_current_directory(origin, root, tmp_path):
     folders = {"build": [BUILD / "bin", BUILD / "lib"], "deb": [root / "usr"], "wheel": [tmp_path]}
     if origin == "wheel":
         if "BSK_WHEEL" not in os.environ:
@@ -79,6 +101,10 @@ def test_no_program_looks_for_libraries_in_the_current_directory(origin, root, t
             for entry in paths.split(":"):
                 assert entry.startswith(("/", "$ORIGIN")), f"{name} has [{paths}]"
                 assert not entry.startswith(str(BUILD)), f"{name} has [{paths}]"
+    for path in (path for path in files if path.name in ("bskctl", "libbsk.so.1")):
+        if "(NEEDED)" in (listing := attempt("readelf", "--dynamic", path).stdout):
+            beside = re.findall(r"\$ORIGIN/?([^]:]*)", listing)
+            assert any(any((path.parent / to).glob("libbsk-kernels.so.*")) for to in beside), path
 
 
 def test_inih_is_used_only_as_upstream_offers_it(root):
@@ -189,7 +215,7 @@ def test_the_manual_pages_cover_the_help(root):
     [
         ("bskctl t", "top tune"),
         ("bskctl bench s", "sparse24"),
-        ("bskctl load a b --dtype f", "f16 fp8"),
+        ("bskctl load a b --dtype f", "f16 fp8 fp8a16"),
         ("bskd --lo", "--log-level"),
     ],
 )

@@ -62,6 +62,21 @@ def test_load_weights_and_unload(load):
     assert column(cells(printed("weights")[0], WEIGHTS.split()), "NAME") == ["more"]
 
 
+def test_models_and_the_total_of_weights(load):
+    for name in ("one", "two", "two"):
+        load(name, "--dtype", "bf16")
+    headings = "NAME VERSION FORMAT SIZE WEIGHTS OWNER SHARED USERS DEVICE"
+    rows = cells(printed("models")[0], headings.split())
+    assert [list(row.values())[:5] for row in rows] == [
+        ["one", "1", "bf16", "1.0 KiB", "1"],
+        ["two", "2", "bf16", "1.0 KiB", "1"],
+    ]
+    assert printed("weights")[1] == ["total: 2 weights, 2.0 KiB"]
+    table, total = printed("weights", "t*")
+    assert column(cells(table, WEIGHTS.split()), "NAME") == ["two"]
+    assert total == ["total: 1 weight, 1.0 KiB"]
+
+
 def test_clients_and_top(busy_client):
     with busy_client("replica 2") as client:
         [clients], [top] = printed("clients"), printed("top")
@@ -123,9 +138,9 @@ SUITES = {
     ),
     "handoff": (3, "WAY,ROUND us,P99 us,IN-PROCESS us,ADDED us"),
     "tenants": (
-        5,
-        "CASE,P50 us,P99 us,MAX us,ADDED P99 us,FLOOD'S TIME,BUFFERS/s,TIME RATIO,JOBS/s,"
-        "JOBS A LAUNCH,SPEEDUP",
+        6,
+        "CASE,P50 us,P99 us,MAX us,ADDED P99 us,FLOOD'S TIME,BUFFERS/s,WEIGHTS/s,TIME RATIO,"
+        "JOBS/s,JOBS A LAUNCH,SPEEDUP",
     ),
 }
 
@@ -149,6 +164,18 @@ def test_a_sweep():
     form = "FORM; THEN TIME OVER cuBLAS'S, BY TOKENS"
     rows = cells(table, ["WEIGHT", "BLOCK", "STORED", form, *tokens])
     assert column(rows, "STORED") == [f"{share}.0%" for share in (5, 10, 20, 35, 50, 70, 85, 100)]
+
+
+def test_the_layers():
+    _, layers, step, summary = printed("bench", "layers", "--format", "nvfp4", "--repeats", "1")
+    assert [layers[0], step[0], summary[0]] == ["layers", "layers_step", "layers_summary"]
+    headings = "MODEL,LAYER,WEIGHT,FORMAT,1 TOKEN us,1,8,24,48,96,192,384,1000,4096,B1,B8,B24"
+    rows = cells(layers[1:6], headings.split(","))
+    assert column(rows, "LAYER") == ["qkv", "o", "gate_up", "down"]
+    headings = "MODEL,FORMAT,PRODUCTS,WEIGHTS,STEP us,SPREAD,cuBLAS us,OVER cuBLAS"
+    assert column(cells(step[1:3], headings.split(",")), "MODEL") == ["llama3-8b"]
+    headings = "FORMAT,MEAN us,OVER cuBLAS,LEAST,LEAST AT,TIME/BOUND,MOST,MOST AT"
+    assert column(cells(summary[1:3], headings.split(",")), "FORMAT") == ["nvfp4"]
 
 
 def test_output_that_cannot_be_written_is_a_failure():

@@ -26,6 +26,7 @@ def test_metrics(daemon, busy_client, tmp_path):
     assert run("promtool", "check", "metrics", input=text) == ""
     assert r'name="a\"b\\c%s{é}"' in text
     samples = dict(re.findall(r"^(\w+)\S* (\S+)$", text, re.M))
+    assert samples["bsk_mapped_bytes"] == samples["bsk_client_mapped_bytes"] == "0"
     assert (samples["bsk_up"], samples["bsk_jobs_per_launch"]) == ("1", "1")
     assert (
         int(samples["bsk_handoff_seconds_count"]) == int(samples["bsk_handoff_seconds_bucket"]) > 0
@@ -109,3 +110,4 @@ def test_the_plots_are_drawn(tmp_path):
     )
     assert "128x128" in (tmp_path / "density.svg").read_text()
     assert "sparse24" in (tmp_path / "roofline.svg").read_text()
+    assert "int4: geometric mean" in (tmp_path / "layers.svg").read_text()

@@ -167,6 +167,19 @@ void run_on_every_kernel(const struct gemm_problem *problem) {
     guarded_destroy(&right);
 }
 
+void run_format_case(struct memory_target target, struct gemm_case shape, uint64_t seed) {
+    struct gemm_problem problem;
+    if (dtype_is_8_bit(shape.format.dtype))
+        shape.x = (struct placement){.padding = shape.x.padding, .offset = shape.x.offset};
+    if (shape.depth % value_columns(&shape)) {
+        shape.format.quantised = true;
+        shape.format.w_scales = UNSCALED;
+    }
+    assert_works(gemm_problem_create(target, &shape, seed, &problem, &error));
+    run_on_every_kernel(&problem);
+    gemm_problem_destroy(&problem);
+}
+
 int run_with_table(CMUnitTestFunction test, const struct CMUnitTest *others, size_t count,
                    struct memory_target *target) {
     struct CMUnitTest *tests = calloc(COUNT_OF(cases) + count, sizeof *tests);
@@ -180,3 +193,28 @@ int run_with_table(CMUnitTestFunction test, const struct CMUnitTest *others, siz
     free(tests);
     return status;
 }
+
+const struct weight_format every_weight_format[WEIGHT_FORMAT_COUNT] = {
+    {WEIGHT_DENSE},
+    {WEIGHT_BSR},
+    {WEIGHT_DENSE, {.sparsity = GIVEN_2_4}},
+    {WEIGHT_BSR, {.sparsity = PRUNED_TO_2_4}},
+    {WEIGHT_DENSE, {BSK_E4M3, .w_scales = BLOCK_SCALES}},
+    {WEIGHT_BSR, {BSK_E4M3, .w_scales = BLOCK_SCALES}},
+    {WEIGHT_BSR, {BSK_E4M3, GIVEN_2_4, .w_scales = ONE_SCALE}},
+    {WEIGHT_DENSE, {BSK_I8, .quantised = true}},
+    {WEIGHT_BSR, {BSK_I8, .w_scales = ROW_SCALES}},
+    {WEIGHT_DENSE, {BSK_I8, PRUNED_TO_2_4, .quantised = true}},
+    {WEIGHT_DENSE, {BSK_NVFP4, .w_scales = ROW_SCALES}},
+    {WEIGHT_DENSE, {BSK_INT4}},
+    {WEIGHT_DENSE, {BSK_INT4, .group_size = 64, .zero_points = true}},
+    {WEIGHT_BSR, {BSK_INT4, .quantised = true, .group_size = 32, .zero_points = true}},
+    {WEIGHT_DENSE, {BSK_INT4, GIVEN_2_4, .group_size = BSK_WHOLE_ROW, .zero_points = true}},
+    {WEIGHT_BSR, {BSK_INT4, PRUNED_TO_2_4, .quantised = true, .group_size = 32}},
+    {WEIGHT_DENSE, {BSK_MXFP4, .w_scales = ROW_SCALES}},
+    {WEIGHT_BSR, {BSK_MXFP4, .quantised = true}},
+    {WEIGHT_BSR, {BSK_I8_A16}},
+    {WEIGHT_DENSE, {BSK_I8_A16, .group_size = 32, .zero_points = true}},
+    {WEIGHT_DENSE, {BSK_E4M3_A16, .w_scales = BLOCK_SCALES}},
+    {WEIGHT_BSR, {BSK_E4M3_A16, .quantised = true}},
+};

@@ -19,6 +19,18 @@ struct gemm_case random_case(struct random *random);
 /* Runs a problem on the default kernel, and on each that the tuner may choose. */
 void run_on_every_kernel(const struct gemm_problem *problem);
 
+struct weight_format {
+    enum weight_kind weight;
+    struct format_case format;
+};
+
+/* Each format, in each structure that it has. */
+enum { WEIGHT_FORMAT_COUNT = 22 };
+extern const struct weight_format every_weight_format[WEIGHT_FORMAT_COUNT];
+
+/* As run_on_every_kernel() for a case, after changing what its format does not offer. */
+void run_format_case(struct memory_target target, struct gemm_case shape, uint64_t seed);
+
 /* As run_with_daemon(): first `test` on each of the table's cases, which is its `*state`. */
 int run_with_table(CMUnitTestFunction test, const struct CMUnitTest *others, size_t count,
                    struct memory_target *target);

@@ -38,9 +38,5 @@ struct layer {
 void layer_create(struct layer *layer, uint64_t seed);
 void layer_destroy(struct layer *layer);
 
-static inline struct launch launch_of(const struct job *job) {
-    return (struct launch){{job}, 1, {0, job->parts}};
-}
-
 /* Compares both outputs with FP64, then poisons them again. */
 void assert_layer_is_right(const struct layer *layer);

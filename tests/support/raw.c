@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
+#include "kernels/formats/layout.h"
 #include "tests/support/check.h"
 
 #include <fcntl.h>
@@ -12,6 +13,7 @@
 void raw_connect(struct raw *raw) {
     struct sockaddr_un address;
     raw->arena = (struct arena){.cap = 1 << 30};
+    raw->fds.count = 0;
     assert_works(protocol_address(NULL, &address, &error));
     assert_works(socket_connect(&raw->socket, &address, &error));
 }
@@ -25,6 +27,7 @@ void raw_open(struct raw *raw) {
 
 void raw_close(struct raw *raw) {
     socket_close(&raw->socket);
+    frame_fds_close(&raw->fds);
     arena_free(&raw->arena);
 }
 
@@ -40,7 +43,8 @@ const Wire__Reply *raw_receive(struct raw *raw) {
     if (result == FRAME_CLOSED)
         return NULL;
     assert_int_equal(result, FRAME_DONE);
-    frame_fds_close(&frame.fds);
+    frame_fds_close(&raw->fds);
+    raw->fds = frame.fds;
     const Wire__Reply *reply =
         protocol_decode(&wire__reply__descriptor, frame.message, frame.size, &raw->arena, &unused);
     assert_non_null(reply);
@@ -80,6 +84,25 @@ uint64_t raw_buffer(struct raw *raw, size_t bytes) {
     const Wire__Reply *reply = raw_add_memfd(raw, raw_memfd(bytes, F_SEAL_SHRINK), bytes);
     assert_int_equal(reply->body_case, WIRE__REPLY__BODY_CREATED);
     return reply->created->id;
+}
+
+uint64_t raw_open_weight(struct raw *raw, const char *name) {
+    Wire__Name message = {MESSAGE(name), protocol_bytes(name)};
+    const Wire__Reply *reply = raw_call(raw, REQUEST(OPEN_WEIGHT, open_weight, &message), -1);
+    assert_int_equal(reply->body_case, WIRE__REPLY__BODY_CREATED);
+    return reply->created->id;
+}
+
+const Wire__Reply *raw_map(struct raw *raw, uint64_t handle) {
+    Wire__MapWeight message = {MESSAGE(map_weight), handle, LAYOUT_VERSION};
+    return raw_call(raw, REQUEST(MAP_WEIGHT, map_weight, &message), -1);
+}
+
+const Wire__Device *raw_device(struct raw *raw) {
+    Wire__Empty empty = {MESSAGE(empty)};
+    const Wire__Reply *reply = raw_call(raw, REQUEST(GET_STATUS, get_status, &empty), -1);
+    assert_int_equal(reply->body_case, WIRE__REPLY__BODY_STATUS);
+    return reply->status->devices[0];
 }
 
 void product_place(struct product *p, uint64_t buffer, uint64_t offset) {

@@ -6,7 +6,8 @@
 
 struct raw {
     struct client_socket socket;
-    struct arena arena; /* holds every reply until raw_close() */
+    struct arena arena;   /* holds every reply until raw_close() */
+    struct frame_fds fds; /* that came with the last reply */
 };
 
 /* To $BSK_SOCKET. The first says no hello. */
@@ -27,6 +28,13 @@ const Wire__Reply *raw_call(struct raw *raw, Wire__Request request, int fd);
 int raw_memfd(size_t bytes, int seals);
 const Wire__Reply *raw_add_memfd(struct raw *raw, int fd, uint64_t claimed_bytes);
 uint64_t raw_buffer(struct raw *raw, size_t bytes);
+
+/* A handle on the weight of this name, and the reply to a request to map it. */
+uint64_t raw_open_weight(struct raw *raw, const char *name);
+const Wire__Reply *raw_map(struct raw *raw, uint64_t handle);
+
+/* The first in the daemon's status. */
+const Wire__Device *raw_device(struct raw *raw);
 
 /* An 8x8 product: x, w, then y. */
 struct product {

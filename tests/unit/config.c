@@ -119,11 +119,29 @@ TEST(a_users_section_overrides_the_quotas) {
     assert_fails(load("[quota]\nmax_priority = 3\n", &error), BSK_INVALID, "low, normal or high");
 }
 
+static bool may_map(uid_t uid) {
+    uint64_t rights[RIGHT_COUNT];
+    config_rights(&config, uid, rights);
+    return rights[RIGHT_DIRECT];
+}
+
+TEST(direct_mode_is_allowed_unless_it_is_forbidden) {
+    assert_works(load("[user 4242]\ndirect = no\n", &error));
+    assert_false(may_map(4242));
+    assert_true(may_map(4243));
+    assert_works(load("[quota]\ndirect = No\n[user 4242]\ndirect = yes\n", &error));
+    assert_true(may_map(4242));
+    assert_false(may_map(4243));
+    assert_fails(load("[quota]\ndirect = never\n", &error), BSK_INVALID, "yes or no");
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(untidy_files_mean_the_same),
-                                       cmocka_unit_test(comments_and_blanks_may_be_of_any_length),
-                                       cmocka_unit_test(what_is_not_a_text_file_is_refused),
-                                       cmocka_unit_test(a_users_section_overrides_the_quotas),
-                                       cmocka_unit_test(a_wrong_line_is_named)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(untidy_files_mean_the_same),
+        cmocka_unit_test(comments_and_blanks_may_be_of_any_length),
+        cmocka_unit_test(what_is_not_a_text_file_is_refused),
+        cmocka_unit_test(a_users_section_overrides_the_quotas),
+        cmocka_unit_test(direct_mode_is_allowed_unless_it_is_forbidden),
+        cmocka_unit_test(a_wrong_line_is_named)};
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

@@ -40,6 +40,14 @@ TEST(each_struct_is_described) {
                   M(activation), M(flags), M(x_scales));
     assert_layout(gated_gemm, BSK_OP_GATED_GEMM, M(gemm), M(y), M(activation), M(flags));
     assert_layout(rms_norm, BSK_OP_RMS_NORM, M(x), M(y), M(gain), M(epsilon), M(flags));
+    assert_layout(embedding, BSK_OP_EMBEDDING, M(weight), M(ids), M(y), M(flags));
+    assert_layout(grouped_gemm, BSK_OP_GROUPED_GEMM, M(weight), M(x), M(experts), M(y), M(bias),
+                  M(flags));
+    assert_layout(moe, BSK_OP_MOE, M(gate_up), M(down), M(x), M(experts), M(weights), M(inner),
+                  M(y), M(gate_up_bias), M(down_bias), M(activation), M(swiglu_alpha),
+                  M(swiglu_beta), M(swiglu_limit), M(flags));
+    assert_layout(moe_route, BSK_OP_MOE_ROUTE, M(logits), M(experts), M(weights), M(bias),
+                  M(groups), M(top_groups), M(group_top_k), M(scale), M(flags));
     assert_layout(quantise, BSK_OP_QUANTISE, M(x), M(q), M(scales), M(flags));
     assert_layout(mla_append, BSK_OP_MLA_APPEND, M(kv), M(kv_rope), M(slots), M(cache),
                   M(cache_rope));

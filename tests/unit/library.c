@@ -17,7 +17,7 @@ static bool check(const bsk_job *given, struct error *error) {
 
 TEST(jobs_run_on_the_cpu) {
     for (int i = 0; i < LAYER_JOBS; i++) {
-        struct launch launch = launch_of(&layer.jobs[i]);
+        struct launch launch = whole_launch(&layer.jobs[i]);
         struct kernel_status status;
         launch_on_cpu(&launch, &status);
         assert_works(launch_outcome(&launch, &status, &error));

@@ -63,13 +63,15 @@ TEST(k_chunks_cover_each_k_tile_once_and_fill_a_card) {
         bool dense = round % 3 == 0;
         int count = 1 + (int)random_below(&random, round % 2 ? MANY_GROUPS : 20);
         int64_t length = random_below(&random, 3000);
-        struct packed_weight weight = {
-            .batch = 1, .form.group_rows = round % 4 < 2 ? COARSE_GROUP : FINE_GROUP};
+        struct packed_weight weight = {.batch = 1,
+                                       .type.dtype = round % 5 < 2 ? BSK_INT4 : BSK_BF16,
+                                       .form.group_rows =
+                                           round % 4 < 2 ? COARSE_GROUP : FINE_GROUP};
         struct group groups[MANY_GROUPS] = {0};
         struct k_chunk k_chunks[MANY_GROUPS + MOST_SPLIT_K_CHUNKS];
         for (int i = 0; i < count; i++) {
             groups[i] = (struct group){
-                i, dense ? 0 : (int32_t)weight.k_tiles,
+                i, (int32_t)weight.k_tiles,
                 (int32_t)(dense ? length : length / (1 + random_below(&random, 50)))};
             weight.k_tiles += groups[i].count;
             weight.longest_group = max64(weight.longest_group, groups[i].count);
@@ -80,16 +82,19 @@ TEST(k_chunks_cover_each_k_tile_once_and_fill_a_card) {
             .dense_k_tiles = (int32_t)length,
             .split_k = split_k_for(&weight, dense ? NULL : groups, dense ? NULL : k_chunks)};
         assert_k_chunks_tile_groups(&layout, groups, count);
-        assert_true(layout.split_k.k_chunks >= min64(88, weight.k_tiles / 16));
+        /* No block has much more than an even share, or than the time of a second kernel. */
+        for (int32_t i = 0; i < layout.split_k.k_chunks; i++)
+            assert_in_range(layout_k_chunk(&layout, i).count, 0,
+                            2 * ceil_div(weight.k_tiles, 88) + 40);
     }
 }
 
-static int64_t mark(bool seen[MOST][MOST][MOST], struct dense_box box) {
+static int64_t mark(bool seen[MOST][MOST][MOST], struct dense_box box, int64_t width) {
     for (int64_t b = box.batch; b < box.batch + box.batches; b++) {
         for (int64_t t = box.token; t < box.token + box.tokens; t += DENSE_PANEL) {
-            for (int64_t f = box.feature; f < box.feature + box.features; f += DENSE_PANEL) {
-                assert_false(seen[b][t / DENSE_PANEL][f / DENSE_PANEL]);
-                seen[b][t / DENSE_PANEL][f / DENSE_PANEL] = true;
+            for (int64_t f = box.feature; f < box.feature + box.features; f += width) {
+                assert_false(seen[b][t / DENSE_PANEL][f / width]);
+                seen[b][t / DENSE_PANEL][f / width] = true;
             }
         }
     }
@@ -111,7 +116,7 @@ TEST(dense_boxes_cover_each_panel_once) {
         for (parts = (struct range){0}; parts.end < dense_parts(&gemm);) {
             parts.end += 1 + random_below(&random, dense_parts(&gemm) - parts.end);
             while (parts.begin < parts.end)
-                elements += mark(seen, dense_next_box(&gemm, &parts));
+                elements += mark(seen, dense_next_box(&gemm, &parts), dense_panel_features(&gemm));
             assert_int_equal(parts.begin, parts.end);
         }
         assert_int_equal(elements, (int64_t)gemm.batch * gemm.out.tokens * gemm.out.features);

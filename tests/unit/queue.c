@@ -40,7 +40,8 @@ static bool launch(struct backend_device *device, const struct device_launch *qu
 static enum launch_state poll(struct backend_device *device, const struct device_launch *queued,
                               struct launch_result *result) {
     (void)device;
-    (void)result;
+    static const struct kernel_status no_fault;
+    result->statuses = &no_fault;
     return world.now < world.ends[queued->slot] ? LAUNCH_RUNNING : LAUNCH_SUCCEEDED;
 }
 

@@ -11,7 +11,11 @@ typedef enum bsk_op {
     BSK_OP_MLA_STEP = 4,
     BSK_OP_QUANTISE = 5,
     BSK_OP_RMS_NORM = 6,
-    BSK_OP_GATED_GEMM = 7
+    BSK_OP_GATED_GEMM = 7,
+    BSK_OP_EMBEDDING = 8,
+    BSK_OP_GROUPED_GEMM = 9,
+    BSK_OP_MOE = 10,
+    BSK_OP_MOE_ROUTE = 11
 } bsk_op;
 
 /* The first member of every job. */
@@ -32,6 +36,12 @@ typedef enum bsk_activation {
  * cohort, which the daemon keeps in step so that their jobs share launches.
  */
 #define BSK_GEMM_STARTS_STEP 1U
+
+/*
+ * Lets an FP8 product keep its sums in the tensor cores, where Hopper holds only 14 bits of them.
+ * With many tokens that is faster, and less accurate. It changes no other product.
+ */
+#define BSK_GEMM_FAST_ACCUMULATION 2U
 
 /*
  * y = activation(alpha * x * transpose(W) + bias + beta * y), summed in FP32.
@@ -108,6 +118,29 @@ static inline bsk_rms_norm bsk_rms_norm_job(bsk_tensor x, bsk_tensor gain, float
     return norm;
 }
 
+/*
+ * y[t] = row ids[t] of a weight in any format, with its scales applied. The rows of a batch are
+ * numbered on from one matrix to the next. An id that is out of range fails the job.
+ */
+typedef struct bsk_embedding {
+    bsk_job job;
+    bsk_weight weight;
+    bsk_tensor ids; /* tokens. I32 or I64 */
+    bsk_tensor y;   /* tokens, the weight's columns. F16, BF16 or F32 */
+    uint32_t flags; /* none yet */
+} bsk_embedding;
+
+static inline bsk_embedding bsk_embedding_job(bsk_weight weight, bsk_tensor ids, bsk_tensor y) {
+    bsk_embedding embedding;
+    memset(&embedding, 0, sizeof embedding);
+    embedding.job.size = sizeof embedding;
+    embedding.job.op = BSK_OP_EMBEDDING;
+    embedding.weight = weight;
+    embedding.ids = ids;
+    embedding.y = y;
+    return embedding;
+}
+
 /* The scales are an input, and may be one for all tokens. */
 #define BSK_QUANTISE_GIVEN_SCALES 1U
 
@@ -129,6 +162,116 @@ static inline bsk_quantise bsk_quantise_job(bsk_tensor x, bsk_tensor q, bsk_tens
     quantise.q = q;
     quantise.scales = scales;
     return quantise;
+}
+
+/*
+ * Mixture-of-experts layers. An expert is one matrix of a weight's batch, and each token chooses k
+ * of them. A choice of -1 is skipped, and any other that is out of range fails the job. For an
+ * 8-bit weight, these jobs quantise x themselves. They run on a cpu device only.
+ */
+
+/* y[t][j] = x[t][j] * transpose(W[e]) + bias[e], where e = experts[t][j]; or zeros if e is -1. */
+typedef struct bsk_grouped_gemm {
+    bsk_job job;
+    bsk_weight weight;  /* experts, features, depth */
+    bsk_tensor x;       /* tokens, [k,] depth. F16 or BF16 */
+    bsk_tensor experts; /* tokens, k. I32 or I64 */
+    bsk_tensor y;       /* tokens, k, features. F16, BF16 or F32 */
+    bsk_tensor bias;    /* experts, features, or none. F16, BF16 or F32 */
+    uint32_t flags;     /* none yet */
+} bsk_grouped_gemm;
+
+static inline bsk_grouped_gemm bsk_grouped_gemm_job(bsk_weight weight, bsk_tensor x,
+                                                    bsk_tensor experts, bsk_tensor y) {
+    bsk_grouped_gemm gemm;
+    memset(&gemm, 0, sizeof gemm);
+    gemm.job.size = sizeof gemm;
+    gemm.job.op = BSK_OP_GROUPED_GEMM;
+    gemm.weight = weight;
+    gemm.x = x;
+    gemm.experts = experts;
+    gemm.y = y;
+    return gemm;
+}
+
+/* The rows of gate_up alternate between the gate and up, as in gpt-oss. */
+#define BSK_MOE_INTERLEAVED 1U
+
+/*
+ * y[t] = the sum over j of weights[t][j] * down(activation(gate(x[t])) * up(x[t])), where gate, up
+ * and down are those of experts[t][j].
+ */
+typedef struct bsk_moe {
+    bsk_job job;
+    bsk_weight gate_up; /* experts, 2 * inner, hidden: the gate's rows, and then up's */
+    bsk_weight down;    /* experts, hidden, inner */
+    bsk_tensor x;       /* tokens, hidden. F16 or BF16 */
+    bsk_tensor experts; /* tokens, k. I32 or I64 */
+    bsk_tensor weights; /* tokens, k. F16, BF16 or F32 */
+    bsk_tensor inner;   /* tokens, k, inner, in x's type: room to work in */
+    bsk_tensor y;       /* tokens, hidden. F16, BF16 or F32 */
+    bsk_tensor gate_up_bias, down_bias; /* experts, rows, or none. F16, BF16 or F32 */
+    bsk_activation activation;
+    float swiglu_alpha; /* SiLU becomes gate * sigmoid(alpha * gate). Otherwise it must be 1 */
+    float swiglu_beta;  /* is added to up, after the limit */
+    float swiglu_limit; /* bounds the gate from above, and up from both sides. 0: no limit */
+    uint32_t flags;
+} bsk_moe;
+
+/* SwiGLU. */
+static inline bsk_moe bsk_moe_job(bsk_weight gate_up, bsk_weight down, bsk_tensor x,
+                                  bsk_tensor experts, bsk_tensor weights, bsk_tensor inner,
+                                  bsk_tensor y) {
+    bsk_moe moe;
+    memset(&moe, 0, sizeof moe);
+    moe.job.size = sizeof moe;
+    moe.job.op = BSK_OP_MOE;
+    moe.gate_up = gate_up;
+    moe.down = down;
+    moe.x = x;
+    moe.experts = experts;
+    moe.weights = weights;
+    moe.inner = inner;
+    moe.y = y;
+    moe.activation = BSK_SILU;
+    moe.swiglu_alpha = 1;
+    return moe;
+}
+
+/* An expert's score is the sigmoid of its logit. Without this, the scores are a softmax. */
+#define BSK_ROUTE_SIGMOID 1U
+
+/* The chosen experts' scores are divided by their sum. */
+#define BSK_ROUTE_NORMALISE 2U
+
+/* Chooses the k experts with the highest scores, best first. Their weights are score * scale. */
+typedef struct bsk_moe_route {
+    bsk_job job;
+    bsk_tensor logits;  /* tokens, experts. F16, BF16 or F32 */
+    bsk_tensor experts; /* tokens, k. I32 or I64 */
+    bsk_tensor weights; /* tokens, k. F16, BF16 or F32 */
+    bsk_tensor bias;    /* experts, or none. It adds to the scores for the choice alone */
+    /* The experts may lie in equal `groups`, of which a token uses only its best `top_groups`. */
+    uint32_t groups, top_groups;
+    uint32_t group_top_k; /* a group's score is the sum of its best 1 or 2 */
+    float scale;
+    uint32_t flags;
+} bsk_moe_route;
+
+/* The rule of Mixtral, Granite and gpt-oss. */
+static inline bsk_moe_route bsk_moe_route_job(bsk_tensor logits, bsk_tensor experts,
+                                              bsk_tensor weights) {
+    bsk_moe_route route;
+    memset(&route, 0, sizeof route);
+    route.job.size = sizeof route;
+    route.job.op = BSK_OP_MOE_ROUTE;
+    route.logits = logits;
+    route.experts = experts;
+    route.weights = weights;
+    route.groups = route.top_groups = route.group_top_k = 1;
+    route.scale = 1;
+    route.flags = BSK_ROUTE_NORMALISE;
+    return route;
 }
 
 /*

@@ -40,6 +40,9 @@ typedef struct bsk_weight {
 
 typedef enum bsk_structure { BSK_DENSE = 1, BSK_BSR = 2 } bsk_structure;
 
+/* The group size of a weight that has one scale for each row. */
+#define BSK_WHOLE_ROW (-1)
+
 /* ---- Tensors ----------------------------------------------------------------------------- */
 
 /* Each with its name in messages. */
@@ -53,7 +56,11 @@ typedef enum bsk_structure { BSK_DENSE = 1, BSK_BSR = 2 } bsk_structure;
     X(BSK_U8, 6, "u8")                                                                             \
     X(BSK_E4M3, 7, "e4m3") /* FP8 with no infinities, as PyTorch's float8_e4m3fn */                \
     X(BSK_I8, 8, "i8")                                                                             \
-    X(BSK_NVFP4, 9, "nvfp4") /* of weights only */
+    X(BSK_NVFP4, 9, "nvfp4") /* this and the rest are of weights only, and take a 16-bit x */      \
+    X(BSK_INT4, 10, "int4")                                                                        \
+    X(BSK_MXFP4, 11, "mxfp4")                                                                      \
+    X(BSK_I8_A16, 12, "int8a16")                                                                   \
+    X(BSK_E4M3_A16, 13, "fp8a16")
 
 #define BSK_DTYPE_ENUMERATOR(name, value, text) name = (value),
 typedef enum bsk_dtype { BSK_DTYPE_LIST(BSK_DTYPE_ENUMERATOR) } bsk_dtype;

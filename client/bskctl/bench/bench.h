@@ -21,7 +21,7 @@ struct bench {
 
 struct suite {
     const char *name;
-    unsigned options;
+    uint64_t options;
     const struct column *columns;
     bool (*run)(struct bench *bench, json_t *rows, struct error *error); /* see report_keep() */
     const char *legend; /* lines to go under its table, or NULL */

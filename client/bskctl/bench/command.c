@@ -1,25 +1,27 @@
 /* `bskctl bench`: reads its settings, prepares the device, and runs the suites. */
 #include "client/bskctl/bench/comparison.h"
 #include "client/bskctl/bench/decoders.h"
+#include "client/bskctl/bench/layers_cases.h"
 #include "client/bskctl/bench/prepare.h"
 #include "client/bskctl/bench/report.h"
 #include "client/bskctl/bench/suites.h"
 #include "client/bskctl/commands.h"
 #include "client/bskctl/daemon.h"
 
-static const struct suite *const suites[] = {&bsr_suite,    &dense_suite, &sparse24_suite,
-                                             &nvfp4_suite,  &mla_suite,   &handoff_suite,
-                                             &tenants_suite};
+static const struct suite *const suites[] = {&bsr_suite,     &dense_suite, &sparse24_suite,
+                                             &nvfp4_suite,   &mla_suite,   &handoff_suite,
+                                             &tenants_suite, &layers_suite};
 
+/* The layers need direct mode and tens of gigabytes, so they run only if they are named. */
 static bool is_chosen(const struct options *options, const struct suite *suite) {
     for (int word = 1; word < options->word_count; word++)
         if (!strcmp(options->words[word], suite->name))
             return true;
-    return options->word_count == 1;
+    return options->word_count == 1 && suite != &layers_suite;
 }
 
 bool command_bench_check(const struct options *options, struct error *error) {
-    unsigned allowed = OPTION(SOCKET) | OPTION(JSON) | OPTION(DEVICE) | OPTION(REPEATS) |
+    uint64_t allowed = OPTION(SOCKET) | OPTION(JSON) | OPTION(DEVICE) | OPTION(REPEATS) |
                        OPTION(COMPARE) | OPTION(SMALL);
     for (size_t i = 0; i < COUNT_OF(suites); i++)
         allowed |= is_chosen(options, suites[i]) ? suites[i]->options : 0;
@@ -31,7 +33,9 @@ bool command_bench_check(const struct options *options, struct error *error) {
             return fail(error, WRONG_USAGE, "there is no suite \"%s\"", options->words[word]);
     }
     struct settings settings;
-    if (!options_allow(options, allowed, error) || !settings_read(options, &settings, error))
+    struct layer_cases cases;
+    if (!options_allow(options, allowed, error) || !settings_read(options, &settings, error) ||
+        !layer_cases_choose(options, &cases, error))
         return false;
     return !dtype_is_8_bit(settings.dtype) ||
            !(is_chosen(options, &nvfp4_suite) || is_chosen(options, &mla_suite) ||

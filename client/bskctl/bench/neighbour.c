@@ -8,11 +8,9 @@
 #include <unistd.h>
 
 const char *const role_names[ROLE_COUNT] = {
-    [ROLE_FLOOD] = "flood",
-    [ROLE_CHURN] = "churn",
-    [ROLE_THREE_SHARES] = "three-shares",
-    [ROLE_ONE_SHARE] = "one-share",
-    [ROLE_DECODER] = "decoder",
+    [ROLE_FLOOD] = "flood",           [ROLE_CHURN] = "churn",
+    [ROLE_PACKER] = "packer",         [ROLE_THREE_SHARES] = "three-shares",
+    [ROLE_ONE_SHARE] = "one-share",   [ROLE_DECODER] = "decoder",
     [ROLE_OWN_CUBLAS] = "own-cublas",
 };
 

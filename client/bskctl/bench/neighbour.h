@@ -8,6 +8,7 @@
 enum role {
     ROLE_FLOOD,        /* dense 16384³ GEMMs, several at a time */
     ROLE_CHURN,        /* registers and releases every kind of buffer */
+    ROLE_PACKER,       /* quantises a large weight from device memory, again and again */
     ROLE_THREE_SHARES, /* these two flood with jobs of different sizes */
     ROLE_ONE_SHARE,
     ROLE_DECODER, /* decoders.h */
@@ -29,7 +30,8 @@ bool neighbour_spawn(const struct bench *bench, enum role role, int index,
 bool neighbour_start(const struct bench *bench, enum role role, struct neighbour *neighbour,
                      struct error *error);
 
-/* `total` gets what it has done so far: its jobs, their seconds on the device, or its buffers. */
+/* `total` gets what it has done so far: its jobs, their seconds on the device, its buffers or
+ * weights. */
 bool neighbour_get_progress(const struct neighbour *neighbour, double *total, struct error *error);
 
 /* Fails unless `ok`, or if their results were wrong. Harmless for one that was never started. */

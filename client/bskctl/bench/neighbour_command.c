@@ -12,11 +12,10 @@ enum { QUEUED = 4, CHURNED_BYTES = 4 << 20 };
 /* For each role but the decoders'. */
 static const struct workload {
     uint32_t share;
-    int64_t side, small_side; /* of its GEMMs, if it has any */
+    int64_t side, small_side; /* of its GEMMs or its weight, if it has any */
 } workloads[ROLE_COUNT] = {
-    [ROLE_FLOOD] = {1, 16384, 128},
-    [ROLE_CHURN] = {1},
-    [ROLE_THREE_SHARES] = {3, 4096, 96},
+    [ROLE_FLOOD] = {1, 16384, 128},    [ROLE_CHURN] = {1},
+    [ROLE_PACKER] = {1, 8192, 64},     [ROLE_THREE_SHARES] = {3, 4096, 96},
     [ROLE_ONE_SHARE] = {1, 8192, 192},
 };
 
@@ -60,6 +59,24 @@ static bool churn(struct memory_target target, struct error *error) {
     return ok;
 }
 
+static bool pack(struct memory_target target, int64_t side, struct error *error) {
+    struct guarded_tensor values = {0};
+    bool ok = guarded_create(target, BSK_BF16, 2, (int64_t[]){side, side}, (struct placement){0},
+                             &values, error);
+    if (ok)
+        guarded_randomise(&values, &(struct random){1});
+    ok = ok && guarded_upload(&values, error);
+    bsk_weight_spec spec = bsk_dense_spec(values.shared);
+    spec.dtype = BSK_NVFP4;
+    for (size_t count = 0; ok && (!count || neighbour_report_progress((double)count)); count++) {
+        bsk_weight weight;
+        ok = succeeded(bsk_weight_create(target.client, &spec, &weight), error) &&
+             succeeded(bsk_weight_close(target.client, weight), error);
+    }
+    guarded_destroy(&values);
+    return ok;
+}
+
 bool command_neighbour(bsk_client *client, const struct options *options, struct error *error) {
     enum role role = ROLE_FLOOD;
     while (strcmp(role_names[role], options->words[1]) != 0)
@@ -76,9 +93,9 @@ bool command_neighbour(bsk_client *client, const struct options *options, struct
                            (uint8_t)strtol(options->words[2], NULL, 10), error);
     if (!bench_connect(&bench, BSK_PRIORITY_DEFAULT, workload->share, &own, error))
         return false;
-    bool ok = workload->side
-                  ? flood(own, bench.small ? workload->small_side : workload->side, error)
-                  : churn(own, error);
+    int64_t side = bench.small ? workload->small_side : workload->side;
+    bool ok = role == ROLE_CHURN ? churn(own, error)
+                                 : (role == ROLE_PACKER ? pack : flood)(own, side, error);
     bsk_disconnect(own.client);
     return ok;
 }

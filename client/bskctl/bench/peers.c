@@ -47,6 +47,30 @@ static bool measure_copy(const struct bench *bench, double *gbps, struct error *
     return ok;
 }
 
+/* Free it even on failure. */
+static bool clone_view(const struct guarded_tensor *view, bsk_tensor *clone, struct error *error) {
+    *clone = view->shared;
+    clone->data = NULL;
+    return check_cuda(cudaMalloc(&clone->data, view->bytes), error) &&
+           check_cuda(cudaMemcpy(clone->data, view->shared.data, view->bytes, cudaMemcpyDefault),
+                      error) &&
+           check_cuda(cudaStreamSynchronize(NULL), error);
+}
+
+static void free_clone(const bsk_tensor *clone) {
+    cudaFree(clone->data);
+}
+
+static bool query_l2(double *bytes, struct error *error) {
+    int device;
+    int size;
+    if (!check_cuda(cudaGetDevice(&device), error) ||
+        !check_cuda(cudaDeviceGetAttribute(&size, cudaDevAttrL2CacheSize, device), error))
+        return false;
+    *bytes = size;
+    return true;
+}
+
 static bool select_device(const char *uuid, struct error *error) {
     int count;
     if (!check_cuda(cudaGetDeviceCount(&count), error))
@@ -62,9 +86,12 @@ static bool select_device(const char *uuid, struct error *error) {
 }
 
 bool peers_start(const char *uuid, const struct peers **peers, struct error *error) {
-    static const struct peers table = {
-        time_dense,   cublaslt_time,          cusparse_time_bsr, cusparse_time_blocked_ell,
-        measure_copy, cublas_launch_and_wait, time_stream_rounds};
+    static const struct peers table = {time_dense,         cublaslt_time,
+                                       cusparse_time_bsr,  cusparse_time_blocked_ell,
+                                       measure_copy,       cublas_launch_and_wait,
+                                       time_stream_rounds, time_graph_pair,
+                                       cublas_linear,      clone_view,
+                                       free_clone,         query_l2};
     if (!select_device(uuid, error) || !cublas_open_default(error))
         return false;
     *peers = &table;

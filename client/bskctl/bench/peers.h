@@ -1,6 +1,7 @@
 /* NVIDIA's libraries, run in this process on the same data and timed the same way. */
 #pragma once
 
+#include "client/bskctl/bench/peers_graph.h"
 #include "client/bskctl/bench/peers_stream.h"
 
 /* Each that takes a problem leaves its product in y. */
@@ -30,6 +31,17 @@ struct peers {
 
     /* The time of one round, among many that the host does not wait between. */
     bool (*stream_rounds)(const struct rounds *rounds, struct timing *timing, struct error *error);
+
+    /* See peers_graph.h. */
+    bool (*graph_pair)(const struct graph_pair *pair, struct timing timings[2],
+                       struct error *error);
+    bool (*linear)(const bsk_gemm *gemm, struct error *error);
+
+    /* Copies a view's shared copy into device memory that is this process's alone. */
+    bool (*clone)(const struct guarded_tensor *view, bsk_tensor *clone, struct error *error);
+    void (*free_clone)(const bsk_tensor *clone);
+
+    bool (*l2_bytes)(double *bytes, struct error *error);
 };
 
 /* Makes the GPU with this UUID current. Only in a build with CUDA. */

@@ -114,6 +114,11 @@ void report_end_suite(void) {
     pthread_mutex_unlock(&report.lock);
 }
 
+void report_next_table(const struct suite *table) {
+    report_end_suite();
+    report_start_suite(table);
+}
+
 void report_progress(size_t done, size_t total) {
     pthread_mutex_lock(&report.lock);
     progress_show_named(report.suite->name, done, total);

@@ -16,6 +16,9 @@ bool report_start(const struct bench *bench, const json_t *device, void (*clean_
 void report_start_suite(const struct suite *suite);
 void report_end_suite(void);
 
+/* Within a suite: ends its table, and starts another. That needs no `run` or `options`. */
+void report_next_table(const struct suite *table);
+
 /* Within a suite, before each of its cases. */
 void report_progress(size_t done, size_t total);
 

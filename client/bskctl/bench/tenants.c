@@ -47,6 +47,15 @@ static bool time_beside(struct urgent *urgent, const char *name, const struct ne
     return true;
 }
 
+static bool time_beside_packer(struct urgent *urgent, const struct bench *bench, json_t *rows,
+                               struct error *error) {
+    struct neighbour packer = {0};
+    bool ok =
+        neighbour_start(bench, ROLE_PACKER, &packer, error) &&
+        time_beside(urgent, "urgent, beside packing", &packer, "weights_a_second", rows, error);
+    return neighbours_stop(&packer, 1, ok, error);
+}
+
 static bool measure_urgency(const struct bench *bench, json_t *rows, struct error *error) {
     int64_t side = bench->small ? 64 : 8192;
     const struct gemm_case shape = {WEIGHT_DENSE, 16, side, side, .in = BSK_BF16, .out = BSK_BF16};
@@ -61,6 +70,7 @@ static bool measure_urgency(const struct bench *bench, json_t *rows, struct erro
                                   &urgent.plan),
                   error) &&
         time_urgent(&urgent, "urgent, alone", rows, error) &&
+        time_beside_packer(&urgent, bench, rows, error) &&
         neighbour_start(bench, ROLE_FLOOD, &neighbours[0], error) &&
         time_beside(&urgent, "urgent, beside a flood", &neighbours[0], "flood_device_share", rows,
                     error) &&
@@ -115,6 +125,7 @@ static const struct column columns[] = {
     {"ADDED P99 us", "added_p99_us", CELL_TENTHS},
     {"FLOOD'S TIME", "flood_device_share", CELL_PERCENT},
     {"BUFFERS/s", "buffers_a_second", CELL_TENTHS},
+    {"WEIGHTS/s", "weights_a_second", CELL_TENTHS},
     {"TIME RATIO", "time_ratio", CELL_HUNDREDTHS},
     {"JOBS/s", "jobs_a_second", CELL_COUNT},
     {"JOBS A LAUNCH", "jobs_a_launch", CELL_HUNDREDTHS},

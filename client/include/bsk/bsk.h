@@ -32,10 +32,10 @@ typedef struct bsk_client bsk_client;
 
 typedef struct bsk_connect_options {
     size_t size;
-    const char *socket; /* NULL: $BSK_SOCKET, else /run/bsk/bsk.sock */
-    const char *device; /* a UUID. NULL: this thread's CUDA device, else the daemon's first */
-    const char *name;   /* shown by `bskctl clients`. NULL: none */
-    bsk_priority priority;
+    const char *socket;    /* NULL: $BSK_SOCKET, else /run/bsk/bsk.sock */
+    const char *device;    /* a UUID. NULL: this thread's CUDA device, else the daemon's first */
+    const char *name;      /* shown by `bskctl clients`. NULL: none */
+    bsk_priority priority; /* BSK_PRIORITY_DEFAULT: $BSK_PRIORITY, if that is set */
     uint32_t share; /* of the device's time, against the other clients of its priority. 0: 1 */
 } bsk_connect_options;
 
@@ -46,13 +46,15 @@ typedef enum bsk_memory {
 
 typedef struct bsk_info {
     size_t size;
-    uint64_t instance;    /* differs for each start of the daemon */
-    char version[32];     /* the daemon's */
-    char device[48];      /* the UUID of the connection's device */
-    char device_name[96]; /* "NVIDIA H200", or "cpu" */
-    bsk_memory memory;    /* the kind that this device reads fastest */
-    uint32_t max_jobs;    /* in one submission */
-    uint32_t graph_nodes; /* the places in live CUDA graphs where this connection runs jobs */
+    uint64_t instance;     /* differs for each start of the daemon */
+    char version[32];      /* the daemon's */
+    char device[48];       /* the UUID of the connection's device */
+    char device_name[96];  /* "NVIDIA H200", or "cpu" */
+    bsk_memory memory;     /* the kind that this device reads fastest */
+    uint32_t max_jobs;     /* in one submission */
+    uint32_t graph_nodes;  /* the places in live CUDA graphs with jobs for the daemon */
+    bsk_priority priority; /* that the connection asked for, or BSK_PRIORITY_DEFAULT */
+    uint32_t mps;          /* 1 if the daemon runs under MPS, which makes a hand-off far cheaper */
 } bsk_info;
 
 /* `options` may be NULL. A connection does not survive fork(): the child makes its own. */
@@ -87,6 +89,13 @@ bsk_status bsk_unregister_range(bsk_client *client, const void *pointer, size_t 
 #define BSK_WEIGHT_2_4 4U           /* each four columns of a row hold at most two non-zeros */
 #define BSK_WEIGHT_PRUNE 8U         /* make it 2:4, by keeping the two largest of each four */
 #define BSK_WEIGHT_BLOCK_SCALED 16U /* only in a bsk_weight_info: its x_scales may have groups */
+#define BSK_WEIGHT_TRUSTS_USERS 32U /* shared, and other users may map it, so could change it */
+#define BSK_WEIGHT_ZERO_POINTS 64U  /* quantise it with a zero point for each group */
+
+/* A handle on one version of a model. The weight of layer L in model M is named "M/L". */
+typedef struct bsk_model {
+    uint64_t id;
+} bsk_model;
 
 /* Its tensors may lie in any host or device memory, registered or not. */
 typedef struct bsk_weight_spec {
@@ -99,11 +108,20 @@ typedef struct bsk_weight_spec {
     bsk_tensor row_offsets;    /* BSR only: one for each block row of each matrix, and the end */
     bsk_tensor columns;        /* BSR only: each block's column. Any order; repeats add up */
 
-    /* If not the values' own: E4M3, I8 or NVFP4 quantises 16-bit values; NVFP4 takes U8 codes. */
+    /* If not the values' own: the format that 16-bit values are quantised to, or codes are in. */
     bsk_dtype dtype;
     bsk_tensor scales;       /* of values that are quantised already. F32: [batch,] rows or 1, 1 */
     bsk_tensor block_scales; /* likewise. For E4M3, an F32 for each 128x128; for NVFP4, an E4M3 for
-                                each 1x16 */
+                                each 1x16; else one for each group: [batch,] rows, groups */
+
+    /* The unpublished model that it is for, or zeros. A model's weights share allocations. */
+    bsk_model model;
+
+    int64_t group_size;     /* the columns that share a scale, or BSK_WHOLE_ROW. 0: the default */
+    bsk_tensor zero_points; /* of U8 codes for INT4 or I8_A16. U8: [batch,] rows, groups */
+
+    /* With `model`, or NULL: the layer that it will be added as. bsk_weight_remap() needs this. */
+    const char *layer;
 } bsk_weight_spec;
 
 static inline bsk_weight_spec bsk_dense_spec(bsk_tensor values) {
@@ -135,13 +153,15 @@ typedef struct bsk_weight_info {
     uint64_t bytes; /* on the device */
     uint32_t owner; /* a user id */
     uint32_t flags;
+    int64_t group_size; /* 0 if its format has no groups */
 } bsk_weight_info;
 
 bsk_status bsk_weight_create(bsk_client *client, const bsk_weight_spec *spec, bsk_weight *weight);
 
 /*
  * One weight with the rows of several, such as q, k and v. Each is one dense matrix. They have the
- * same columns, types and flags, but scales of their own. The first gives the name.
+ * same columns, types and flags, but scales of their own. The first gives the name, model and
+ * layer.
  */
 bsk_status bsk_weight_concatenate(bsk_client *client, const bsk_weight_spec *const *specs,
                                   size_t count, bsk_weight *weight);
@@ -158,14 +178,17 @@ bsk_status bsk_weight_close(bsk_client *client, bsk_weight weight);
 /* Removes the name. The memory goes with the last handle. */
 bsk_status bsk_weight_unload(bsk_client *client, const char *name);
 
-/* ---- Models: sets of named weights that change all at once -------------------------------- */
+/* ---- Models: sets of named weights and of files, which change all at once ----------------- */
 
-/* A handle on a set of weights. The weight of layer L in model M is named "M/L". */
-typedef struct bsk_model {
-    uint64_t id;
-} bsk_model;
+#define BSK_MODEL_EXCLUSIVE 0x10000U /* a lock, so that processes that start together load once */
 
-/* An empty model, which nobody sees until it is published. `flags` may be BSK_WEIGHT_SHARED. */
+/*
+ * A draft: an empty model, which nobody sees until it is published. `flags` may have
+ * BSK_WEIGHT_SHARED, and BSK_WEIGHT_TRUSTS_USERS, which then holds for each weight whose spec names
+ * the model. With BSK_MODEL_EXCLUSIVE it returns BSK_IN_USE while this user has another exclusive
+ * draft of that name on the device. A draft ends when it is published or closed, or its client
+ * ends.
+ */
 bsk_status bsk_model_create(bsk_client *client, const char *name, uint32_t flags, bsk_model *model);
 
 /*
@@ -175,18 +198,44 @@ bsk_status bsk_model_create(bsk_client *client, const char *name, uint32_t flags
 bsk_status bsk_model_add_weight(bsk_client *client, bsk_model model, const char *layer,
                                 bsk_weight weight);
 
+/* Copies bytes that the daemon keeps and never reads. At most 64 files, of 16 GiB each. */
+bsk_status bsk_model_add_file(bsk_client *client, bsk_model model, const char *name,
+                              const void *data, size_t bytes);
+
 /*
- * Names its weights, and removes every other weight of the earlier model of that name. Nobody sees
- * a mixture of the two, and a failure changes nothing.
+ * Makes the draft the current version: names its weights, and removes every other weight of the
+ * earlier one. Nobody sees a mixture of the two, and a failure changes nothing.
  */
 bsk_status bsk_model_publish(bsk_client *client, bsk_model model);
 
-/* Takes the weights named `name` and "name/..." as they are now, whatever happens to them later. */
+/*
+ * Takes the current version, and keeps it whatever happens later. If there is none, it takes the
+ * weights that are named `name` and "name/..." now, as version 0, with no files. A version stops
+ * being current if one of its weights is replaced or unloaded by its own name.
+ */
 bsk_status bsk_model_open(bsk_client *client, const char *name, bsk_model *model);
 
-/* A new handle on one layer's weight. It outlives the model's handle. */
+/* The current version, or an old one that some handle still holds. Else BSK_NOT_FOUND. */
+bsk_status bsk_model_open_version(bsk_client *client, const char *name, uint64_t version,
+                                  bsk_model *model);
+
+typedef struct bsk_model_info {
+    size_t size;
+    uint64_t version; /* from 1. 0 for a draft, and for weights that are no published model */
+    uint32_t owner;   /* a user id. For version 0, the caller's */
+    uint32_t flags;   /* BSK_WEIGHT_SHARED and BSK_WEIGHT_TRUSTS_USERS */
+    uint64_t weights;
+    uint64_t weight_bytes, file_bytes;
+} bsk_model_info;
+
+bsk_status bsk_model_get_info(bsk_client *client, bsk_model model, bsk_model_info *info);
+
+/* A new handle on one layer's weight. It outlives the model's handle, and holds the version too. */
 bsk_status bsk_model_get_weight(bsk_client *client, bsk_model model, const char *layer,
                                 bsk_weight *weight);
+
+/* A sealed memfd, with an offset of its own, for the caller to close. Else BSK_NOT_FOUND. */
+bsk_status bsk_model_open_file(bsk_client *client, bsk_model model, const char *name, int *fd);
 
 bsk_status bsk_model_close(bsk_client *client, bsk_model model);
 
@@ -249,7 +298,8 @@ typedef struct CUstream_st *bsk_stream;
 
 /*
  * These run jobs after the stream's earlier work and before its later work, and do not wait for the
- * stream. Only a plan can be captured in a graph. If a job fails, the stream goes on.
+ * stream. Only a plan, or direct jobs, can be captured in a graph. If a job fails, the stream goes
+ * on.
  */
 bsk_status bsk_plan_enqueue(bsk_client *client, bsk_plan plan, bsk_stream stream);
 bsk_status bsk_enqueue(bsk_client *client, const bsk_job *const *jobs, size_t count,
@@ -258,9 +308,46 @@ bsk_status bsk_enqueue(bsk_client *client, const bsk_job *const *jobs, size_t co
 /*
  * Reports the first job on a stream to have failed since the last call, or that the daemon has
  * gone. Call it after waiting for a step, before trusting its results. Once the connection has
- * used a doorbell, success costs no system call.
+ * used a doorbell, success costs no system call. A connection whose streams have had only direct
+ * jobs does not need the daemon, so it is not told that the daemon has gone.
  */
 bsk_status bsk_check(bsk_client *client);
+
+/* ---- Direct mode: jobs that run in this process, with no hand-off -------------------------- */
+
+/*
+ * Maps the weight into this process, read-only, until the handle is closed. From then on,
+ * bsk_enqueue() and bsk_dispatch() treat jobs as bsk_enqueue_direct() does if all of the weights
+ * that they name are mapped. Plans and submissions still run in the daemon.
+ *
+ * BSK_DENIED if this user may not map it. BSK_UNSUPPORTED if the kernels' library is missing, or
+ * does not match the daemon.
+ */
+bsk_status bsk_weight_map(bsk_client *client, bsk_weight weight);
+
+/*
+ * Maps each of `weights` at the address of the mapped `old` weight in the same position, so that
+ * captured graphs go on, and read and keep the new weights. The old handles stay open, but are no
+ * longer mapped. It first waits for all of the process's work on the GPU. Meanwhile no thread may
+ * capture a graph, or launch one that has these weights.
+ *
+ * A failure changes nothing. BSK_UNSUPPORTED means that it cannot be done in place, and that
+ * bsk_weight_map() will do instead: a pair differs in shape, format, sparsity, placement, or tuning
+ * that a graph has; or the list lacks a mapped weight that shares an allocation with an old one.
+ * Weights that came from different model handles never share in that way.
+ */
+bsk_status bsk_weight_remap(bsk_client *client, const bsk_weight *old, const bsk_weight *weights,
+                            size_t count);
+
+/*
+ * Launches jobs on the stream, which may be capturing, with no word to the daemon. Their weights,
+ * if they have any, must be mapped. Their operands lie in any memory that the GPU can reach, and
+ * need no registration. It first reports a direct job that has failed, as bsk_check() would.
+ *
+ * On a cpu device the stream is NULL, and the jobs have ended when this returns.
+ */
+bsk_status bsk_enqueue_direct(bsk_client *client, const bsk_job *const *jobs, size_t count,
+                              bsk_stream stream);
 
 /* ---- For bindings to other languages ------------------------------------------------------- */
 
@@ -301,7 +388,10 @@ bsk_status bsk_try_dispatch(bsk_client *client, const bsk_job *const *jobs, size
 bsk_status bsk_prepare_dispatch(bsk_client *client, const bsk_job *const *jobs, size_t count,
                                 bsk_stream stream);
 
-/* Has the daemon let go of registered memory that has been freed since. Call it now and then. */
+/*
+ * Has the daemon let go of registered memory that has been freed since, and releases what graphs
+ * that have gone were holding. Call it now and then.
+ */
 bsk_status bsk_trim(bsk_client *client);
 
 #ifdef __cplusplus

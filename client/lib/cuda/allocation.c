@@ -101,14 +101,24 @@ bool allocation_export(const struct allocation *allocation, struct export *expor
     return ok;
 }
 
-bool allocation_download(const struct allocation *allocation, void *to, const void *from,
-                         size_t bytes, struct error *error) {
+bool allocation_copy(const struct allocation *allocation, void *to, const void *from, size_t bytes,
+                     struct error *error) {
     struct context_guard guard;
     if (!driver_enter(allocation->context, allocation->ordinal, &guard, error))
         return false;
-    int result = cu.cuMemcpyDtoH_v2(to, from, bytes);
+    int result = cu.cuMemcpy(to, from, bytes);
     driver_leave(&guard);
-    return driver_check(result, "copy from the device", error);
+    return driver_check(result, "copy from the device", error) &&
+           allocation_await_writes(allocation, error);
+}
+
+bool allocation_await_writes(const struct allocation *allocation, struct error *error) {
+    struct context_guard guard;
+    if (!driver_enter(allocation->context, allocation->ordinal, &guard, error))
+        return false;
+    int result = cu.cuStreamSynchronize(NULL);
+    driver_leave(&guard);
+    return driver_check(result, "wait for the default stream", error);
 }
 
 static int map(char *base, size_t bytes, const struct cu_allocation_properties *properties) {

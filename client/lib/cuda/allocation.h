@@ -29,8 +29,14 @@ struct export {
 
 bool allocation_export(const struct allocation *allocation, struct export *export,
                        struct error *error);
-bool allocation_download(const struct allocation *allocation, void *to, const void *from,
-                         size_t bytes, struct error *error);
+
+/* `from` lies in the allocation, and `to` on the host or a device. It returns once the copy has
+ * ended. */
+bool allocation_copy(const struct allocation *allocation, void *to, const void *from, size_t bytes,
+                     struct error *error);
+
+/* Waits for the legacy default stream, as a copy from the allocation would. */
+bool allocation_await_writes(const struct allocation *allocation, struct error *error);
 
 /* On the device with this UUID. */
 bool allocation_create(const char *uuid, size_t bytes, struct allocation *allocation,

@@ -48,7 +48,7 @@ struct cu_memory_operation {
     X(cuPointerGetAttributes, (unsigned count, const int *which, void **values, const void *at))   \
     X(cuIpcGetMemHandle, (void *handle, void *base))                                               \
     X(cuMemGetAddressRange_v2, (char **base, size_t *bytes, const void *at))                       \
-    X(cuMemcpyDtoH_v2, (void *to, const void *from, size_t bytes))                                 \
+    X(cuMemcpy, (void *to, const void *from, size_t bytes))                                        \
     X(cuMemGetAllocationGranularity, (size_t *bytes, const void *properties, int option))          \
     X(cuMemCreate, (uint64_t *handle, size_t bytes, const void *properties, uint64_t flags))       \
     X(cuMemRetainAllocationHandle, (uint64_t *handle, void *at))                                   \
@@ -63,6 +63,7 @@ struct cu_memory_operation {
     X(cuMemHostRegister_v2, (void *memory, size_t bytes, unsigned flags))                          \
     X(cuMemHostGetDevicePointer_v2, (uint64_t *address, void *memory, unsigned flags))             \
     X(cuMemHostUnregister, (void *memory))                                                         \
+    X(cuStreamSynchronize, (bsk_stream stream))                                                    \
     X(cuStreamGetId, (bsk_stream stream, uint64_t *id))                                            \
     X(cuStreamGetCaptureInfo_v2,                                                                   \
       (bsk_stream stream, int *status, uint64_t *id, void **graph, void *nodes, size_t *count))    \

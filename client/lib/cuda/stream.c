@@ -5,11 +5,11 @@
 enum { CU_HOST_PORTABLE = 1, CU_HOST_MAPPED = 2, CU_CAPTURE_ACTIVE = 1, CU_OBJECT_NO_SYNC = 1 };
 enum { CU_WRITE_32 = 2, CU_WAIT_64 = 4, CU_WAIT_AND = 2 };
 
-static bool describe(struct stream *stream, struct error *error) {
+bool stream_describe(struct stream *stream, struct error *error) {
     int status;
     void *graph = NULL;
     if (!driver_check(
-            cu.cuStreamGetCaptureInfo_v2(stream->handle, &status, NULL, &graph, NULL, NULL),
+            cu.cuStreamGetCaptureInfo_v2(stream->handle, &status, &stream->id, &graph, NULL, NULL),
             "inspect the stream", error))
         return false;
     stream->graph = status == CU_CAPTURE_ACTIVE ? graph : NULL;
@@ -27,7 +27,7 @@ bool stream_open(bsk_stream handle, const char *uuid, struct stream *stream, str
     if ((!context && !driver_find_device(uuid, &ordinal, error)) ||
         !driver_enter(context, ordinal, &stream->guard, error))
         return false;
-    if (describe(stream, error))
+    if (stream_describe(stream, error))
         return true;
     stream_close(stream);
     return false;

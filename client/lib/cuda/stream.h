@@ -12,14 +12,17 @@ struct pinned_page {
 
 struct stream {
     bsk_stream handle;
-    uint64_t id; /* if it is not capturing */
-    void *graph; /* if it is */
+    uint64_t id; /* the stream's, or if it is capturing the capture's */
+    void *graph; /* NULL unless it is capturing */
     struct context_guard guard;
 };
 
 /* Enters this thread's CUDA context, else the primary one of the device with this UUID. */
 bool stream_open(bsk_stream handle, const char *uuid, struct stream *stream, struct error *error);
 void stream_close(struct stream *stream);
+
+/* For a caller that has entered a context itself: sets the id and the graph. */
+bool stream_describe(struct stream *stream, struct error *error);
 
 bool stream_pin(const struct stream *stream, struct doorbell_page *page, struct pinned_page *pinned,
                 struct error *error);

@@ -1,27 +1,58 @@
 """Sparse GEMM and MLA decode for PyTorch, run by the bskd daemon."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from . import nn
 from ._connection import check
 from ._daemon import local_daemon
 from ._dispatch import chain
+from ._embedding import embedding
 from ._gemm import gated_linear, linear, rms_norm, sparse_mm
 from ._library import Error
 from ._mla import mla_append, mla_decode, mla_step
+from ._moe import grouped_linear, moe, moe_route
+from ._sharing import sharing
 from ._weight import Weight, unload
+
+if TYPE_CHECKING:
+    from ._hf.opening import from_pretrained as from_pretrained
+    from ._hf.opening import open_model as open_model
+    from ._hf.publish import publish_model as publish_model
+    from ._hf.refreshing import refresh as refresh
+
+# These need transformers, which is optional and slow to import. So `import *` leaves them out.
+_WITH_TRANSFORMERS = {
+    "from_pretrained": "opening",
+    "open_model": "opening",
+    "publish_model": "publish",
+    "refresh": "refreshing",
+}
 
 __all__ = [
     "Error",
     "Weight",
     "chain",
     "check",
+    "embedding",
     "gated_linear",
+    "grouped_linear",
     "linear",
     "local_daemon",
     "mla_append",
     "mla_decode",
     "mla_step",
+    "moe",
+    "moe_route",
     "nn",
     "rms_norm",
+    "sharing",
     "sparse_mm",
     "unload",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _WITH_TRANSFORMERS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"._hf.{_WITH_TRANSFORMERS[name]}", __name__), name)

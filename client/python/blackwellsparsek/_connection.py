@@ -10,15 +10,18 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import torch
 
 from ._library import DEVICE_LOST, NOT_FOUND, UNAVAILABLE, Error, last_error, libbsk
 from ._structs import HOST_MEMORY, ConnectOptions, Info
 from ._threads import interruptibly
+
+Closer: TypeAlias = "weakref.finalize[Any, Any]"
 
 _TRIM_SECONDS = 0.25
 _RELEASE_SECONDS = 0.25  # the longest that freeing an object waits for the daemon
@@ -42,12 +45,16 @@ class Connection:
         self.socket = os.environ.get("BSK_SOCKET")
         self.is_current = True  # calls that name no weight use it
         self.has_ended = False  # its daemon has gone, and the program has been told
+        self.uses_direct = False  # such jobs outlive the daemon, and may still fail
         self._pool = _pool
         weakref.finalize(self, _pool.release, partial(libbsk.bsk_disconnect, client)).atexit = False
 
         info = self._info()
         self.uuid: str = info.device.decode()
         self.instance: int = info.instance
+        self.on_gpu: bool = info.memory != HOST_MEMORY
+        self.runs_experts = not self.on_gpu  # their jobs have no GPU kernel
+        self.has_priority, self.has_mps = bool(info.priority), bool(info.mps)
         self.staging_lock = threading.Lock()
         self._staging = ctypes.c_void_p()
         self._staging_bytes = 0
@@ -75,17 +82,28 @@ class Connection:
         make: Callable[..., int],
         *arguments: object,
         keep: object = None,
-    ) -> tuple[int, Callable[[], object]]:
+    ) -> "tuple[int, Closer]":
         """A new handle, and a function that closes it sooner than `owner`'s end would."""
 
-        def make_and_own(_kept: object) -> tuple[int, Callable[[], object]]:
+        def make_and_own(_kept: object) -> "tuple[int, Closer]":
             handle = ctypes.c_uint64()
             self.expect(make(self.client, *arguments, ctypes.byref(handle)))
-            closer = weakref.finalize(owner, self._pool.release, lambda: close(self.client, handle))
-            closer.atexit = False
-            return handle.value, closer
+            return handle.value, self.own(owner, close, handle.value)
 
         return interruptibly(partial(make_and_own, keep))
+
+    def own(self, owner: object, close: Callable[..., int], handle: int) -> "Closer":
+        closer = weakref.finalize(owner, self._pool.release, lambda: close(self.client, handle))
+        closer.atexit = False
+        return closer
+
+    def close_soon(self, close: Callable[..., int], handles: Sequence[int]) -> None:
+        """For handles that have no owner. This does not wait."""
+        self._pool.post(lambda: [close(self.client, handle) for handle in handles])
+
+    def is_usable(self, direct: bool) -> bool:
+        """For calls that name no Weight. Direct ones go on with it until another replaces it."""
+        return self.is_current or (direct and self in _pool.by_index.values())
 
     def check_process(self) -> None:
         """Raises in a forked child, where the staging lock may be held for ever."""
@@ -98,7 +116,14 @@ class Connection:
     def check_jobs(self) -> None:
         if not self.has_ended:
             self.call(libbsk.bsk_check)
-        elif self.is_in_a_graph():
+            return
+        try:
+            if self.uses_direct:
+                self.call(libbsk.bsk_check)
+        except Error as error:
+            if error.status not in (UNAVAILABLE, DEVICE_LOST):  # which it has been told
+                raise
+        if self.is_in_a_graph():
             raise Error(
                 "a CUDA graph has bsk calls for a daemon that has gone, and its replays skip them; "
                 "delete the graph, and capture it again",
@@ -176,12 +201,16 @@ class _Pool:
             known for known in self.connections() if not known.is_current and known.is_in_a_graph()
         ]
 
+    def post(self, function: Callable[[], object]) -> threading.Event:
+        done = threading.Event()
+        self._releases.put((function, done))
+        return done
+
     def release(self, function: Callable[[], object]) -> None:
         """For finalisers, which Ctrl-C cannot end. So it waits only while the daemon is prompt."""
         if self is not _pool:  # in a forked child
             return
-        done = threading.Event()
-        self._releases.put((function, done))
+        done = self.post(function)
         if not self._is_behind and threading.get_ident() != self._thread.ident:
             self._is_behind = not done.wait(_RELEASE_SECONDS)
 
@@ -211,10 +240,11 @@ class _Pool:
 _pool = _Pool()
 
 
-def connection_for(index: int) -> Connection:
+def connection_for(index: int, direct: bool = False) -> Connection:
     """For a CUDA device, or with -1 the daemon's default."""
     known = _pool.by_index.get(index)
-    return known if known is not None and known.is_current else _pool.connect(index)
+    direct = direct and known is not None and known.on_gpu == (index >= 0)
+    return known if known is not None and known.is_usable(direct) else _pool.connect(index)
 
 
 def forget_connections(ending: str | None = None) -> None:
@@ -230,6 +260,7 @@ def check() -> None:
     """Raises if a job on a stream has failed. Call it after synchronising.
 
     It also raises while the daemon is away, and while a CUDA graph has calls for one that has gone.
+    A process that has run only direct jobs does not need the daemon, and is not told.
     """
     _pool.keep_those_in_graphs()
     for connection in _pool.connections():

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sysconfig
 import tempfile
 import time
 import warnings
@@ -14,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+import _blackwellsparsek_launcher as launcher
 import torch
 
 from ._connection import forget_connections
@@ -39,12 +39,18 @@ def _close_guard_pipes() -> None:
 os.register_at_fork(after_in_child=_close_guard_pipes)
 
 
-def _find_bskd() -> str:
-    """The one that came with this package, or else the one on the PATH."""
-    found = shutil.which("bskd", path=sysconfig.get_path("scripts")) or shutil.which("bskd")
+def find_program(name: str) -> tuple[str, dict[str, str] | None]:
+    """The one that came with this package, or else the one on the PATH, and its environment."""
+    bundled = launcher.PACKAGE / name
+    if bundled.exists():
+        try:
+            return str(bundled), launcher.environment_for(bundled)
+        except launcher.MissingLibraryError as error:
+            raise Error(str(error), UNAVAILABLE) from None
+    found = shutil.which(name)
     if found is None:
-        raise Error("bskd is not on the PATH", NOT_FOUND)
-    return found
+        raise Error(f"{name} is not on the PATH", NOT_FOUND)
+    return found, None
 
 
 def _point_at(socket: str | None, ending: str | None = None) -> None:
@@ -74,7 +80,7 @@ def _stop_guard(guard: "subprocess.Popen[bytes]", pipe: IO[bytes]) -> None:
 @contextlib.contextmanager
 def _running(arguments: list[str]) -> Iterator[str]:
     """Yields the socket. Both processes have their own sessions, out of the reach of Ctrl-C."""
-    program, owner = _find_bskd(), os.getpid()
+    (program, environment), owner = find_program("bskd"), os.getpid()
     with tempfile.TemporaryFile("w+") as log, contextlib.ExitStack() as clean_up:
         folder = tempfile.mkdtemp(prefix="bsk-")
         clean_up.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -90,7 +96,10 @@ def _running(arguments: list[str]) -> Iterator[str]:
         _guard_pipes.add(guard.stdin)
         clean_up.callback(_stop_guard, guard, guard.stdin)
         daemon = subprocess.Popen(
-            [program, "--socket", str(socket), *arguments], stderr=log, start_new_session=True
+            [program, "--socket", str(socket), *arguments],
+            stderr=log,
+            env=environment,
+            start_new_session=True,
         )
         clean_up.callback(_stop, daemon)
         guard.stdin.write(b"%d\n" % daemon.pid)

@@ -1,26 +1,39 @@
-"""Gets jobs to the daemon, one call at a time or as a chain."""
+"""Runs jobs, direct or in the daemon, one call at a time or as a chain."""
 
 import contextlib
 import inspect
+import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from ctypes import c_char_p
 from typing import Any, ParamSpec
 
 import torch
 
-from ._library import TIMEOUT, libbsk
+from ._connection import Connection, connection_for
+from ._library import TIMEOUT, WRONG_DEVICE, Error, enqueue_direct, libbsk
 from ._staging import run_on_copies
 from ._structs import pack_pointers
-from ._work import Work, encode, extent, overlap, present
+from ._work import AddressSet, Work, encode, extent, present
 
 P = ParamSpec("P")
 
+_OPERATORS = torch.library.Library("bsk", "FRAGMENT")
 
-def _run_on_stream(works: Sequence[Work], index: int) -> None:
+
+def _run_direct(connection: Connection, works: Sequence[Work], stream: int | None) -> None:
+    connection.check_process()
+    connection.uses_direct = True
+    encoder = encode(works, torch.Tensor.data_ptr)
+    count = len(encoder.jobs)
+    jobs = c_char_p(encoder.jobs[0]) if count == 1 else (c_char_p * count)(*encoder.jobs)
+    connection.expect(enqueue_direct(connection.client, jobs, count, stream))
+
+
+def _hand_off(connection: Connection, works: Sequence[Work], index: int) -> None:
     if index != torch._C._cuda_getDevice():
         with torch.cuda.device(index):
-            return _run_on_stream(works, index)
-    connection = works[0].connection
+            return _hand_off(connection, works, index)
     encoder = encode(works, torch.Tensor.data_ptr)
     jobs, count = pack_pointers(encoder.jobs), len(encoder.jobs)
     stream = torch._C._cuda_getCurrentRawStream(index)
@@ -31,7 +44,8 @@ def _run_on_stream(works: Sequence[Work], index: int) -> None:
     return connection.expect(status)
 
 
-def _run(works: Sequence[Work]) -> None:
+def _run(works: Sequence[Work], connection: Connection | None, direct: bool | None) -> None:
+    """`connection` is that of their weights, if they have any."""
     first = works[0].inputs[0]
     assert first is not None
     device = first.device
@@ -44,12 +58,41 @@ def _run(works: Sequence[Work]) -> None:
         for tensor in work.outputs:
             if tensor is not None:
                 torch._C._increment_version((tensor,))
-    if first.is_cuda:
-        _run_on_stream(works, device.index)
-    elif first.is_cpu:
-        run_on_copies(works)
-    else:
+    on_gpu = first.is_cuda
+    if not on_gpu and not first.is_cpu:
         raise ValueError(f"bsk takes CUDA and CPU tensors, not those on {device}")
+    connection = connection or connection_for(first.get_device(), bool(direct))
+    if not on_gpu:
+        if direct and not connection.on_gpu:
+            _run_direct(connection, works, None)
+        else:
+            run_on_copies(connection, works)
+    elif not connection.on_gpu:
+        raise Error(
+            f"the tensors are on {device}, but the weight is on the daemon's cpu device",
+            WRONG_DEVICE,
+        )
+    elif direct:
+        _run_direct(connection, works, torch._C._cuda_getCurrentRawStream(device.index))
+    else:
+        _hand_off(connection, works, device.index)
+
+
+def _run_alone(work: Work) -> None:
+    _run((work,), work.connection, work.direct)
+
+
+def _run_together(works: Sequence[Work]) -> None:
+    connections = {work.connection for work in works} - {None}
+    if len(connections) > 1:
+        raise ValueError("the weights of a chain must be on one device of one daemon")
+    modes = {work.direct for work in works}
+    weight_modes = {work.direct for work in works if work.connection}
+    if False in modes and weight_modes == {True}:  # libbsk would run all of these direct
+        for _, group in itertools.groupby(works, lambda work: work.direct is False):
+            _run_together(list(group))
+    else:
+        _run(works, next(iter(connections), None), True in modes and False not in modes)
 
 
 def _has_changed(tensor: torch.Tensor, version: int) -> bool:
@@ -67,6 +110,7 @@ class _Chain:
     def __init__(self) -> None:
         self._works: list[Work] = []
         self._versions: list[tuple[torch.Tensor, int]] = []
+        self._written, self._works_in_written = AddressSet(), 0
 
     def add(self, work: Work) -> None:
         self._works.append(work)
@@ -75,16 +119,16 @@ class _Chain:
                 self._versions.append((tensor, tensor._version))
 
     def will_write(self, tensor: torch.Tensor) -> bool:
-        own = extent(tensor)
-        return any(
-            overlap(own, extent(output)) for work in self._works for output in present(work.outputs)
-        )
+        for work in self._works[self._works_in_written :]:
+            for output in present(work.outputs):
+                self._written.add(extent(output))
+        self._works_in_written = len(self._works)
+        return self._written.overlaps(extent(tensor))
 
     def run(self) -> None:
         works, versions = self._works, self._versions
         self._works, self._versions = [], []
-        if any(work.connection is not works[0].connection for work in works):
-            raise ValueError("the weights of a chain must be on one device of one daemon")
+        self._written, self._works_in_written = AddressSet(), 0
         for tensor, version in versions:
             if _has_changed(tensor, version):
                 raise RuntimeError(
@@ -92,23 +136,23 @@ class _Chain:
                     "change it after the `with` block"
                 )
         if works:
-            _run(works)
+            _run_together(works)
 
 
 class _PerThread(threading.local):
     chain: _Chain | None = None
 
 
-_thread = _PerThread()
+this_thread = _PerThread()
 
 
 @contextlib.contextmanager
 def _gathering() -> Iterator[None]:
-    _thread.chain = gathered = _Chain()
+    this_thread.chain = gathered = _Chain()
     try:
         yield
     finally:
-        _thread.chain = None
+        this_thread.chain = None
     gathered.run()
 
 
@@ -117,8 +161,10 @@ def chain() -> contextlib.AbstractContextManager[None]:
 
     They run in order as the block ends. Until then only other bsk calls may use their results, and
     nothing may change their inputs. Under torch.compile each call is a hand-off of its own.
+
+    They run direct, with no hand-off, if one of them is direct and none has to be served.
     """
-    if torch.compiler.is_compiling() or _thread.chain is not None:
+    if torch.compiler.is_compiling() or this_thread.chain is not None:
         return contextlib.nullcontext()
     return _gathering()
 
@@ -126,33 +172,37 @@ def chain() -> contextlib.AbstractContextManager[None]:
 @contextlib.contextmanager
 def _pausing(gathered: _Chain) -> Iterator[None]:
     gathered.run()
-    _thread.chain = None
+    this_thread.chain = None
     try:
         yield
     finally:
-        _thread.chain = gathered
+        this_thread.chain = gathered
 
 
 def unchained() -> contextlib.AbstractContextManager[None]:
     """For a call that PyTorch must help with: it runs at once, after the chain's earlier ones."""
-    if torch.compiler.is_compiling() or _thread.chain is None:
+    if torch.compiler.is_compiling() or this_thread.chain is None:
         return contextlib.nullcontext()
-    return _pausing(_thread.chain)
+    return _pausing(this_thread.chain)
 
 
 def check_computed(tensor: torch.Tensor, use: str) -> None:
     """Raises if this thread's chain has yet to fill the tensor."""
-    if _thread.chain is None:
+    if this_thread.chain is None:
         return
     if tensor.layout != torch.strided:
         tensor = tensor._values() if tensor.is_sparse else tensor.values()
-    if _thread.chain.will_write(tensor):
+    if this_thread.chain.will_write(tensor):
         raise ValueError(f"{use}, but its chain has not run yet; do that after the `with` block")
 
 
 def copied(x: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
     """Returns `result`, which PyTorch has made from `x`, unless a chain has yet to fill `x`."""
-    if not torch.compiler.is_compiling() and _thread.chain and result.data_ptr() != x.data_ptr():
+    if (
+        not torch.compiler.is_compiling()
+        and this_thread.chain
+        and result.data_ptr() != x.data_ptr()
+    ):
         check_computed(x, "x must be copied to another type or layout")
     return result
 
@@ -161,10 +211,19 @@ def _run_resolved(describe: Callable[..., Work], args: Sequence[Any], outputs: l
     """For negative views, whose memory holds the opposites of their values."""
     with unchained(), torch.no_grad():
         plain = [arg.resolve_neg() if isinstance(arg, torch.Tensor) else arg for arg in args]
-        _run((describe(*plain),))
+        _run_alone(describe(*plain))
         for place in outputs:
             if plain[place] is not args[place]:
                 args[place].copy_(plain[place])
+
+
+def define(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """torch.library.custom_op() would do, but its wrappers take twice as long as a whole call."""
+    _OPERATORS.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _OPERATORS.impl(name, run, "CompositeExplicitAutograd")
+    _OPERATORS.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    torch.library.register_fake(f"bsk::{name}", fake, lib=_OPERATORS)
+    return getattr(torch.ops.bsk, name).default
 
 
 def operator(*outputs: str) -> Callable[[Callable[P, Work]], Callable[P, None]]:
@@ -176,14 +235,12 @@ def operator(*outputs: str) -> Callable[[Callable[P, Work]], Callable[P, None]]:
 
     def decorate(describe: Callable[P, Work]) -> Callable[P, None]:
         def run_now(*args: P.args, **kwargs: P.kwargs) -> None:
-            if _thread.chain is not None:
+            if this_thread.chain is not None:
                 raise RuntimeError("a compiled function cannot run inside bsk.chain()")
-            _run((describe(*args, **kwargs),))
+            _run_alone(describe(*args, **kwargs))
 
         schema = torch.library.infer_schema(_returning_nothing(describe), mutates_args=outputs)
-        op = torch.library.custom_op(
-            f"bsk::{describe.__name__.lstrip('_')}", run_now, mutates_args=outputs, schema=schema
-        )
+        op = define(describe.__name__.lstrip("_"), schema, run_now, lambda *_, **__: None)
         parameters = inspect.signature(describe).parameters
         output_places = [list(parameters).index(name) for name in outputs]
         tensor_places = [
@@ -202,10 +259,10 @@ def operator(*outputs: str) -> Callable[[Callable[P, Work]], Callable[P, None]]:
                     _run_resolved(describe, args, output_places)
                     return
             work = describe(*args, **kwargs)
-            if _thread.chain is None:
-                _run((work,))
+            if this_thread.chain is None:
+                _run_alone(work)
             else:
-                _thread.chain.add(work)
+                this_thread.chain.add(work)
 
         return call
 

@@ -3,32 +3,41 @@
 from typing import Literal
 
 import torch
+from torch.compiler import is_compiling
 
 from ._autograd import check_writable, without_gradient
-from ._connection import connection_for
 from ._dispatch import copied, operator, unchained
-from ._structs import ACTIVATIONS, NO_TENSOR, JobType, address_of
+from ._matrix import HALVES
+from ._mode import asked_for, without_weight
+from ._structs import (
+    ACTIVATIONS,
+    EIGHT_BITS,
+    FAST_ACCUMULATION,
+    GEMM,
+    NO_TENSOR,
+    QUANTISE,
+    STARTS_STEP,
+    JobType,
+    address_of,
+    scale_groups,
+)
 from ._weight import Weight, snapshot_of, weight_by_key
 from ._work import Encoder, Work
 
 Activation = Literal["relu", "gelu_tanh", "silu"]
 
-_GEMM = JobType("gemm")
+RESULT_TYPES = (*HALVES, torch.float32)
 _GATED_GEMM = JobType("gated_gemm")
-_QUANTISE = JobType("quantise")
 _RMS_NORM = JobType("rms_norm")
-
-_EIGHT_BITS = (torch.float8_e4m3fn, torch.int8)
-_SCALE_GROUP = 128
 
 
 def _room_to_quantise(
     x: torch.Tensor, weight: Weight | None
 ) -> tuple[torch.Tensor | None, torch.Tensor | None]:
-    if weight is None or weight.dtype not in _EIGHT_BITS or x.dtype == weight.dtype:
+    if weight is None or weight.dtype not in EIGHT_BITS or x.dtype == weight.dtype:
         return None, None
     assert isinstance(weight.dtype, torch.dtype)
-    groups = -(-x.shape[-1] // _SCALE_GROUP) if weight._block_scaled else 1
+    groups = scale_groups(x.shape[-1], weight._block_scaled)
     return x.new_empty(x.shape, dtype=weight.dtype), x.new_empty(
         (*x.shape[:-1], groups), dtype=torch.float32
     )
@@ -44,7 +53,8 @@ def _gemm(
     beta: float,
     activation: int,
     gated: bool,
-    starts_step: bool,
+    flags: int,
+    direct: bool | None = None,
 ) -> Work:
     weight = weight_by_key(key) if dense is None else None
     codes, scales = _room_to_quantise(x, weight)
@@ -55,9 +65,9 @@ def _gemm(
         tokens, token_scales = tensor(x), NO_TENSOR
         if codes is not None:
             source, tokens, token_scales = tokens, tensor(codes), tensor(scales)
-            encoder.jobs.append(_QUANTISE.pack(source, tokens, token_scales, 0))
+            encoder.jobs.append(QUANTISE.pack(source, tokens, token_scales, 0))
         handle = 0 if weight is None else weight._handle
-        job = _GEMM.pack(
+        job = GEMM.pack(
             handle,
             tensor(dense),
             tokens,
@@ -66,7 +76,7 @@ def _gemm(
             1,
             beta,
             0 if gated else activation,
-            starts_step,
+            flags,
             token_scales,
         )
         if gated:
@@ -74,8 +84,10 @@ def _gemm(
             job = _GATED_GEMM.pack(address_of(job), tensor(y), activation, 0)
         encoder.jobs.append(job)
 
-    connection = connection_for(x.get_device()) if weight is None else weight._connection
-    return Work(connection, (x, dense, bias, codes, scales, sums if gated else None), (y,), encode)
+    inputs = (x, dense, bias, codes, scales, sums if gated else None)
+    if weight is None:
+        return Work(None, without_weight(direct), inputs, (y,), encode)
+    return Work(weight._connection, weight.direct, inputs, (y,), encode)
 
 
 @operator("c")
@@ -86,14 +98,14 @@ def _mm(key: int, b: torch.Tensor, c: torch.Tensor) -> Work:
     def encode(encoder: Encoder) -> None:
         x, y = encoder.tensor(b, transposed=True), encoder.tensor(c, transposed=True)
         encoder.jobs.append(
-            _GEMM.pack(weight._handle, NO_TENSOR, x, y, NO_TENSOR, 1, 0, 0, 0, NO_TENSOR)
+            GEMM.pack(weight._handle, NO_TENSOR, x, y, NO_TENSOR, 1, 0, 0, 0, NO_TENSOR)
         )
 
-    return Work(weight._connection, (b,), (c,), encode)
+    return Work(weight._connection, weight.direct, (b,), (c,), encode)
 
 
 def _operand(
-    weight: Weight | torch.Tensor,
+    weight: Weight | torch.Tensor, direct: bool | None
 ) -> tuple[Weight | torch.Tensor, int, torch.Tensor | None]:
     """What must stay alive, and then the key and the dense tensor, of which _gemm() uses one."""
     if not isinstance(weight, Weight):
@@ -101,21 +113,30 @@ def _operand(
             raise TypeError(f"expected a tensor or a bsk.Weight, not {type(weight)}")
         if weight.layout == torch.strided:
             return weight, 0, weight
-        weight = snapshot_of(weight)
+        weight = snapshot_of(weight, bool(asked_for(direct)))
+    elif direct is not None and direct != weight.direct:
+        raise ValueError(
+            f"the call has direct={direct}, but its Weight has direct={weight.direct}; "
+            "a call follows its Weight, so choose where that is made or opened"
+        )
     return weight, weight._key, None
 
 
 def _result_type(x: torch.Tensor) -> torch.dtype:
-    return torch.float32 if x.dtype in _EIGHT_BITS else x.dtype
+    return torch.float32 if x.dtype in EIGHT_BITS else x.dtype
 
 
-def _activation_code(activation: Activation | None) -> int:
+def activation_code(activation: Activation | None) -> int:
     if activation not in ACTIVATIONS:
         raise ValueError(f"activation is one of {list(ACTIVATIONS)}, not {activation!r}")
     return ACTIVATIONS[activation]
 
 
-def _as_tokens(x: torch.Tensor) -> torch.Tensor:
+def _flags(fast_accumulation: bool, starts_step: bool = False) -> int:
+    return (FAST_ACCUMULATION if fast_accumulation else 0) | (STARTS_STEP if starts_step else 0)
+
+
+def as_tokens(x: torch.Tensor) -> torch.Tensor:
     """[..., width] as [tokens, width]."""
     if x.dim() == 0:
         raise ValueError("x is a scalar, but must be [..., width]")
@@ -145,19 +166,31 @@ def _batch_of_product(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[in
     return left[:-2] or right[:-2]
 
 
-def sparse_mm(a: Weight | torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    """a @ b, as torch.sparse.mm gives it, for a sparse tensor or a Weight and a dense `b`."""
-    held, key, dense = _operand(a)
+def sparse_mm(
+    a: Weight | torch.Tensor,
+    b: torch.Tensor,
+    *,
+    fast_accumulation: bool = False,
+    direct: bool | None = None,
+) -> torch.Tensor:
+    """a @ b, as torch.sparse.mm gives it, for a sparse tensor or a Weight and a dense `b`.
+
+    `fast_accumulation` and `direct` are as for linear().
+    """
+    held, key, dense = _operand(a, direct)
+    fast = None if is_compiling() or not isinstance(held, Weight) else held._fast_path
+    if fast and (c := fast.mm(b)) is not None:
+        return c if held is a else without_gradient(c, a)
     left, right = tuple(held.shape), tuple(b.shape)
     if b.layout != torch.strided or len(right) not in (2, 3) or right[-2] != left[-1]:
         raise ValueError(
             f"a is {list(left)}, so b must be dense with {left[-1]} rows, not {list(right)}"
         )
     c = b.new_empty(*_batch_of_product(left, right), left[-2], right[-1], dtype=_result_type(b))
-    if dense is None and held.dtype == b.dtype:
+    if dense is None and held.dtype == b.dtype and not fast_accumulation:
         _mm(key, b, c)
     else:
-        _gemm(b.mT, key, dense, None, c.mT, 0.0, 0, False, False)
+        _gemm(b.mT, key, dense, None, c.mT, 0.0, 0, False, _flags(fast_accumulation), direct)
     return without_gradient(c, a, b)
 
 
@@ -182,6 +215,8 @@ def linear(
     out_dtype: torch.dtype | None = None,
     add_to: torch.Tensor | None = None,
     starts_step: bool = False,
+    fast_accumulation: bool = False,
+    direct: bool | None = None,
 ) -> torch.Tensor:
     """activation(x @ weight.T + bias), as torch.nn.functional.linear gives it.
 
@@ -190,8 +225,17 @@ def linear(
     Args:
         add_to: a residual, which joins the sum before the activation and takes the result in place.
         starts_step: this is the first product of a decoding step; see the manual on cohorts.
+        fast_accumulation: let an FP8 product keep its sums in the tensor cores. With many tokens
+            that is faster, and less accurate. It changes no other product.
+        direct: run in this process, with no hand-off. A call with a Weight follows the Weight. For
+            a tensor, the default is $BSK_DIRECT, and then False.
     """
-    held, key, dense = _operand(weight)
+    held, key, dense = _operand(weight, direct)
+    is_plain = activation is None and add_to is None and out_dtype in (None, x.dtype)
+    if is_plain and not is_compiling() and isinstance(weight, Weight):
+        fast = weight._fast_path
+        if fast and (y := fast.linear(x, bias, fast_accumulation)) is not None:
+            return y
     shape = (*x.shape[:-1], _features(held))
     if add_to is not None:
         _check_residual(add_to, shape, out_dtype)
@@ -199,10 +243,17 @@ def linear(
             with unchained():
                 total = add_to.contiguous()
                 linear(
-                    x, weight, bias, activation=activation, add_to=total, starts_step=starts_step
+                    x,
+                    weight,
+                    bias,
+                    activation=activation,
+                    add_to=total,
+                    starts_step=starts_step,
+                    fast_accumulation=fast_accumulation,
+                    direct=direct,
                 )
                 return add_to.copy_(total)
-    tokens = _as_tokens(x)
+    tokens = as_tokens(x)
     y = x.new_empty(shape, dtype=out_dtype or _result_type(x)) if add_to is None else add_to
     rows = y if y.dim() == 2 else y.view(tokens.shape[0], shape[-1])
     _gemm(
@@ -212,12 +263,31 @@ def linear(
         bias,
         rows,
         float(add_to is not None),
-        _activation_code(activation),
+        activation_code(activation),
         False,
-        starts_step,
+        _flags(fast_accumulation, starts_step),
+        direct,
     )
     # With no activation, autograd is right to pass the sum's gradient on to add_to.
     return without_gradient(y, x, weight, bias, None if activation is None else add_to)
+
+
+def in_16_bits(x: torch.Tensor, weight: Weight) -> torch.Tensor:
+    """In a type that goes with the weight."""
+    if weight.dtype in HALVES:
+        return copied(x, x.to(weight.dtype))
+    return x if x.dtype in HALVES else copied(x, x.bfloat16())
+
+
+def linear_of_any_type(
+    x: torch.Tensor, weight: Weight, bias: torch.Tensor | None, fast_accumulation: bool
+) -> torch.Tensor:
+    """For a model's layer: x is rounded to the type that the weight needs, and y has x's type."""
+    fast = None if is_compiling() else weight._fast_path
+    if fast and (y := fast.linear(x, bias, fast_accumulation)) is not None:
+        return y
+    taken = x if weight.dtype in EIGHT_BITS else in_16_bits(x, weight)
+    return linear(taken, weight, bias, out_dtype=x.dtype, fast_accumulation=fast_accumulation)
 
 
 def gated_linear(
@@ -226,10 +296,15 @@ def gated_linear(
     bias: torch.Tensor | None = None,
     *,
     activation: Activation = "silu",
+    fast_accumulation: bool = False,
+    direct: bool | None = None,
 ) -> torch.Tensor:
-    """activation(gate) * up, where the weight has the gate's rows and then up's."""
-    held, key, dense = _operand(weight)
-    tokens = _as_tokens(x)
+    """activation(gate) * up, where the weight has the gate's rows and then up's.
+
+    `fast_accumulation` and `direct` are as for linear().
+    """
+    held, key, dense = _operand(weight, direct)
+    tokens = as_tokens(x)
     width, odd = divmod(_features(held), 2)
     if odd:
         raise ValueError(
@@ -243,23 +318,32 @@ def gated_linear(
         bias,
         y.view(tokens.shape[0], width),
         0.0,
-        _activation_code(activation),
+        activation_code(activation),
         True,
-        False,
+        _flags(fast_accumulation),
+        direct,
     )
     return without_gradient(y, x, weight, bias)
 
 
 @operator("y")
-def _rms_norm(x: torch.Tensor, gain: torch.Tensor | None, epsilon: float, y: torch.Tensor) -> Work:
+def _rms_norm(
+    x: torch.Tensor,
+    gain: torch.Tensor | None,
+    epsilon: float,
+    y: torch.Tensor,
+    direct: bool | None = None,
+) -> Work:
     def encode(encoder: Encoder) -> None:
         encoder.jobs.append(_RMS_NORM.pack(*map(encoder.tensor, (x, y, gain)), epsilon, 0))
 
-    return Work(connection_for(x.get_device()), (x, gain), (y,), encode)
+    return Work(None, without_weight(direct), (x, gain), (y,), encode)
 
 
-def rms_norm(x: torch.Tensor, gain: torch.Tensor | None, epsilon: float) -> torch.Tensor:
-    """x / sqrt(mean(x * x) + epsilon) * gain, over the last axis."""
+def rms_norm(
+    x: torch.Tensor, gain: torch.Tensor | None, epsilon: float, *, direct: bool | None = None
+) -> torch.Tensor:
+    """x / sqrt(mean(x * x) + epsilon) * gain, over the last axis. `direct` is as for linear()."""
     y = x.new_empty(x.shape)
-    _rms_norm(_as_tokens(x), gain, epsilon, _as_tokens(y))
+    _rms_norm(as_tokens(x), gain, epsilon, as_tokens(y), direct)
     return without_gradient(y, x, gain)

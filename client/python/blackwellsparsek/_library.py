@@ -5,7 +5,8 @@ from ctypes import c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
-TIMEOUT, NOT_FOUND, UNAVAILABLE, DEVICE_LOST = 1, 4, 9, 10
+TIMEOUT, UNSUPPORTED, NOT_FOUND, DENIED = 1, 3, 4, 5
+WRONG_DEVICE, UNAVAILABLE, DEVICE_LOST, IN_USE = 8, 9, 10, 13
 
 _SONAME = "libbsk.so.1"
 _ARGUMENTS: dict[str, list[Any]] = {
@@ -19,11 +20,17 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "bsk_weight_publish": [c_void_p, c_uint64, c_char_p, c_uint32],
     "bsk_weight_open": [c_void_p, c_char_p, c_void_p],
     "bsk_weight_get_info": [c_void_p, c_uint64, c_void_p],
+    "bsk_weight_map": [c_void_p, c_uint64],
+    "bsk_weight_remap": [c_void_p, c_void_p, c_void_p, c_size_t],
     "bsk_weight_close": [c_void_p, c_uint64],
     "bsk_model_create": [c_void_p, c_char_p, c_uint32, c_void_p],
     "bsk_model_add_weight": [c_void_p, c_uint64, c_char_p, c_uint64],
+    "bsk_model_add_file": [c_void_p, c_uint64, c_char_p, c_char_p, c_size_t],
     "bsk_model_publish": [c_void_p, c_uint64],
     "bsk_model_open": [c_void_p, c_char_p, c_void_p],
+    "bsk_model_open_version": [c_void_p, c_char_p, c_uint64, c_void_p],
+    "bsk_model_get_info": [c_void_p, c_uint64, c_void_p],
+    "bsk_model_open_file": [c_void_p, c_uint64, c_char_p, c_void_p],
     "bsk_model_get_weight": [c_void_p, c_uint64, c_char_p, c_void_p],
     "bsk_model_close": [c_void_p, c_uint64],
     "bsk_model_unload": [c_void_p, c_char_p],
@@ -31,6 +38,7 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "bsk_prepare_dispatch": [c_void_p, c_char_p, c_size_t, c_void_p],
     "bsk_dispatch": [c_void_p, c_char_p, c_size_t, c_void_p],
     "bsk_dispatch_and_wait": [c_void_p, c_char_p, c_size_t],
+    "bsk_enqueue_direct": [c_void_p, ctypes.POINTER(c_char_p), c_size_t, c_void_p],
     "bsk_job_layout": [c_char_p, c_void_p, c_void_p, c_void_p],
     "bsk_check": [c_void_p],
     "bsk_trim": [c_void_p],
@@ -47,6 +55,7 @@ def _load() -> ctypes.CDLL:
 
 
 libbsk = _load()
+enqueue_direct = libbsk.bsk_enqueue_direct  # it takes an array of jobs, or a c_char_p for one
 
 
 class Error(RuntimeError):

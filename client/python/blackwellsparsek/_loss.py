@@ -7,35 +7,42 @@ from typing import NamedTuple
 import torch
 
 _MOST_ROUNDING = 2**-7  # of a matrix's Frobenius norm
-_CHUNK = 1 << 20  # elements at a time, so that a large matrix needs little more memory
+# Elements at a time, so that a large matrix needs little more memory.
+_CPU_CHUNK, _GPU_CHUNK = 1 << 20, 1 << 24
 
 
 def _chunks(values: torch.Tensor) -> Sequence[torch.Tensor]:
-    return values.split(max(1, _CHUNK * len(values) // values.numel())) if values.numel() else []
+    chunk = _GPU_CHUNK if values.is_cuda else _CPU_CHUNK
+    return values.split(max(1, chunk * len(values) // values.numel())) if values.numel() else []
+
+
+def _totals(norms: list[torch.Tensor], count: int) -> list[float]:
+    """Each chunk has given `count` norms. Only this waits for the device."""
+    values = torch.stack(norms).tolist() if norms else []
+    return [math.hypot(*values[first::count]) for first in range(count)]
 
 
 def _finite(values: torch.Tensor) -> torch.Tensor:
     return (values if values.dtype == torch.float64 else values.float()).nan_to_num(0, 0, 0)
 
 
-def _norm(values: torch.Tensor) -> float:
+def _norm(values: torch.Tensor) -> torch.Tensor:
     """Tiny values are scaled up first, or their squares would vanish."""
     peak = values.abs().max()
-    return float(peak) and float(peak) * float((values / peak).norm())
+    return peak.double() * (values / peak.where(peak > 0, 1)).square_().sum().sqrt()
 
 
 def check_rounding(values: torch.Tensor, rounded: torch.Tensor) -> None:
     """Raises unless `rounded` is a fair copy of one matrix's values."""
     advice = "; dtype=torch.bfloat16 has more range" if rounded.dtype == torch.float16 else ""
-    norm = error = 0.0
+    norms: list[torch.Tensor] = []
     for given, narrow in zip(_chunks(values), _chunks(rounded), strict=True):
         exact = _finite(given)
-        if narrow.isinf().any() and exact[narrow.isinf()].any():
-            raise ValueError(
-                f"the matrix has values that are too large for {rounded.dtype}{advice}"
-            )
-        norm = math.hypot(norm, _norm(exact))
-        error = math.hypot(error, _norm(exact - _finite(narrow)))
+        overflows = (narrow.isinf() & (exact != 0)).any().double()
+        norms += overflows, _norm(exact), _norm(exact - _finite(narrow))
+    overflow, norm, error = _totals(norms, 3)
+    if overflow:
+        raise ValueError(f"the matrix has values that are too large for {rounded.dtype}{advice}")
     if error > _MOST_ROUNDING * norm:
         raise ValueError(
             f"the matrix's values are too small for {rounded.dtype}, which would change it by "
@@ -52,13 +59,18 @@ class Energy(NamedTuple):
 
 def energy_of(rows: torch.Tensor) -> Energy:
     """For a matrix that is to keep the two largest of each four columns."""
-    pruned = whole = 0.0
+    norms = []
     for chunk in _chunks(rows):
-        squares = torch.nn.functional.pad(_finite(chunk), (0, -chunk.shape[-1] % 4)).double() ** 2
-        a, b, c, d = squares.reshape(-1, 4).unbind(1)
-        pruned += float((a + b).minimum(c + d).minimum(a.minimum(b) + c.minimum(d)).sum())
-        whole += float(squares.sum())
-    return Energy(pruned, whole)
+        sizes = (chunk.nan_to_num(0, 0, 0) if chunk.element_size() == 2 else _finite(chunk)).abs_()
+        if padding := -chunk.shape[-1] % 4:
+            sizes = torch.nn.functional.pad(sizes, (0, padding))
+        a, b, c, d = sizes.reshape(-1, 4).unbind(1)
+        smallest_two = a.minimum(b).minimum(c.maximum(d)), c.minimum(d).minimum(a.maximum(b))
+        norms += [
+            torch.linalg.vector_norm(part, dtype=torch.float64) for part in (*smallest_two, sizes)
+        ]
+    first, second, whole = _totals(norms, 3)
+    return Energy(first**2 + second**2, whole**2)
 
 
 def pruning_warning(energies: Sequence[Energy]) -> str | None:

@@ -9,8 +9,8 @@ cache may have FlashMLA's head axis of 1.
 import torch
 
 from ._autograd import check_writable, without_gradient
-from ._connection import connection_for
 from ._dispatch import operator
+from ._mode import without_weight
 from ._structs import JobType, address_of
 from ._weight import Weight, weight_by_key
 from ._work import Encoder, Work
@@ -51,13 +51,14 @@ def _mla_append(
     slots: torch.Tensor,
     cache: torch.Tensor,
     cache_rope: torch.Tensor | None,
+    direct: bool | None = None,
 ) -> Work:
     inputs, outputs = (kv, kv_rope, slots), (_pages(cache), _pages(cache_rope))
 
     def encode(encoder: Encoder) -> None:
         encoder.jobs.append(_MLA_APPEND.pack(*map(encoder.tensor, inputs + outputs)))
 
-    return Work(connection_for(kv.get_device()), inputs, outputs, encode, slots, outputs)
+    return Work(None, without_weight(direct), inputs, outputs, encode, slots, outputs)
 
 
 def mla_append(
@@ -67,13 +68,14 @@ def mla_append(
     *,
     kv_rope: torch.Tensor | None = None,
     cache_rope: torch.Tensor | None = None,
+    direct: bool | None = None,
 ) -> None:
     """Writes tokens into the cache, quantising them if it is quantised.
 
     `kv` is [batch,] tokens, channels. A slot is page * page size + place, or -1 to skip the token.
     """
     _prepare_to_overwrite(cache, cache_rope)
-    _mla_append(kv.detach(), kv_rope, slots, cache, cache_rope)
+    _mla_append(kv.detach(), kv_rope, slots, cache, cache_rope, direct)
 
 
 @operator("out", "lse")
@@ -88,6 +90,7 @@ def _mla_decode(
     lse: torch.Tensor,
     scale: float,
     causal: bool,
+    direct: bool | None = None,
 ) -> Work:
     inputs = (q, q_rope, _pages(cache), _pages(cache_rope), page_table, lengths)
 
@@ -96,7 +99,7 @@ def _mla_decode(
             _MLA_DECODE.pack(*map(encoder.tensor, (*inputs, out, lse)), scale, causal)
         )
 
-    return Work(connection_for(q.get_device()), inputs, (out, lse), encode)
+    return Work(None, without_weight(direct), inputs, (out, lse), encode)
 
 
 def mla_decode(
@@ -109,6 +112,7 @@ def mla_decode(
     *,
     q_rope: torch.Tensor | None = None,
     cache_rope: torch.Tensor | None = None,
+    direct: bool | None = None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Returns out [batch, tokens, heads, 512], and lse [batch, heads, tokens] in base e.
 
@@ -119,7 +123,7 @@ def mla_decode(
     batch, tokens, heads, _ = q.shape
     out = q.new_empty((batch, tokens, heads, _LATENT))
     lse = q.new_empty((batch, heads, tokens), dtype=torch.float32)
-    _mla_decode(q, q_rope, cache, cache_rope, page_table, lengths, out, lse, scale, causal)
+    _mla_decode(q, q_rope, cache, cache_rope, page_table, lengths, out, lse, scale, causal, direct)
     sources = (q, q_rope, cache, cache_rope)
     return without_gradient(out, *sources), without_gradient(lse, *sources)
 
@@ -141,6 +145,8 @@ def _mla_step(
     scale: float,
 ) -> Work:
     w_uk, w_uv = weight_by_key(uk_key), weight_by_key(uv_key)
+    if w_uk._connection is not w_uv._connection:
+        raise ValueError("w_uk and w_uv must be on one device of one daemon")
     caches = (_pages(cache), _pages(cache_rope))
     absorbed, attended = q.new_empty((2, *q.shape[:3], _LATENT))
     appended = (kv, kv_rope, slots, *caches)
@@ -161,7 +167,8 @@ def _mla_step(
             )
         )
 
-    return Work(w_uk._connection, (q, *appended, *decoded), (*caches, y), encode, slots, caches)
+    inputs, direct = (q, *appended, *decoded), w_uk.direct and w_uv.direct
+    return Work(w_uk._connection, direct, inputs, (*caches, y), encode, slots, caches)
 
 
 def mla_step(
@@ -182,7 +189,7 @@ def mla_step(
     """A layer's whole step in one hand-off: the append, W_UK, a causal decode, and W_UV.
 
     `q` is [batch, tokens, heads, width], `w_uk` [heads, 512, width] and `w_uv` [heads, out, 512].
-    Returns [batch, tokens, heads, out].
+    Returns [batch, tokens, heads, out]. It runs direct if both weights are direct.
     """
     _check_queries(q)
     _prepare_to_overwrite(cache, cache_rope)

@@ -11,19 +11,9 @@ from ._connection import Connection
 from ._library import libbsk
 from ._structs import pack_pointers
 from ._threads import interruptibly
-from ._work import Work, encode, extent, overlap, present
+from ._work import AddressSet, Work, encode, extent, present
 
 _ALIGNMENT = 256
-
-
-def _coalesced(extents: list[range]) -> list[range]:
-    coalesced: list[range] = []
-    for own in sorted(filter(None, extents), key=lambda own: own.start):
-        if coalesced and overlap(coalesced[-1], own):
-            coalesced[-1] = range(coalesced[-1].start, max(coalesced[-1].stop, own.stop))
-        else:
-            coalesced.append(own)
-    return coalesced
 
 
 def _bytes_like(tensor: torch.Tensor, address: int) -> torch.Tensor:
@@ -39,7 +29,10 @@ class _Copies:
     """Tensors that share memory have copies that do. The caller holds the staging lock."""
 
     def __init__(self, connection: Connection, tensors: list[torch.Tensor]) -> None:
-        extents = _coalesced([extent(tensor) for tensor in tensors])
+        addresses = AddressSet()
+        for tensor in tensors:
+            addresses.add(extent(tensor))
+        extents = addresses.extents
         place = connection.staging(sum(len(own) + _ALIGNMENT for own in extents))
         self._starts = [own.start for own in extents]
         self._shifts = []
@@ -71,9 +64,8 @@ class _Copies:
                 own.copy_(copy)
 
 
-def run_on_copies(works: Sequence[Work]) -> None:
+def run_on_copies(connection: Connection, works: Sequence[Work]) -> None:
     """Jobs that are interrupted keep the staging memory until they end, and write nothing."""
-    connection = works[0].connection
     connection.check_process()
     writing, is_wanted = threading.Lock(), True
 

@@ -20,15 +20,18 @@ DTYPES = {
     torch.int8: 8,
 }
 ACTIVATIONS = {None: 0, "relu": 1, "gelu_tanh": 2, "silu": 3}
+EIGHT_BITS = (torch.float8_e4m3fn, torch.int8)
 HOST_MEMORY = 1
 DENSE, BSR = 1, 2
-SHARED, TWO_OF_FOUR, PRUNE, BLOCK_SCALED = 1, 4, 8, 16
+SHARED, TWO_OF_FOUR, PRUNE, BLOCK_SCALED, TRUSTS_USERS, ZERO_POINTS = 1, 4, 8, 16, 32, 64
+EXCLUSIVE = 0x10000
+WHOLE_ROW = -1
+STARTS_STEP, FAST_ACCUMULATION = 1, 2
 
+_SCALE_GROUP = 128
 _MAX_RANK = 4
-_TENSORS = [
-    Struct("Qii" + f"{rank}q{8 * (_MAX_RANK - rank)}x" * 2) for rank in range(_MAX_RANK + 1)
-]
-NO_TENSOR = bytes(_TENSORS[0].size)
+TENSORS = [Struct("Qii" + f"{rank}q{8 * (_MAX_RANK - rank)}x" * 2) for rank in range(_MAX_RANK + 1)]
+NO_TENSOR = bytes(TENSORS[0].size)
 _TENSOR = f"{len(NO_TENSOR)}s"
 _FIELD_TYPES = {b"T": _TENSOR, b"W": "Q", b"P": "Q", b"f": "f", b"I": "I"}
 
@@ -41,7 +44,12 @@ def pack_tensor(tensor: torch.Tensor, address: int, transposed: bool = False) ->
     if transposed:
         for last in (rank - 1, -1):
             axes[last - 1], axes[last] = axes[last], axes[last - 1]
-    return _TENSORS[rank].pack(address, dtype, rank, *axes)
+    return TENSORS[rank].pack(address, dtype, rank, *axes)
+
+
+def scale_groups(width: int, block_scaled: bool) -> int:
+    """How many scales a quantised token has."""
+    return -(-width // _SCALE_GROUP) if block_scaled else 1
 
 
 class _JobField(ctypes.Structure):
@@ -64,7 +72,8 @@ class JobType:
         self.pack = functools.partial(whole.pack, size, code)
 
 
-WEIGHT_SPEC = Struct("NPIiTqqqTTiiTT".replace("T", _TENSOR))  # the second i is padding
+GEMM, QUANTISE = JobType("gemm"), JobType("quantise")
+WEIGHT_SPEC = Struct("NPIiTqqqTTiiTTQqTP".replace("T", _TENSOR))  # the second i is padding
 
 
 class ConnectOptions(ctypes.Structure):
@@ -88,6 +97,8 @@ class Info(ctypes.Structure):
         ("memory", c_int),
         ("max_jobs", c_uint32),
         ("graph_nodes", c_uint32),
+        ("priority", c_int),
+        ("mps", c_uint32),
     )
 
 
@@ -102,6 +113,19 @@ class WeightInfo(ctypes.Structure):
         ("bytes", c_uint64),
         ("owner", c_uint32),
         ("flags", c_uint32),
+        ("group_size", c_int64),
+    )
+
+
+class ModelInfo(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("version", c_uint64),
+        ("owner", c_uint32),
+        ("flags", c_uint32),
+        ("weights", c_uint64),
+        ("weight_bytes", c_uint64),
+        ("file_bytes", c_uint64),
     )
 
 

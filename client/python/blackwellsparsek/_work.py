@@ -1,5 +1,6 @@
-"""What a call asks of the daemon, before its tensors have their addresses."""
+"""What a call asks for, before its tensors have their addresses."""
 
+import bisect
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -26,7 +27,8 @@ class Encoder:
 
 
 class Work(NamedTuple):
-    connection: Connection
+    connection: Connection | None  # that of its weights, if it has any
+    direct: bool | None  # None follows its chain, and is served alone
     inputs: Operands
     outputs: Operands
     encode: Callable[[Encoder], None]  # which keeps its weights alive
@@ -55,5 +57,24 @@ def extent(tensor: torch.Tensor) -> range:
     return range(tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size())
 
 
-def overlap(a: range, b: range) -> bool:
-    return max(a.start, b.start) < min(a.stop, b.stop)
+class AddressSet:
+    """`extents` are in order, and those that overlapped have been joined."""
+
+    def __init__(self) -> None:
+        self.extents: list[range] = []
+
+    def add(self, own: range) -> None:
+        if own:
+            place = self._overlapping(own)
+            joined = [own, *self.extents[place]]
+            start, stop = min(each.start for each in joined), max(each.stop for each in joined)
+            self.extents[place] = [range(start, stop)]
+
+    def overlaps(self, own: range) -> bool:
+        return bool(own and self.extents[self._overlapping(own)])
+
+    def _overlapping(self, own: range) -> slice:
+        return slice(
+            bisect.bisect_right(self.extents, own.start, key=lambda each: each.stop),
+            bisect.bisect_left(self.extents, own.stop, key=lambda each: each.start),
+        )

@@ -43,14 +43,16 @@ class Replica:
     def load_daemon(self) -> None:
         def load(index: int, entry: tuple[str, list[int], int]) -> None:
             parts = self.matrix(index).split(entry[1])
-            bsk.Weight.concatenate(parts, two_of_four=self.sparse).publish(f"llama/{entry[0]}")
+            weight = bsk.Weight.concatenate(parts, two_of_four=self.sparse, direct=False)
+            weight.publish(f"llama/{entry[0]}")
 
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(load, *zip(*enumerate(self.shape.matrices()), strict=True)))
 
     def open_weights(self) -> None:
         self.weights = {
-            name: bsk.Weight.open(f"llama/{name}") for name, _, _ in self.shape.matrices()
+            name: bsk.Weight.open(f"llama/{name}", direct=False)
+            for name, _, _ in self.shape.matrices()
         }
 
     def make_own_weights(self) -> None:

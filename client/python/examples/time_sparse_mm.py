@@ -1,12 +1,13 @@
 """bsk.sparse_mm beside PyTorch's BSR product and its tuned Triton kernel. Needs a daemon and a GPU.
 
-The case is 8192 x 8192 x 8192 in FP16, with 22% of the 128 x 128 blocks. bsk's time includes the
-hand-off to the daemon and back.
+The case is 8192 x 8192 x 8192 in FP16, with 22% of the 128 x 128 blocks. bsk runs it direct, and
+then served, where its time includes the hand-off to the daemon and back.
 """
 
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 
 import blackwellsparsek as bsk
 import torch
@@ -36,17 +37,22 @@ def main() -> None:
         check_product(work(), dense, b.T, 1e-3)
         return gpu_microseconds(work)
 
-    ours = checked_time(lambda: bsk.sparse_mm(a, b))
-    host = host_microseconds(lambda: bsk.sparse_mm(a, b))
+    ours = {}
+    for mode in ("direct", "served"):
+        multiply = partial(bsk.sparse_mm, a, b, direct=mode == "direct")
+        ours[mode] = checked_time(multiply), host_microseconds(multiply)
     torch.cuda.synchronize()
     bsk.check()
     peers = {
         "PyTorch": checked_time(lambda: a @ b),
         "Triton, tuned": tuned_microseconds(dense, (BLOCK, BLOCK), b),
     }
-    print(f"{torch.cuda.get_device_name()}\nbsk: {ours:.0f} us, and {host:.1f} us of host time")
+    print(torch.cuda.get_device_name())
     for name, theirs in peers.items():
-        print(f"{name}: {theirs:.0f} us, so bsk is {theirs / ours:.2f} times as fast")
+        print(f"{name}: {theirs:.0f} us")
+    for mode, (gpu, host) in ours.items():
+        ratios = " and ".join(f"{theirs / gpu:.2f}" for theirs in peers.values())
+        print(f"bsk, {mode}: {gpu:.0f} us, {ratios} times as fast; {host:.1f} us of host time")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,6 @@
 /* FP8 weights: E4M3 codes, with a scale for each row and perhaps for each block. */
 #include "kernels/formats/format.h"
-
-static void encode(const float *values, element *to) {
-    for (int i = 0; i < QUANTISED_RUN; i++)
-        to[i] = element_nearest(values[i], BSK_E4M3);
-}
+#include "kernels/formats/fp8/codec.h"
 
 static void decode(const element *from, int count, float *values) {
     element_values(values, from, BSK_E4M3, count);
@@ -18,6 +14,6 @@ const struct format fp8_format = {
     .takes_2_4 = true,
     .largest_code = E4M3_LARGEST,
     .block_scales = {DTYPE(BSK_F32), SCALE_BLOCK, SCALE_BLOCK},
-    .encode = encode,
+    .codec = fp8_codec,
     .decode = decode,
 };

@@ -1,17 +1,15 @@
 // GEMM with F16 and BF16 weights, on Hopper. Only these have the forms of small squares.
 #include "kernels/formats/sparse24/loader_sm90.cuh"
-#include "kernels/ops/gemm/packed/persistent.cuh"
-#include "kernels/ops/gemm/packed/stream_sm90.cuh"
+#include "kernels/ops/gemm/packed/sm90_kernels.cuh"
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments go into templates
 #define FINE_KERNELS(type, side)                                                                   \
-    PERSISTENT_KERNELS(FineTile<type, side, 128, 2>),                                              \
+    persistent_kernel<FineTile<type, side, 128, 2>>(),                                             \
+        persistent_kernel<FineTile<type, side, 128, 2>, Major::mn>(),                              \
         stream_sm90_kernel<FineTile<type, side, 64, 4>>()
 #define KERNELS(type)                                                                              \
-    PERSISTENT_KERNELS(WideTile<Strips<type>>), STREAM_SM90_KERNELS(Strips<type>),                 \
-        stream_sm90_kernel<CoarseTile<Strips<type>, 128>>(), FINE_KERNELS(type, 16),               \
-        FINE_KERNELS(type, 32), PERSISTENT_KERNELS(WideTile<Sparse24<type>>),                      \
-        STREAM_SM90_KERNELS(Sparse24<type>)
+    SM90_KERNELS(Strips<type>), SM90_KERNELS(Sparse24<type>), FINE_KERNELS(type, 16),              \
+        FINE_KERNELS(type, 32)
 // NOLINTEND(bugprone-macro-parentheses)
 
 static const kernel f16_kernels[] = {KERNELS(BSK_F16)};

@@ -1,10 +1,6 @@
 /* INT8 weights: symmetric codes, with a scale for each row. */
 #include "kernels/formats/format.h"
-
-static void encode(const float *values, element *to) {
-    for (int i = 0; i < QUANTISED_RUN; i++)
-        to[i] = element_nearest(values[i], BSK_I8);
-}
+#include "kernels/formats/int8/codec.h"
 
 static void decode(const element *from, int count, float *values) {
     element_values(values, from, BSK_I8, count);
@@ -18,6 +14,6 @@ const struct format int8_format = {
     .takes_2_4 = true,
     .max_depth = (1 << 17) - 1, /* so that no sum overflows 32 bits */
     .largest_code = I8_LARGEST,
-    .encode = encode,
+    .codec = int8_codec,
     .decode = decode,
 };

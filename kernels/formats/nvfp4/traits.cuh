@@ -1,18 +1,9 @@
-// NVFP4 for the kernels, which widen its codes in registers to the type of x.
+// NVFP4 and MXFP4 for the kernels, which widen their codes in registers to the type of x.
 #pragma once
 
 #include "kernels/common/narrow_floats.cuh"
-#include "kernels/formats/nvfp4/codec.h"
+#include "kernels/formats/mxfp4/codec.h"
 #include "kernels/formats/traits.cuh"
-
-template <bsk_dtype Token>
-struct Nvfp4 : FormatTraits<BSK_NVFP4, false, Token, NVFP4_TILE_BYTES> {
-    static DEVICE float value_of(float sum) {
-        return sum * NARROW_GAIN;
-    }
-};
-
-constexpr uint32_t BOTH = 0x10001; // halves of a word
 
 // The nth pair of a word's codes (codec.h), each as a number whose exponent has only its
 // lowest two bits in use. A product here is a few shifted copies, which never overlap.
@@ -42,3 +33,36 @@ DEVICE void nvfp4_operand(uint32_t (&a)[4], uint32_t codes, uint32_t scales, int
     for (int n = 0; n < 4; n++)
         a[n] = multiply_pairs<Type>(nvfp4_pair<Type>(codes, n), doubled(factors, n % 2));
 }
+
+// For E2M1 codes with a scale for each `Block` columns.
+template <bsk_dtype Weight, bsk_dtype Token, int Block>
+struct E2m1 : FormatTraits<Weight, false, Token,
+                           NVFP4_TILE_SCALES_AT + COARSE_STRIP * K_TILE_COLS / Block> {
+    class Widener {
+      public:
+        DEVICE Widener(const char *tile, unsigned thread, const grouped_layout &)
+            : codes(reinterpret_cast<const Codes *>(tile)[thread]),
+              scales(reinterpret_cast<const Scales *>(tile + NVFP4_TILE_SCALES_AT)[thread / 4]) {
+        }
+
+        DEVICE void operand(uint32_t (&a)[4], int k_block) const {
+            int block = k_block * STRIP_COLS / Block;
+            nvfp4_operand<Token>(a, codes.at[k_block], scales.at[block / 2], block % 2 * 2);
+        }
+
+      private:
+        using Codes = Words<K_BLOCKS>;
+        using Scales = Words<K_TILE_COLS / Block / 2>;
+        Codes codes;
+        Scales scales;
+    };
+
+    static DEVICE float value_of(float sum) {
+        return sum * NARROW_GAIN;
+    }
+};
+
+template <bsk_dtype Token>
+using Nvfp4 = E2m1<BSK_NVFP4, Token, NVFP4_BLOCK>;
+template <bsk_dtype Token>
+using Mxfp4 = E2m1<BSK_MXFP4, Token, MXFP4_BLOCK>;

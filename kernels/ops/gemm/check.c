@@ -117,6 +117,7 @@ bool gemm_check(const bsk_job *given, struct check_context *context, struct job 
         .batch = (int32_t)length(&o.y, 3),
         .depth = (int32_t)length(&o.x, 1),
         .x = as_matrix(&o.x),
+        .fast_accumulation = (asked->flags & BSK_GEMM_FAST_ACCUMULATION) != 0,
         .out = {.tokens = (int32_t)length(&o.y, 2),
                 .features = (int32_t)length(&o.y, 1),
                 .y = as_matrix(&o.y),
@@ -134,7 +135,7 @@ bool gemm_check(const bsk_job *given, struct check_context *context, struct job 
         gemm.w = dense_matrix(gemm.weight);
         gemm.out.feature_scales = row_scales_of(gemm.weight);
         flatten(&gemm);
-        gemm.variant = variant_choose(&gemm, o.weight.tuning, context->card);
+        variant_choose(&gemm, o.weight.tuning, context->card);
     }
     job->parts = gemm.variant ? packed_parts(&gemm) : dense_parts(&gemm);
     job->cost = gemm.variant ? packed_cost(&gemm) : dense_cost(&gemm);

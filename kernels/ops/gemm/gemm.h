@@ -25,8 +25,16 @@ struct gemm {
     struct matrix w;                    /* features x depth, if it is dense */
     const struct packed_weight *weight; /* NULL if w is the client's own */
     const struct variant *variant;      /* what runs a packed weight. NULL: cuBLASLt runs w */
+    int32_t tile_tokens, splits;        /* that the variant uses, except with few tokens */
+    bool fast_accumulation;
     struct epilogue out;
 };
+
+/* Whether a persistent kernel moves each K tile's FP8 sums into FP32. Block scales need that. */
+static inline bool gemm_promotes(const struct gemm *gemm) {
+    struct weight_type type = gemm->weight->type;
+    return type.dtype == BSK_E4M3 && (!gemm->fast_accumulation || type.block_scaled);
+}
 
 /* The same, starting at this token. */
 static inline struct gemm gemm_from(const struct gemm *whole, int64_t batch, int32_t token) {

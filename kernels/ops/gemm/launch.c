@@ -9,8 +9,12 @@
 const struct kernel_set *const gemm_kernels[] = {&stream_reduce_kernels, &dense_pass_kernels,
                                                  FORMAT_KERNEL_SETS NULL};
 
-bool gemm_start(struct gpu *gpu, const struct gpu_context *context, struct error *error) {
-    return packed_start(gpu, error) && cublas_start(gpu, context, error);
+bool gemm_start(struct gpu *gpu, struct error *error) {
+    return packed_start(gpu, error) && cublas_start(gpu, error);
+}
+
+bool gemm_warm(const struct gpu_context *context, struct error *error) {
+    return cublas_warm(context, error);
 }
 
 void gemm_stop(struct gpu *gpu) {
@@ -23,5 +27,5 @@ bool gemm_launch(const struct gpu_context *context, const struct launch *launch,
     int count = launch_gemms(launch, gemms);
     (void)status;
     return gemms->variant ? packed_launch(context, gemms, count, launch->parts, error)
-                          : dense_launch(context, gemms, launch->parts, error);
+                          : dense_launch(context, gemms, launch->parts, launch->whole, error);
 }

@@ -21,4 +21,4 @@ const struct op gemm_op = {.signature = &gemm_signature,
                            .check = gemm_check,
                            .run_cpu = run_cpu,
                            WITH_CUDA(.launch = gemm_launch, .kernels = gemm_kernels,
-                                     .start = gemm_start, .stop = gemm_stop)};
+                                     .start = gemm_start, .warm = gemm_warm, .stop = gemm_stop)};

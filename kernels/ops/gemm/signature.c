@@ -14,7 +14,7 @@ const struct signature gemm_signature = {
             {FIELD(bsk_gemm, alpha, FIELD_FLOAT)},
             {FIELD(bsk_gemm, beta, FIELD_FLOAT)},
             {FIELD(bsk_gemm, activation, FIELD_ACTIVATION)},
-            {FIELD(bsk_gemm, flags, FIELD_FLAGS), .flags = {"starts_step"}},
+            {FIELD(bsk_gemm, flags, FIELD_FLAGS), .flags = {"starts_step", "fast_accumulation"}},
             {TENSOR(bsk_gemm, x_scales, DTYPES_ANY, 1, 3), .optional = true},
         },
 };

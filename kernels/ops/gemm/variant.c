@@ -1,8 +1,11 @@
 #include "kernels/ops/gemm/variant.h"
 
+#include "kernels/ops/gemm/dense/panels.h"
+#include "kernels/ops/gemm/packed/estimate.h"
 #include "kernels/ops/gemm/packed/tile_schedule.h"
 
 #include <assert.h>
+#include <math.h>
 
 enum { CUBLAS, SPLIT, STREAM_64, STREAM_128, ALONE, TOKENS_2, TOKENS_4, GROUPS_2, BOTH_2, COUNT };
 
@@ -29,7 +32,7 @@ static bool suits_weight(int index, const struct packed_weight *weight, struct c
                (weight->type.dtype != BSK_E4M3 || (card.fp8 && !weight->type.block_scaled));
     case SPLIT: return true;
     case STREAM_64: return fine || hopper;
-    case STREAM_128: return !fine && (!hopper || stream_tokens(weight) == 128);
+    case STREAM_128: return !fine;
     case TOKENS_4: return hopper && fine;
     case GROUPS_2:
     case BOTH_2: return hopper && weight->paired_groups;
@@ -46,58 +49,152 @@ size_t variant_list(const struct packed_weight *weight, struct card card,
     return count;
 }
 
+bool tuning_choose(struct tuning *tuning, int token_class, const struct packed_weight *weight,
+                   struct card card, const char *name, size_t length) {
+    tuning->by_class[token_class] = NULL;
+    for (int index = 0; index < COUNT; index++)
+        if (suits_weight(index, weight, card) && strlen(variants[index].name) == length &&
+            !memcmp(variants[index].name, name, length))
+            tuning->by_class[token_class] = &variants[index];
+    return tuning->by_class[token_class] || !length;
+}
+
 static bool suits_job(const struct variant *variant, const struct gemm *gemm) {
-    const struct packed_weight *weight = gemm->weight;
-    int64_t partial_sums =
-        round_up(gemm->out.tokens, 16) * weight->split_k.split_k_chunks * weight->form.group_rows;
     if (variant->kind == VARIANT_CUBLAS && dtype_is_8_bit(gemm->x.dtype))
         return matrix_is_aligned(&gemm->x) && gemm->x.row_stride >= gemm->depth &&
                gemm->x.row_stride <= INT32_MAX && (gemm->depth | gemm->out.features) % 16 == 0;
     if (variant->kind == VARIANT_SPLIT)
-        return 4 * partial_sums <= SPLIT_SCRATCH_BYTES && gemm->out.tokens <= 8 * GEMM_FEW_TOKENS;
+        return partial_sum_bytes(gemm->weight, gemm->out.tokens) <= SPLIT_SCRATCH_BYTES &&
+               gemm->out.tokens <= 8 * GEMM_FEW_TOKENS;
     return variant->kind != VARIANT_PERSISTENT || (gemm->depth > 0 && matrix_is_aligned(&gemm->x));
 }
 
-static int choose_persistent(const struct gemm *gemm) {
-    int64_t blocks = ceil_div(gemm->out.tokens, persistent_tokens(gemm->weight->form.group_rows));
-    if (gemm->weight->paired_groups)
-        return GROUPS_2;
-    return blocks % 2 == 0 || blocks > 8 ? TOKENS_2 : ALONE;
+/* Sets the variant with its widest tile, and no splits. */
+static void use(struct gemm *gemm, const struct variant *variant) {
+    gemm->variant = variant;
+    gemm->splits = 1;
+    gemm->tile_tokens = variant->kind == VARIANT_STREAM
+                            ? variant->tokens
+                            : persistent_tokens(gemm->weight->form.group_rows);
 }
 
-/* The largest tiles that still fill the card. */
-static int choose_default(const struct gemm *gemm, struct card card) {
-    bool hopper = card.hopper;
+static int64_t widest_tiles(const struct gemm *gemm) {
+    int32_t group_rows = gemm->weight->form.group_rows;
+    return gemm->batch * ceil_div(gemm->weight->rows, group_rows) *
+           ceil_div(gemm->out.tokens, persistent_tokens(group_rows));
+}
+
+static bool prefers_cublas(const struct gemm *gemm, struct card card) {
+    if (!suits_weight(CUBLAS, gemm->weight, card) || !suits_job(&variants[CUBLAS], gemm))
+        return false;
+    if (!card.hopper)
+        return true;
+    if (dtype_is_8_bit(gemm->x.dtype)) /* it would need a second pass, for the scales */
+        return false;
+    if (!suits_job(&variants[ALONE], gemm))
+        return true;
+    bool second_pass =
+        gemm->out.bias.data || gemm->out.activation != BSK_IDENTITY || gemm->out.beta != 0;
+    int64_t tiles = widest_tiles(gemm);
+    if (!matrix_has_aligned_rows(&gemm->x) && tiles <= card.multiprocessors / 2)
+        return true;
+    bool lacks_split_k = tiles <= card.multiprocessors / 2 && !dense_may_split(gemm);
+    bool large = gemm->weight->paired_groups && tiles > 15L * card.multiprocessors;
+    return !second_pass && !lacks_split_k && !large;
+}
+
+/* Where a kernel has one tile only: the largest that still fills the card. */
+static int choose_by_count(const struct gemm *gemm, struct card card) {
     const struct packed_weight *weight = gemm->weight;
     bool fine = weight->form.group_rows == FINE_GROUP;
-    int64_t tiles = gemm->batch * ceil_div(weight->rows, weight->form.group_rows) *
-                    ceil_div(gemm->out.tokens, persistent_tokens(weight->form.group_rows));
-    bool persistent = hopper && tiles > MULTIPROCESSORS / 2 && suits_job(&variants[ALONE], gemm);
-    /* cuBLASLt suits medium sizes better, but needs a second pass for bias, activation or beta. */
-    bool beats_cublas = (weight->paired_groups && tiles > 15 * MULTIPROCESSORS) ||
-                        gemm->out.bias.data || gemm->out.activation != BSK_IDENTITY ||
-                        gemm->out.beta != 0;
-    /* With 8 bits it always needs that pass, so then only cards other than Hopper use it. */
-    if (suits_weight(CUBLAS, weight, card) && suits_job(&variants[CUBLAS], gemm) &&
-        (dtype_is_8_bit(gemm->x.dtype) ? !hopper : !(persistent && beats_cublas)))
-        return CUBLAS;
-    if (persistent)
-        return choose_persistent(gemm);
-    bool quarter = tiles <= MULTIPROCESSORS / 4;
-    if (quarter && (fine || tiles <= MULTIPROCESSORS / 8) && suits_job(&variants[SPLIT], gemm))
+    int64_t tiles = widest_tiles(gemm);
+    if (card.hopper && tiles > card.multiprocessors / 2 && suits_job(&variants[ALONE], gemm)) {
+        int64_t blocks = ceil_div(gemm->out.tokens, persistent_tokens(weight->form.group_rows));
+        return weight->paired_groups ? GROUPS_2 : blocks % 2 == 0 || blocks > 8 ? TOKENS_2 : ALONE;
+    }
+    if (tiles <= card.multiprocessors / (fine ? 4 : 8) && suits_job(&variants[SPLIT], gemm))
         return SPLIT;
-    return !suits_weight(STREAM_128, weight, card) || (hopper && quarter) ? STREAM_64 : STREAM_128;
+    return fine ? STREAM_64 : STREAM_128;
 }
 
-const struct variant *variant_choose(const struct gemm *gemm, const struct tuning *tuning,
-                                     struct card card) {
-    if (gemm->out.tokens <= GEMM_FEW_TOKENS)
-        return &variants[SPLIT];
+static bool has_widths(const struct gemm *gemm, struct card card) {
+    return card.hopper && gemm->weight->form.group_rows == COARSE_GROUP && gemm->depth > 0 &&
+           matrix_has_aligned_rows(&gemm->x);
+}
+
+struct search {
+    struct gemm *best;
+    double microseconds;
+    struct card card;
+    int64_t most_stream_waves;
+};
+
+static void try_tile(struct search *search, const struct gemm *trial) {
+    struct estimate estimate = estimate_for(trial, search->card.multiprocessors);
+    if (estimate.microseconds >= search->microseconds ||
+        (trial->variant->kind == VARIANT_STREAM && estimate.waves > search->most_stream_waves))
+        return;
+    search->microseconds = estimate.microseconds;
+    search->best->variant = trial->variant;
+    search->best->tile_tokens = trial->tile_tokens;
+    search->best->splits = trial->splits;
+}
+
+static void try_variant(struct search *search, const struct variant *variant) {
+    static const int32_t streaming[] = {STREAM_WIDTHS(WIDTH_ALONE, )};
+    static const int32_t persistent[] = {PERSISTENT_WIDTHS(WIDTH_ALONE, )};
+    struct gemm trial = *search->best;
+    use(&trial, variant);
+    for (size_t i = 0; variant->kind == VARIANT_PERSISTENT && i < COUNT_OF(persistent); i++) {
+        trial.tile_tokens = persistent[i];
+        /* Along a transposed y's lines, TMA stores only whole boxes. */
+        if (!matrix_is_transposed(&trial.out.y) || trial.tile_tokens % OUT_BOX == 0)
+            try_tile(search, &trial);
+    }
+    for (size_t i = 0; variant->kind == VARIANT_STREAM && i < COUNT_OF(streaming); i++) {
+        trial.tile_tokens = streaming[i];
+        if (trial.tile_tokens <= variant->tokens && 2 * trial.tile_tokens > variant->tokens)
+            for (trial.splits = 1; trial.splits <= LARGEST_CLUSTER; trial.splits++)
+                try_tile(search, &trial);
+    }
+}
+
+/* The variant, tile and splits with the least estimated time. */
+static void choose_by_estimate(struct gemm *gemm, struct card card) {
+    static const int candidates[] = {ALONE, TOKENS_2, GROUPS_2, STREAM_64, STREAM_128};
+    struct search search = {gemm, INFINITY, card, .most_stream_waves = 2};
+    for (size_t i = 0; i < COUNT_OF(candidates); i++)
+        if (suits_weight(candidates[i], gemm->weight, card))
+            try_variant(&search, &variants[candidates[i]]);
+    /* A long product is limited by power, so it takes the cluster that moves the fewest bytes. */
+    if (gemm->tile_tokens == persistent_tokens(COARSE_GROUP) &&
+        widest_tiles(gemm) > 8L * card.multiprocessors)
+        use(gemm, &variants[choose_by_count(gemm, card)]);
+}
+
+static const struct variant *tuned_variant(const struct gemm *gemm, const struct tuning *tuning) {
     int index = 0;
     while (index + 1 < TUNING_CLASSES && gemm->out.tokens > tuning_class_tokens(index))
         index++;
     const struct variant *variant = tuning->by_class[index];
-    if (!variant || !suits_job(variant, gemm))
-        variant = &variants[choose_default(gemm, card)];
-    return variant->kind == VARIANT_CUBLAS ? NULL : variant;
+    return variant && suits_job(variant, gemm) ? variant : NULL;
+}
+
+void variant_choose(struct gemm *gemm, const struct tuning *tuning, struct card card) {
+    const struct variant *tuned = tuned_variant(gemm, tuning);
+    if (gemm->out.tokens <= GEMM_FEW_TOKENS) {
+        use(gemm, &variants[SPLIT]);
+    } else if (tuned) {
+        use(gemm, tuned);
+        if (has_widths(gemm, card))
+            try_variant(&(struct search){gemm, INFINITY, card, INT64_MAX}, tuned);
+    } else if (prefers_cublas(gemm, card)) {
+        use(gemm, &variants[CUBLAS]);
+    } else if (has_widths(gemm, card)) {
+        choose_by_estimate(gemm, card);
+    } else {
+        use(gemm, &variants[choose_by_count(gemm, card)]);
+    }
+    if (gemm->variant->kind == VARIANT_CUBLAS)
+        gemm->variant = NULL;
 }

@@ -25,7 +25,7 @@ END_C_LINKAGE
 HOST_DEVICE struct mla_slot mla_read_slot(const struct mla_append *append, int32_t index,
                                           struct fault *fault) {
     const char *at = lines_at(&append->slots, index / append->tokens, index % append->tokens, 0);
-    int64_t number = append->wide_slots ? *(const volatile int64_t *)at : read_once(at);
+    int64_t number = read_index_once(at, append->wide_slots);
     int32_t slots = append->cache.pages * append->cache.page_size;
     struct mla_slot slot = {-1, 0};
     if (number >= 0 && number < slots) {

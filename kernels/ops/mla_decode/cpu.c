@@ -87,7 +87,8 @@ void mla_decode_cpu(const struct launch *launch, struct kernel_status *status) {
     const struct mla_decode rest = mla_decode_of(launch);
     const struct mla_decode *decode = &rest;
     int32_t sequence = 0;
-    for (int64_t logits = 0; sequence < decode->batch && logits < LOGITS_A_LAUNCH; sequence++) {
+    for (int64_t logits = 0;
+         sequence < decode->batch && (launch->whole || logits < LOGITS_A_LAUNCH); sequence++) {
         int32_t length = mla_read_length(decode, sequence, &status->fault);
         for (int32_t token = 0; token < decode->tokens; token++)
             for (int32_t head = 0; head < decode->heads; head += HEADS_AT_ONCE)

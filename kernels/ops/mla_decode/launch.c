@@ -2,13 +2,25 @@
 
 #include <assert.h>
 
-enum {
-    PARTIAL_ROWS = 2 * MLA_MAX_WORKERS * MLA_WIDE_ROWS, /* two partial results a block */
-    LSE_AT = 1 << 20,
-    OUT_AT = LSE_AT + PARTIAL_ROWS * 4,
-};
-static_assert(sizeof(struct mla_schedule) <= LSE_AT, "the schedule fits");
-static_assert(OUT_AT + PARTIAL_ROWS * MLA_LATENT * 4 <= GPU_SCRATCH_BYTES, "partial results fit");
+enum { SCHEDULE_BYTES = 1 << 20, PARTIAL_ROW_BYTES = (MLA_LATENT + 1) * sizeof(float) };
+static_assert(sizeof(struct mla_schedule) <= SCHEDULE_BYTES, "the schedule fits");
+static_assert(SCHEDULE_BYTES + 2 * MLA_MAX_WORKERS * MLA_WIDE_ROWS * PARTIAL_ROW_BYTES <=
+                  GPU_SCRATCH_BYTES,
+              "partial results fit");
+
+/* Scratch memory holds the schedule, and two partial results for each block. */
+static bool find_scratch(const struct gpu_context *context, struct mla_work *work, int group_rows,
+                         struct error *error) {
+    size_t partial_rows = 2 * (size_t)work->workers * (size_t)(work->groups * group_rows);
+    char *scratch;
+    if (!context->scratch(context, SCHEDULE_BYTES + partial_rows * PARTIAL_ROW_BYTES, &scratch,
+                          error))
+        return false;
+    work->schedule = (struct mla_schedule *)scratch;
+    work->partial_out = (float *)(scratch + SCHEDULE_BYTES);
+    work->partial_lse = work->partial_out + partial_rows * MLA_LATENT;
+    return true;
+}
 
 static bool map_lines(struct tensor_map *map, const struct lines *lines, int64_t line_stride,
                       int64_t batch, int64_t rows, int64_t cols, struct box box,
@@ -74,11 +86,8 @@ bool mla_decode_launch(const struct gpu_context *context, const struct launch *l
                  .groups = groups,
                  .workers = (int32_t)max64(
                      min64(context->gpu->multiprocessors, MLA_MAX_WORKERS) / groups, 1),
-                 .schedule = (struct mla_schedule *)context->scratch,
-                 .partial_lse = (float *)(context->scratch + LSE_AT),
-                 .partial_out = (float *)(context->scratch + OUT_AT),
                  .fault = &status->fault,
-                 .sequences_left = &status->parts_left},
+                 .sequences_left = launch->whole ? NULL : &status->parts_left},
         .cluster = wide ? 2 - groups % 2 : 0,
     };
     enum mla_format format = decode->cache.format;
@@ -88,8 +97,8 @@ bool mla_decode_launch(const struct gpu_context *context, const struct launch *l
             ? mla_sm90_kernel(decode->dtype, tma ? MLA_FEED_TMA : (int)format, group_rows)
             : mla_sm80_kernel(decode->dtype, format);
     struct grid grid = {(int64_t)p.work.workers * groups, p.cluster, true};
-    return (!tma || map_cache(&p, error)) && (!wide || map_queries(&p, error)) &&
-           mla_launch_schedule(context, &p.work, error) &&
+    return find_scratch(context, &p.work, group_rows, error) && (!tma || map_cache(&p, error)) &&
+           (!wide || map_queries(&p, error)) && mla_launch_schedule(context, &p.work, error) &&
            gpu_launch(context, kernel, grid, &p, error) &&
            mla_launch_reduce(context, &p.work, error);
 }

@@ -15,7 +15,7 @@ struct mla_work {
     float *partial_lse; /* by partial index and row, in base 2 */
     float *partial_out; /* by partial index, row and channel */
     struct fault *fault;
-    int32_t *sequences_left;
+    int32_t *sequences_left; /* NULL if it may not stop early */
 };
 
 /* For the kernels that load with TMA. */

@@ -109,7 +109,8 @@ __launch_bounds__(THREADS) void mla_schedule_kernel(const __grid_constant__ mla_
     mla_schedule &schedule = *work.schedule;
     int me = static_cast<int>(threadIdx.x);
     int room = MLA_MOST_TILES_PER_WORKER * work.workers;
-    int batch = shared.tiles > room ? truncate_batch(work, shared, room) : work.decode.batch;
+    int batch = shared.tiles > room && work.sequences_left ? truncate_batch(work, shared, room)
+                                                           : work.decode.batch;
     mla_line line = mla_line_for(batch, shared.tiles, shared.most_tiles, work.workers);
     mla_segment segment = {-1};
     for (int base = 0, carried = 0; base < batch; base += THREADS) {

@@ -33,11 +33,14 @@ static void quantise_group(const struct quantise *job, struct token token, int64
             (uint8_t)element_nearest(load(job, token, col) / scale, job->q.dtype);
 }
 
+void quantise_token_cpu(const struct quantise *quantise, int64_t batch, int64_t token) {
+    for (int64_t group = 0; group < quantise->groups; group++)
+        quantise_group(quantise, (struct token){batch, token}, group);
+}
+
 void quantise_cpu(const struct launch *launch, struct kernel_status *status) {
     const struct quantise *quantise = job_parameters(launch->jobs[0]);
     (void)status;
     for (int64_t part = launch->parts.begin; part < launch->parts.end; part++)
-        for (int64_t group = 0; group < quantise->groups; group++)
-            quantise_group(quantise,
-                           (struct token){part / quantise->tokens, part % quantise->tokens}, group);
+        quantise_token_cpu(quantise, part / quantise->tokens, part % quantise->tokens);
 }

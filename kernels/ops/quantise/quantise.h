@@ -13,6 +13,7 @@ struct quantise {
 
 BEGIN_C_LINKAGE
 
+void quantise_token_cpu(const struct quantise *quantise, int64_t batch, int64_t token);
 void quantise_cpu(const struct launch *launch, struct kernel_status *status);
 
 extern const struct kernel_set quantise_kernels;

@@ -45,5 +45,5 @@ struct k_tile_iterator {
     struct k_tile pending;
 };
 
-/* Sets all of `k_tile` but its `cell`. */
+/* Sets all of `k_tile` but its `offset`. */
 bool k_tile_next(struct k_tile_iterator *k_tiles, struct k_tile *k_tile);

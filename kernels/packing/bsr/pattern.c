@@ -64,6 +64,10 @@ static bool read_columns(const struct weight_source *source, int64_t rows,
             pattern->blocks[i] = (struct bsr_block){(int32_t)column, i};
         }
         qsort(pattern->blocks + first, (size_t)(end - first), sizeof *pattern->blocks, by_column);
+        for (int64_t i = first, repeats; i < end; i += repeats) {
+            repeats = bsr_pattern_repeats(pattern, i, end);
+            pattern->most_repeats = max64(pattern->most_repeats, repeats);
+        }
     }
     return true;
 }
@@ -86,11 +90,4 @@ bool bsr_pattern_read(const struct weight_source *source, struct bsr_pattern *pa
 void bsr_pattern_free(struct bsr_pattern *pattern) {
     free(pattern->offsets);
     free(pattern->blocks);
-}
-
-int64_t bsr_pattern_repeats(const struct bsr_pattern *pattern, int64_t first, int64_t end) {
-    int64_t next = first + 1;
-    while (next < end && pattern->blocks[next].column == pattern->blocks[first].column)
-        next++;
-    return next - first;
 }

@@ -18,6 +18,7 @@ struct bsr_pattern {
     int64_t block_rows;       /* of one matrix */
     int32_t *offsets;         /* for every block row of every matrix, and the end */
     struct bsr_block *blocks; /* each block row's in order of column, so repeats are neighbours */
+    int64_t most_repeats;     /* how often the commonest block is given */
 };
 
 /*
@@ -29,11 +30,17 @@ bool bsr_pattern_read(const struct weight_source *source, struct bsr_pattern *pa
 void bsr_pattern_free(struct bsr_pattern *pattern);
 
 /* A block row's blocks. */
-static inline struct range bsr_pattern_row(const struct bsr_pattern *pattern, int64_t matrix,
-                                           int64_t row) {
+HOST_DEVICE struct range bsr_pattern_row(const struct bsr_pattern *pattern, int64_t matrix,
+                                         int64_t row) {
     const int32_t *offset = pattern->offsets + matrix * pattern->block_rows + row;
     return (struct range){offset[0], offset[1]};
 }
 
 /* How many blocks from `first` on, and before `end`, have its column. */
-int64_t bsr_pattern_repeats(const struct bsr_pattern *pattern, int64_t first, int64_t end);
+HOST_DEVICE int64_t bsr_pattern_repeats(const struct bsr_pattern *pattern, int64_t first,
+                                        int64_t end) {
+    int64_t next = first + 1;
+    while (next < end && pattern->blocks[next].column == pattern->blocks[first].column)
+        next++;
+    return next - first;
+}

@@ -26,7 +26,7 @@ static bool regroup(struct band *band, struct packed_weight *packed, struct weig
     packed->paired_groups = choice.paired_groups;
     if (packed->form.dense)
         return true;
-    if (!tables_create(packed, tables, error))
+    if (!tables_create(packed, choice.best.cells, tables, error))
         return false;
     list_k_tiles(band, choice.best.tiling, packed, tables);
     return true;

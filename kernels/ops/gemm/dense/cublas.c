@@ -1,6 +1,6 @@
 #include "kernels/ops/gemm/dense/cublas.h"
 
-enum { DEEPEST_TILE = 256 }; /* the deepest K tile of any cuBLASLt kernel */
+#include "kernels/ops/gemm/dense/panels.h"
 
 /*
  * cuBLASLt computes D = A * B with D column-major. So A is the operand whose rows run along y's
@@ -81,18 +81,13 @@ static void set_alignment(cublasLtMatmulPreference_t preference,
     cublasLtMatmulPreferenceSetAttribute(preference, which, &bytes, sizeof bytes);
 }
 
-bool cublas_choose(const struct gpu_context *context, const struct gemm *gemm, bool divisible,
-                   cublasLtMatmulAlgo_t *algorithm) {
-    if (!can_describe(gemm))
-        return false;
+static bool ask_heuristic(const struct gpu_context *context, const struct gemm *gemm,
+                          bool divisible, cublasLtMatmulHeuristicResult_t *choice) {
     struct call call;
     describe(&call, gemm);
 
-    /*
-     * Split-K may reduce only in FP32, and is ruled out if the split could vary with the box.
-     * Split-K kernels of cuBLAS 12 and 13 can also leave out a last K tile that is not whole.
-     */
-    bool may_split = !divisible && gemm->depth % DEEPEST_TILE == 0;
+    /* Split-K may reduce only in FP32, and is ruled out if the split could vary with the box. */
+    bool may_split = !divisible && dense_may_split(gemm);
     uint32_t reductions = may_split ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE : 0;
     uint64_t workspace = CUBLAS_WORKSPACE_BYTES;
     cublasLtMatmulPreferenceOpaque_t preference;
@@ -106,14 +101,57 @@ bool cublas_choose(const struct gpu_context *context, const struct gemm *gemm, b
     set_alignment(&preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, &gemm->out.y);
     set_alignment(&preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, &gemm->out.y);
 
-    cublasLtMatmulHeuristicResult_t best;
     int found = 0;
     cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
         context->gpu->cublas, &call.operation, &call.a_layout, &call.b_layout, &call.d_layout,
-        &call.d_layout, &preference, 1, &best, &found);
-    if (status != CUBLAS_STATUS_SUCCESS || !found)
+        &call.d_layout, &preference, 1, choice, &found);
+    return status == CUBLAS_STATUS_SUCCESS && found;
+}
+
+/* All that the heuristic is told. */
+struct question {
+    int64_t handle, divisible, batch, tokens, features, depth;
+    int64_t matrices[3][5];
+};
+
+static struct question question_of(const struct gpu_context *context, const struct gemm *gemm,
+                                   bool divisible) {
+    const struct matrix *matrices[] = {&gemm->x, &gemm->w, &gemm->out.y};
+    struct question question = {(intptr_t)context->gpu->cublas,
+                                divisible,
+                                gemm->batch,
+                                gemm->out.tokens,
+                                gemm->out.features,
+                                gemm->depth};
+    for (size_t i = 0; i < COUNT_OF(matrices); i++) {
+        const struct matrix *m = matrices[i];
+        const int64_t facts[] = {(intptr_t)m->data % 256, m->dtype, m->batch_stride, m->row_stride,
+                                 m->col_stride};
+        memcpy(question.matrices[i], facts, sizeof facts);
+    }
+    return question;
+}
+
+/* The heuristic takes as long as a launch, so each thread remembers its last few answers. */
+bool cublas_choose(const struct gpu_context *context, const struct gemm *gemm, bool divisible,
+                   cublasLtMatmulHeuristicResult_t *choice) {
+    static _Thread_local struct answer {
+        struct question question;
+        cublasLtMatmulHeuristicResult_t choice;
+    } answers[16];
+    static _Thread_local size_t oldest;
+    if (!can_describe(gemm))
         return false;
-    *algorithm = best.algo;
+    struct question question = question_of(context, gemm, divisible);
+    for (const struct answer *answer = answers; answer < answers + COUNT_OF(answers); answer++) {
+        if (!memcmp(&answer->question, &question, sizeof question)) {
+            *choice = answer->choice;
+            return true;
+        }
+    }
+    if (!ask_heuristic(context, gemm, divisible, choice))
+        return false;
+    answers[oldest++ % COUNT_OF(answers)] = (struct answer){question, *choice};
     return true;
 }
 
@@ -125,23 +163,26 @@ static bool check(cublasStatus_t status, struct error *error) {
 }
 
 bool cublas_launch(const struct gpu_context *context, const struct gemm *gemm,
-                   const cublasLtMatmulAlgo_t *algorithm, struct error *error) {
+                   const cublasLtMatmulHeuristicResult_t *choice, char *workspace,
+                   struct error *error) {
     const struct epilogue *out = &gemm->out;
     struct call call;
     describe(&call, gemm);
     const void *alpha = gemm->x.dtype == BSK_I8 ? (const void *)&(int32_t){1} : &out->alpha;
     return check(cublasLtMatmul(context->gpu->cublas, &call.operation, alpha, call.a->data,
                                 &call.a_layout, call.b->data, &call.b_layout, &out->beta,
-                                out->y.data, &call.d_layout, out->y.data, &call.d_layout, algorithm,
-                                context->scratch, CUBLAS_WORKSPACE_BYTES, context->stream),
+                                out->y.data, &call.d_layout, out->y.data, &call.d_layout,
+                                &choice->algo, workspace, choice->workspaceSize, context->stream),
                  error);
 }
 
-/* cuBLASLt loads its kernels on first use. This loads the common ones before any client waits. */
 static bool warm(const struct gpu_context *context, bsk_dtype dtype, int32_t tokens,
                  struct error *error) {
     enum { SIZE = 4096, BYTES = SIZE * SIZE * 2 };
-    char *operands = context->scratch + CUBLAS_WORKSPACE_BYTES;
+    char *workspace;
+    if (!context->scratch(context, CUBLAS_WORKSPACE_BYTES + 2 * BYTES, &workspace, error))
+        return false;
+    char *operands = workspace + CUBLAS_WORKSPACE_BYTES;
     struct matrix input = {operands, dtype, 0, SIZE, 1};
     struct matrix y = {operands + BYTES, dtype_is_8_bit(dtype) ? cublas_sum_type(dtype) : dtype, 0,
                        SIZE, 1};
@@ -150,16 +191,18 @@ static bool warm(const struct gpu_context *context, bsk_dtype dtype, int32_t tok
                         .x = input,
                         .w = input,
                         .out = {.tokens = tokens, .features = SIZE, .y = y, .alpha = 1}};
-    cublasLtMatmulAlgo_t algorithm;
-    if (!cublas_choose(context, &gemm, false, &algorithm))
+    cublasLtMatmulHeuristicResult_t choice;
+    if (!cublas_choose(context, &gemm, false, &choice))
         return fail(error, BSK_SYSTEM, "cuBLASLt has no %s kernel for this card",
                     dtype_name(dtype));
-    return cublas_launch(context, &gemm, &algorithm, error);
+    return cublas_launch(context, &gemm, &choice, workspace, error);
 }
 
-bool cublas_start(struct gpu *gpu, const struct gpu_context *context, struct error *error) {
-    if (!check(cublasLtCreate(&gpu->cublas), error))
-        return false;
+bool cublas_start(struct gpu *gpu, struct error *error) {
+    return check(cublasLtCreate(&gpu->cublas), error);
+}
+
+bool cublas_warm(const struct gpu_context *context, struct error *error) {
     for (int32_t tokens = 1; tokens <= 4096; tokens *= 4)
         if (!warm(context, BSK_F16, tokens, error) || !warm(context, BSK_BF16, tokens, error))
             return false;

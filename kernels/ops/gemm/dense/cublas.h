@@ -6,10 +6,10 @@
 
 #include <cublasLt.h>
 
-enum { CUBLAS_WORKSPACE_BYTES = 32 << 20 }; /* the start of the scratch memory */
+enum { CUBLAS_WORKSPACE_BYTES = 32 << 20 }; /* the most that an algorithm may need */
 
-/* Creates the card's cuBLASLt handle, and warms it up on `context`. */
-bool cublas_start(struct gpu *gpu, const struct gpu_context *context, struct error *error);
+bool cublas_start(struct gpu *gpu, struct error *error);
+bool cublas_warm(const struct gpu_context *context, struct error *error);
 void cublas_stop(struct gpu *gpu);
 
 /* A product of 8-bit types gives just its sums, in this type. */
@@ -25,7 +25,9 @@ bool cublas_addresses(const struct matrix *matrix, int64_t rows, int64_t cols);
  * the algorithm gives the same bits on any box of whole panels.
  */
 bool cublas_choose(const struct gpu_context *context, const struct gemm *gemm, bool divisible,
-                   cublasLtMatmulAlgo_t *algorithm);
+                   cublasLtMatmulHeuristicResult_t *choice);
 
+/* `workspace` has the choice's workspaceSize. */
 bool cublas_launch(const struct gpu_context *context, const struct gemm *gemm,
-                   const cublasLtMatmulAlgo_t *algorithm, struct error *error);
+                   const cublasLtMatmulHeuristicResult_t *choice, char *workspace,
+                   struct error *error);

@@ -11,11 +11,11 @@
 
 #include <assert.h>
 
-/* After cuBLASLt's workspace, scratch memory holds these three. */
+/* With two passes, scratch memory holds these three, and then cuBLASLt's workspace. */
 enum { AREA_SUMS, AREA_X, AREA_W, AREAS };
-enum { AREA_BYTES = 32 << 20, GATHERED_DEPTH = AREA_BYTES / DENSE_PANEL / 2 };
+enum { AREA_BYTES = 32 << 20 }; /* at most */
 static_assert(CUBLAS_WORKSPACE_BYTES + AREAS * AREA_BYTES <= GPU_SCRATCH_BYTES, "areas fit");
-static_assert(DENSE_PANEL * DENSE_PANEL * 4 <= AREA_BYTES, "a panel's sums fit");
+static_assert(DENSE_PANEL * (DENSE_PANEL + 4 * 8) * 4 <= AREA_BYTES, "a panel's sums fit");
 
 static struct gemm crop(const struct gemm *whole, struct dense_box box) {
     struct gemm part = *whole;
@@ -32,10 +32,10 @@ static int64_t padded_bytes(int64_t rows, int64_t cols, int element_bytes) {
     return round_up(rows, 8) * round_up(max64(cols, 1), 8) * element_bytes;
 }
 
-static struct matrix scratch_matrix(const struct gpu_context *context, int area, bsk_dtype dtype,
-                                    int64_t rows, int64_t cols, bool transposed) {
+static struct matrix scratch_matrix(char *area, bsk_dtype dtype, int64_t rows, int64_t cols,
+                                    bool transposed) {
     return (struct matrix){
-        .data = context->scratch + CUBLAS_WORKSPACE_BYTES + (size_t)area * AREA_BYTES,
+        .data = area,
         .dtype = dtype,
         .batch_stride = padded_bytes(rows, cols, 1),
         .row_stride = transposed ? 1 : round_up(cols, 8),
@@ -44,10 +44,10 @@ static struct matrix scratch_matrix(const struct gpu_context *context, int area,
 }
 
 /* Replaces `operand` with a copy in `area`. */
-static bool gather(const struct gpu_context *context, struct matrix *operand, int area,
+static bool gather(const struct gpu_context *context, struct matrix *operand, char *area,
                    int64_t batch, int64_t rows, int64_t cols, struct error *error) {
     struct matrix from = *operand;
-    *operand = scratch_matrix(context, area, from.dtype, rows, cols, false);
+    *operand = scratch_matrix(area, from.dtype, rows, cols, false);
     return dense_gather(context, from, *operand, batch, rows, cols, error);
 }
 
@@ -64,7 +64,8 @@ static struct two_pass two_pass_for(const struct gemm *gemm) {
                                 .depth_at_once = gemm->depth,
                                 .batch_at_once = 1};
     if (two_pass.gather_x || two_pass.gather_w)
-        two_pass.depth_at_once = min64(gemm->depth, GATHERED_DEPTH);
+        two_pass.depth_at_once =
+            min64(gemm->depth, AREA_BYTES / 2 / dense_panel_features(gemm) / 8 * 8);
     if (dense_parts(gemm) == gemm->batch) {
         int64_t bytes = padded_bytes(out->tokens, out->features, 4);
         if (two_pass.gather_x || two_pass.gather_w)
@@ -75,12 +76,33 @@ static struct two_pass two_pass_for(const struct gemm *gemm) {
     return two_pass;
 }
 
+/* The last place is the workspace's. */
+static bool find_areas(const struct gpu_context *context, const struct gemm *panel,
+                       struct two_pass two_pass, char *areas[AREAS + 1], struct error *error) {
+    const struct epilogue *out = &panel->out;
+    const int64_t matrix_bytes[AREAS] = {
+        [AREA_SUMS] = padded_bytes(out->tokens, out->features, 4),
+        [AREA_X] = two_pass.gather_x ? padded_bytes(out->tokens, two_pass.depth_at_once, 2) : 0,
+        [AREA_W] = two_pass.gather_w ? padded_bytes(out->features, two_pass.depth_at_once, 2) : 0};
+    int64_t offsets[AREAS + 1] = {0};
+    for (int area = 0; area < AREAS; area++)
+        offsets[area + 1] = offsets[area] + round_up(panel->batch * matrix_bytes[area], 256);
+    if (!context->scratch(context, (size_t)offsets[AREAS] + CUBLAS_WORKSPACE_BYTES, areas, error))
+        return false;
+    for (int area = 1; area <= AREAS; area++)
+        areas[area] = areas[0] + offsets[area];
+    return true;
+}
+
 static bool launch_two_pass(const struct gpu_context *context, const struct gemm *panel,
                             struct two_pass two_pass, struct error *error) {
     const struct epilogue *out = &panel->out;
     struct matrix sums = {0};
+    char *areas[AREAS + 1];
+    if (!find_areas(context, panel, two_pass, areas, error))
+        return false;
     for (int64_t depth = 0; depth < panel->depth; depth += two_pass.depth_at_once) {
-        sums = scratch_matrix(context, AREA_SUMS, cublas_sum_type(panel->x.dtype), out->tokens,
+        sums = scratch_matrix(areas[AREA_SUMS], cublas_sum_type(panel->x.dtype), out->tokens,
                               out->features,
                               matrix_is_transposed(&out->y) && dtype_is_half(panel->x.dtype));
         struct gemm product = *panel;
@@ -92,33 +114,38 @@ static bool launch_two_pass(const struct gpu_context *context, const struct gemm
                                         .y = sums,
                                         .alpha = 1,
                                         .beta = depth ? 1 : 0};
-        if ((two_pass.gather_x && !gather(context, &product.x, AREA_X, product.batch, out->tokens,
-                                          product.depth, error)) ||
-            (two_pass.gather_w && !gather(context, &product.w, AREA_W, product.batch, out->features,
-                                          product.depth, error)))
+        if ((two_pass.gather_x && !gather(context, &product.x, areas[AREA_X], product.batch,
+                                          out->tokens, product.depth, error)) ||
+            (two_pass.gather_w && !gather(context, &product.w, areas[AREA_W], product.batch,
+                                          out->features, product.depth, error)))
             return false;
-        cublasLtMatmulAlgo_t algorithm;
-        if (!cublas_choose(context, &product, false, &algorithm))
+        cublasLtMatmulHeuristicResult_t choice;
+        if (!cublas_choose(context, &product, false, &choice))
             return fail(error, BSK_UNSUPPORTED, "cuBLASLt has no kernel for this product");
-        if (!cublas_launch(context, &product, &algorithm, error))
+        if (!cublas_launch(context, &product, &choice, areas[AREAS], error))
             return false;
     }
     return dense_finish(context, sums, out, panel->batch, error);
 }
 
 bool dense_launch(const struct gpu_context *context, const struct gemm *gemm, struct range parts,
-                  struct error *error) {
-    cublasLtMatmulAlgo_t algorithm;
-    bool direct = cublas_choose(context, gemm, dense_parts(gemm) > 1, &algorithm);
+                  bool whole, struct error *error) {
+    /* Few tokens get the same bits whether or not their job could be cut into slices. */
+    bool divisible = dense_parts(gemm) > 1 && (!whole || gemm->out.tokens <= GEMM_FEW_TOKENS);
+    cublasLtMatmulHeuristicResult_t choice;
+    bool one_pass = cublas_choose(context, gemm, divisible, &choice);
     struct two_pass two_pass = two_pass_for(gemm);
+    char *workspace = NULL;
+    if (one_pass && !context->scratch(context, choice.workspaceSize, &workspace, error))
+        return false;
     while (parts.begin < parts.end) {
         struct range next = parts;
-        if (!direct)
+        if (!one_pass)
             next.end = min64(parts.end, parts.begin + two_pass.batch_at_once);
         struct gemm box = crop(gemm, dense_next_box(gemm, &next));
         parts.begin = next.begin;
-        if (direct ? !cublas_launch(context, &box, &algorithm, error)
-                   : !launch_two_pass(context, &box, two_pass, error))
+        if (one_pass ? !cublas_launch(context, &box, &choice, workspace, error)
+                     : !launch_two_pass(context, &box, two_pass, error))
             return false;
     }
     return true;

@@ -5,4 +5,4 @@
 #include "kernels/ops/gemm/gemm.h"
 
 bool dense_launch(const struct gpu_context *context, const struct gemm *gemm, struct range parts,
-                  struct error *error);
+                  bool whole, struct error *error);

@@ -1,8 +1,12 @@
 #include "kernels/ops/gemm/dense/panels.h"
 
+int64_t dense_panel_features(const struct gemm *gemm) {
+    return DENSE_PANEL * min64(max64(DENSE_PANEL / max64(gemm->out.tokens, 1), 1), 4);
+}
+
 int64_t dense_parts(const struct gemm *gemm) {
     return gemm->batch * ceil_div(gemm->out.tokens, DENSE_PANEL) *
-           ceil_div(gemm->out.features, DENSE_PANEL);
+           ceil_div(gemm->out.features, dense_panel_features(gemm));
 }
 
 struct cost dense_cost(const struct gemm *gemm) {
@@ -13,7 +17,8 @@ struct cost dense_cost(const struct gemm *gemm) {
 }
 
 struct dense_box dense_next_box(const struct gemm *gemm, struct range *parts) {
-    int64_t across = ceil_div(gemm->out.features, DENSE_PANEL);
+    int64_t width = dense_panel_features(gemm);
+    int64_t across = ceil_div(gemm->out.features, width);
     int64_t down = ceil_div(gemm->out.tokens, DENSE_PANEL);
     int64_t col = parts->begin % across;
     int64_t row = parts->begin / across % down;
@@ -27,9 +32,9 @@ struct dense_box dense_next_box(const struct gemm *gemm, struct range *parts) {
     return (struct dense_box){
         .batch = batch,
         .token = row * DENSE_PANEL,
-        .feature = col * DENSE_PANEL,
+        .feature = col * width,
         .batches = batches,
         .tokens = min64(rows * DENSE_PANEL, gemm->out.tokens - row * DENSE_PANEL),
-        .features = min64(cols * DENSE_PANEL, gemm->out.features - col * DENSE_PANEL),
+        .features = min64(cols * width, gemm->out.features - col * width),
     };
 }

@@ -7,6 +7,18 @@ BEGIN_C_LINKAGE
 
 enum { DENSE_PANEL = 2048 }; /* tokens and features: about one wave of tiles on a large card */
 
+/*
+ * With fewer tokens a panel has more features. A product that needs split-K to fill the card is
+ * then one panel, and so may use it.
+ */
+int64_t dense_panel_features(const struct gemm *gemm);
+
+/* Split-K kernels of cuBLAS 12 and 13 can leave out a last K tile that is not whole. */
+static inline bool dense_may_split(const struct gemm *gemm) {
+    enum { DEEPEST_TILE = 256 };
+    return gemm->depth % DEEPEST_TILE == 0;
+}
+
 int64_t dense_parts(const struct gemm *gemm);
 struct cost dense_cost(const struct gemm *gemm);
 

@@ -13,6 +13,7 @@ struct CellSource {
     const char *w;
     uint64_t strips;
     int shift; // from rows of cells to rows of strips
+    const grouped_layout &shape;
 };
 
 struct Weights {
@@ -51,8 +52,8 @@ DEVICE Tokens load_k_blocks(const char *x, int token, int first) {
     return tokens;
 }
 
-// This one is for strips. A format with tiles of its own specialises it.
-template <class Format, bool Transposed>
+// This one is for strips.
+template <class Format, bool Transposed, bool Widens = Format::WIDENS>
 class MmaLoader {
   public:
     static constexpr int SPAN = 1;
@@ -105,7 +106,7 @@ class TileCells {
     static constexpr int SPAN = Span;
 
     DEVICE TileCells(CellSource k_tile, int cell_row)
-        : tile(k_tile.w + cell_row / 4 * Format::TILE_BYTES), cell(cell_row % 4) {
+        : tile(k_tile.w + cell_row / 4 * k_tile.shape.bytes), cell(cell_row % 4) {
     }
 
     static DEVICE bool has(int) {
@@ -130,6 +131,37 @@ class TileCells {
     static DEVICE uint32_t word(const char *from, int index = 0) {
         return reinterpret_cast<const Word *>(from)[index];
     }
+};
+
+// This one is for the formats that are widened in registers.
+template <class Format, bool Transposed>
+class MmaLoader<Format, Transposed, true>
+    : public TileCells<Format, Transposed, Format::SPARSE ? 2 : 1> {
+  public:
+    DEVICE MmaLoader(CellSource k_tile, int cell_row)
+        : MmaLoader::TileCells(k_tile, cell_row),
+          widener(this->tile, this->thread(), k_tile.shape) {
+    }
+
+    DEVICE Weights load_weights(int k_block) const {
+        Weights weights;
+        widener.operand(weights.a, k_block / this->SPAN);
+        if constexpr (Format::SPARSE)
+            weights.places = widener.places();
+        return weights;
+    }
+
+    static DEVICE void add(float *d, const Weights &w, const uint32_t (&b)[4], int k_block) {
+        if constexpr (!Format::SPARSE)
+            mma<Format::X>(d, w.a, b[0], b[1]);
+        else if (k_block == 0)
+            mma_sparse<Format::X, 0>(d, w.a, w.places, b);
+        else
+            mma_sparse<Format::X, 1>(d, w.a, w.places, b);
+    }
+
+  private:
+    typename Format::Widener widener;
 };
 
 // `scales` are the panel's, for a format that has them with each K tile.

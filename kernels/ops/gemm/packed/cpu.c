@@ -1,29 +1,22 @@
 #include "kernels/ops/gemm/packed/cpu.h"
 
-#include "kernels/formats/format.h"
 #include "kernels/formats/tile.h"
 #include "kernels/ops/gemm/cpu_block.h"
 #include "kernels/ops/gemm/packed/tile_schedule.h"
 
 static void unpack_k_tile(struct cpu_block *block, const struct layout *layout,
                           struct k_tile k_tile) {
-    struct weight_type type = block->tokens[0].gemm->weight->type;
-    const struct format *format = format_of(type.dtype);
-    const uint8_t *bytes = (const uint8_t *)layout->strips + (size_t)k_tile.cell * CELL_BYTES;
-    int depth = k_tile_depth(type.dtype);
+    const struct gemm *gemm = block->tokens[0].gemm;
+    const uint8_t *bytes = (const uint8_t *)layout->strips + k_tile_at(k_tile);
     int top = -(int)(block->feature % layout->group_rows); /* of a tile, within the block */
-    element elements[TILE_ELEMENTS];
     for (uint64_t rest = k_tile.strips; top < block->features; rest >>= K_BLOCKS) {
-        struct tile tile = tile_of(type, layout->strip_rows, rest);
-        int rows = top < 0 ? 0 : (int)min64(tile.rows, block->features - top);
-        if (rows && tile.k_blocks)
-            tile_read(tile, bytes, elements);
-        for (int row = 0; row < rows; row++) {
-            if (tile.k_blocks)
-                format->decode(&elements[row * depth], depth, block->w[top + row]);
-            else
-                memset(block->w[top + row], 0, (size_t)depth * sizeof(float));
-        }
+        struct tile tile = tile_of(gemm->weight->type, layout->strip_rows, rest);
+        int rows = (int)min64(tile.rows, block->features - top);
+        if (top >= 0)
+            tile_decode(tile, bytes,
+                        (struct decoded_tile){gemm->x.dtype, rows,
+                                              (float *)block->w + top * CPU_BLOCK_DEPTH,
+                                              CPU_BLOCK_DEPTH});
         bytes += tile_bytes(tile);
         top += tile.rows;
     }
@@ -43,7 +36,7 @@ static void add_k_tiles(struct cpu_block *block, const struct layout *layout,
 /* A split group is done whole, with its first K chunk. */
 static void add_group(struct cpu_block *block, const struct layout *layout,
                       struct k_chunk k_chunk) {
-    if (!layout->k_tiles) {
+    if (block->tokens[0].gemm->weight->form.dense) {
         cpu_block_add_dense(block);
         return;
     }
@@ -100,6 +93,26 @@ static void run_parts(const struct gemm *gemm, struct range parts) {
         run_group(gemm, 1, &schedule.layout, part.batch,
                   (struct k_chunk){part.group, part.first, part.count, .splits = 1},
                   (struct range){token, token + schedule.part_tokens});
+    }
+}
+
+static struct k_chunk whole_group(const struct layout *layout, int32_t matrix, int64_t feature) {
+    struct group group = {-1};
+    for (int32_t place = 0; group.index != feature / layout->group_rows; place++)
+        group = layout_group(layout, matrix, place);
+    return k_chunk_of(group, 0, 1, 0);
+}
+
+void packed_run_features_cpu(const struct gemm *gemm, int32_t matrix, struct range features) {
+    struct layout layout = layout_of(gemm->weight);
+    struct cpu_block block;
+    block.token_count = 0;
+    cpu_block_add_tokens(&block, gemm, matrix, &(struct range){0, gemm->out.tokens});
+    for (int64_t feature = features.begin - features.begin % CPU_BLOCK_FEATURES;
+         feature < features.end; feature += CPU_BLOCK_FEATURES) {
+        cpu_block_start(&block, feature);
+        add_group(&block, &layout, whole_group(&layout, matrix, feature));
+        cpu_block_finish(&block);
     }
 }
 

@@ -21,7 +21,7 @@ class KTileReader {
                 prefetch_line(&layout.k_tiles[start + stride * (mine + WARP)]);
         }
         auto from_owner = [=](auto value) { return __shfl_sync(ALL_LANES, value, turn % WARP); };
-        return {from_owner(held.strips), from_owner(held.cell), from_owner(held.column)};
+        return {from_owner(held.strips), from_owner(held.offset), from_owner(held.column)};
     }
 
   private:
@@ -30,5 +30,5 @@ class KTileReader {
 };
 
 DEVICE const char *strips_of(const layout &layout, k_tile k_tile) {
-    return layout.strips + size_t{k_tile.cell} * CELL_BYTES;
+    return layout.strips + k_tile_at(k_tile);
 }

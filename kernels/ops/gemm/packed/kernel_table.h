@@ -14,13 +14,19 @@ struct kernel_shape {
     int rows;        /* of a strip; for the portable kernel, of a group */
     int tokens;      /* of a tile, if the family has several */
     bool transposed; /* x is transposed */
+    bool promotes;   /* its FP8 sums, to FP32 */
 };
 
 FOLDABLE uint64_t kernel_key(bsk_dtype w, bool two_of_four, bsk_dtype x,
                              struct kernel_shape shape) {
-    const int fields[] = {
-        (int)w,       two_of_four,     (int)x, (int)shape.family, shape.rows / CELL_ROWS,
-        shape.tokens, shape.transposed};
+    const int fields[] = {(int)w,
+                          two_of_four,
+                          (int)x,
+                          (int)shape.family,
+                          shape.rows / CELL_ROWS,
+                          shape.tokens / 16,
+                          shape.transposed,
+                          shape.promotes};
     uint64_t key = 0;
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         key = key << 8 | (uint64_t)fields[i];
@@ -47,12 +53,15 @@ END_C_LINKAGE
 
 static inline const struct kernel *kernel_for(const struct gemm *gemm, struct kernel_shape shape) {
     struct weight_type type = gemm->weight->type;
+    shape.promotes =
+        shape.family != KERNEL_PERSISTENT ? type.dtype == BSK_E4M3 : gemm_promotes(gemm);
     return kernel_with_key(kernel_key(type.dtype, type.two_of_four, gemm->x.dtype, shape));
 }
 
 #ifdef __cplusplus
 template <class Format>
 constexpr uint64_t kernel_key_of(kernel_shape shape) {
+    shape.promotes = Format::PROMOTES;
     return kernel_key(Format::W, Format::SPARSE, Format::X, shape);
 }
 #endif

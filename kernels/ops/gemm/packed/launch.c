@@ -2,7 +2,7 @@
 
 #include "kernels/ops/gemm/dense/passes.h"
 #include "kernels/ops/gemm/packed/kernel_table.h"
-#include "kernels/ops/gemm/packed/launch_sm90.h"
+#include "kernels/ops/gemm/packed/work.h"
 
 #include <assert.h>
 
@@ -12,6 +12,30 @@ static_assert(ALIGNED_X_BYTES > 0, "partial sums fit");
 static_assert(MOST_SPLIT_K_CHUNKS * FINE_GROUP * GEMM_FEW_TOKENS * 4 <= SPLIT_SCRATCH_BYTES,
               "those of few tokens always do");
 
+static struct grouped_layout tile_shape_of(const struct packed_weight *weight) {
+    struct grouped_layout shape = grouped_layout_of(weight->type);
+    shape.bytes = weight->tile_bytes;
+    return shape;
+}
+
+static bool map_operands(struct persistent_work *p, const struct gemm *gemm, struct error *error) {
+    const struct epilogue *out = &gemm->out;
+    const struct variant *variant = gemm->variant;
+    int x_lines =
+        matrix_is_transposed(&gemm->x) ? K_TILE_COLS : gemm->tile_tokens / variant->cluster_groups;
+    int rest = gemm->tile_tokens % OUT_BOX;
+    return tensor_map_init(&p->x, &gemm->x, gemm->batch, out->tokens, gemm->depth,
+                           (struct box){x_lines}, error) &&
+           (!p->y_maps || tensor_map_init(&p->y, &out->y, gemm->batch, out->tokens, out->features,
+                                          (struct box){OUT_BOX}, error)) &&
+           (!p->y_maps || !rest ||
+            tensor_map_init(&p->y_rest, &out->y, gemm->batch, out->tokens, out->features,
+                            (struct box){rest}, error)) &&
+           (!gemm->weight->form.dense ||
+            tensor_map_init(&p->w, &gemm->w, gemm->batch, out->features, gemm->depth,
+                            (struct box){COARSE_GROUP / variant->cluster_tokens}, error));
+}
+
 static bool persistent_launch(const struct gpu_context *context, const struct gemm *gemm,
                               struct range parts, struct error *error) {
     const struct epilogue *out = &gemm->out;
@@ -19,10 +43,11 @@ static bool persistent_launch(const struct gpu_context *context, const struct ge
     const struct packed_weight *weight = gemm->weight;
     struct persistent_work p = {
         .schedule = tile_schedule_for(gemm),
+        .shape = tile_shape_of(weight),
         .out = *out,
         .block_scales = block_scales_of(weight),
         .group_scales = gemm->group_scales,
-        .claimed = gpu_counters(context),
+        .claimed = context->counters,
         .first_part = (uint32_t)parts.begin,
         .parts = (uint32_t)(parts.end - parts.begin),
         .cluster_tokens = variant->cluster_tokens,
@@ -31,22 +56,73 @@ static bool persistent_launch(const struct gpu_context *context, const struct ge
         .y_maps = dtype_is_half(out->y.dtype) && matrix_is_aligned(&out->y) &&
                   (matrix_is_transposed(&out->y) ? out->tokens : out->features) % 8 == 0,
     };
-    int x_lines = matrix_is_transposed(&gemm->x)
-                      ? K_TILE_COLS
-                      : persistent_tokens(weight->form.group_rows) / variant->cluster_groups;
-    if (!tensor_map_init(&p.x, &gemm->x, gemm->batch, out->tokens, gemm->depth,
-                         (struct box){x_lines}, error) ||
-        (p.y_maps && !tensor_map_init(&p.y, &out->y, gemm->batch, out->tokens, out->features,
-                                      (struct box){OUT_BOX}, error)) ||
-        (weight->form.dense &&
-         !tensor_map_init(&p.w, &gemm->w, gemm->batch, out->features, gemm->depth,
-                          (struct box){COARSE_GROUP / variant->cluster_tokens}, error)))
-        return false;
-    struct kernel_shape shape = {KERNEL_PERSISTENT, weight->form.strip_rows, 0, p.x.transposed};
+    const struct kernel *kernel =
+        kernel_for(gemm, (struct kernel_shape){KERNEL_PERSISTENT, weight->form.strip_rows,
+                                               gemm->tile_tokens, matrix_is_transposed(&gemm->x)});
     int64_t clusters = min64(p.parts, p.blocks == 4 ? context->gpu->clusters_of_four
                                                     : context->gpu->multiprocessors / p.blocks);
-    return gpu_launch(context, kernel_for(gemm, shape),
-                      (struct grid){clusters * p.blocks, p.blocks}, &p, error);
+    return map_operands(&p, gemm, error) &&
+           gpu_launch(context, kernel,
+                      (struct grid){clusters * p.blocks, p.blocks, .overlaps = true}, &p, error);
+}
+
+/*
+ * A block's shared memory. With no more than it needs to share a multiprocessor evenly, the card
+ * cannot stack blocks on some multiprocessors while others stand idle.
+ */
+static int stream_room(const struct gpu_context *context, const struct packed_weight *weight,
+                       int tokens, int64_t blocks) {
+    enum { RESERVED_BYTES = 1024 }; /* by CUDA, for each block */
+    if (weight->form.group_rows == FINE_GROUP)
+        return SM90_SHARED_BYTES;
+    int64_t waves = ceil_div(blocks, context->gpu->multiprocessors);
+    bool widens = weight_widens(weight);
+    int64_t sharing = min64(waves, stream_blocks(tokens, widens, weight->type.dtype == BSK_E4M3));
+    if (waves == 3 && sharing == 2 && !widens) /* the last block would run alone, with half */
+        sharing = 1;
+    return (int)((SM90_SHARED_BYTES + RESERVED_BYTES) / sharing - RESERVED_BYTES);
+}
+
+static bool stream_launch_sm90(const struct gpu_context *context, const struct gemm *sources,
+                               const struct stream_work *work, int tokens, int64_t blocks,
+                               struct error *error) {
+    const struct packed_weight *weight = sources->weight;
+    struct stream_sm90_work p = {.work = *work};
+    struct tensor_map map = {0};
+    if (weight->form.dense &&
+        !tensor_map_init(&map, &sources->w, sources->batch, sources->out.features, sources->depth,
+                         (struct box){COARSE_GROUP}, error))
+        return false;
+    p.w = map.map;
+    for (int i = 0; i < work->source_count; i++) {
+        const struct gemm *source = &sources[i];
+        if (!tensor_map_init(&map, &source->x, source->batch, source->out.tokens, source->depth,
+                             (struct box){(int)min64(source->out.tokens, tokens)}, error))
+            return false;
+        p.work.sources[i].x_map = map.map;
+        p.x_repeats |= (unsigned)map.repeats << i;
+    }
+
+    int room = stream_room(context, weight, tokens, blocks);
+    p.x_bytes = (int)round_up(min64(work->tokens, tokens), 8) * 128;
+    int stage_bytes = p.x_bytes + k_tile_room(weight->type.dtype, weight->tile_bytes);
+    p.stages = (int)min64((room - HEADER_BYTES) / stage_bytes, STREAM_MOST_STAGES);
+    if (weight->form.group_rows ==
+        FINE_GROUP) /* more bytes in flight make the blocks end unevenly */
+        p.stages = (int)min64(
+            p.stages,
+            6L * K_TILE_BYTES / max64((int64_t)weight->k_tiles_at / max64(weight->k_tiles, 1), 1));
+    p.next_stage = stage_bytes / 16;
+    p.first_stage = (1 - p.stages) * p.next_stage;
+    /* wgmma reads a whole tile of x, even from the last stage. The sums take the stages' place. */
+    int64_t bytes = max64((p.stages - 1) * stage_bytes + max64(stage_bytes, tokens * 128),
+                          tokens * (weight->form.group_rows + SUMS_PADDING) * 4);
+    struct grid grid = {blocks, work->cluster > 1 ? work->cluster : 0, true,
+                        HEADER_BYTES + (int)bytes};
+    return gpu_launch(context,
+                      kernel_for(sources, (struct kernel_shape){KERNEL_STREAM_SM90,
+                                                                weight->form.strip_rows, tokens}),
+                      grid, &p, error);
 }
 
 static bool stream_launch_sm80(const struct gpu_context *context, const struct gemm *sources,
@@ -63,38 +139,35 @@ static bool stream_launch_sm80(const struct gpu_context *context, const struct g
 static bool launch_reduce(const struct gpu_context *context, const struct stream_work *work,
                           struct error *error) {
     const struct layout *layout = &work->schedule.layout;
-    int64_t warps = (int64_t)layout->split_k.split_groups * (layout->group_rows / CELL_ROWS) *
-                    ceil_div(work->tokens, REDUCE_TOKENS);
-    return !warps || gpu_launch(context, stream_reduce_kernels.kernels,
-                                (struct grid){warps / REDUCE_WARPS, .overlaps = true}, work, error);
+    int64_t blocks = layout->split_k.split_groups *
+                     ceil_div(work->tokens, 4 * REDUCE_THREADS / layout->group_rows);
+    return !blocks || gpu_launch(context, stream_reduce_kernels.kernels,
+                                 (struct grid){blocks, .overlaps = true}, work, error);
 }
 
+/* With few tokens, the narrowest tile that holds them all. */
 static int hopper_tile_tokens(const struct stream_work *work, const struct gemm *gemm) {
-    const struct layout *layout = &work->schedule.layout;
-    const struct variant *variant = gemm->variant;
-    int widest = stream_tokens(gemm->weight);
-    if (layout->group_rows == FINE_GROUP)
-        return widest;
-    /* Two blocks on a multiprocessor finish sooner than one. */
-    bool has_room = work->source_count == 1 && work->tokens <= GEMM_FEW_TOKENS &&
-                    layout->split_k.k_chunks <= MULTIPROCESSORS;
-    int tokens = (int)min64(has_room ? variant->tokens / 2 : variant->tokens, widest);
-    while (tokens > 16 && work->tokens <= tokens / 2 &&
-           work->source_count <= tile_sources(tokens / 2))
-        tokens /= 2;
-    return tokens;
+    static const int widths[] = {STREAM_WIDTHS(WIDTH_ALONE, )};
+    if (work->schedule.layout.group_rows == FINE_GROUP)
+        return stream_tokens(gemm->weight);
+    if (gemm->variant->kind == VARIANT_STREAM)
+        return gemm->tile_tokens;
+    size_t i = 0;
+    while (i + 1 < COUNT_OF(widths) &&
+           (work->tokens > widths[i] || work->source_count > tile_sources(widths[i])))
+        i++;
+    /* Such a weight was split for blocks that share a multiprocessor, as its widest tile cannot. */
+    struct split_k split_k = work->schedule.layout.split_k;
+    if (weight_widens(gemm->weight) && stream_blocks(widths[i], true, false) == 1 &&
+        split_k.split_k_chunks > MULTIPROCESSORS && work->source_count == 1)
+        return widths[i] / 2;
+    return widths[i];
 }
 
-/*
- * The size of the clusters that each reduce one group's K chunks, or 0 to use reduce.cu. With more
- * blocks than multiprocessors, clusters would be placed unevenly.
- */
-static int cluster_for(const struct layout *layout, int64_t blocks) {
-    enum { LARGEST_CLUSTER = 8 };
-    bool fits = layout->group_rows == COARSE_GROUP && blocks <= MULTIPROCESSORS;
-    return fits && layout->split_k.splits > 1 && layout->split_k.splits <= LARGEST_CLUSTER
-               ? layout->split_k.splits
-               : 0;
+/* True if a cluster can reduce each group's K chunks, so that reduce.cu is not needed. */
+static bool splits_fit_a_cluster(const struct layout *layout) {
+    return layout->group_rows == COARSE_GROUP && layout->split_k.splits > 1 &&
+           layout->split_k.splits <= LARGEST_CLUSTER;
 }
 
 static int64_t aligned_x_bytes(const struct gemm *gemm, int64_t tokens) {
@@ -117,23 +190,26 @@ static bool should_align_x(const struct gpu_context *context, const struct gemm 
            aligned_x_bytes(gemm, (int64_t)gemm->batch * gemm->out.tokens) <= ALIGNED_X_BYTES;
 }
 
-/* Replaces x with a copy, after the partial sums in scratch memory. */
-static bool align_x(const struct gpu_context *context, struct gemm *gemm, struct error *error) {
+/* Replaces x with a copy at `to`. */
+static bool align_x(const struct gpu_context *context, struct gemm *gemm, char *to,
+                    struct error *error) {
     struct matrix given = gemm->x;
     int64_t row_stride = round_up(gemm->depth, 16);
-    gemm->x = (struct matrix){context->scratch + SPLIT_SCRATCH_BYTES, given.dtype,
-                              gemm->out.tokens * row_stride, row_stride, 1};
+    gemm->x = (struct matrix){to, given.dtype, gemm->out.tokens * row_stride, row_stride, 1};
     return dense_gather(context, given, gemm->x, gemm->batch, gemm->out.tokens, gemm->depth, error);
 }
 
-/* Runs a range of K chunks for VARIANT_SPLIT, or else a range of parts. */
+/* With room for partial sums it runs a range of K chunks, and without it a range of parts. */
 static bool stream_launch(const struct gpu_context *context, const struct gemm *sources, int count,
-                          struct range range, struct error *error) {
-    bool split = sources->variant->kind == VARIANT_SPLIT;
+                          struct range range, float *partials, struct error *error) {
+    bool split = partials != NULL;
     struct stream_work work = {tile_schedule_for(sources),
                                .source_count = count,
+                               .shape = tile_shape_of(sources->weight),
+                               .items = split ? ITEMS_ARE_K_CHUNKS : ITEMS_ARE_PARTS,
                                .first = (uint32_t)range.begin,
-                               .partials = split ? (float *)context->scratch : NULL,
+                               .cluster = 1,
+                               .partials = partials,
                                .integers = sources->x.dtype == BSK_I8,
                                .block_scales = block_scales_of(sources->weight)};
     for (int i = 0; i < count; i++) {
@@ -148,29 +224,52 @@ static bool stream_launch(const struct gpu_context *context, const struct gemm *
     work.token_tiles =
         (int)ceil_div(split ? work.tokens : min64(work.tokens, STREAM_PART_TOKENS), tile);
     int64_t blocks = (range.end - range.begin) * work.token_tiles;
-    work.cluster = hopper && split ? cluster_for(&work.schedule.layout, blocks) : 0;
+    if (hopper && !split) {
+        work.cluster = sources->splits;
+        blocks *= work.cluster;
+    } else if (hopper && splits_fit_a_cluster(&work.schedule.layout)) {
+        work.items = ITEMS_ARE_GROUPS;
+        work.cluster = work.schedule.layout.split_k.splits;
+    }
     return (hopper ? stream_launch_sm90(context, sources, &work, tile, blocks, error)
                    : stream_launch_sm80(context, sources, &work, blocks, error)) &&
-           (!split || range.begin || work.cluster || launch_reduce(context, &work, error));
+           (work.items != ITEMS_ARE_K_CHUNKS || range.begin ||
+            launch_reduce(context, &work, error));
 }
 
-/* Launches one round. A source that would straddle two tiles of tokens is divided in two. */
-static bool launch_round(const struct gpu_context *context, const struct gemm *gemms, int count,
-                         struct range k_chunks, struct error *error) {
-    if (count < 2)
-        return stream_launch(context, gemms, 1, k_chunks, error);
-    struct gemm sources[STREAM_SOURCES];
+/* A source that would straddle two tiles of tokens is divided in two. Returns the new count. */
+static int divide_sources(const struct round *round, struct gemm sources[STREAM_SOURCES]) {
     int used = 0;
-    int32_t room = stream_tokens(gemms->weight);
-    for (int i = 0; i < count; room -= gemms[i++].out.tokens) {
-        const struct gemm *gemm = &gemms[i];
+    int32_t room = round->count > 1 ? stream_tokens(round->sources->weight) : 0;
+    for (int i = 0; i < round->count; room -= round->sources[i++].out.tokens) {
+        const struct gemm *gemm = &round->sources[i];
         sources[used++] = *gemm;
         if (room > 0 && room < gemm->out.tokens) {
             sources[used - 1].out.tokens = room;
             sources[used++] = gemm_from(gemm, 0, room);
         }
     }
-    return stream_launch(context, sources, used, k_chunks, error);
+    return used;
+}
+
+/* Scratch memory holds the partial sums, and then any copy of x. */
+static bool launch_round(const struct gpu_context *context, struct round *round,
+                         struct error *error) {
+    struct gemm *first = round->sources;
+    int64_t tokens = 0;
+    for (int i = 0; i < round->count; i++)
+        tokens += round->sources[i].out.tokens;
+    int64_t sums_bytes = partial_sum_bytes(first->weight, tokens);
+    bool aligns_x = should_align_x(context, first);
+    int64_t x_bytes =
+        aligns_x ? aligned_x_bytes(first, (int64_t)first->batch * first->out.tokens) : 0;
+    char *scratch;
+    struct gemm sources[STREAM_SOURCES];
+    sources[0] = *first; /* a round is never empty */
+    return context->scratch(context, (size_t)(sums_bytes + x_bytes), &scratch, error) &&
+           (!aligns_x || align_x(context, first, scratch + sums_bytes, error)) &&
+           stream_launch(context, sources, divide_sources(round, sources), round->k_chunks,
+                         (float *)scratch, error);
 }
 
 bool packed_launch(const struct gpu_context *context, const struct gemm *gemms, int count,
@@ -178,20 +277,19 @@ bool packed_launch(const struct gpu_context *context, const struct gemm *gemms, 
     if (gemms->variant->kind == VARIANT_PERSISTENT)
         return persistent_launch(context, gemms, parts, error);
     if (gemms->variant->kind == VARIANT_STREAM)
-        return stream_launch(context, gemms, 1, parts, error);
+        return stream_launch(context, gemms, 1, parts, NULL, error);
     struct round round;
     bool ok = true;
     while (ok && parts.begin < parts.end) {
         round_take(gemms, count, &parts, &round);
-        ok = (!should_align_x(context, round.sources) || align_x(context, round.sources, error)) &&
-             launch_round(context, round.sources, round.count, round.k_chunks, error);
+        ok = launch_round(context, &round, error);
     }
     return ok;
 }
 
 bool packed_start(struct gpu *gpu, struct error *error) {
     const struct kernel *large = kernel_with_key(kernel_key(
-        BSK_F16, false, BSK_F16, (struct kernel_shape){KERNEL_PERSISTENT, COARSE_STRIP}));
+        BSK_F16, false, BSK_F16, (struct kernel_shape){KERNEL_PERSISTENT, COARSE_STRIP, 256}));
     cudaLaunchAttribute cluster = {.id = cudaLaunchAttributeClusterDimension,
                                    .val.clusterDim = {4, 1, 1}};
     cudaLaunchConfig_t config = {.gridDim = {4, 1, 1},

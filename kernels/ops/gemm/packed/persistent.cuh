@@ -2,7 +2,8 @@
 //
 // A cluster claims one part (tile_schedule.h) at a time, and each of its blocks computes one output
 // tile of it, a K tile at a time. Blocks with the same group share its strips by multicast, and
-// blocks with the same tokens share x.
+// blocks with the same tokens share x. A coarse tile comes in several widths, so that a launch can
+// choose one whose tiles fill the card.
 //
 //   dispatcher  one warp of block 0: claims the next part and posts it to the cluster
 //   producers   a warp each for this block's share of a K tile's strips, of its x, and any scales
@@ -15,6 +16,8 @@
 #include "kernels/ops/gemm/packed/k_tile_scale.cuh"
 #include "kernels/ops/gemm/packed/tiles.cuh"
 
+#include <algorithm>
+
 template <class Tile, Major X>
 class Persistent {
   public:
@@ -22,16 +25,18 @@ class Persistent {
     static constexpr int CONSUMERS = Tile::SHARES;
     static constexpr int THREADS = (1 + CONSUMERS) * WARPGROUP;
 
-    // A tile that PROMOTES has no registers to defer its stores, so all four boxes are staged.
-    static constexpr int BOXES = Format::SPARSE ? 1 : Tile::PROMOTES ? 4 : 2;
+    // A tile that PROMOTES has no registers to defer its stores, so all of its boxes are staged.
+    static constexpr int BOXES = Format::SPARSE   ? 1
+                                 : Tile::PROMOTES ? (Tile::TOKENS + OUT_BOX - 1) / OUT_BOX
+                                                  : 2;
 
     struct Stage {
         char w[k_tile_room(Format::W, Format::TILE_BYTES)];
-        char x[Tile::TOKENS / 64 * PANEL_BYTES];
+        char x[Tile::TOKENS * 128];
     };
 
-    static constexpr int STAGES =
-        (SM90_SHARED_BYTES - CONSUMERS * sizeof(OutStaging<BOXES>)) / sizeof(Stage);
+    static constexpr int STAGES = std::min<size_t>(
+        (SM90_SHARED_BYTES - 1024 - CONSUMERS * sizeof(OutStaging<BOXES>)) / sizeof(Stage), 12);
 
     struct Shared {
         Stage stages[STAGES];
@@ -52,9 +57,14 @@ class Persistent {
             shared.pipeline.init(producers, CONSUMERS * p.blocks);
             shared.next_part.init((producers + CONSUMERS * 4) * p.blocks);
         }
+        if (threadIdx.x == WARP && p.y_maps)
+            map_prefetch(p.y.map);
         publish_barriers();
+        let_next_kernel_start();
 
         int warp = warp_id();
+        if (warp != 0 && warp != 2) // the weights never change, so their loads go ahead
+            wait_for_previous_kernel();
         if (warp < 4) {
             registers_shrink<PRODUCER_REGISTERS>();
             if (warp == 0)
@@ -120,6 +130,7 @@ class Persistent {
         for (uint32_t turn = 1; index < p.parts; turn++) {
             shared.next_part.post(schedule_part(&p.schedule, p.first_part + index), p.blocks);
             shared.next_part.wait_empty(turn);
+            wait_for_previous_kernel();
             if (lane_id() == 0)
                 index = gridDim.x / p.blocks + atomicInc(p.claimed, p.parts - 1);
             index = uniform(index);
@@ -131,7 +142,7 @@ class Persistent {
         Stage &stage = shared.stages[index];
         Barrier &full = shared.pipeline.full[index];
         auto strips = shared.strips[index] = static_cast<typename Tile::Bits>(k_tile.strips);
-        int bytes = Format::k_tile_bytes(strips, Tile::STRIP_ROWS);
+        int bytes = Format::k_tile_bytes(p.schedule.layout, strips, Tile::STRIP_ROWS);
         arrive_expecting(full, bytes);
         int share = bytes >> p.cluster_tokens / 2; // among 1, 2 or 4
         int offset = token_rank() * share;
@@ -187,9 +198,8 @@ class Persistent {
                 shared.next_part.ask_for_next();
             // Every other wave of parts runs through its K tiles backwards. It then starts with the
             // strips that the previous wave ended with, which L2 still holds.
-            KTileReader reader(part.first +
-                                   (p.schedule.layout.k_tiles ? group_rank() * part.count : 0),
-                               part.count, part.token_block & p.schedule.wave_blocks ? -1 : 1);
+            KTileReader reader(part.first + group_rank() * part.count, part.count,
+                               part.token_block & p.schedule.wave_blocks ? -1 : 1);
             for (int i = 0; i < part.count; i++, cursor.advance()) {
                 // The later the next part is claimed, the more evenly the clusters finish.
                 if (i == max(part.count - CLAIM_LEAD, 0))
@@ -207,16 +217,16 @@ class Persistent {
     DEVICE void multiply(int half, int k_tiles, Cursor<STAGES> &cursor, typename Tile::Sums &sums,
                          Callback between_k_tiles) {
         const Stage &first = shared.stages[cursor.stage];
-        Operands<X> operands(first.w, first.x, is_dense(), p.block_scales.data);
+        Operands<X> operands(first.w, first.x, p.shape, half, is_dense(), p.block_scales.data);
         pin(sums);
         for (int k_tile = 0; k_tile < k_tiles; k_tile++) {
             shared.pipeline.wait_full(cursor);
             Tile::multiply(sums, operands, shared.strips[cursor.stage], half);
-            if constexpr (Tile::OVERLAPS)
-                wgmma_wait<1>();
-            if (!Tile::OVERLAPS || k_tile > 0)
+            if constexpr (Tile::PENDING > 0)
+                wgmma_wait<Tile::PENDING>();
+            if (!Tile::PENDING || k_tile > 0)
                 release_in_cluster(shared.pipeline,
-                                   Tile::OVERLAPS ? cursor.previous_stage() : cursor.stage,
+                                   Tile::PENDING ? cursor.previous_stage() : cursor.stage,
                                    p.blocks);
             if (!Tile::PROMOTES && k_tile % K_TILES_A_BOX == 0)
                 between_k_tiles();
@@ -225,7 +235,7 @@ class Persistent {
         }
         wgmma_wait<0>();
         pin(sums);
-        if (Tile::OVERLAPS && k_tiles > 0)
+        if (Tile::PENDING && k_tiles > 0)
             release_in_cluster(shared.pipeline, cursor.previous_stage(), p.blocks);
     }
 
@@ -235,8 +245,9 @@ class Persistent {
     }
 
     DEVICE void consume(int half) {
-        constexpr int COUNT = std::extent_v<typename Tile::Sums, 1>;
-        DeferredStore<Tile::ROWS, Tile::PANELS, BOXES> store(p.y, shared.staging[half], 1 + half);
+        constexpr int COUNT = Tile::COUNT;
+        DeferredStore<Tile::ROWS, Tile::PANELS, COUNT, BOXES> store(p.y, p.y_rest,
+                                                                    shared.staging[half], 1 + half);
         Cursor<STAGES> cursor;
         for (uint32_t turn = 0;; turn++) {
             part part = shared.next_part.read(turn);
@@ -282,12 +293,5 @@ kernel persistent_kernel() noexcept {
     using Kernel = Persistent<Tile, X>;
     return kernel_of(persistent<Kernel>, Kernel::THREADS, sizeof(typename Kernel::Shared),
                      kernel_key_of<typename Tile::Format>(
-                         {KERNEL_PERSISTENT, Tile::STRIP_ROWS, 0, X == Major::mn}));
+                         {KERNEL_PERSISTENT, Tile::STRIP_ROWS, Tile::TOKENS, X == Major::mn}));
 }
-
-// For x of 16 bits, which may be transposed.
-#define PERSISTENT_KERNELS(...)                                                                    \
-    persistent_kernel<__VA_ARGS__>(), persistent_kernel<__VA_ARGS__, Major::mn>()
-
-template <class Format>
-using WideTile = CoarseTile<Format, 256>;

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "kernels/ops/gemm/packed/cells.cuh"
-#include "kernels/ops/gemm/packed/stream.cuh"
+#include "kernels/ops/gemm/packed/stream_sums.cuh"
 
 #include <algorithm>
 
@@ -20,7 +20,7 @@ class PortableStreamer {
 
     // A row of an x panel is one token or, if x is transposed, one index along the depth.
     struct Stage {
-        char w[Format::MOST_BYTES];
+        char w[(Format::MOST_BYTES + 127) / 128 * 128];
         char x[PANELS][PANEL_BYTES];
     };
 
@@ -62,7 +62,7 @@ class PortableStreamer {
             accumulators.template store<Rows::features>(sums[i], (cell_row + i) * CELL_ROWS,
                                                         64 * panel);
         __syncthreads();
-        accumulators.write_out(p.work, item, warp_id(), THREADS / WARP);
+        accumulators.write_out(p.work, item, THREADS);
     }
 
   private:
@@ -151,7 +151,7 @@ class PortableStreamer {
         if (Features == COARSE_GROUP && !Format::TILED && !layout.k_tiles) {
             load_dense(Format::depth_of(k_tile), shared_address(stage.w));
         } else {
-            int bytes = Format::k_tile_bytes(k_tile.strips, layout.strip_rows);
+            int bytes = Format::k_tile_bytes(layout, k_tile.strips, layout.strip_rows);
 #pragma unroll
             for (int at = 16 * thread(); at < K_TILE_BYTES; at += 16 * THREADS)
                 if (at < bytes)
@@ -166,9 +166,9 @@ class PortableStreamer {
                          typename Format::Sum (&sums)[2][32]) const {
         const Stage &stage = shared.stages[index];
         int shift = Features == COARSE_GROUP ? 2 : p.work.schedule.layout.strip_rows / 32;
-        multiply_cells<Format, Transposed>(sums, {stage.w, shared.strips[index], shift}, cell_row,
-                                           stage.x[panel], shared.scales[index] + 64 * panel,
-                                           tokens_left);
+        multiply_cells<Format, Transposed>(
+            sums, {stage.w, shared.strips[index], shift, p.work.shape}, cell_row, stage.x[panel],
+            shared.scales[index] + 64 * panel, tokens_left);
     }
 };
 

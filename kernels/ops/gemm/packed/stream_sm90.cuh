@@ -1,25 +1,24 @@
 // The streaming kernel (stream.cuh) on Hopper.
 //
 // A block has a tile (tiles.cuh) of up to 128 tokens. Its warpgroups multiply, one warp loads
-// strips, another x, with a lane for each source, and a third any scales. Two such blocks fit a
-// multiprocessor. A fine tile's K tiles are light, so to keep up with memory its block has two warp
-// sets: twice the warps of each kind.
+// strips, and another x, with a lane for each source, and any scales. A block can start, and fill
+// its stages with weights, while the kernel before it ends. A fine tile's K tiles are light, so to
+// keep up with memory its block has two warp sets: twice the warps of each kind.
 #pragma once
 
-#include "kernels/ops/gemm/packed/stream.cuh"
+#include "kernels/ops/gemm/packed/stream_sums.cuh"
 #include "kernels/ops/gemm/packed/tiles.cuh"
 
 #include <algorithm>
-
-constexpr int MOST_STAGES = 12;
 
 // The start of shared memory. The stages follow it: each has the rows of x that exist, then the
 // strips. wgmma reads a whole tile's rows, but those past the last token affect only sums that are
 // discarded.
 template <class Bits>
 struct alignas(1024) Header {
-    Pipeline<MOST_STAGES> pipeline;
-    Bits strips[MOST_STAGES];
+    Pipeline<STREAM_MOST_STAGES> pipeline;
+    Bits strips[STREAM_MOST_STAGES];
+    WorkItem item; // for the epilogue, so that it takes no registers until then
 };
 
 // Reduces one group's K chunks across a cluster, through distributed shared memory. With no
@@ -28,51 +27,38 @@ template <bool Integers>
 struct ClusterReducer {
     int size, rank;
 
-    DEVICE bool is_my_turn(int turn) const {
-        return turn % size == rank;
-    }
-
-    DEVICE float4 total(const float4 &mine) const {
+    template <int Count>
+    DEVICE void total(float4 (&sums)[Count], const float4 *const (&mine)[Count]) const {
+        constexpr int AT_ONCE = 4; // blocks
         if (size == 1)
-            return mine;
-        float4 sums = {};
+            return NoReducer::total(sums, mine);
+#pragma unroll
+        for (float4 &four : sums)
+            four = {};
 #pragma unroll 1
-        for (int first = 0; first < size; first += 4) {
-            float4 partials[4];
+        for (int first = 0; first < size; first += AT_ONCE) {
+            float4 partials[AT_ONCE * Count] = {};
 #pragma unroll
-            for (int i = 0; i < 4; i++)
-                partials[i] = load_from(min(first + i, size - 1), mine);
+            for (int i = 0; i < AT_ONCE * Count; i++)
+                if (first + i / Count < size)
+                    partials[i] = load_from(first + i / Count, *mine[i % Count]);
 #pragma unroll
-            for (int i = 0; i < 4; i++)
-                add_partials(sums, first + i < size ? partials[i] : float4{}, Integers);
+            for (int i = 0; i < AT_ONCE * Count; i++)
+                add_partials(sums[i % Count], partials[i], Integers);
         }
-        return sums;
     }
 };
-
-DEVICE WorkItem cluster_work_item(const stream_work &work, int tile_tokens) {
-    const layout &layout = work.schedule.layout;
-    uint32_t cluster = blockIdx.x / work.cluster;
-    int index = static_cast<int>(cluster / work.token_tiles);
-    int matrix = index / layout.group_count;
-    group group = layout_group(&layout, matrix, index % layout.group_count);
-    k_chunk k_chunk =
-        k_chunk_of(group, static_cast<int>(blockIdx.x % work.cluster), work.cluster, 0);
-    return {{matrix, static_cast<int>(cluster % work.token_tiles) * tile_tokens,
-             group.index * layout.group_rows},
-            k_chunk.first,
-            k_chunk.count,
-            -1};
-}
 
 template <class Tile>
 class Streamer {
   public:
     using Format = typename Tile::Format;
     static constexpr int SOURCES = tile_sources(Tile::TOKENS), WARP_SETS = Tile::SHARES / 2;
-    static constexpr int W_BYTES = k_tile_room(Format::W, Format::TILE_BYTES);
+    static constexpr int BLOCKS = WARP_SETS > 1 ? 1
+                                                : stream_blocks(Tile::TOKENS, Format::WIDENS,
+                                                                Format::PROMOTES);
     static constexpr int CONSUMER_WARPS = 8 * WARP_SETS;
-    static constexpr int THREADS = (CONSUMER_WARPS + 2 * WARP_SETS + Format::K_TILE_SCALED) * WARP;
+    static constexpr int THREADS = (CONSUMER_WARPS + 2 * WARP_SETS) * WARP;
 
     DEVICE explicit Streamer(const stream_sm90_work &p)
         : p(p), layout(p.work.schedule.layout),
@@ -89,17 +75,17 @@ class Streamer {
             map_prefetch(p.work.sources[lane_id()].x_map);
         if (warp == CONSUMER_WARPS && lane_id() == 0 && is_dense())
             map_prefetch(p.w);
-        item = is_in_cluster() ? cluster_work_item(p.work, Tile::TOKENS)
-                               : block_work_item(p.work, Tile::TOKENS);
+        item = block_work_item(p.work, Tile::TOKENS);
+        if (threadIdx.x == 0)
+            header.item = item;
         __syncthreads();
-        let_next_kernel_start();
         if (item.corner.token >= p.work.tokens)
             return;
+        if (warp == CONSUMER_WARPS + 1)
+            prefetch_for_epilogue();
         int warp_set = WARP_SETS > 1 && warp >= CONSUMER_WARPS + 2;
         if (warp < CONSUMER_WARPS)
             warm_icache([&](bool real_pass) { consume(warp, real_pass); });
-        else if (Format::K_TILE_SCALED && warp == CONSUMER_WARPS + 2)
-            load_scales();
         else if (warp % 2 == 0)
             load_w(warp_set);
         else
@@ -107,6 +93,10 @@ class Streamer {
     }
 
   private:
+    // The next kernel may start once this block has asked for its last weights. Any sooner, and the
+    // two would compete for memory, which only a tile that is bound by its arithmetic can afford.
+    static constexpr bool TRIGGERS_EARLY = Format::WIDENS && Tile::TOKENS == 16;
+
     const stream_sm90_work &p;
     const struct layout &layout;
     Header<typename Tile::Bits> &header;
@@ -116,16 +106,12 @@ class Streamer {
         return Format::K_TILE_SCALED && p.work.block_scales.data;
     }
 
-    DEVICE bool is_in_cluster() const {
-        return Tile::FEATURES == COARSE_GROUP && p.work.cluster;
-    }
-
     DEVICE bool is_dense() const {
         return Tile::FEATURES == COARSE_GROUP && !Format::TILED && !layout.k_tiles;
     }
 
     DEVICE char *x_of(int stage) const {
-        return reinterpret_cast<char *>(&header + 1) + stage * (p.x_bytes + W_BYTES);
+        return reinterpret_cast<char *>(&header + 1) + stage * 16 * p.next_stage;
     }
 
     DEVICE char *w_of(int stage) const {
@@ -135,7 +121,7 @@ class Streamer {
     // The warp sets take turns at the K tiles.
     template <class Load>
     DEVICE void produce(int warp_set, Load load) const {
-        Cursor<MOST_STAGES> cursor = {warp_set};
+        Cursor<STREAM_MOST_STAGES> cursor = {warp_set};
         int turns = (item.count + WARP_SETS - 1 - warp_set) / WARP_SETS;
         KTileReader reader(item.first + warp_set, turns, WARP_SETS);
         for (int i = 0; i < turns; i++) {
@@ -152,7 +138,7 @@ class Streamer {
             if (lane_id())
                 return;
             auto strips = header.strips[stage] = static_cast<typename Tile::Bits>(k_tile.strips);
-            int bytes = Format::k_tile_bytes(strips, Tile::STRIP_ROWS);
+            int bytes = Format::k_tile_bytes(layout, strips, Tile::STRIP_ROWS);
             arrive_expecting(full, bytes);
             if (!is_dense())
                 bulk_load(w_of(stage), strips_of(layout, k_tile), bytes, full);
@@ -162,6 +148,8 @@ class Streamer {
                           p.work.schedule.shared ? 0 : item.corner.batch},
                          full);
         });
+        if (!TRIGGERS_EARLY)
+            let_next_kernel_start();
     }
 
     // A lone source may fill several tiles of tokens. If there are several, each lies in one tile.
@@ -174,68 +162,84 @@ class Streamer {
         bool loads = lane_id() < p.work.source_count && row >= 0 && row < Tile::TOKENS;
         int rows = min(p.work.tokens - (lone ? 0 : item.corner.token), Tile::TOKENS);
         int batch = p.x_repeats >> lane_id() & 1 ? 0 : item.corner.batch;
+        wait_for_previous_kernel();
+        if (TRIGGERS_EARLY)
+            let_next_kernel_start();
         produce(warp_set, [&](k_tile k_tile, int stage, Barrier &full) {
             if (lane_id() == 0)
                 arrive_expecting(full, rows * 128);
             if (loads)
                 box_load(x_of(stage) + row * 128, p.work.sources[lane_id()].x_map,
                          {Format::depth_of(k_tile), token, batch}, full);
+            if (has_k_tile_scales())
+                load_scales(k_tile, stage);
         });
     }
 
-    DEVICE void load_scales() const {
-        if (!has_k_tile_scales())
-            return;
-        produce(0, [&](k_tile k_tile, int stage, Barrier &full) {
+    DEVICE void load_scales(k_tile k_tile, int stage) const {
 #pragma unroll
-            for (int token = lane_id(); token < Tile::TOKENS; token += WARP)
-                reinterpret_cast<float *>(w_of(stage) + Format::MOST_BYTES)[token] =
-                    k_tile_scale(p.work, item, token, k_tile);
-            full.arrive_as_warp();
-        });
+        for (int token = lane_id(); token < Tile::TOKENS; token += WARP)
+            reinterpret_cast<float *>(w_of(stage) + Format::MOST_BYTES)[token] =
+                k_tile_scale(p.work, item, token, k_tile);
+        header.pipeline.full[stage].arrive_as_warp();
     }
 
-    DEVICE void consume(int warp, bool real_pass) const {
-        typename Tile::Sums sums = {};
-        Cursor<MOST_STAGES> cursor;
-        // A wider tile has too few stages to keep one while the next K tile's wgmmas start.
-        constexpr bool OVERLAPS = Tile::OVERLAPS && Tile::TOKENS < 128;
-        int k_tiles = real_pass ? uniform(item.count) : 0;
-        Operands<Major::k> operands(w_of(0), x_of(0), is_dense(), has_k_tile_scales());
+    // The epilogue would otherwise wait for DRAM, at the very end.
+    DEVICE void prefetch_for_epilogue() const {
+        const epilogue &out = p.work.sources[0].out;
+        int feature = item.corner.feature + lane_id() * (Tile::FEATURES / WARP);
+        if (feature < out.features && out.feature_scales.data)
+            prefetch_line(matrix_at(&out.feature_scales, item.corner.batch, feature, 0));
+        if (feature < out.features && out.bias.data)
+            prefetch_line(matrix_at(&out.bias, item.corner.batch, 0, feature));
+    }
 
+    DEVICE void multiply(typename Tile::Sums &sums, int k_tiles, int share) const {
+        // Strips leave the widest tile too few stages to keep one while the next K tile's wgmmas
+        // start.
+        constexpr int PENDING = Tile::TOKENS < 128 || Format::WIDENS ? Tile::PENDING : 0;
+        Cursor<STREAM_MOST_STAGES> cursor;
+        Operands<Major::k> operands(w_of(0), x_of(0), p.work.shape, share, is_dense(),
+                                    has_k_tile_scales());
         pin(sums);
         for (int k_tile = 0, last = 0; k_tile < k_tiles; k_tile++) {
             header.pipeline.wait_full(cursor);
-            Tile::multiply(sums, operands, header.strips[cursor.stage], warp / 4);
-            wgmma_wait<OVERLAPS>();
-            header.pipeline.empty[OVERLAPS ? last : cursor.stage].arrive_if(
-                lane_id() == 0 && (!OVERLAPS || k_tile > 0));
+            Tile::multiply(sums, operands, header.strips[cursor.stage], share);
+            wgmma_wait<PENDING>();
+            header.pipeline.empty[PENDING ? last : cursor.stage].arrive_if(
+                lane_id() == 0 && (!PENDING || k_tile > 0));
             last = cursor.stage;
             cursor.advance(p.stages);
             operands.advance(cursor.stage ? p.next_stage : p.first_stage);
         }
         wgmma_wait<0>();
         pin(sums);
+    }
+
+    DEVICE void consume(int warp, bool real_pass) const {
+        typename Tile::Sums sums = {};
+        if (real_pass)
+            wait_for_previous_kernel();
+        multiply(sums, real_pass ? uniform(header.item.count) : 0, warp / 4);
         auto &accumulators =
             *reinterpret_cast<SmemAccumulators<Format, Tile::FEATURES, Tile::TOKENS> *>(x_of(0));
         Corner mine =
             panel_corner<Tile>({}, warp / 4, 0).template moved<Tile::ROWS>(warp % 4 * 16, 0);
         threads_sync(1, CONSUMER_WARPS * WARP);
-        if (real_pass && item.corner.token + mine.token < p.work.tokens)
+        WorkItem wanted = header.item;
+        if (real_pass && wanted.corner.token + mine.token < p.work.tokens)
             accumulators.template store<Tile::ROWS>(sums[0], mine.feature, mine.token);
-        bool shares = real_pass && is_in_cluster();
-        if (shares)
+        ClusterReducer<Format::X == BSK_I8> reducer = {real_pass ? p.work.cluster : 1};
+        reducer.rank = static_cast<int>(blockIdx.x % reducer.size);
+        if (reducer.size > 1)
             cluster_share(); // the producers have exited by now, and do not count
         else
             threads_sync(1, CONSUMER_WARPS * WARP);
-        WorkItem wanted = item;
-        ClusterReducer<Format::X == BSK_I8> reducer = {shares ? p.work.cluster : 1};
-        reducer.rank = static_cast<int>(blockIdx.x % reducer.size);
         if (!real_pass)
             wanted.corner = {0, p.work.tokens - 1, NO_FEATURE};
-        if (real_pass || item.slot < 0)
-            accumulators.write_out(p.work, wanted, warp, CONSUMER_WARPS, reducer);
-        if (shares)
+        if (real_pass || wanted.slot < 0)
+            accumulators.write_out(p.work, wanted, CONSUMER_WARPS * WARP, reducer);
+        if (reducer.size > 1)
             cluster_sync(); // the others may still read this block's sums
     }
 };
@@ -247,7 +251,7 @@ struct alignas(stream_sm90_work) Parameters {
 };
 
 template <class Kernel>
-__global__ __launch_bounds__(Kernel::THREADS, 2 / Kernel::WARP_SETS) void stream_sm90(
+__global__ __launch_bounds__(Kernel::THREADS, Kernel::BLOCKS) void stream_sm90(
     const __grid_constant__ Parameters<Kernel::SOURCES> p) {
     Kernel(reinterpret_cast<const stream_sm90_work &>(p)).run();
 }
@@ -258,7 +262,3 @@ kernel stream_sm90_kernel() noexcept {
         stream_sm90<Streamer<Tile>>, Streamer<Tile>::THREADS, SM90_SHARED_BYTES,
         kernel_key_of<typename Tile::Format>({KERNEL_STREAM_SM90, Tile::STRIP_ROWS, Tile::TOKENS}));
 }
-
-#define STREAM_SM90_KERNELS(Format)                                                                \
-    stream_sm90_kernel<CoarseTile<Format, 16>>(), stream_sm90_kernel<CoarseTile<Format, 32>>(),    \
-        stream_sm90_kernel<CoarseTile<Format, 64>>()

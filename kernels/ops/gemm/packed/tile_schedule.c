@@ -26,8 +26,7 @@ struct tile_schedule tile_schedule_for(const struct gemm *gemm) {
                                      .shared = gemm->weight->batch == 1};
     if (variant->kind == VARIANT_PERSISTENT) {
         schedule.part_groups = variant->cluster_groups;
-        schedule.part_tokens =
-            variant->cluster_tokens * persistent_tokens(schedule.layout.group_rows);
+        schedule.part_tokens = variant->cluster_tokens * gemm->tile_tokens;
     }
     int64_t most_rows = band_features(gemm->weight, schedule.layout.group_count) /
                         (schedule.part_groups * (int64_t)schedule.layout.group_rows);

@@ -6,16 +6,30 @@
 
 BEGIN_C_LINKAGE
 
-enum { STREAM_PART_TOKENS = 512, SPLIT_SCRATCH_BYTES = 64 << 20 };
+enum { STREAM_PART_TOKENS = 384, SPLIT_SCRATCH_BYTES = 64 << 20 };
 
-/* The tokens in one block's tile, in a persistent kernel. */
+/* What split-K needs of scratch memory. */
+static inline int64_t partial_sum_bytes(const struct packed_weight *weight, int64_t tokens) {
+    return 4 * tokens * weight->split_k.split_k_chunks * weight->form.group_rows;
+}
+
+/* The tokens that a coarse tile can have on Hopper, in each kernel. */
+#define STREAM_WIDTHS(X, ...)                                                                      \
+    X(16, __VA_ARGS__), X(32, __VA_ARGS__), X(64, __VA_ARGS__), X(96, __VA_ARGS__),                \
+        X(128, __VA_ARGS__)
+#define PERSISTENT_WIDTHS(X, ...)                                                                  \
+    X(96, __VA_ARGS__), X(128, __VA_ARGS__), X(160, __VA_ARGS__), X(192, __VA_ARGS__),             \
+        X(256, __VA_ARGS__)
+#define WIDTH_ALONE(tokens, ...) tokens
+
+/* The most tokens in one block's tile, in a persistent kernel. */
 HOST_DEVICE int32_t persistent_tokens(int32_t group_rows) {
     return 32768 / group_rows;
 }
 
 /* The most tokens that a block of any streaming kernel has room for. */
 static inline int32_t stream_tokens(const struct packed_weight *weight) {
-    return weight->form.group_rows == COARSE_GROUP && type_is_plain(weight->type) ? 128 : 64;
+    return weight->form.group_rows == COARSE_GROUP ? 128 : 64;
 }
 
 /*

@@ -1,8 +1,8 @@
 // Multiplies one K tile with wgmma. Each of SHARES warpgroups takes its share of the group's rows.
 //
-// If a tile OVERLAPS, multiply() returns with wgmmas in flight, and the latest commit group holds
-// only this K tile's. A commit group cannot span a branch, so each branch commits its own.
-// Otherwise multiply() waits for them, and the other warpgroup keeps the tensor cores busy.
+// multiply() may return with wgmmas in flight. The latest PENDING commit groups then hold only this
+// K tile's. A commit group cannot span a branch, so each branch commits its own. With a PENDING of
+// 0, multiply() waits for them, and the other warpgroup keeps the tensor cores busy.
 //
 // A warpgroup's sums are PANELS panels, each spanning 64 along the ROWS axis.
 #pragma once
@@ -18,21 +18,25 @@ struct Operands {
     Operand<Major::k> w;
     Operand<X> x;
     const char *bytes; // of w
-    int thread, quad;  // in the warpgroup
-    bool dense;        // then w is a swizzled box, and not strips
-    bool scaled;       // then the tokens' scales follow it
+    uint32_t tile;     // the shared address of this warpgroup's, in a format that has tiles
+    const grouped_layout &shape;
+    unsigned thread; // in the warpgroup
+    bool dense;      // then w is a swizzled box, and not strips
+    bool scaled;     // then the tokens' scales follow it
 
-    DEVICE Operands(const char *w, const char *x, bool dense, bool scaled)
+    DEVICE Operands(const char *w, const char *x, const grouped_layout &shape, int share,
+                    bool dense, bool scaled)
         : w(dense ? Operand<Major::k>(w) : Operand<Major::k>::unswizzled(w)), x(x, PANEL_BYTES),
-          bytes(w), thread(threadIdx.x % WARPGROUP), quad(thread / 4), dense(dense),
-          scaled(scaled) {
+          bytes(w), tile(shared_address(w) + share * shape.bytes), shape(shape),
+          thread(threadIdx.x % WARPGROUP), dense(dense), scaled(scaled) {
         asm("" : "+r"(thread));
-        asm("" : "+r"(quad));
+        asm("" : "+r"(tile));
     }
 
     // By `units` of 16 bytes.
     DEVICE void advance(int units) {
         bytes += 16 * units;
+        tile += 16 * units;
         w.low += units;
         x.low += units;
     }
@@ -43,9 +47,11 @@ constexpr int COARSE_STRIP_BYTES = COARSE_STRIP * STRIP_ROW_BYTES;
 // Gives wgmma one warpgroup's share of a K tile's weights. with_operands() calls run(issue), where
 // issue(d, x, add) starts the wgmmas. Without `add`, d must be zeros all the same.
 //
-// This one is for strips. A format with tiles of its own specialises it.
-template <class Format>
+// This one is for strips.
+template <class Format, bool Widens = Format::WIDENS, bool Sparse = Format::SPARSE>
 struct WgmmaLoader {
+    static constexpr int PENDING = 1;
+
     template <Major X, class Run>
     static DEVICE void with_operands(const Operands<X> &at, uint32_t bits, int share, Run run) {
         constexpr uint32_t ALL = (1 << K_BLOCKS) - 1;
@@ -78,11 +84,42 @@ struct WgmmaLoader {
     }
 };
 
-// One of the `Words` that lie from `offset` on, in a warpgroup's whole tile.
-template <class Format, class Words, Major X>
-DEVICE Words tile_words(const Operands<X> &at, int share, int offset, int index) {
-    return reinterpret_cast<const Words *>(at.bytes + share * Format::TILE_BYTES + offset)[index];
-}
+// This one widens half of a K tile while the wgmmas of the half before it run.
+template <class Format, bool Sparse>
+struct WgmmaLoader<Format, true, Sparse> {
+    static constexpr int PENDING = 2, STEPS = Sparse ? 1 : 2; // wgmmas in a half
+
+    template <Major X, class Run>
+    static DEVICE void with_operands(const Operands<X> &at, uint32_t, int, Run run) {
+        typename Format::Widener tile(static_cast<const char *>(__cvta_shared_to_generic(at.tile)),
+                                      at.thread, at.shape);
+        run([&](auto &d, Operand<X> x, bool) {
+            multiply_half<0>(d, tile, x);
+            multiply_half<1>(d, tile, x.at_k_block(2));
+        });
+    }
+
+    template <int Half, class Sums, Major X>
+    static DEVICE void multiply_half(Sums &d, const typename Format::Widener &tile, Operand<X> x) {
+        uint32_t a[STEPS][4];
+        wgmma_wait<1>(); // for the wgmmas that last read these registers
+#pragma unroll
+        for (int step = 0; step < STEPS; step++)
+            tile.operand(a[step], Half * STEPS + step);
+        pin(a);
+        if constexpr (Sparse) {
+            uint32_t places = tile.places();
+            wgmma_begin();
+            wgmma_sparse<Format::X, Half>(d, a[0], places, x);
+        } else {
+            wgmma_begin();
+#pragma unroll
+            for (int step = 0; step < STEPS; step++)
+                wgmma<Format::X>(d, a[step], x.at_k_block(step), true);
+        }
+        wgmma_commit();
+    }
+};
 
 // For dense weights, tiles, and strips of 64 rows, which are wgmma's 64-row operand.
 template <class WeightFormat, int Tokens>
@@ -91,10 +128,11 @@ struct CoarseTile {
     static constexpr int FEATURES = COARSE_GROUP, TOKENS = Tokens, STRIP_ROWS = COARSE_STRIP;
     static constexpr int SHARES = 2, PANELS = 1;
     static constexpr Rows ROWS = Rows::features;
-    static constexpr bool PROMOTES = Format::W == BSK_E4M3;
-    static constexpr bool OVERLAPS = !Format::SPARSE && !PROMOTES;
+    static constexpr bool PROMOTES = Format::PROMOTES;
+    static constexpr int PENDING = PROMOTES ? 0 : WgmmaLoader<Format>::PENDING;
     using Bits = uint32_t;
-    using Sums = typename Format::Sum[PANELS][Tokens / 2];
+    static constexpr int COUNT = Tokens / 2; // of a thread's sums, in a panel
+    using Sums = typename Format::Sum[PANELS][COUNT];
 
     template <Major X>
     static DEVICE void multiply(Sums &sums, const Operands<X> &at, Bits strips, int share) {
@@ -105,7 +143,7 @@ struct CoarseTile {
                 issue(sums[0], at.x, true);
         };
         WgmmaLoader<Format>::with_operands(at, strips, share, run);
-        if constexpr (!OVERLAPS && !PROMOTES)
+        if constexpr (!PENDING && !PROMOTES)
             wgmma_wait<0>();
     }
 
@@ -115,10 +153,10 @@ struct CoarseTile {
     template <class Issue>
     static DEVICE void promote(float (&sums)[Tokens / 2], const Operands<Major::k> &at,
                                Issue issue) {
-        constexpr int COUNT = Tokens < 64 ? Tokens / 2 : Tokens / 4; // as many as fit in registers
+        constexpr int AT_ONCE = (Tokens <= 128 ? Tokens : Tokens / 2) / 2; // sums
 #pragma unroll
-        for (int first = 0; first < Tokens / 2; first += COUNT) {
-            float k_tile_sums[COUNT] = {};
+        for (int first = 0; first < Tokens / 2; first += AT_ONCE) {
+            float k_tile_sums[AT_ONCE] = {};
             issue(k_tile_sums, at.x + 2 * first * 128, false);
             wgmma_wait<0>();
             pin(k_tile_sums);
@@ -127,16 +165,16 @@ struct CoarseTile {
             // 2:4 has no scales, but without this branch the compiler would keep the sums twice.
             if (at.scaled) {
 #pragma unroll
-                for (int i = 0; i < COUNT; i++) {
+                for (int i = 0; i < AT_ONCE; i++) {
                     float2 two = scales[i / 4 * 4];
                     sums[first + i] = fmaf(k_tile_sums[i], i % 2 ? two.y : two.x, sums[first + i]);
                 }
             } else {
 #pragma unroll
-                for (int i = 0; i < COUNT; i++)
+                for (int i = 0; i < AT_ONCE; i++)
                     sums[first + i] += k_tile_sums[i];
             }
-            pin(reinterpret_cast<float(&)[COUNT]>(sums[first]));
+            pin(reinterpret_cast<float(&)[AT_ONCE]>(sums[first]));
         }
     }
 };
@@ -146,12 +184,14 @@ struct CoarseTile {
 template <bsk_dtype Type, int Side, int Tokens, int Shares>
 struct FineTile {
     using Format = Strips<Type>;
-    static constexpr bool PROMOTES = false, OVERLAPS = true;
+    static constexpr bool PROMOTES = false;
+    static constexpr int PENDING = 1;
     static constexpr int FEATURES = FINE_GROUP, TOKENS = Tokens, STRIP_ROWS = Side;
     static constexpr int SHARES = Shares, PANELS = Tokens / 64;
     static constexpr Rows ROWS = Rows::tokens;
     using Bits = std::conditional_t<Side == CELL_ROWS, uint64_t, uint32_t>;
-    using Sums = float[PANELS][FEATURES / SHARES / 2];
+    static constexpr int COUNT = FEATURES / SHARES / 2;
+    using Sums = float[PANELS][COUNT];
 
     template <Major X>
     static DEVICE void multiply(Sums &sums, const Operands<X> &at, Bits bits, int share) {

@@ -2,12 +2,15 @@
 #pragma once
 
 #include "kernels/common/tensor_map.h"
+#include "kernels/formats/grouped/layout.h"
 #include "kernels/ops/gemm/packed/tile_schedule.h"
 
 /* For the persistent kernels, which run many tokens on Hopper. */
 struct persistent_work {
     struct tensor_map x, y, w; /* the last only if the weight is dense */
+    struct tensor_map y_rest;  /* for a tile's last tokens, if they are fewer than a box has */
     struct tile_schedule schedule;
+    struct grouped_layout shape; /* of a tile. Only a grouped format has more than its bytes */
     struct epilogue out;
     struct matrix block_scales, group_scales;
     unsigned *claimed;
@@ -16,11 +19,19 @@ struct persistent_work {
     bool y_maps;                /* TMA can store y */
 };
 
-enum { STREAM_SOURCES = MERGED_JOBS + 1 }; /* one may be divided between two tiles */
+enum { STREAM_MOST_STAGES = 16, HEADER_BYTES = 1024 }; /* before the stages, on Hopper */
+enum { STREAM_SOURCES = MERGED_JOBS + 1 };             /* one may be divided between two tiles */
 
 /* The most sources that a Hopper tile of this many tokens takes. */
 FOLDABLE int tile_sources(int tokens) {
     return tokens < 64 ? tokens / 4 : STREAM_SOURCES;
+}
+
+/* How many blocks with a coarse Hopper tile fit a multiprocessor's registers. */
+FOLDABLE int stream_blocks(int tokens, bool widens, bool promotes) {
+    if (tokens <= (widens ? 16 : 32))
+        return 3;
+    return tokens <= (promotes ? 64 : widens ? 96 : 128) ? 2 : 1;
 }
 
 struct stream_source {
@@ -32,20 +43,24 @@ struct stream_source {
     struct matrix group_scales;
 };
 
+enum stream_items { ITEMS_ARE_K_CHUNKS, ITEMS_ARE_GROUPS, ITEMS_ARE_PARTS };
+
 /* For the streaming kernels. A source is one product's x and y; the sources' tokens are stacked. */
 struct stream_work {
     struct tile_schedule schedule;
     int source_count, tokens;
-    uint32_t first;  /* the launch's first K chunk or part */
-    int token_tiles; /* of each K chunk or part */
-    float *partials; /* NULL unless it runs K chunks */
-    int cluster;     /* if not 0: the size of the clusters that each reduce one group */
+    struct grouped_layout shape; /* as for the persistent kernels */
+    enum stream_items items;
+    uint32_t first;  /* of the launch's items */
+    int token_tiles; /* of each item */
+    int cluster;     /* the blocks that share each tile, and add their sums up. 1 for K chunks */
+    float *partials; /* for the K chunks of split groups */
     bool integers;   /* the sums are integers until the epilogue */
     struct matrix block_scales;
     struct stream_source sources[STREAM_SOURCES];
 };
 
-enum { REDUCE_WARPS = 8, REDUCE_TOKENS = 16 }; /* a block's, and a warp's */
+enum { REDUCE_THREADS = 256, SUMS_PADDING = 4 }; /* after each token's sums, in shared memory */
 
 struct stream_sm80_work {
     struct stream_work work;

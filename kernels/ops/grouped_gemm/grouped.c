@@ -1,0 +1,95 @@
+#include "kernels/ops/grouped_gemm/grouped.h"
+
+#include "kernels/formats/format.h"
+
+#include <inttypes.h>
+
+bool grouped_check_routing(const bsk_tensor *chosen, struct routing *routing, struct error *error) {
+    int64_t tokens = chosen->shape[0];
+    int64_t k = chosen->shape[1];
+    if (tokens > GEMM_MAX_LENGTH || k < 1 || k > GROUPED_MOST_K)
+        return fail(error, k < 1 ? BSK_INVALID : BSK_LIMIT,
+                    "experts is %s; there may be up to %d tokens, which each choose 1 to %d",
+                    tensor_shape(chosen).text, GEMM_MAX_LENGTH, GROUPED_MOST_K);
+    *routing = (struct routing){(int32_t)tokens, (int32_t)k, .chosen = matrix_of(chosen)};
+    return true;
+}
+
+bool grouped_expect_shape(const struct operand *operand, int rank, const int64_t *shape,
+                          const char *meaning, struct error *error) {
+    bsk_tensor expected = bsk_array(NULL, BSK_NO_DTYPE, rank, shape);
+    return !memcmp(operand->tensor.shape, shape, (size_t)rank * sizeof *shape) ||
+           fail(error, BSK_INVALID, "%s is %s, but must be %s, which is %s", operand->name,
+                tensor_shape(&operand->tensor).text, meaning, tensor_shape(&expected).text);
+}
+
+static bool find_weight(const struct grouped_operands *operands, struct check_context *context,
+                        struct bound_weight *bound, struct error *error) {
+    const char *name = operands->weight_name;
+    if (!operands->weight.id)
+        return fail(error, BSK_INVALID, "%s needs a weight handle", name);
+    if (!context->find_weight(context, operands->weight, bound, error))
+        return fail_within(error, "%s", name);
+    return max64(bound->packed->rows, bound->packed->cols) <= GROUPED_MAX_WIDTH ||
+           fail(error, BSK_LIMIT,
+                "each expert of %s is %" PRId64 "x%" PRId64 "; the limit is %d for each axis", name,
+                bound->packed->rows, bound->packed->cols, GROUPED_MAX_WIDTH);
+}
+
+static bool check_x(const struct operand *x, const struct routing *routing,
+                    const struct packed_weight *weight, struct error *error) {
+    bsk_dtype dtype = weight->type.dtype;
+    if (!dtype_is_8_bit(dtype) && !operand_expect(x, format_of(dtype)->x_dtypes, 2, 3, error))
+        return false;
+    if (x->tensor.rank == 2)
+        return grouped_expect_shape(x, 2, (int64_t[]){routing->tokens, weight->cols},
+                                    "[tokens, the weight's columns]", error);
+    return grouped_expect_shape(x, 3, (int64_t[]){routing->tokens, routing->k, weight->cols},
+                                "[tokens, k, the weight's columns]", error);
+}
+
+bool grouped_check_product(const struct grouped_operands *operands, struct check_context *context,
+                           struct routing *routing, struct grouped_product *product,
+                           struct error *error) {
+    struct bound_weight bound = {0};
+    if (!find_weight(operands, context, &bound, error))
+        return false;
+    const struct packed_weight *weight = bound.packed;
+    if (routing->experts && routing->experts != weight->batch)
+        return fail(error, BSK_INVALID, "%s has %" PRId64 " experts, but the other weight has %d",
+                    operands->weight_name, weight->batch, routing->experts);
+    routing->experts = (int32_t)weight->batch;
+    const bsk_tensor *x = &operands->x.tensor;
+    *product = (struct grouped_product){weight, matrix_of(x), matrix_of(&operands->bias.tensor)};
+    if (x->rank == 2) { /* one row serves all of a token's choices */
+        product->x.batch_stride = product->x.row_stride;
+        product->x.row_stride = 0;
+    }
+    return check_x(&operands->x, routing, weight, error) &&
+           (!operands->bias.tensor.rank ||
+            grouped_expect_shape(&operands->bias, 2, (int64_t[]){weight->batch, weight->rows},
+                                 "[experts, the weight's rows]", error));
+}
+
+/* Only the device knows the choices, so this takes them to reach as many experts as they can. */
+static void add_cost(const struct routing *routing, const struct packed_weight *weight,
+                     struct cost *cost) {
+    double choices = (double)routing->tokens * routing->k;
+    double reads = fmin(choices, ceil(choices / CHUNK_CHOICES) * routing->experts);
+    cost->flops += 2 * choices * (double)weight->stored / routing->experts;
+    cost->bytes += reads * (double)weight->bytes / routing->experts +
+                   2 * choices * (double)(weight->rows + weight->cols);
+}
+
+void grouped_describe_job(const struct routing *routing, const struct grouped_product *first,
+                          const struct grouped_product *second, struct job *job) {
+    job->parts = ceil_div(routing->tokens, chunk_tokens(routing)) * routing->chunk_parts;
+    job->may_fault = true;
+    job->cost.wave = 1;
+    add_cost(routing, first->weight, &job->cost);
+    if (second)
+        add_cost(routing, second->weight, &job->cost);
+    if (job->parts && routing->tokens <= GEMM_FEW_TOKENS)
+        job->merge = (struct merge_key){routing->tokens, first->x.dtype, first->weight,
+                                        second ? second->weight : NULL};
+}

@@ -1,0 +1,68 @@
+/*
+ * What the jobs on experts share: products in which each token chooses some matrices of a batch.
+ *
+ * A choice is one of a token's k experts. A part is a group of the weight's rows, for all of the
+ * choices of a chunk of tokens. So a part takes as long however the tokens are spread over the
+ * experts, and jobs with few tokens have the same parts, whatever they choose.
+ */
+#pragma once
+
+#include "kernels/ops/op.h"
+
+enum {
+    GROUPED_MOST_K = 64,
+    GROUPED_MAX_WIDTH = 1 << 17, /* an expert's rows, or its columns */
+    CHUNK_CHOICES = 1 << 15,     /* which bounds a launch's scratch memory */
+};
+
+/* The start of such a job's parameters. */
+struct routing {
+    int32_t tokens, k, experts;
+    int32_t chunk_parts;
+    struct matrix chosen; /* tokens x k */
+};
+
+struct grouped_product {
+    const struct packed_weight *weight;
+    struct matrix x;    /* for each token, k x depth */
+    struct matrix bias; /* experts x features, or NULL data */
+};
+
+static inline int64_t chunk_tokens(const struct routing *routing) {
+    return CHUNK_CHOICES / routing->k;
+}
+
+/* The parts that make this many of a product's outputs. */
+static inline int32_t product_parts(const struct grouped_product *product, int64_t outputs) {
+    return (int32_t)ceil_div(outputs, product->weight->form.group_rows);
+}
+
+/* The outputs that one of those makes. */
+static inline struct range product_part(const struct grouped_product *product, int64_t outputs,
+                                        int64_t part) {
+    int64_t width = product->weight->form.group_rows;
+    return (struct range){part * width, min64((part + 1) * width, outputs)};
+}
+
+/* A product's operands, under the names that its job gives them. */
+struct grouped_operands {
+    const char *weight_name;
+    bsk_weight weight;
+    struct operand x, bias;
+};
+
+/* It leaves `experts` and `chunk_parts` at 0. */
+bool grouped_check_routing(const bsk_tensor *chosen, struct routing *routing, struct error *error);
+
+/* The first product of a job sets its number of experts. */
+bool grouped_check_product(const struct grouped_operands *operands, struct check_context *context,
+                           struct routing *routing, struct grouped_product *product,
+                           struct error *error);
+
+/* Checks that it has this shape, of `rank` axes. `meaning` names them, as in "[tokens, k]". */
+bool grouped_expect_shape(const struct operand *operand, int rank, const int64_t *shape,
+                          const char *meaning, struct error *error);
+
+/* Sets a job's parts, cost and merge key. `second` may be NULL. */
+void grouped_describe_job(const struct routing *routing, const struct grouped_product *first,
+                          const struct grouped_product *second, struct job *job);

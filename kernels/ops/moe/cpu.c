@@ -1,0 +1,96 @@
+#include "kernels/ops/grouped_gemm/cpu.h"
+#include "kernels/common/scalar.h"
+#include "kernels/formats/layout.h"
+#include "kernels/ops/moe/moe.h"
+
+static const struct moe *moe_of(const struct launch *launch, int32_t job) {
+    return job_parameters(launch->jobs[job]);
+}
+
+static void store_inner(const struct moe *moe, const struct expert_tile *tile, int32_t index,
+                        struct range cols) {
+    const struct matrix *inner = &moe->down.x;
+    struct choice choice = tile->choices[index];
+    for (int64_t col = cols.begin; col < cols.end; col++) {
+        int64_t gate = moe->interleaved ? 2 * col : col;
+        int64_t up = gate + (moe->interleaved ? 1 : moe->down.weight->cols);
+        scalar_store(
+            matrix_at(inner, choice.token, choice.slot, col), inner->dtype,
+            glu_apply(moe->glu, tile_result(tile, index, gate), tile_result(tile, index, up)));
+    }
+}
+
+/* Merged jobs need not agree on whether the rows are interleaved. */
+static void run_gate_up(const struct grouped_cpu *cpu, struct range cols) {
+    struct grouped_product products[MERGED_JOBS];
+    int32_t interleaved = 0;
+    for (int32_t job = 0; job < cpu->launch->count; job++) {
+        products[job] = moe_of(cpu->launch, job)->gate_up;
+        interleaved += moe_of(cpu->launch, job)->interleaved;
+    }
+    int64_t width = moe_of(cpu->launch, 0)->down.weight->cols;
+    for (struct expert_tile tile = {.products = products}; tile_next(cpu, &tile);) {
+        if (interleaved)
+            tile_multiply(&tile, (struct range){2 * cols.begin, 2 * cols.end});
+        if (interleaved < cpu->launch->count) {
+            tile_multiply(&tile, cols);
+            tile_multiply(&tile, (struct range){width + cols.begin, width + cols.end});
+        }
+        for (int32_t i = 0; i < tile.count; i++)
+            store_inner(moe_of(cpu->launch, tile.choices[i].job), &tile, i, cols);
+    }
+}
+
+static float *outputs_of(const struct grouped_cpu *cpu, int32_t place) {
+    return cpu->outputs + (ptrdiff_t)place * FINE_GROUP;
+}
+
+static void store_weighted(const struct grouped_cpu *cpu, const struct expert_tile *tile,
+                           int32_t index, struct range cols) {
+    struct choice choice = tile->choices[index];
+    const struct matrix *weights = &moe_of(cpu->launch, choice.job)->weights;
+    float weight = scalar_load(matrix_at(weights, 0, choice.token, choice.slot), weights->dtype);
+    for (int64_t col = cols.begin; col < cols.end; col++)
+        outputs_of(cpu, choice.place)[col - cols.begin] = weight * tile_result(tile, index, col);
+}
+
+/* A token's sum goes in the order of its choices, so it does not depend on the other tokens. */
+static void combine(const struct grouped_cpu *cpu, struct choice first, struct range cols) {
+    const struct moe *moe = moe_of(cpu->launch, first.job);
+    for (int64_t col = cols.begin; col < cols.end; col++) {
+        float sum = 0;
+        for (int32_t slot = 0; slot < moe->routing.k; slot++)
+            sum += outputs_of(cpu, first.place + slot)[col - cols.begin];
+        scalar_store(matrix_at(&moe->y, 0, first.token, col), moe->y.dtype, sum);
+    }
+}
+
+static void run_down(const struct grouped_cpu *cpu, struct range cols) {
+    struct grouped_product products[MERGED_JOBS];
+    for (int32_t job = 0; job < cpu->launch->count; job++)
+        products[job] = moe_of(cpu->launch, job)->down;
+    for (int32_t i = 0; i < cpu->skipped; i++)
+        memset(outputs_of(cpu, cpu->choices[i].place), 0, FINE_GROUP * sizeof(float));
+    for (struct expert_tile tile = {.products = products}; tile_next(cpu, &tile);) {
+        tile_multiply(&tile, cols);
+        for (int32_t i = 0; i < tile.count; i++)
+            store_weighted(cpu, &tile, i, cols);
+    }
+    for (int32_t i = 0; i < cpu->count; i++)
+        if (cpu->choices[i].slot == 0)
+            combine(cpu, cpu->choices[i], cols);
+}
+
+static void run_part(const struct grouped_cpu *cpu, int32_t part) {
+    const struct moe *moe = moe_of(cpu->launch, 0);
+    const struct packed_weight *down = moe->down.weight;
+    if (part < moe_inner_parts(moe))
+        run_gate_up(cpu, product_part(&moe->gate_up, down->cols, part));
+    else
+        run_down(cpu, product_part(&moe->down, down->rows, part - moe_inner_parts(moe)));
+}
+
+void moe_cpu(const struct launch *launch, struct kernel_status *statuses) {
+    const struct packed_weight *gate_up = moe_of(launch, 0)->gate_up.weight;
+    grouped_run_cpu(launch, statuses, max64(gate_up->rows, gate_up->cols), run_part);
+}
