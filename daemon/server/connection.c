@@ -6,20 +6,24 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/sockios.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 enum {
-    FRAMES_A_TURN = 16,     /* then the other connections get theirs */
-    BACKLOG_BYTES = 8 << 20 /* of unread replies, past which a client's requests go unread too */
+    FRAMES_A_TURN = 16,      /* then the other connections get theirs */
+    BACKLOG_BYTES = 8 << 20, /* of unread replies, past which a client's requests go unread too */
+    LONGEST_RETRY_MS = 128,  /* between checks that a client has read its replies */
 };
 
 struct connection {
     struct list link;
     struct connections *set;
     struct session *session; /* NULL once closed */
+    struct account *charged; /* for its place, while it is in the set's `ended` */
     int socket, process;     /* the second is a pidfd, or -1 */
     struct frame_reader reader;
     struct frame_writer writer;
@@ -31,12 +35,30 @@ struct connection {
     struct frame_fds descriptor;
     struct frame_writer ahead;
 
-    int watched;      /* the events that `traffic` waits for */
-    bool broken;      /* a reply could not be sent; `deadline` then closes the connection */
-    int open_handles; /* of these three */
+    int watched;       /* the events that `traffic` waits for */
+    bool broken;       /* a reply could not be sent; `timer` then closes the connection */
+    uint64_t retry_ms; /* until the next check for unread replies */
+    int open_handles;  /* of these three */
     uv_poll_t traffic, death;
-    uv_timer_t deadline;
+    uv_timer_t timer;
 };
+
+static void on_timer(uv_timer_t *timer);
+
+/*
+ * Linux counts every descriptor that a client has not read against the daemon's RLIMIT_NOFILE, and
+ * past that limit sends none to anyone. So a descriptor goes only into an empty socket, and a
+ * closed connection keeps its place in the user's quota until its socket is empty.
+ */
+static bool has_unread_replies(const struct connection *connection) {
+    int bytes;
+    return ioctl(connection->socket, SIOCOUTQ, &bytes) == 0 && bytes > 0;
+}
+
+/* No event says that a socket has become empty. */
+static void retry_later(struct connection *connection) {
+    uv_timer_start(&connection->timer, on_timer, connection->retry_ms, 0);
+}
 
 static void on_handle_closed(uv_handle_t *handle) {
     struct connection *connection = handle->data;
@@ -57,15 +79,35 @@ static void on_handle_closed(uv_handle_t *handle) {
 
 static void close_connection(struct connection *connection) {
     struct session *session = connection->session;
+    struct account *account = session->account;
     connection->session = NULL;
     list_remove(&connection->link);
     /* A process that exits with a GPU closes its sockets late. */
     shutdown(connection->socket, SHUT_RDWR);
     uv_close((uv_handle_t *)&connection->traffic, on_handle_closed);
-    uv_close((uv_handle_t *)&connection->deadline, on_handle_closed);
     if (connection->process >= 0)
         uv_close((uv_handle_t *)&connection->death, on_handle_closed);
     session_close(session);
+
+    struct error ignored;
+    if (!connection->set->closing && has_unread_replies(connection) &&
+        account_charge(account, QUOTA_CONNECTIONS, 1, &ignored)) {
+        connection->charged = account;
+        list_append(&connection->set->ended, &connection->link);
+        retry_later(connection);
+    } else {
+        uv_close((uv_handle_t *)&connection->timer, on_handle_closed);
+    }
+}
+
+static void release_ended(struct connection *connection) {
+    account_refund(connection->charged, QUOTA_CONNECTIONS, 1);
+    list_remove(&connection->link);
+    uv_close((uv_handle_t *)&connection->timer, on_handle_closed);
+}
+
+static struct frame_writer *sendable_replies(struct connection *connection) {
+    return connection->descriptor.count ? &connection->ahead : &connection->writer;
 }
 
 /* One try: a client that is not reading does not get to keep us waiting. */
@@ -77,8 +119,7 @@ static void say_goodbye(struct frame_writer *writer, int socket, const struct er
 }
 
 static void dismiss(struct connection *connection, const struct error *reason) {
-    say_goodbye(connection->descriptor.count ? &connection->ahead : &connection->writer,
-                connection->socket, reason);
+    say_goodbye(sendable_replies(connection), connection->socket, reason);
     close_connection(connection);
 }
 
@@ -88,22 +129,10 @@ static void expel(struct connection *connection, const struct error *reason) {
     dismiss(connection, reason);
 }
 
-static void on_deadline(uv_timer_t *timer) {
-    struct connection *connection = timer->data;
-    struct error reason;
-    if (connection->broken) {
-        close_connection(connection);
-    } else if (!connection->session->device) {
-        error_set(&reason, BSK_PROTOCOL, "no hello came within %" PRIu64 " ms",
-                  connection->set->core->config->hello_timeout_ms);
-        expel(connection, &reason);
-    }
-}
-
 /* Core is in the middle of something when it replies, so the session must outlast this call. */
 static void close_soon(struct connection *connection) {
     connection->broken = true;
-    uv_timer_start(&connection->deadline, on_deadline, 0, 0);
+    uv_timer_start(&connection->timer, on_timer, 0, 0);
 }
 
 static void on_traffic(uv_poll_t *poll, int status, int events);
@@ -112,6 +141,8 @@ static enum frame_result write_replies(struct connection *connection) {
     struct error error;
     struct frame_fds unsent = connection->descriptor;
     enum frame_result result = frame_flush(&connection->ahead, connection->socket, NULL, &error);
+    if (result == FRAME_DONE && unsent.count && has_unread_replies(connection))
+        return FRAME_AGAIN;
     if (result == FRAME_DONE)
         result = frame_flush(&connection->writer, connection->socket, &unsent, &error);
     if (!unsent.count)
@@ -123,7 +154,9 @@ static void flush(struct connection *connection) {
     enum frame_result result = write_replies(connection);
     if (result == FRAME_DONE ? connection->set->closing : result != FRAME_AGAIN)
         close_soon(connection);
-    size_t backlog = frame_backlog(&connection->writer);
+    else if (connection->descriptor.count)
+        retry_later(connection);
+    size_t backlog = frame_backlog(sendable_replies(connection));
     bool reads = backlog < BACKLOG_BYTES && !connection->descriptor.count;
     int wanted = (reads ? UV_READABLE : 0) | (backlog ? UV_WRITABLE : 0);
     if (wanted != connection->watched)
@@ -131,11 +164,32 @@ static void flush(struct connection *connection) {
     connection->watched = wanted;
 }
 
+static void on_timer(uv_timer_t *timer) {
+    struct connection *connection = timer->data;
+    struct error reason;
+    connection->retry_ms = MIN(2 * connection->retry_ms, LONGEST_RETRY_MS);
+    if (connection->charged) {
+        if (has_unread_replies(connection))
+            retry_later(connection);
+        else
+            release_ended(connection);
+    } else if (connection->broken) {
+        close_connection(connection);
+    } else if (!connection->session->device) {
+        error_set(&reason, BSK_PROTOCOL, "no hello came within %" PRIu64 " ms",
+                  connection->set->core->config->hello_timeout_ms);
+        expel(connection, &reason);
+    } else {
+        flush(connection);
+    }
+}
+
 static bool queue_descriptor(struct connection *connection, int fd) {
     int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     if (copy < 0)
         return false;
     connection->descriptor = (struct frame_fds){{copy}, 1};
+    connection->retry_ms = 1;
     frame_writer_free(&connection->ahead);
     connection->ahead = connection->writer;
     connection->writer = (struct frame_writer){0};
@@ -213,16 +267,16 @@ static bool serve(struct connections *set, int socket, struct session *session,
     struct connection *connection = malloc(sizeof *connection);
     if (!connection)
         return fail_no_memory(error);
-    *connection =
-        (struct connection){.set = set, .session = session, .socket = socket, .open_handles = 2};
+    *connection = (struct connection){
+        .set = set, .session = session, .socket = socket, .retry_ms = 1, .open_handles = 2};
     int status = uv_poll_init(loop, &connection->traffic, socket);
     if (status) {
         free(connection);
         return fail(error, BSK_SYSTEM, "cannot watch the socket: %s", uv_strerror(status));
     }
-    uv_timer_init(loop, &connection->deadline);
-    connection->traffic.data = connection->deadline.data = connection;
-    uv_timer_start(&connection->deadline, on_deadline, set->core->config->hello_timeout_ms, 0);
+    uv_timer_init(loop, &connection->timer);
+    connection->traffic.data = connection->timer.data = connection;
+    uv_timer_start(&connection->timer, on_timer, set->core->config->hello_timeout_ms, 0);
     watch_process(connection, session->pid);
     session->send = send_reply;
     session->connection = connection;
@@ -258,6 +312,8 @@ void connections_add(struct connections *set, int socket) {
 
 void connections_finish(struct connections *set) {
     set->closing = true;
+    list_for_each (link, &set->ended)
+        release_ended(CONTAINER_OF(link, struct connection, link));
     list_for_each (link, &set->all)
         flush(CONTAINER_OF(link, struct connection, link));
 }

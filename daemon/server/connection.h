@@ -6,7 +6,8 @@
 struct connections {
     struct core *core;
     struct list all;
-    size_t count;
+    struct list ended;                       /* closed, with replies that are still unread */
+    size_t count;                            /* in both lists, or being freed */
     bool closing;                            /* each is closed as soon as its replies are out */
     void (*closed)(struct connections *set); /* one has gone */
 };

@@ -135,6 +135,7 @@ bool server_run(struct listener *listener, const struct device_list *devices,
     struct server server = {.listener = listener};
     server.connections = (struct connections){.core = &server.core, .closed = on_connection_closed};
     list_init(&server.connections.all);
+    list_init(&server.connections.ended);
     int status = uv_loop_init(&server.loop);
     if (status)
         return fail(error, BSK_SYSTEM, "cannot start the event loop: %s", uv_strerror(status));

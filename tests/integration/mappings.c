@@ -361,19 +361,13 @@ static int fill_the_socket(void) {
     return requests;
 }
 
-static void send_map_requests(uint64_t handle, int count) {
-    Wire__MapWeight message = {MESSAGE(map_weight), handle, LAYOUT_VERSION};
-    while (count--)
-        raw_send(&raw, REQUEST(MAP_WEIGHT, map_weight, &message), -1);
-}
-
 /* A frame that came with the wrong number of descriptors would not be read. */
 TEST(a_descriptor_keeps_its_place_behind_unread_replies) {
     enum { MAPS = 3 };
     load(client, "w", 0, SMALL);
     uint64_t handle = raw_open_weight(&raw, "w");
     int unread = fill_the_socket();
-    send_map_requests(handle, MAPS);
+    raw_send_maps(&raw, handle, MAPS);
     load(client, "meanwhile", 0, SMALL);
     for (int i = 0; i < unread + MAPS; i++) {
         assert_int_equal(raw_receive(&raw)->body_case,
@@ -403,7 +397,7 @@ TEST(no_descriptor_is_left_behind) {
         map_named("m/a");
         uint64_t handle = raw_open_weight(&raw, "large");
         fill_the_socket();
-        send_map_requests(handle, 1);
+        raw_send_maps(&raw, handle, 1);
         load(client, "meanwhile", 0, SMALL);
         clear_up(state);
     }

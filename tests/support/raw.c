@@ -93,9 +93,17 @@ uint64_t raw_open_weight(struct raw *raw, const char *name) {
     return reply->created->id;
 }
 
-const Wire__Reply *raw_map(struct raw *raw, uint64_t handle) {
+void raw_send_maps(struct raw *raw, uint64_t handle, int count) {
     Wire__MapWeight message = {MESSAGE(map_weight), handle, LAYOUT_VERSION};
-    return raw_call(raw, REQUEST(MAP_WEIGHT, map_weight, &message), -1);
+    while (count--)
+        raw_send(raw, REQUEST(MAP_WEIGHT, map_weight, &message), -1);
+}
+
+const Wire__Reply *raw_map(struct raw *raw, uint64_t handle) {
+    raw_send_maps(raw, handle, 1);
+    const Wire__Reply *reply = raw_receive(raw);
+    assert_non_null(reply);
+    return reply;
 }
 
 const Wire__Device *raw_device(struct raw *raw) {

@@ -32,6 +32,7 @@ uint64_t raw_buffer(struct raw *raw, size_t bytes);
 /* A handle on the weight of this name, and the reply to a request to map it. */
 uint64_t raw_open_weight(struct raw *raw, const char *name);
 const Wire__Reply *raw_map(struct raw *raw, uint64_t handle);
+void raw_send_maps(struct raw *raw, uint64_t handle, int count); /* and reads no reply */
 
 /* The first in the daemon's status. */
 const Wire__Device *raw_device(struct raw *raw);
