@@ -81,37 +81,31 @@ static bool read_awq(const struct layer *layer, const bsk_tensor *zeros, bsk_wei
 
 /* ---- GPTQ ---- */
 
-/* The library that wrote the checkpoint, as in "gptqmodel:2.2.0", or "". */
-static const char *quantiser_of(const json_t *settings) {
-    const json_t *meta = json_object_get(settings, "meta");
-    const char *first = json_string_value(json_array_get(json_object_get(meta, "quantizer"), 0));
-    return first ? first : setting_text(meta, "quantizer", "");
+/* meta.quantizer is a text or a list, such as ["optimum:2.1.0", "gptqmodel:5.8.0"]. */
+static bool written_by_gptqmodel(const json_t *settings) {
+    const json_t *writers = json_object_get(json_object_get(settings, "meta"), "quantizer");
+    size_t count = json_is_array(writers) ? json_array_size(writers) : 1;
+    for (size_t i = 0; i < count; i++) {
+        const char *writer =
+            json_string_value(json_is_array(writers) ? json_array_get(writers, i) : writers);
+        if (writer && matches_any("gptqmodel:*", writer))
+            return true;
+    }
+    return false;
 }
 
 /*
- * GPTQ's first format stores each zero point less 1, so a zero point of 0 wraps around. Up to
- * version 5, GPTQModel subtracted from whole words, so such a field borrowed from the next. Some of
- * its later versions do not, and neither does any other writer.
+ * GPTQ's first format stores each zero point less 1, so a zero point of 0 wraps around. GPTQModel
+ * subtracts from whole words, so such a field has borrowed from the next.
  */
-static bool add_one_to_zeros(const json_t *settings, const bsk_tensor *zeros, int bits,
-                             struct error *error) {
-    const char *quantiser = quantiser_of(settings);
-    bool borrows = matches_any("gptqmodel:[0-5].*", quantiser);
-    bool may_borrow = !borrows && matches_any("gptqmodel*", quantiser);
+static void add_one_to_zeros(const json_t *settings, const bsk_tensor *zeros, int bits) {
+    bool borrowed = written_by_gptqmodel(settings);
     uint32_t ones = UINT32_MAX / ((1U << bits) - 1);
-    uint32_t tops = ones << (bits - 1);
+    uint32_t tops = borrowed ? 0 : ones << (bits - 1); /* kept out of the sum, to stop carries */
     uint32_t *words = zeros->data;
     int64_t count = tensor_elements(zeros);
-    for (int64_t i = 0; i < count; i++) {
-        uint32_t by_word = words[i] + ones;
-        uint32_t by_field = ((words[i] & ~tops) + ones) ^ (words[i] & tops);
-        if (may_borrow && by_word != by_field)
-            return fail(error, BSK_UNSUPPORTED,
-                        "its qzeros has a zero point of 0, which versions of GPTQModel store in "
-                        "different ways; save it with the checkpoint_format gptq_v2");
-        words[i] = borrows ? by_word : by_field;
-    }
-    return true;
+    for (int64_t i = 0; i < count; i++)
+        words[i] = ((words[i] & ~tops) + ones) ^ (words[i] & tops);
 }
 
 /* A layer may have other bits than the checkpoint's. 0 if the shapes fit neither 4 nor 8. */
@@ -132,8 +126,9 @@ static bool read_gptq(const struct layer *layer, const json_t *settings, const b
     int64_t cols = spec->values.shape[0] * WORD_BITS / bits;
     const char *format =
         setting_text(settings, "checkpoint_format", setting_text(settings, "format", "gptq"));
-    if ((matches_any("gptq", format) && !add_one_to_zeros(settings, zeros, bits, error)) ||
-        !read_groups(layer, zeros, bits, false, cols, spec, error) ||
+    if (matches_any("gptq", format))
+        add_one_to_zeros(settings, zeros, bits);
+    if (!read_groups(layer, zeros, bits, false, cols, spec, error) ||
         !array_transpose(&spec->values, error))
         return false;
     groups_view_as_codes(spec, bits, cols);

@@ -114,20 +114,25 @@ def test_gptq(bits, group, symmetric, version, tmp_path):
 
 
 @pytest.mark.parametrize("bits", [4, 8])
-def test_a_zero_point_of_0_in_gptqs_first_format(bits, tmp_path):
-    def written_by(quantiser, tensors):
-        meta = {"quantizer": [quantiser]}
-        return checkpoint(tmp_path, tensors, "gptq", bits=bits, meta=meta) / "file.safetensors"
-
+@pytest.mark.parametrize(
+    ("quantiser", "borrows"),
+    [
+        (None, False),
+        (["optimum:1.24.0", "auto_gptq:0.7.1"], False),
+        (["optimum:2.1.0", "gptqmodel:5.8.0"], True),
+        (["gptqmodel:7.7.0"], True),
+        ("gptqmodel:1.0.9", True),
+    ],
+)
+def test_a_zero_point_of_0_in_gptqs_first_format(quantiser, borrows, bits, tmp_path):
     q = quantised(bits)
     q.zeros[1] = 0
-    load(written_by("optimum:1.23.0", gptq(q)))
+    tensors = gptq(q, less=0 if borrows else 1)
+    if borrows:
+        tensors["l.qzeros"] -= {4: 0x11111111, 8: 0x01010101}[bits]
+    checkpoint(tmp_path, tensors, "gptq", bits=bits, meta={"quantizer": quantiser})
+    load(tmp_path, "--tensor", "l")
     assert_holds(q)
-    borrowed = gptq(q, less=0)
-    borrowed["l.qzeros"] -= {4: 0x11111111, 8: 0x01010101}[bits]
-    load(written_by("gptqmodel:2.2.0", borrowed))
-    assert_holds(q)
-    assert_refused(written_by("gptqmodel:7.0.0", borrowed), "has a zero point of 0")
 
 
 def test_gptq_as_autogptq_configures_it(tmp_path):
