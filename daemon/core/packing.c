@@ -46,7 +46,7 @@ static bool charge(struct packing *packing, enum quota quota, uint64_t amount,
 static bool copy_tables(struct weight *weight, const struct pack_plan *plan, struct error *error) {
     struct backend_device *hardware = weight->device->hardware;
     struct memory *copy = &weight->release.memory;
-    return !plan->table_bytes ||
+    return !plan->table_bytes || weight_is_regular(&plan->packed) ||
            (hardware->backend->allocate(hardware, plan->table_bytes, copy, error) &&
             hardware->backend->upload(hardware, copy->data, plan->tables, plan->table_bytes,
                                       error));
