@@ -19,7 +19,7 @@ static bool product_fits(int64_t a, int64_t b) {
     return !__builtin_mul_overflow(a, b, &product) && product <= MAX_ELEMENTS;
 }
 
-static uint64_t extent(const bsk_tensor *tensor) {
+uint64_t tensor_extent(const bsk_tensor *tensor) {
     if (!tensor_elements(tensor))
         return 0;
     int64_t last = 0;
@@ -50,7 +50,7 @@ bool tensor_measure(const bsk_tensor *tensor, uint64_t *bytes, struct error *err
                         i, length, stride);
         elements *= max64(length, 1);
     }
-    *bytes = extent(tensor);
+    *bytes = tensor_extent(tensor);
     return true;
 }
 
@@ -89,7 +89,8 @@ bool tensor_is_injective(const bsk_tensor *tensor) {
 bool tensors_overlap(const bsk_tensor *a, const bsk_tensor *b) {
     uintptr_t a_start = (uintptr_t)a->data;
     uintptr_t b_start = (uintptr_t)b->data;
-    return extent(a) && extent(b) && a_start < b_start + extent(b) && b_start < a_start + extent(a);
+    return tensor_extent(a) && tensor_extent(b) && a_start < b_start + tensor_extent(b) &&
+           b_start < a_start + tensor_extent(a);
 }
 
 struct shape_text tensor_shape(const bsk_tensor *tensor) {

@@ -53,6 +53,9 @@ static inline bool tensor_is_absent(const bsk_tensor *tensor) {
 /* The rest take views that tensor_measure() has passed. */
 int64_t tensor_elements(const bsk_tensor *tensor);
 
+/* The bytes from its first element to the end of its last. */
+uint64_t tensor_extent(const bsk_tensor *tensor);
+
 /* True if the strides nest, which proves that no two elements share an address. */
 bool tensor_is_injective(const bsk_tensor *tensor);
 

@@ -28,6 +28,10 @@ static inline bool account_is_administrator(const struct account *account) {
     return account->rights[RIGHT_ADMINISTRATOR];
 }
 
+static inline bool account_may_act_for(const struct account *account, const struct account *owner) {
+    return account == owner || account_is_administrator(account);
+}
+
 bool account_charge(struct account *account, enum quota quota, uint64_t amount,
                     struct error *error);
 void account_refund(struct account *account, enum quota quota, uint64_t amount);

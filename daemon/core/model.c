@@ -118,7 +118,7 @@ void model_retire(struct model *model) {
 /* ---- Owners and names ---- */
 
 bool model_may_change(const struct model *model, const struct account *account) {
-    return model->charges.account == account || account_is_administrator(account);
+    return account_may_act_for(account, model->charges.account);
 }
 
 bool model_is_visible(const struct model *model, const struct account *account) {

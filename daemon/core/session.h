@@ -30,7 +30,7 @@ struct session {
 void session_unref(struct session *session);
 
 static inline bool session_is_visible(const struct session *session, const struct account *viewer) {
-    return session->account == viewer || account_is_administrator(viewer);
+    return account_may_act_for(viewer, session->account);
 }
 
 /*

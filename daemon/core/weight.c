@@ -48,7 +48,7 @@ void weight_unref(struct weight *weight) {
 }
 
 bool weight_may_change(const struct weight *weight, const struct account *account) {
-    return weight->charges.account == account || account_is_administrator(account);
+    return account_may_act_for(account, weight->charges.account);
 }
 
 bool weight_is_visible(const struct weight *weight, const struct account *account) {

@@ -9,7 +9,7 @@
 // sums[4j + 2h + e] is at row 8h + g and column 8j + 2q + e.
 enum class Rows { features, tokens };
 
-// Where a warp's sums start in y. With Rows::features, `token` may be negative.
+// Where a warp's sums start in y.
 struct Corner {
     int batch, token, feature;
 
@@ -89,7 +89,7 @@ DEVICE void scale_and_bias(float (&sums)[Count], const epilogue &out, Corner cor
 }
 
 // The scales of a warp's sums, for Rows::features. A kernel can load them long before their use.
-template <int Count, bool ForTokens = true>
+template <int Count, bool ForTokens>
 class Scales {
   public:
     DEVICE Scales(const epilogue &out, Corner corner) {
@@ -137,7 +137,7 @@ DEVICE void activate_all(float (&sums)[Count], bsk_activation activation) {
 }
 
 // Turns sums into y's values, in place. A term that the job does not ask for costs nothing.
-template <Rows Axis = Rows::features, int Count>
+template <Rows Axis, int Count>
 DEVICE void epilogue_apply(float (&sums)[Count], const epilogue &out, Corner corner) {
     if (out.alpha != 1 || out.bias.data)
         scale_and_bias<Axis>(sums, out, corner);
@@ -152,7 +152,7 @@ DEVICE void epilogue_apply(float (&sums)[Count], const epilogue &out, Corner cor
 }
 
 // Stores values one by one, which suits any type, strides and alignment.
-template <Rows Axis = Rows::features, int Count>
+template <Rows Axis, int Count>
 DEVICE void epilogue_store(float (&values)[Count], const epilogue &out, Corner corner) {
     with_float_type(out.y.dtype, [&](auto tag) {
         constexpr bsk_dtype type = tag.type;

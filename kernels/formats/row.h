@@ -28,9 +28,8 @@ struct weight_row {
  * Sets the row's group. The table has the fullest group first, so this is a search. `searchers`
  * callers may share it, and one of them writes the result.
  */
-HOST_DEVICE void row_find_group(const struct row_reader *reader, int searcher, int searchers,
+HOST_DEVICE void row_find_group(const struct layout *layout, int searcher, int searchers,
                                 struct weight_row *row) {
-    const struct layout *layout = &reader->layout;
     int32_t index = row->row / layout->group_rows;
     int32_t end = layout->groups ? layout->group_count : index + 1;
     for (int32_t place = (layout->groups ? 0 : index) + searcher; place < end; place += searchers) {

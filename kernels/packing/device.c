@@ -30,13 +30,8 @@ struct workspace {
     uint64_t bytes;
 };
 
-/* All from a tensor's first element to its last. */
 static struct array array_of(const bsk_tensor *tensor) {
-    int64_t last = 0;
-    for (int axis = 1; axis <= tensor->rank; axis++)
-        last += (tensor_length(tensor, axis) - 1) * tensor_stride(tensor, axis);
-    int64_t extent = tensor_elements(tensor) ? last + 1 : 0;
-    return (struct array){tensor->data, (size_t)(extent * dtype_size(tensor->dtype))};
+    return (struct array){tensor->data, tensor_extent(tensor)};
 }
 
 /* `extents` are on the host, and zeros. */

@@ -1,7 +1,5 @@
 #include "kernels/packing/pass.h"
 
-#include "kernels/formats/tile.h"
-
 struct pack_pass pack_pass_first(const struct pack_plan *plan) {
     const struct weight_source *source = plan->source;
     const struct packed_weight *packed = &plan->packed;
@@ -24,7 +22,7 @@ struct pack_pass pack_pass_first(const struct pack_plan *plan) {
         .group_rows = packed->form.group_rows,
         .strip_rows = packed->form.strip_rows,
         .matrix_groups = (int32_t)plan->layout.matrix_groups,
-        .tile_bytes = type_needs_tiles(packed->type) ? whole_tile_bytes(packed->type) : 0,
+        .tile_bytes = packed->tile_bytes,
         .k_tiles = plan->layout.k_tiles,
         .k_tile_groups = plan->layout.k_tile_groups,
         .quantises = source_is_quantised_here(source),

@@ -31,7 +31,7 @@ __global__ __launch_bounds__(THREADS) void look_up(const __grid_constant__ Param
     __syncthreads();
     if (!p.lookup.weight.dense.data) {
         if (found.row != NO_ROW)
-            row_find_group(&p.lookup.weight, thread, THREADS, &found);
+            row_find_group(&p.lookup.weight.layout, thread, THREADS, &found);
         __syncthreads();
     }
     if (col < p.lookup.cols)

@@ -70,7 +70,7 @@ static void run_cpu(const struct launch *launch, struct kernel_status *status) {
         struct weight_row last = row;
         embedding_read_id(lookup, first, token - first, &status->fault, &row);
         if (row.row != NO_ROW && !are_in_one_group(&lookup->weight.layout, last, row))
-            row_find_group(&lookup->weight, 0, 1, &row);
+            row_find_group(&lookup->weight.layout, 0, 1, &row);
         for (int32_t col = 0; col < lookup->cols; col += 8)
             embedding_write_eight(lookup, &codec, &row, token, col);
     }

@@ -12,7 +12,7 @@ enum { CUBLAS, SPLIT, STREAM_64, STREAM_128, ALONE, TOKENS_2, TOKENS_4, GROUPS_2
 /* `cluster-RxT` is R groups of rows by T tiles of tokens. */
 static const struct variant variants[COUNT] = {
     [CUBLAS] = {"cublas", VARIANT_CUBLAS},
-    [SPLIT] = {"split", VARIANT_SPLIT, 128},
+    [SPLIT] = {"split", VARIANT_SPLIT},
     [STREAM_64] = {"stream-64", VARIANT_STREAM, 64},
     [STREAM_128] = {"stream-128", VARIANT_STREAM, 128},
     [ALONE] = {"cluster-1x1", VARIANT_PERSISTENT, 0, 1, 1},
@@ -181,10 +181,12 @@ static const struct variant *tuned_variant(const struct gemm *gemm, const struct
 }
 
 void variant_choose(struct gemm *gemm, const struct tuning *tuning, struct card card) {
-    const struct variant *tuned = tuned_variant(gemm, tuning);
     if (gemm->out.tokens <= GEMM_FEW_TOKENS) {
         use(gemm, &variants[SPLIT]);
-    } else if (tuned) {
+        return;
+    }
+    const struct variant *tuned = tuned_variant(gemm, tuning);
+    if (tuned) {
         use(gemm, tuned);
         if (has_widths(gemm, card))
             try_variant(&(struct search){gemm, INFINITY, card, INT64_MAX}, tuned);

@@ -1,5 +1,6 @@
 #include "kernels/ops/gemm/packed/cpu.h"
 
+#include "kernels/formats/row.h"
 #include "kernels/formats/tile.h"
 #include "kernels/ops/gemm/cpu_block.h"
 #include "kernels/ops/gemm/packed/tile_schedule.h"
@@ -97,10 +98,9 @@ static void run_parts(const struct gemm *gemm, struct range parts) {
 }
 
 static struct k_chunk whole_group(const struct layout *layout, int32_t matrix, int64_t feature) {
-    struct group group = {-1};
-    for (int32_t place = 0; group.index != feature / layout->group_rows; place++)
-        group = layout_group(layout, matrix, place);
-    return k_chunk_of(group, 0, 1, 0);
+    struct weight_row row = {matrix, (int32_t)feature};
+    row_find_group(layout, 0, 1, &row);
+    return k_chunk_of(row.group, 0, 1, 0);
 }
 
 void packed_run_features_cpu(const struct gemm *gemm, int32_t matrix, struct range features) {
