@@ -5,13 +5,11 @@ import os
 import shutil
 import subprocess
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
-from socket import AF_UNIX, SOCK_STREAM
-from socket import socket as open_socket
 
 import pytest
+from listening import wait_until_listening
 
 RELEASE = "212e98e"
 SOURCE = Path(__file__).parents[2]
@@ -23,12 +21,6 @@ def run(*command, **options):
     outcome = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert outcome.returncode == 0, outcome.stdout + outcome.stderr
     return outcome.stdout
-
-
-def is_listening(path):
-    """The file alone says too little: it is there before it has its mode."""
-    with open_socket(AF_UNIX, SOCK_STREAM) as probe:
-        return probe.connect_ex(str(path)) == 0
 
 
 @dataclass
@@ -53,9 +45,7 @@ class Version:
             patch.setenv("BSK_SOCKET", str(socket))
             with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as daemon:
                 try:
-                    while not is_listening(socket):
-                        assert daemon.poll() is None, daemon.stderr.read()
-                        time.sleep(0.01)
+                    wait_until_listening(daemon, socket)
                     yield
                 finally:
                     daemon.terminate()

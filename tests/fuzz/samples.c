@@ -136,6 +136,16 @@ static void use_job(Wire__Job *job, void (*use)(const Wire__Request *)) {
     use_all(requests, COUNT_OF(requests), use);
 }
 
+#define ARGUMENT(name, CASE, member, ...)                                                          \
+    (&(Wire__Argument){MESSAGE(argument), protocol_bytes(name), WIRE__ARGUMENT__VALUE_##CASE,      \
+                       .member = (__VA_ARGS__)})
+#define OPERAND(name, ...) ARGUMENT(name, TENSOR, tensor, TENSOR(BUFFER, __VA_ARGS__))
+#define CALL(name, arguments)                                                                      \
+    (&(Wire__Call){MESSAGE(call), protocol_bytes(name), COUNT_OF(arguments), arguments})
+
+static const uint64_t one_of_each[] = {DENSE_WEIGHT, BSR_WEIGHT, FP8_WEIGHT, NVFP4_WEIGHT,
+                                       PRUNED_WEIGHT};
+
 static void samples_of_jobs(void (*use)(const Wire__Request *request)) {
     Wire__Gemm gemm = {
         MESSAGE(gemm),
@@ -171,39 +181,22 @@ static void samples_of_jobs(void (*use)(const Wire__Request *request)) {
     /* A flag that only a call can carry. */
     struct released_call room;
     released_to_call(JOB(GEMM, gemm, &scaled), &room);
-    room.list[room.call.n_arguments++] =
-        &(Wire__Argument){MESSAGE(argument), protocol_bytes("fast_accumulation"),
-                          WIRE__ARGUMENT__VALUE_FLAG, .flag = true};
+    room.list[room.call.n_arguments++] = ARGUMENT("fast_accumulation", FLAG, flag, true);
     use_call(&room.call, use);
 }
 
 static void samples_of_embedding(void (*use)(const Wire__Request *request)) {
-    const uint64_t weights[] = {DENSE_WEIGHT, BSR_WEIGHT, FP8_WEIGHT, NVFP4_WEIGHT, PRUNED_WEIGHT};
-    Wire__Argument weight = {MESSAGE(argument), protocol_bytes("weight"),
-                             WIRE__ARGUMENT__VALUE_WEIGHT};
-    Wire__Argument ids = {MESSAGE(argument), protocol_bytes("ids"), WIRE__ARGUMENT__VALUE_TENSOR,
-                          .tensor = TENSOR(BUFFER, 0, I32, LIST(3), LIST(1))};
-    Wire__Argument y = {
-        MESSAGE(argument), protocol_bytes("y"), WIRE__ARGUMENT__VALUE_TENSOR,
-        .tensor = TENSOR(BUFFER, SAMPLE_MEMORY_BYTES - 96, F16, LIST(3, 16), LIST(16, 1))};
-    Wire__Argument *arguments[] = {&weight, &ids, &y};
-    Wire__Call call = {MESSAGE(call), protocol_bytes("embedding"), COUNT_OF(arguments), arguments};
-    for (size_t i = 0; i < COUNT_OF(weights); i++) {
-        weight.weight = weights[i];
-        use_call(&call, use);
+    Wire__Argument *arguments[] = {
+        ARGUMENT("weight", WEIGHT, weight, 0), OPERAND("ids", 0, I32, LIST(3), LIST(1)),
+        OPERAND("y", SAMPLE_MEMORY_BYTES - 96, F16, LIST(3, 16), LIST(16, 1))};
+    for (size_t i = 0; i < COUNT_OF(one_of_each); i++) {
+        arguments[0]->weight = one_of_each[i];
+        use_call(CALL("embedding", arguments), use);
     }
 }
 
-#define ARGUMENT(name, CASE, member, ...)                                                          \
-    (&(Wire__Argument){MESSAGE(argument), protocol_bytes(name), WIRE__ARGUMENT__VALUE_##CASE,      \
-                       .member = (__VA_ARGS__)})
-#define OPERAND(name, ...) ARGUMENT(name, TENSOR, tensor, TENSOR(BUFFER, __VA_ARGS__))
-#define CALL(name, arguments)                                                                      \
-    (&(Wire__Call){MESSAGE(call), protocol_bytes(name), COUNT_OF(arguments), arguments})
-
 /* The choices lie where the buffer holds zeros. */
 static void samples_of_experts(void (*use)(const Wire__Request *request)) {
-    const uint64_t weights[] = {DENSE_WEIGHT, BSR_WEIGHT, FP8_WEIGHT, NVFP4_WEIGHT, PRUNED_WEIGHT};
     Wire__Argument *x = OPERAND("x", 64, F16, LIST(3, 16), LIST(16, 1));
     Wire__Argument *experts = OPERAND("experts", 0, I32, LIST(3, 2), LIST(0, 0));
     Wire__Argument *grouped[] = {
@@ -235,8 +228,8 @@ static void samples_of_experts(void (*use)(const Wire__Request *request)) {
         ARGUMENT("scale", NUMBER, number, 1),
         ARGUMENT("sigmoid", FLAG, flag, true),
         ARGUMENT("normalise", FLAG, flag, true)};
-    for (size_t i = 0; i < COUNT_OF(weights); i++) {
-        grouped[0]->weight = moe[0]->weight = weights[i];
+    for (size_t i = 0; i < COUNT_OF(one_of_each); i++) {
+        grouped[0]->weight = moe[0]->weight = one_of_each[i];
         use_call(CALL("grouped_gemm", grouped), use);
         use_call(CALL("moe", moe), use);
     }

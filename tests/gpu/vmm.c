@@ -53,9 +53,7 @@ static void start_a_container(void *unused) {
 
 /* These two come first: a child cannot use CUDA once its parent has. */
 TEST(the_allocator_works_across_users) {
-    if (geteuid() != 0)
-        skip();
-    assert_int_equal(child_wait(child_start(ALICE, use_the_allocator, NULL)), 0);
+    as_user(ALICE, use_the_allocator);
 }
 
 TEST(the_allocator_works_across_pid_namespaces) {

@@ -14,7 +14,7 @@ static void create_named(void **state, const char *name) {
                                         bsk_vector((int32_t[]){1}, BSK_I32, 1),
                                         bsk_array(values, BSK_BF16, 3, (int64_t[]){1, 3, 2}));
     spec.name = name;
-    assert_ok(bsk_weight_create(((struct daemon *)*state)->target.client, &spec, &weight));
+    assert_ok(bsk_weight_create(client_of(state), &spec, &weight));
 }
 
 TEST(status) {
@@ -105,16 +105,14 @@ TEST(layers_load_in_order_and_the_first_error_counts) {
 }
 
 TEST(a_load_needs_only_the_quota_for_one_layer_at_a_time) {
-    const char *socket = ((struct daemon *)*state)->socket;
     struct daemon *strict = daemon_start("[quota]\npending_loads = 1\nweights = 40\n", "");
     assert_int_equal(load_checkpoint(strict, 0, "")->status, 0);
     assert_int_equal(device_status("weights"), LAYERS);
     daemon_stop(strict);
-    setenv("BSK_SOCKET", socket, true);
 }
 
 TEST(mapped_and_unloaded_weights_show_who_holds_them) {
-    bsk_client *client = ((struct daemon *)*state)->target.client;
+    bsk_client *client = client_of(state);
     bsk_weight weight;
     bsk_weight_info info = {.size = sizeof info};
     char text[128];
@@ -284,7 +282,7 @@ int main(int argc, char **argv) {
         WITH_DAEMON(status),
         WITH_DAEMON(weights_and_unload),
         WITH_DAEMON(layers_load_in_order_and_the_first_error_counts),
-        WITH_DAEMON(a_load_needs_only_the_quota_for_one_layer_at_a_time),
+        cmocka_unit_test(a_load_needs_only_the_quota_for_one_layer_at_a_time),
         WITH_DAEMON(mapped_and_unloaded_weights_show_who_holds_them),
         WITH_DAEMON(a_long_list_comes_whole),
         WITH_DAEMON(clients),

@@ -116,12 +116,6 @@ static int clear_up(void **state) {
 
 /* ---- Who may map ---- */
 
-static void as_user(uid_t uid, void (*body)(void *unused)) {
-    if (geteuid() != 0)
-        skip(); /* only root can be two users */
-    assert_int_equal(child_wait(child_start(uid, body, NULL)), 0);
-}
-
 static void map_all(void *unused) {
     (void)unused;
     static const char *const names[] = {"private", "shared", "trusted", "closed/a", "open/a"};

@@ -36,14 +36,6 @@ static void clients_destroy(struct clients *clients) {
     }
 }
 
-/* Poisons y again. */
-static struct checksum take_result(const struct gemm_problem *problem) {
-    struct checksum checksum;
-    assert_works(guarded_checksum(&problem->y, &checksum, &error) &&
-                 guarded_upload(&problem->y, &error));
-    return checksum;
-}
-
 /* Runs each client's GEMM `repeats` times in one submission. Returns the launches that it took. */
 static int64_t run_together(struct clients *clients, size_t repeats) {
     bsk_ticket tickets[CLIENTS];
@@ -55,7 +47,7 @@ static int64_t run_together(struct clients *clients, size_t repeats) {
     int64_t launches = device_status("launches");
     assert_ok(
         bsk_run(clients->problems[0].x.target.client, &firsts[0].job)); /* the others wait for it */
-    take_result(&clients->problems[0]);
+    take_checksum(&clients->problems[0].y);
     for (int i = clients->count; i--;) {
         const bsk_job *again = &clients->problems[i].job.job;
         bsk_client *client = clients->problems[i].x.target.client;
@@ -77,11 +69,11 @@ static void check_merging(struct gemm_case shape, const int64_t *tokens, size_t 
     clients_create(&clients, shape, tokens);
     for (int i = 0; i < clients.count; i++) {
         assert_ok(bsk_run(clients.problems[i].x.target.client, &clients.problems[i].job.job));
-        alone[i] = take_result(&clients.problems[i]);
+        alone[i] = take_checksum(&clients.problems[i].y);
     }
     assert_int_equal(run_together(&clients, repeats), launches);
     for (int i = clients.count; --i;)
-        assert_string_equal(take_result(&clients.problems[i]).text, alone[i].text);
+        assert_string_equal(take_checksum(&clients.problems[i].y).text, alone[i].text);
     struct checksum first;
     assert_works(guarded_checksum(&clients.problems[0].y, &first, &error));
     assert_string_equal(first.text, alone[0].text);

@@ -135,11 +135,9 @@ static void unload_as_alice(void *unused) {
 }
 
 TEST(a_model_is_its_owners) {
-    if (geteuid() != 0)
-        skip(); /* only root can be two users */
-    assert_int_equal(child_wait(child_start(ALICE, publish_as_alice, NULL)), 0);
-    assert_int_equal(child_wait(child_start(BOB, intrude_as_bob, NULL)), 0);
-    assert_int_equal(child_wait(child_start(ALICE, unload_as_alice, NULL)), 0);
+    as_user(ALICE, publish_as_alice);
+    as_user(BOB, intrude_as_bob);
+    as_user(ALICE, unload_as_alice);
     assert_int_equal(value_named(client_of(state), "hers/c"), 0);
     assert_int_equal(value_named(client_of(state), "hers/squatter"), 9);
 }
@@ -152,8 +150,6 @@ static void be_denied_the_kept_layer(void *unused) {
 }
 
 TEST(a_kept_layer_is_as_private_as_its_new_model) {
-    if (geteuid() != 0)
-        skip(); /* only root can be two users */
     bsk_client *client = client_of(state);
     bsk_model model;
     bsk_weight kept;
@@ -162,7 +158,7 @@ TEST(a_kept_layer_is_as_private_as_its_new_model) {
     assert_ok(bsk_model_create(client, "m", 0, &model));
     assert_ok(bsk_model_add_weight(client, model, "a", kept));
     assert_ok(bsk_model_publish(client, model));
-    assert_int_equal(child_wait(child_start(BOB, be_denied_the_kept_layer, NULL)), 0);
+    as_user(BOB, be_denied_the_kept_layer);
 }
 
 /* ---- Versions ---- */
@@ -444,8 +440,6 @@ static void see_only_the_shared_model(void *unused) {
 }
 
 TEST(other_users_see_only_shared_models) {
-    if (geteuid() != 0)
-        skip(); /* only root can be two users */
     bsk_client *client = client_of(state);
     bsk_model model;
     publish_whole(client, "shared", "a", 1);
@@ -453,7 +447,7 @@ TEST(other_users_see_only_shared_models) {
     assert_ok(bsk_model_create(client, "private", 0, &model));
     add_layers(client, model, "a", 1, 0);
     assert_ok(bsk_model_publish(client, model));
-    assert_int_equal(child_wait(child_start(BOB, see_only_the_shared_model, NULL)), 0);
+    as_user(BOB, see_only_the_shared_model);
 }
 
 int main(int argc, char **argv) {

@@ -64,13 +64,13 @@ TEST(a_quantised_weight_is_tuned_too) {
         bsk_weight_spec spec = bsk_dense_spec(bsk_matrix(values, BSK_F16, 16, 16));
         spec.name = "q";
         spec.dtype = dtype;
-        assert_ok(bsk_weight_create(((struct daemon *)*state)->target.client, &spec, &weight));
+        assert_ok(bsk_weight_create(client_of(state), &spec, &weight));
         assert_false(is_recalled("tune q"));
     }
 }
 
 TEST(results_are_kept_by_shape_and_reach_later_handles) {
-    bsk_client *client = ((struct daemon *)*state)->target.client;
+    bsk_client *client = client_of(state);
     bsk_weight later;
     int tuned;
     create(client, "a", 16);
@@ -93,7 +93,7 @@ TEST(results_are_kept_by_shape_and_reach_later_handles) {
 }
 
 TEST(a_damaged_cache_is_an_empty_one) {
-    create(((struct daemon *)*state)->target.client, "a", 16);
+    create(client_of(state), "a", 16);
     assert_false(is_recalled("tune a"));
     edit_cache(json_string("no such kernel"));
     assert_contains(process_run("bskctl tune a")->err, "so they are measured again\na: 0%");
@@ -113,7 +113,7 @@ TEST(a_name_stands_for_every_weight_under_it) {
     static const char *const names[] = {"m/a", "more", "m", "m/b/c"};
     int tuned[COUNT_OF(names)];
     for (size_t i = 0; i < COUNT_OF(names); i++)
-        create(((struct daemon *)*state)->target.client, names[i], 16);
+        create(client_of(state), names[i], 16);
     const json_t *rows = json_object_get(ask("tune m --again"), "tuned");
     assert_int_equal(json_array_size(rows), 3 * CLASSES);
     for (size_t i = 0; i < json_array_size(rows); i++) /* one shape is measured once */
@@ -141,12 +141,10 @@ static void as_bob(void *unused) {
 }
 
 TEST(another_user_tunes_only_its_own_handle) {
-    bsk_client *client = ((struct daemon *)*state)->target.client;
+    bsk_client *client = client_of(state);
     bsk_weight later;
-    if (geteuid() != 0)
-        skip(); /* only root can be two users */
     create(client, "a", 16);
-    assert_int_equal(child_wait(child_start(BOB, as_bob, NULL)), 0);
+    as_user(BOB, as_bob);
     assert_ok(bsk_weight_open(client, "a", &later));
     assert_chosen(client, later, "");
 }

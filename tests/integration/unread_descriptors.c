@@ -1,5 +1,5 @@
 /* Linux counts the descriptors that clients have not read against the daemon's own limit. */
-#include "tests/support/daemon.h"
+#include "tests/support/models.h"
 #include "tests/support/raw.h"
 
 #include <linux/capability.h>
@@ -21,21 +21,12 @@ static int start_limited(void **state) {
     return prlimit(bskd->pid, RLIMIT_NOFILE, &limit, NULL);
 }
 
-static void load(bsk_client *client, const char *name) {
-    static uint16_t values[8][8];
-    bsk_weight weight;
-    bsk_weight_spec spec = {.size = sizeof spec,
-                            .name = name,
-                            .structure = BSK_DENSE,
-                            .values = bsk_matrix(values, BSK_F16, 8, 8)};
-    assert_ok(bsk_weight_create(client, &spec, &weight));
-}
-
 TEST(a_client_that_does_not_read_stops_no_other_from_mapping) {
     enum { MAPS = DESCRIPTOR_LIMIT + 16 };
     struct raw lazy;
     struct raw other;
-    load(((struct daemon *)*state)->target.client, "w");
+    bsk_weight weight;
+    assert_ok(create_valued(client_of(state), "w", 0, 0, &weight));
     raw_open(&lazy);
     raw_open(&other);
     raw_send_maps(&lazy, raw_open_weight(&lazy, "w"), MAPS);

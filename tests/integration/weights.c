@@ -93,10 +93,8 @@ static void as_bob(void *unused) {
 }
 
 TEST(a_weight_is_its_owners) {
-    if (geteuid() != 0)
-        skip(); /* only root can be two users */
-    assert_int_equal(child_wait(child_start(ALICE, as_alice, NULL)), 0);
-    assert_int_equal(child_wait(child_start(BOB, as_bob, NULL)), 0);
+    as_user(ALICE, as_alice);
+    as_user(BOB, as_bob);
     assert_ok(bsk_weight_unload(client_of(state), "private"));
 }
 

@@ -110,6 +110,13 @@ def test_one_matrix_says_what_it_left_out(tmp_path):
     assert r"bskctl: left out norm gains and other vectors: norm\x1b.weight" in lines
 
 
+def test_embed_out_is_a_linear_layer_despite_its_name(tmp_path):
+    write(tmp_path, layer(weight=FP8, weight_scale=ONE) | {"embed_out.weight": FLOATS})
+    answer = ask("load", "said", tmp_path)
+    assert {weight["name"] for weight in answer["loaded"]} == {"said/l", "said/embed_out"}
+    assert answer["embeddings"] == []
+
+
 def test_a_folder_leaves_out_only_the_scales_of_quantised_activations(tmp_path):
     kind = "scales of activations or caches"
     write(tmp_path, layer(weight=FP8, weight_scale=ONE) | HARMLESS_TENSORS)

@@ -16,6 +16,7 @@ from conftest import (
     assert_product,
     device_status,
     eventually,
+    fork,
     kill,
     names,
     needs_gpu,
@@ -244,14 +245,12 @@ def test_a_forked_child_cannot_use_its_parents_mapping():
     x = torch.eye(8).half()
     with own_daemon("cpu"):
         weight = bsk.Weight(x, direct=True)
-        if (child := os.fork()) == 0:
-            try:
+
+        def be_refused():
+            with pytest.raises(bsk.Error, match="does not survive fork"):
                 bsk.linear(x, weight)
-            except bsk.Error as error:
-                os._exit("does not survive fork" not in str(error))
-            finally:
-                os._exit(1)
-        assert os.waitpid(child, 0)[1] == 0
+
+        assert os.waitpid(fork(be_refused), 0)[1] == 0
 
 
 @pytest.mark.filterwarnings("ignore:the daemon serves")

@@ -6,11 +6,11 @@ import re
 import shutil
 import subprocess
 import tempfile
-import time
 import unicodedata
 from pathlib import Path
 
 import pytest
+from listening import wait_until_listening
 
 SOURCE = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("BSK_BUILD", SOURCE / "build")).absolute()
@@ -98,14 +98,11 @@ def root(folder, package):
 @contextlib.contextmanager
 def serving(*flags, **options):
     socket = Path(os.environ["BSK_SOCKET"])
-    socket.unlink(missing_ok=True)  # a killed daemon's would pass for this one's
     with subprocess.Popen(
         ["bskd", "--device", "cpu", *flags], stderr=subprocess.PIPE, text=True, **options
     ) as process:
         try:
-            while not socket.exists():
-                assert process.poll() is None, process.stderr.read()
-                time.sleep(0.01)
+            wait_until_listening(process, socket)
             yield process
         finally:
             process.terminate()

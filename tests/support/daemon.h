@@ -37,6 +37,10 @@ int daemon_setup(void **state);
 int daemon_teardown(void **state);
 #define WITH_DAEMON(test) cmocka_unit_test_setup_teardown(test, daemon_setup, daemon_teardown)
 
+static inline bsk_client *client_of(void **state) {
+    return ((struct daemon *)*state)->target.client;
+}
+
 /* Runs tests that share one daemon, and through `target` one client. Returns an exit status. */
 int run_with_daemon(const struct CMUnitTest *tests, size_t count, const char *config,
                     struct memory_target *target);

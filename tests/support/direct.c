@@ -40,9 +40,3 @@ const bsk_job *reading_job(struct counter *counter, bsk_weight weight) {
     counter->job = bsk_gemm_job(weight, counter->one.shared, counter->total.shared);
     return &counter->job.job;
 }
-
-struct checksum take_checksum(const struct guarded_tensor *output) {
-    struct checksum checksum;
-    assert_works(guarded_checksum(output, &checksum, &error) && guarded_upload(output, &error));
-    return checksum;
-}

@@ -19,6 +19,3 @@ void assert_right_directly(const struct gemm_problem *problem);
 
 /* Turns the counter's job into one that sets it to a weight of one element (models.h). */
 const bsk_job *reading_job(struct counter *counter, bsk_weight weight);
-
-/* Of what jobs have left in an output, which then gets its first contents back. */
-struct checksum take_checksum(const struct guarded_tensor *output);

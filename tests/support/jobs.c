@@ -24,6 +24,12 @@ void assert_right(const struct gemm_problem *problem) {
     assert_works(gemm_problem_check(problem, 1 + problem->shape.tokens / 64, &error));
 }
 
+struct checksum take_checksum(const struct guarded_tensor *output) {
+    struct checksum checksum;
+    assert_works(guarded_checksum(output, &checksum, &error) && guarded_upload(output, &error));
+    return checksum;
+}
+
 void assert_serves(struct memory_target target) {
     struct gemm_problem problem;
     small_problem(target, &problem);

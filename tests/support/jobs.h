@@ -12,6 +12,9 @@ void slow_problem(struct memory_target target, struct gemm_problem *problem);
 /* Asserts that y is right, and poisons it again. */
 void assert_right(const struct gemm_problem *problem);
 
+/* Of what jobs have left in an output, which then gets its first contents back. */
+struct checksum take_checksum(const struct guarded_tensor *output);
+
 /* Asserts that a small product through `target` comes out right. */
 void assert_serves(struct memory_target target);
 

@@ -27,7 +27,3 @@ void close_layers(bsk_client *client, bsk_model model, const bsk_weight *weights
 int open_daemon_setup(void **state);
 #define WITH_OPEN_DAEMON(test)                                                                     \
     cmocka_unit_test_setup_teardown(test, open_daemon_setup, daemon_teardown)
-
-static inline bsk_client *client_of(void **state) {
-    return ((struct daemon *)*state)->target.client;
-}

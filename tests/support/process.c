@@ -74,6 +74,12 @@ pid_t child_start(uid_t uid, void (*body)(void *context), void *context) {
     _exit(0);
 }
 
+void as_user(uid_t uid, void (*body)(void *unused)) {
+    if (geteuid() != 0)
+        skip(); /* only root can be two users */
+    assert_int_equal(child_wait(child_start(uid, body, NULL)), 0);
+}
+
 void *shared_with_children(size_t bytes) {
     void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     assert_ptr_not_equal(memory, MAP_FAILED);

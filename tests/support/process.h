@@ -25,5 +25,8 @@ const struct outcome *process_wait(struct process process);
 pid_t child_start(uid_t uid, void (*body)(void *context), void *context);
 int child_wait(pid_t pid);
 
+/* Both, and asserts success. Unless this is root, it skips the test. */
+void as_user(uid_t uid, void (*body)(void *unused));
+
 /* Zeros that stay shared with the children started after this. */
 void *shared_with_children(size_t bytes);
