@@ -14,9 +14,8 @@ from typing import Any
 import blackwellsparsek as bsk
 import torch
 from cusparselt import cusparselt_linear
-from timing import check_product
+from timing import Product, check_product, graph_of, microseconds
 
-Product = Callable[[torch.Tensor], torch.Tensor]
 E4M3 = torch.float8_e4m3fn
 REPLAYS = 5
 
@@ -79,26 +78,6 @@ def fast_fp8_sparse24(rows: int, cols: int) -> list[Contender]:
 def layers(model: str) -> Iterator[tuple[int, int]]:
     hidden, inner, key = MODELS[model]
     yield from ((hidden + 2 * key, hidden), (hidden, hidden), (2 * inner, hidden), (hidden, inner))
-
-
-def graph_of(products: Sequence[Product], x: torch.Tensor) -> torch.cuda.CUDAGraph:
-    graph = torch.cuda.CUDAGraph()
-    graph.capture_begin()
-    for product in products:
-        product(x)
-    graph.capture_end()
-    return graph
-
-
-def microseconds(graph: torch.cuda.CUDAGraph) -> float:
-    """The first replay keeps the GPU busy while the host launches the second."""
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    graph.replay()
-    start.record()
-    graph.replay()
-    end.record()
-    end.synchronize()
-    return 1e3 * float(start.elapsed_time(end))
 
 
 def time_layer(contenders: Sequence[Contender], counts: Sequence[int]) -> Iterator[list[float]]:

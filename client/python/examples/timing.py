@@ -1,15 +1,16 @@
-"""Times GPU work as `bskctl bench` does: the median of 21 launches, each after an L2 flush."""
+"""Times GPU work as `bskctl bench` does: each launch after an L2 flush, or many in a CUDA graph."""
 
 import functools
 import json
 import statistics
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+Product = Callable[[torch.Tensor], torch.Tensor]
 REPEATS = 21
 TYPES = {
     "f16": torch.float16,
@@ -51,6 +52,28 @@ def gpu_microseconds(work: Callable[[], object]) -> float:
         end.record()
     torch.cuda.synchronize()
     return 1e3 * statistics.median(float(start.elapsed_time(end)) for start, end in events)
+
+
+def graph_of(products: Sequence[Product], x: torch.Tensor) -> torch.cuda.CUDAGraph:
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin()
+    try:
+        for product in products:
+            product(x)
+    finally:
+        graph.capture_end()
+    return graph
+
+
+def microseconds(graph: torch.cuda.CUDAGraph) -> float:
+    """The first replay keeps the GPU busy while the host launches the second."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    graph.replay()
+    start.record()
+    graph.replay()
+    end.record()
+    end.synchronize()
+    return 1e3 * float(start.elapsed_time(end))
 
 
 def check_product(
