@@ -13,10 +13,12 @@ add_executable(bskctl
     bskctl/bench/gemm.c bskctl/bench/handoff.c bskctl/bench/mla.c bskctl/bench/neighbour.c
     bskctl/bench/neighbour_command.c bskctl/bench/prepare.c bskctl/bench/product.c
     bskctl/bench/report.c bskctl/bench/settings.c bskctl/bench/sweep.c bskctl/bench/tenants.c
-    bskctl/bench/timing.c
+    bskctl/bench/direct_timing.c bskctl/bench/timing.c
     bskctl/bench/layers.c bskctl/bench/layers_cases.c bskctl/bench/layers_check.c
     bskctl/bench/layers_point.c bskctl/bench/layers_pools.c bskctl/bench/layers_sequence.c
-    bskctl/bench/layers_step.c bskctl/bench/layers_summary.c
+    bskctl/bench/layers_step.c bskctl/bench/layers_summary.c bskctl/bench/layers_weight.c
+    bskctl/bench/moe.c bskctl/bench/moe_cases.c bskctl/bench/moe_layer.c bskctl/bench/moe_point.c
+    bskctl/bench/moe_pools.c bskctl/bench/moe_routing.c
     bskctl/tune/cache.c bskctl/tune/trial.c bskctl/tune/tune.c)
 target_link_libraries(bskctl PRIVATE bskctl_requests bsk_client bsk_files bsk_formats)
 

@@ -90,10 +90,12 @@ static bool make_blocks(struct gemm_problem *problem, struct random *random, str
                guarded_create(host, values_dtype(shape), 3, values, shape->w, &problem->w, error));
     if (ok)
         choose_columns(problem, random, lengths, rows, cols);
-    if (problem->borrows)
+    if (problem->borrows) {
         problem->w.host = bsk_array(problem->w.host.data, shape->in, 3, values);
-    else if (ok)
+        problem->w.host.stride[0] = ceil_div(problem->w.host.stride[0], weight_matrices(shape));
+    } else if (ok) {
         guarded_randomise(&problem->w, random);
+    }
     if (ok && shape->rows == ROWS_UNSORTED)
         coarsen(&problem->w);
     free(lengths);

@@ -61,7 +61,7 @@ static float largest_of(const double *values, int64_t count) {
 }
 
 /* The divisions are in FP32. */
-static void quantise(double *values, int64_t depth, bsk_dtype dtype) {
+void quantise_row(double *values, int64_t depth, bsk_dtype dtype) {
     float fullest = dtype == BSK_I8 ? 127 : dtype == BSK_E4M3 ? 448 : 2688;
     float scale = fmaxf(largest_of(values, depth) / fullest, 0x1p-126F);
     for (int64_t left = 0; left < depth; left += NVFP4_RUN) {
@@ -92,7 +92,7 @@ void weight_row(const struct gemm_problem *problem, int64_t matrix, int64_t row,
         return;
     }
     if (shape->format.quantised)
-        quantise(values, shape->depth, shape->format.dtype);
+        quantise_row(values, shape->depth, shape->format.dtype);
     for (int64_t left = 0; left < shape->depth; left += NVFP4_RUN) {
         double scale = scale_at(&problem->scales, matrix, row, 0) *
                        scale_at(&problem->block_scales, matrix, runs ? row : row / SCALED_SIDE,

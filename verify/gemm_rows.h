@@ -8,3 +8,6 @@ void weight_row(const struct gemm_problem *problem, int64_t matrix, int64_t row,
 
 /* The same for a token. */
 void token_row(const struct gemm_problem *problem, int64_t batch, int64_t token, double *values);
+
+/* Leaves what the values stand for once they are in I8, E4M3 or NVFP4, with one scale for all. */
+void quantise_row(double *values, int64_t depth, bsk_dtype dtype);

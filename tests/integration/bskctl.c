@@ -240,6 +240,22 @@ TEST(bench_times_every_format_on_the_layers) {
         assert_int_equal(json_number(row, "cublas_us") > 0, backend_is_gpu());
 }
 
+TEST(bench_times_every_format_on_a_layer_of_experts) {
+    json_t *rows;
+    size_t i;
+    const json_t *row;
+    assert_unpacks(ask("bench moe --repeats 1 --small"), "{s{so!}}", "suites", "moe", &rows);
+    assert_int_equal(json_array_size(rows), 7 * 2);
+    json_array_foreach (rows, i, row) {
+        const json_t *one = json_object_get(row, "tokens_1");
+        const json_t *many = json_object_get(row, "tokens_64");
+        assert_true(json_number(one, "experts") == json_number(row, "top_k"));
+        assert_true(json_number(many, "weight_bytes") > json_number(one, "weight_bytes"));
+        assert_true(json_number(many, "tflops") > 0 && json_number(many, "error") > 0);
+        assert_int_equal(json_number(many, "bandwidth_over_copy") > 0, backend_is_gpu());
+    }
+}
+
 TEST(wrong_usage) {
     const char *const wrong[] = {"",
                                  "nonsense",
@@ -258,6 +274,10 @@ TEST(wrong_usage) {
                                  "bench --format fp8",
                                  "bench layers --format f64",
                                  "bench layers --model llama3-8b --shape 128",
+                                 "bench layers --format fp8-block",
+                                 "bench moe --format int8",
+                                 "bench moe --model llama3-8b",
+                                 "bench moe --shape 128",
                                  "bench --repeats"};
     for (size_t i = 0; i < COUNT_OF(wrong); i++)
         assert_int_equal(process_run("bskctl %s", wrong[i])->status, 2);
@@ -292,6 +312,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_sweep_covers_every_block_and_density),
         cmocka_unit_test(bench_runs_the_usual_suites),
         cmocka_unit_test(bench_times_every_format_on_the_layers),
+        cmocka_unit_test(bench_times_every_format_on_a_layer_of_experts),
         cmocka_unit_test(wrong_usage),
         cmocka_unit_test(examples),
     };

@@ -16,6 +16,7 @@ from conftest import SOURCE, attempt, run
 BENCH = ("bskctl", "bench", "bsr", "--shape", "64x256x512", "--repeats", "1")
 SWEEP = ("bskctl", "bench", "bsr", "--sweep", "--block", "32", "--density", "0.5", "--shape")
 LAYERS = ("bskctl", "bench", "layers", "--repeats", "1", "--model", "qwen2.5-7b", "--format", "fp8")
+MOE = ("bskctl", "bench", "moe", "--repeats", "1", "--model", "mixtral-8x7b", "--format", "int4")
 
 pytestmark = pytest.mark.usefixtures("daemon")
 
@@ -212,6 +213,18 @@ def test_each_point_of_the_layers_is_a_case(layers, compare):
     status, [slower, total, _] = compare(layers, LAYERS)
     assert slower.startswith("layers 128x128 qwen2.5-7b o fp8 tokens=24: slower")
     assert (status, total) == (1, "1 of 20 cases are slower")
+
+
+def test_each_routing_of_the_experts_is_a_case(compare):
+    report = json.loads(run(*MOE, "--json"))
+    _, skewed = report["suites"]["moe"]
+    for row in report["suites"]["moe"]:
+        for tokens in 1, 8, 64:
+            row[f"tokens_{tokens}"]["kernel_us"] = 1e12
+    skewed["tokens_8"]["kernel_us"] = 1e-3
+    status, [slower, total, _] = compare(report, MOE)
+    assert slower.startswith("moe mixtral-8x7b int4 skewed tokens=8: slower")
+    assert (status, total) == (1, "1 of 6 cases are slower")
 
 
 def test_a_heat_map_needs_speedups(layers, tmp_path):

@@ -1,23 +1,21 @@
 /* `bskctl bench`: reads its settings, prepares the device, and runs the suites. */
 #include "client/bskctl/bench/comparison.h"
 #include "client/bskctl/bench/decoders.h"
-#include "client/bskctl/bench/layers_cases.h"
 #include "client/bskctl/bench/prepare.h"
 #include "client/bskctl/bench/report.h"
 #include "client/bskctl/bench/suites.h"
 #include "client/bskctl/commands.h"
 #include "client/bskctl/daemon.h"
 
-static const struct suite *const suites[] = {&bsr_suite,     &dense_suite, &sparse24_suite,
-                                             &nvfp4_suite,   &mla_suite,   &handoff_suite,
-                                             &tenants_suite, &layers_suite};
+static const struct suite *const suites[] = {&bsr_suite,     &dense_suite,  &sparse24_suite,
+                                             &nvfp4_suite,   &mla_suite,    &handoff_suite,
+                                             &tenants_suite, &layers_suite, &moe_suite};
 
-/* The layers need direct mode and tens of gigabytes, so they run only if they are named. */
 static bool is_chosen(const struct options *options, const struct suite *suite) {
     for (int word = 1; word < options->word_count; word++)
         if (!strcmp(options->words[word], suite->name))
             return true;
-    return options->word_count == 1 && suite != &layers_suite;
+    return options->word_count == 1 && !suite->only_if_named;
 }
 
 bool command_bench_check(const struct options *options, struct error *error) {
@@ -33,10 +31,12 @@ bool command_bench_check(const struct options *options, struct error *error) {
             return fail(error, WRONG_USAGE, "there is no suite \"%s\"", options->words[word]);
     }
     struct settings settings;
-    struct layer_cases cases;
-    if (!options_allow(options, allowed, error) || !settings_read(options, &settings, error) ||
-        !layer_cases_choose(options, &cases, error))
+    if (!options_allow(options, allowed, error) || !settings_read(options, &settings, error))
         return false;
+    for (size_t i = 0; i < COUNT_OF(suites); i++)
+        if (is_chosen(options, suites[i]) && suites[i]->check_options &&
+            !suites[i]->check_options(options, error))
+            return false;
     return !dtype_is_8_bit(settings.dtype) ||
            !(is_chosen(options, &nvfp4_suite) || is_chosen(options, &mla_suite) ||
              options->value[OPTION_SWEEP]) ||

@@ -8,9 +8,10 @@
 static const double ALLOWANCE = 0.05; /* over the spread, which counts up to as much again */
 
 /* What tells the rows of a suite apart. */
-static const char *const names[] = {"case",    "way",    "shape",  "dtype", "layout", "block",
-                                    "density", "rows",   "kernel", "batch", "heads",  "tokens",
-                                    "context", "uneven", "cache",  "model", "layer",  "format"};
+static const char *const names[] = {"case",  "way",     "shape",   "dtype",  "layout",
+                                    "block", "density", "rows",    "kernel", "batch",
+                                    "heads", "tokens",  "context", "uneven", "cache",
+                                    "model", "layer",   "format",  "routing"};
 
 static const char *const times[] = {"kernel_us", "round_us", "p50_us"};
 
@@ -78,7 +79,7 @@ static void compare_times(const char *name, const json_t *old, const json_t *new
     }
 }
 
-/* A row of a sweep, or of the layers, has a point for each number of tokens, and each is a case. */
+/* A row may have a point for each number of tokens, as a sweep's has. Then each is a case. */
 static void add_cases(const char *suite, json_t *row, json_t *cases) {
     struct label label = label_of(row);
     size_t before = json_array_size(cases);

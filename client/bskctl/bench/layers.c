@@ -119,6 +119,11 @@ static bool run(struct bench *bench, json_t *rows, struct error *error) {
     return true;
 }
 
+static bool check_options(const struct options *options, struct error *error) {
+    struct layer_cases cases;
+    return layer_cases_choose(options, &cases, error);
+}
+
 #define SPEEDUP(count) {#count, "tokens_" #count ".speedup_over_cublas", CELL_HUNDREDTHS},
 #define BOUND(count) {"B" #count, "tokens_" #count ".time_over_bound", CELL_HUNDREDTHS},
 
@@ -132,6 +137,11 @@ static const struct column columns[] = {
 };
 
 const struct suite layers_suite = {
-    "layers", OPTION(FORMAT) | OPTION(MODEL) | OPTION(SHAPE), columns, run,
+    "layers",
+    OPTION(FORMAT) | OPTION(MODEL) | OPTION(SHAPE),
+    columns,
+    run,
     "Under each number of tokens is the speed-up over BF16 cuBLAS. Under B and a number is the\n"
-    "time over the bound: 3 us, plus the stored bytes at 0.9 of the copy bandwidth.\n"};
+    "time over the bound: 3 us, plus the stored bytes at 0.9 of the copy bandwidth.\n",
+    check_options,
+    .only_if_named = true};

@@ -1,7 +1,5 @@
 #include "client/bskctl/bench/layers_cases.h"
 
-#include <stdio.h>
-
 static const struct layer_format formats[] = {
     {"dense", .in_step = true},
     {"sparse24", {.sparsity = PRUNED_TO_2_4}, .in_step = true},
@@ -23,16 +21,11 @@ static const struct model models[] = {
     {"qwen2.5-7b", 3584, 18944, 512},
 };
 
-/* `names` ends with NULL. */
-static bool choose(const struct options *options, enum option_id id, const char *const *names,
-                   int *choice, struct error *error) {
-    char list[256] = "";
-    if (option_choice(options, id, names, choice, error))
-        return true;
-    for (size_t i = 0; names[i]; i++)
-        snprintf(list + strlen(list), sizeof list - strlen(list), " %s", names[i]);
-    struct error refusal = *error;
-    return fail(error, WRONG_USAGE, "%s; it takes one of:%s", refusal.text, list);
+const struct layer_format *layer_format_named(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        if (!strcmp(formats[i].name, name))
+            return &formats[i];
+    return NULL;
 }
 
 bool layer_cases_choose(const struct options *options, struct layer_cases *cases,
@@ -45,8 +38,8 @@ bool layer_cases_choose(const struct options *options, struct layer_cases *cases
         format_names[i] = formats[i].name;
     for (size_t i = 0; i < COUNT_OF(models); i++)
         model_names[i] = models[i].name;
-    if (!choose(options, OPTION_FORMAT, format_names, &format, error) ||
-        !choose(options, OPTION_MODEL, model_names, &model, error))
+    if (!settings_choose(options, OPTION_FORMAT, format_names, &format, error) ||
+        !settings_choose(options, OPTION_MODEL, model_names, &model, error))
         return false;
     if (options->value[OPTION_MODEL] && options->value[OPTION_SHAPE])
         return fail(error, WRONG_USAGE,

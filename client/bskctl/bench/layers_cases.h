@@ -17,6 +17,9 @@ struct layer_format {
     bool in_step;   /* a whole decoding step is timed too */
 };
 
+/* NULL if `bench layers` has no such format. */
+const struct layer_format *layer_format_named(const char *name);
+
 struct model {
     const char *name;
     int64_t hidden, inner, key_value; /* widths */

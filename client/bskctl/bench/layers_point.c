@@ -1,9 +1,8 @@
 #include "client/bskctl/bench/layers_point.h"
 
+#include "client/bskctl/bench/direct_timing.h"
 #include "client/bskctl/bench/layers_check.h"
 #include "client/bskctl/bench/peers.h"
-
-enum { USUAL_REPLAYS = 5, LEAST_GRAPH_US = 1000 };
 
 static const double BOUND_LAUNCH_US = 3;
 static const double BOUND_SHARE_OF_COPY = 0.9;
@@ -19,10 +18,6 @@ static bool enqueue_all(const void *context, bsk_stream stream, struct error *er
     for (size_t i = 0; ok && i < run->sequence->count; i++)
         ok = sequence_enqueue(run->sequence, i, run->tokens, stream, error);
     return ok;
-}
-
-static bool run_on_cpu(const void *run, struct error *error) {
-    return enqueue_all(run, NULL, error);
 }
 
 /*
@@ -42,14 +37,9 @@ static bool time_both(const struct sequence *ours, const struct sequence *peer, 
                       struct timing timings[2], struct error *error) {
     const struct bench *bench = ours->bench;
     const struct run runs[] = {{ours, tokens}, {peer, tokens}};
-    size_t replays =
-        bench->options->value[OPTION_REPEATS] ? (size_t)bench->settings.repeats : USUAL_REPLAYS;
-    if (!bench->peers)
-        return time_on_host((struct action){run_on_cpu, runs}, replays, 0, timings, error);
-    const struct graph_pair pair = {
-        enqueue_all, {&runs[0], &runs[1]}, replays, bench->small ? 0 : LEAST_GRAPH_US};
-    return check_peer(peer, tokens, error) && bench->peers->graph_pair(&pair, timings, error) &&
-           sequence_sample(peer, tokens, SAMPLE_WRITTEN, error);
+    return (!bench->peers || check_peer(peer, tokens, error)) &&
+           time_direct(bench, enqueue_all, &runs[0], &runs[1], timings, error) &&
+           (!bench->peers || sequence_sample(peer, tokens, SAMPLE_WRITTEN, error));
 }
 
 static double us_of(const struct sequence *sequence, struct timing timing) {
@@ -63,7 +53,6 @@ bool point_measure(const struct sequence *ours, const struct sequence *peer, int
     struct checksum checksum;
     if (!sequence_sample(ours, tokens, SAMPLE_POISON, error) ||
         !time_both(ours, peer, tokens, timings, error) ||
-        !succeeded(bsk_check(ours->bench->target.client), error) ||
         !guarded_checksum(&last, &checksum, error) ||
         !sequence_sample(ours, tokens, SAMPLE_RIGHT, error))
         return false;

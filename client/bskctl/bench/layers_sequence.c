@@ -1,11 +1,9 @@
 #include "client/bskctl/bench/layers_sequence.h"
 
+#include "client/bskctl/bench/layers_weight.h"
 #include "client/bskctl/bench/peers.h"
-#include "verify/gemm_formats.h"
 
 #include <stdlib.h>
-
-enum { CPU_BLOCK = 16 };
 
 /* All but its weight's handle. */
 static struct gemm_problem next_product(const struct sequence *sequence, struct layer layer) {
@@ -25,37 +23,10 @@ static struct gemm_problem next_product(const struct sequence *sequence, struct 
     return product;
 }
 
-static bool create_dense(const struct bench *bench, struct gemm_problem *product,
-                         struct error *error) {
-    bsk_weight_spec spec = bsk_dense_spec(product->w.shared);
-    return make_scales(product, &(struct random){0}, &spec, error) &&
-           succeeded(bsk_weight_create(bench->target.client, &spec, &product->job.weight), error);
-}
-
-/* The daemon takes the blocks' values from the shared copy, and the reference from the host's. */
-static bool create_blocks(const struct sequence *sequence, struct gemm_problem *product,
-                          struct error *error) {
-    struct gemm_problem dense = *product;
-    void *host_values = dense.w.host.data;
-    dense.w.host = dense.w.shared;
-    bool ok = gemm_problem_thin(&dense, sequence->bench->on_cpu ? CPU_BLOCK : LAYER_BLOCK,
-                                sequence->format->density, sequence->count, product, error);
-    product->w.host.data = host_values;
-    return ok;
-}
-
 static bool add_weight(struct sequence *sequence, struct gemm_problem *product,
                        struct error *error) {
-    bsk_client *client = sequence->bench->target.client;
-    bsk_weight_info info = {sizeof info};
-    product->shape.format = sequence->format->format;
-    if (!(sequence->format->density > 0 ? create_blocks(sequence, product, error)
-                                        : create_dense(sequence->bench, product, error)) ||
-        !succeeded(bsk_weight_map(client, product->job.weight), error) ||
-        !succeeded(bsk_weight_get_info(client, product->job.weight, &info), error))
-        return false;
-    sequence->weight_bytes += (double)info.bytes;
-    return true;
+    return layer_weight_create(sequence->bench, sequence->format, sequence->count, product,
+                               &sequence->weight_bytes, error);
 }
 
 static bool add_peer_weight(struct sequence *sequence, struct gemm_problem *product,

@@ -35,6 +35,10 @@ bool cublas_linear(const bsk_gemm *gemm, struct error *error) {
     return cublas_gemm(shared.cublas, gemm, error);
 }
 
+static size_t side_count(const struct graph_pair *pair) {
+    return pair->contexts[1] ? 2 : 1;
+}
+
 /* The capture is ended even if the work fails. */
 static bool capture(const struct graph_pair *pair, size_t side, long passes, cudaGraphExec_t *exec,
                     struct error *error) {
@@ -52,21 +56,23 @@ static bool capture(const struct graph_pair *pair, size_t side, long passes, cud
 }
 
 /* The first launch of each uploads it, and lets the host get ahead, so it is not timed. */
-static bool replay(const cudaGraphExec_t graphs[2], size_t replays, struct error *error) {
-    bool ok = check_cuda(cudaGraphLaunch(graphs[0], shared.stream), error) &&
-              check_cuda(cudaGraphLaunch(graphs[1], shared.stream), error) &&
-              check_cuda(cudaEventRecord(shared.events[0], shared.stream), error);
-    for (size_t i = 0; ok && i < 2 * replays; i++)
-        ok = check_cuda(cudaGraphLaunch(graphs[i % 2], shared.stream), error) &&
+static bool replay(const cudaGraphExec_t *graphs, size_t sides, size_t replays,
+                   struct error *error) {
+    bool ok = true;
+    for (size_t side = 0; ok && side < sides; side++)
+        ok = check_cuda(cudaGraphLaunch(graphs[side], shared.stream), error);
+    ok = ok && check_cuda(cudaEventRecord(shared.events[0], shared.stream), error);
+    for (size_t i = 0; ok && i < sides * replays; i++)
+        ok = check_cuda(cudaGraphLaunch(graphs[i % sides], shared.stream), error) &&
              check_cuda(cudaEventRecord(shared.events[i + 1], shared.stream), error);
     return ok && check_cuda(cudaStreamSynchronize(shared.stream), error);
 }
 
-static bool read_timing(size_t side, size_t replays, long passes, struct timing *timing,
-                        struct error *error) {
+static bool read_timing(size_t side, size_t sides, size_t replays, long passes,
+                        struct timing *timing, struct error *error) {
     double seconds[MOST_REPEATS];
     for (size_t i = 0; i < replays; i++) {
-        const cudaEvent_t *around = &shared.events[2 * i + side];
+        const cudaEvent_t *around = &shared.events[sides * i + side];
         float ms = 0;
         if (!check_cuda(cudaEventElapsedTime(&ms, around[0], around[1]), error))
             return false;
@@ -79,11 +85,14 @@ static bool read_timing(size_t side, size_t replays, long passes, struct timing 
 static bool time_passes(const struct graph_pair *pair, const long passes[2], size_t replays,
                         struct timing timings[2], struct error *error) {
     cudaGraphExec_t graphs[2] = {NULL, NULL};
-    bool ok = capture(pair, 0, passes[0], &graphs[0], error) &&
-              capture(pair, 1, passes[1], &graphs[1], error) && replay(graphs, replays, error) &&
-              read_timing(0, replays, passes[0], &timings[0], error) &&
-              read_timing(1, replays, passes[1], &timings[1], error);
-    for (size_t side = 0; side < 2; side++)
+    size_t sides = side_count(pair);
+    bool ok = true;
+    for (size_t side = 0; ok && side < sides; side++)
+        ok = capture(pair, side, passes[side], &graphs[side], error);
+    ok = ok && replay(graphs, sides, replays, error);
+    for (size_t side = 0; ok && side < sides; side++)
+        ok = read_timing(side, sides, replays, passes[side], &timings[side], error);
+    for (size_t side = 0; side < sides; side++)
         if (graphs[side])
             cudaGraphExecDestroy(graphs[side]);
     return ok;
@@ -92,13 +101,14 @@ static bool time_passes(const struct graph_pair *pair, const long passes[2], siz
 /* A pass outside any capture loads the kernels. A trial then shows how many a graph needs. */
 bool time_graph_pair(const struct graph_pair *pair, struct timing timings[2], struct error *error) {
     long passes[2] = {1, 1};
-    struct timing trial[2];
-    if (!prepare(error) || !pair->enqueue(pair->contexts[0], shared.stream, error) ||
-        !pair->enqueue(pair->contexts[1], shared.stream, error) ||
-        !time_passes(pair, passes, 1, trial, error))
+    struct timing trial[2] = {0};
+    bool ok = prepare(error);
+    for (size_t side = 0; ok && side < side_count(pair); side++)
+        ok = pair->enqueue(pair->contexts[side], shared.stream, error);
+    if (!ok || !time_passes(pair, passes, 1, trial, error))
         return false;
     double us = fmax(pair->least_us, fmax(trial[0].us, trial[1].us));
-    for (size_t side = 0; side < 2; side++)
+    for (size_t side = 0; side < side_count(pair); side++)
         passes[side] = lround(fmax(us / fmax(trial[side].us, 1), 1));
     return time_passes(pair, passes, pair->replays, timings, error);
 }

@@ -1,4 +1,4 @@
-/* Times two pieces of work against each other, each in a CUDA graph. */
+/* Times a piece of work, or two against each other, each in a CUDA graph. */
 #pragma once
 
 #include "client/bskctl/bench/timing.h"
@@ -9,8 +9,8 @@
  */
 struct graph_pair {
     bool (*enqueue)(const void *context, bsk_stream stream, struct error *error);
-    const void *contexts[2];
-    size_t replays; /* up to MOST_REPEATS */
+    const void *contexts[2]; /* the second may be NULL, to time the first alone */
+    size_t replays;          /* up to MOST_REPEATS */
     double least_us;
 };
 

@@ -3,6 +3,8 @@
 #include "base/tensor.h"
 #include "verify/mla_formats.h"
 
+#include <stdio.h>
+
 enum { USUAL_REPEATS = 21 };
 
 const char *const cache_names[] = {[CACHE_JOINED] = "16-bit",
@@ -33,4 +35,15 @@ bool settings_read(const struct options *options, struct settings *settings, str
         return false;
     return settings->dtype != BSK_NVFP4 ||
            fail(error, WRONG_USAGE, "--dtype is that of x here; nvfp4 has a suite of its own");
+}
+
+bool settings_choose(const struct options *options, enum option_id id, const char *const *names,
+                     int *choice, struct error *error) {
+    char list[256] = "";
+    if (option_choice(options, id, names, choice, error))
+        return true;
+    for (size_t i = 0; names[i]; i++)
+        snprintf(list + strlen(list), sizeof list - strlen(list), " %s", names[i]);
+    struct error refusal = *error;
+    return fail(error, WRONG_USAGE, "%s; it takes one of:%s", refusal.text, list);
 }

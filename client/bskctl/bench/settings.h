@@ -23,3 +23,7 @@ bool settings_read(const struct options *options, struct settings *settings, str
 static inline int64_t given_or(int64_t given, int64_t usual) {
     return given ? given : usual;
 }
+
+/* option_choice(), with an error that lists the `names`. They end with NULL. */
+bool settings_choose(const struct options *options, enum option_id id, const char *const *names,
+                     int *choice, struct error *error);
