@@ -15,6 +15,11 @@ static const double ARITHMETIC_ERROR = 0x1p-19;
 /* Likewise: tensor cores keep 14 bits of a sum of E4M3 products, for cuBLASLt as for bsk. */
 static const double E4M3_ERROR = 0x1p-9;
 
+double gemm_arithmetic_error(const struct gemm_problem *problem) {
+    bool narrow = problem->x.host.dtype == BSK_E4M3 && problem->x.target.memory != BSK_MEMORY_HOST;
+    return narrow ? E4M3_ERROR : ARITHMETIC_ERROR;
+}
+
 struct sum {
     double value;
     double size; /* of the terms, whatever their signs */
@@ -107,8 +112,7 @@ static bool check_element(const struct gemm_problem *problem, const struct guard
 
     double want = activate(sum.value, job->activation);
     double got = guarded_get(y, 0, at.batch, at.token, at.feature);
-    bool narrow = problem->x.host.dtype == BSK_E4M3 && problem->x.target.memory != BSK_MEMORY_HOST;
-    double arithmetic = (narrow ? E4M3_ERROR : ARITHMETIC_ERROR) * sum.size;
+    double arithmetic = gemm_arithmetic_error(problem) * sum.size;
     double allowed = arithmetic + number_rounding(y->host.dtype, fabs(want) + arithmetic);
     return fabs(got - want) <= allowed ||
            fail(error, BSK_SYSTEM,

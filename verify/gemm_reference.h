@@ -9,3 +9,6 @@
  */
 bool gemm_problem_check(const struct gemm_problem *problem, int64_t sample_stride,
                         struct error *error);
+
+/* The share of its terms' total size that a sum may lose, before it is rounded to y's type. */
+double gemm_arithmetic_error(const struct gemm_problem *problem);

@@ -54,12 +54,7 @@ DEVICE void for_each_inside(float (&sums)[Count], const epilogue &out, Corner co
 }
 
 DEVICE float bias_at(const epilogue &out, int batch, int feature) {
-    float bias = 0;
-    if (out.bias.data && feature < out.features)
-        with_float_type(out.bias.dtype, [&](auto tag) {
-            bias = load_as<tag.type>(matrix_at(&out.bias, batch, 0, feature));
-        });
-    return bias;
+    return out.bias.data && feature < out.features ? load_float(out.bias, batch, 0, feature) : 0;
 }
 
 // The value for sum `i`'s column. Lane l holds the values of columns l, l + 32, and so on.
@@ -94,7 +89,7 @@ class Scales {
   public:
     DEVICE Scales(const epilogue &out, Corner corner) {
         auto load = [&](const matrix &scales, int index, int count) {
-            return index >= 0 && index < count ? scale_at(&scales, corner.batch, index, 0) : 1;
+            return index < count ? scale_at(&scales, corner.batch, index, 0) : 1;
         };
 #pragma unroll
         for (int h = 0; h < 2; h++)

@@ -35,9 +35,9 @@ bool gpu_check(unsigned status, const char *action, struct error *error) {
 }
 
 bool gpu_check_scratch(size_t bytes, struct error *error) {
-    return bytes <= GPU_SCRATCH_BYTES ||
+    return bytes <= GPU_MOST_SCRATCH_BYTES ||
            fail(error, BSK_LIMIT, "the job needs %zu bytes of scratch memory; the limit is %d",
-                bytes, GPU_SCRATCH_BYTES);
+                bytes, GPU_MOST_SCRATCH_BYTES);
 }
 
 void *gpu_driver_function(const char *name) {

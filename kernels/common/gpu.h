@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/macros.h"
+#include "kernels/common/card.h"
 
 #include <cuda_runtime_api.h>
 
@@ -16,8 +17,14 @@ struct gpu {
     struct cublasLtContext *cublas;
 };
 
+static inline struct card gpu_card(const struct gpu *gpu) {
+    struct card card = {gpu->hopper, gpu->fp8, gpu->multiprocessors};
+    return card;
+}
+
 enum {
-    GPU_SCRATCH_BYTES = 128 << 20, /* the most that a launch asks for */
+    GPU_SCRATCH_BYTES = 128 << 20,      /* the most that a launch asks for, except on experts */
+    GPU_MOST_SCRATCH_BYTES = 512 << 20, /* and on experts */
     GPU_COUNTER_BYTES = 256,
 };
 
@@ -61,7 +68,7 @@ struct grid {
 /* Turns a cudaError_t into an error: BSK_DEVICE_LOST if the context has not survived it. */
 bool gpu_check(unsigned status, const char *action, struct error *error);
 
-/* Fails past GPU_SCRATCH_BYTES. */
+/* Fails past GPU_MOST_SCRATCH_BYTES. */
 bool gpu_check_scratch(size_t bytes, struct error *error);
 
 /* A function of the driver's API, or NULL. Nothing links against the driver. */

@@ -25,6 +25,12 @@ DEVICE int warp_id() {
     return uniform(static_cast<int>(threadIdx.x / WARP));
 }
 
+DEVICE float warp_sum(float value) {
+    for (int mask = 1; mask < WARP; mask *= 2)
+        value += __shfl_xor_sync(ALL_LANES, value, mask);
+    return value;
+}
+
 DEVICE uint32_t shared_address(const void *pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
@@ -58,6 +64,18 @@ DEVICE void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+
+// For what an earlier kernel wrote, if this one has not waited: its L1 may hold older values.
+template <class Value>
+DEVICE Value load_past_l1(const Value *from) {
+    using Bits = std::conditional_t<sizeof(Value) == 16, int4,
+                                    std::conditional_t<sizeof(Value) == 8, int2, int>>;
+    static_assert(sizeof(Value) == sizeof(Bits));
+    Bits bits = __ldcg(reinterpret_cast<const Bits *>(from));
+    Value value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
 }
 
 // ---- 16-bit floats, as raw bits ----
@@ -148,6 +166,14 @@ DEVICE void with_float_type(bsk_dtype dtype, Body body) {
         body(TypeTag<BSK_BF16>{});
     else
         body(TypeTag<BSK_F32>{});
+}
+
+DEVICE float load_float(const matrix &matrix, int batch, int row, int col) {
+    float value;
+    with_float_type(matrix.dtype, [&](auto tag) {
+        value = load_as<tag.type>(matrix_at(&matrix, batch, row, col));
+    });
+    return value;
 }
 
 // ---- Asynchronous copies ----

@@ -52,6 +52,7 @@ static void cuda_close(struct backend_device *device) {
     if (cuda_of(device)->scratch && cuda_enter(device, &ignored)) {
         gpu_stop(&cuda_of(device)->gpu);
         cudaFree(cuda_of(device)->scratch);
+        cudaFree(cuda_of(device)->large_scratch);
     }
     free(cuda_of(device));
 }
@@ -83,8 +84,15 @@ static bool create_event(cudaEvent_t *event, unsigned flags, struct error *error
 
 static bool give_scratch(const struct gpu_context *context, size_t bytes, char **memory,
                          struct error *error) {
-    *memory = CONTAINER_OF(context, struct cuda_device, context)->scratch;
-    return gpu_check_scratch(bytes, error);
+    struct cuda_device *cuda = CONTAINER_OF(context, struct cuda_device, context);
+    bool is_large = bytes > GPU_SCRATCH_BYTES;
+    if (!gpu_check_scratch(bytes, error) ||
+        (is_large && !cuda->large_scratch &&
+         !gpu_check(cudaMalloc((void **)&cuda->large_scratch, GPU_MOST_SCRATCH_BYTES),
+                    "allocate scratch memory", error)))
+        return false;
+    *memory = is_large ? cuda->large_scratch : cuda->scratch;
+    return true;
 }
 
 /* The counters follow it. */

@@ -17,6 +17,7 @@ struct cuda_device {
     struct gpu gpu;
     struct gpu_context context; /* of every launch */
     char *scratch;
+    char *large_scratch; /* NULL until a launch needs more than GPU_SCRATCH_BYTES */
     cudaStream_t copies; /* for the threads that pack weights */
     struct cuda_slot slots[BACKEND_SLOTS];
     struct kernel_status (*statuses)[MERGED_JOBS]; /* for each slot, in pinned host memory */

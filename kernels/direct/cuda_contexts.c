@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-/* Each block of scratch memory is at least twice the one before, up to GPU_SCRATCH_BYTES. */
-enum { LEAST_BLOCK_BYTES = 2 << 20, MOST_BLOCKS = 8 };
+/* Each block of scratch memory is at least twice the one before, up to GPU_MOST_SCRATCH_BYTES. */
+enum { LEAST_BLOCK_BYTES = 2 << 20, MOST_BLOCKS = 10 };
 
 struct stream_context {
     struct gpu_context gpu;
@@ -35,7 +35,7 @@ static bool give_scratch(const struct gpu_context *gpu, size_t bytes, char **mem
         return false;
     if (!context->block_count || bytes > context->block_bytes) {
         int64_t wanted = max64((int64_t)bytes, max64(2 * (int64_t)context->block_bytes, 1));
-        size_t grown = (size_t)min64(round_up(wanted, LEAST_BLOCK_BYTES), GPU_SCRATCH_BYTES);
+        size_t grown = (size_t)min64(round_up(wanted, LEAST_BLOCK_BYTES), GPU_MOST_SCRATCH_BYTES);
         if (!gpu_check(cudaMalloc((void **)&context->blocks[context->block_count], grown),
                        "allocate scratch memory", error))
             return false;

@@ -18,10 +18,6 @@ bool gpu_start_op(struct gpu *gpu, const struct op *op, struct error *error);
  */
 bool gpu_warm(const struct gpu_context *context, struct error *error);
 
-static inline struct card gpu_card(const struct gpu *gpu) {
-    return (struct card){gpu->hopper, gpu->fp8, gpu->multiprocessors, .is_gpu = true};
-}
-
 /* Each job has a status, in pinned host memory. Kernels write it only to report something. */
 bool launch_on_gpu(const struct gpu_context *context, const struct launch *launch,
                    struct kernel_status *status, struct error *error);

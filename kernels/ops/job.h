@@ -1,6 +1,7 @@
 /* A job that has passed its checks, and a launch of some of them. */
 #pragma once
 
+#include "kernels/common/card.h"
 #include "kernels/common/limits.h"
 #include "kernels/common/matrix.h"
 
@@ -9,16 +10,6 @@
 struct gpu_context;
 struct kernel_set;
 struct kernel_status;
-
-/* What tells one device from another. */
-struct card {
-    bool hopper; /* it runs Hopper's own kernels */
-    bool fp8;    /* cuBLASLt has E4M3 for it */
-    int multiprocessors;
-    bool is_gpu;
-};
-
-#define CPU_CARD ((struct card){.fp8 = true, .multiprocessors = 132})
 
 /* What a whole job takes, at the least. */
 struct cost {

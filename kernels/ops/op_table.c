@@ -64,9 +64,6 @@ bool job_check(const struct signature *signature, const bsk_job *given,
     if (!*op)
         return fail(error, BSK_INVALID, "%s must be given as the jobs that it stands for",
                     signature->name);
-    if (!op_runs_on(*op, context->card))
-        return fail(error, BSK_UNSUPPORTED, "%s has no GPU kernel; it runs on a cpu device only",
-                    signature->name);
     for_each_field (field, signature)
         if (!check_field(field, given, error))
             return false;

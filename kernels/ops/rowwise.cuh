@@ -2,8 +2,8 @@
 // tokens the time is that of the trips to memory, so a thread loads all of its columns of a span
 // before it uses any.
 //
-// `Op` has the job's Parameters, which start with `rows`; blocks_a_token(rows); and run(job, row,
-// block).
+// `Op` has the job's Parameters, which start with `rows`; THREADS, which Row needs to be
+// ROWWISE_THREADS; blocks_a_token(rows); and run(job, row, block).
 #pragma once
 
 #include "kernels/common/gpu.h"
@@ -49,7 +49,7 @@ struct RowwiseWork {
 
 template <class Op>
 __global__
-__launch_bounds__(ROWWISE_THREADS) void rowwise_rows(const __grid_constant__ RowwiseWork<Op> work) {
+__launch_bounds__(Op::THREADS) void rowwise_rows(const __grid_constant__ RowwiseWork<Op> work) {
     int block = static_cast<int>(blockIdx.x);
     int index = 0;
     while (block >= work.ends[index])
@@ -64,7 +64,7 @@ __launch_bounds__(ROWWISE_THREADS) void rowwise_rows(const __grid_constant__ Row
 
 template <class Op>
 kernel rowwise_kernel() noexcept {
-    return kernel_of(rowwise_rows<Op>, ROWWISE_THREADS);
+    return kernel_of(rowwise_rows<Op>, Op::THREADS);
 }
 
 template <class Op>

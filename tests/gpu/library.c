@@ -103,7 +103,7 @@ TEST(jobs_run_on_two_streams) {
         enum { STATUS_BYTES = sizeof(struct kernel_status[ROUNDS][LAYER_JOBS]) };
         callers[i].context =
             (struct gpu_context){&gpu, new_stream(), allocate(GPU_COUNTER_BYTES), give_scratch};
-        callers[i].scratch = allocate(GPU_SCRATCH_BYTES);
+        callers[i].scratch = allocate(GPU_MOST_SCRATCH_BYTES);
         assert_cuda(cudaMemset(callers[i].context.counters, 0, GPU_COUNTER_BYTES));
         assert_cuda(cudaMallocHost((void **)&callers[i].statuses, STATUS_BYTES));
         memset(callers[i].statuses, 0, STATUS_BYTES);

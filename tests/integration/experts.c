@@ -2,6 +2,7 @@
  */
 #include "tests/support/direct.h"
 #include "tests/support/gemm_cases.h"
+#include "verify/gemm_reference.h"
 #include "verify/gemm_rows.h"
 #include "verify/number.h"
 
@@ -73,17 +74,19 @@ struct grouped {
 };
 
 static void assert_element(const struct grouped *grouped, const struct guarded_tensor *y,
-                           const double *row, int64_t token, int64_t slot, int64_t feature) {
+                           const double *x, const double *row, int64_t token, int64_t slot,
+                           int64_t feature) {
     int64_t expert = (int64_t)guarded_get(&grouped->chosen, 0, 0, token, slot);
     double want = expert < 0 ? 0 : guarded_get(&grouped->bias, 0, 0, expert, feature);
     double magnitude = fabs(want);
     for (int64_t col = 0; expert >= 0 && col < grouped->weight.shape.depth; col++) {
-        double term = row[col] * guarded_get(&grouped->x, 0, 0, token, col);
+        double term = row[col] * x[token * grouped->weight.shape.depth + col];
         want += term;
         magnitude += fabs(term);
     }
     double got = guarded_get(y, 0, token, slot, feature);
-    if (!(fabs(got - want) <= number_rounding(y->host.dtype, want) + 0x1p-19 * magnitude))
+    double arithmetic = gemm_arithmetic_error(&grouped->weight) * magnitude;
+    if (!(fabs(got - want) <= arithmetic + number_rounding(y->host.dtype, want)))
         fail_test("y[%d][%d][%d] is %g, not %g", (int)token, (int)slot, (int)feature, got, want);
 }
 
@@ -92,7 +95,11 @@ static void assert_products(const struct grouped *grouped) {
     const int64_t *lengths = grouped->y.host.shape;
     struct guarded_tensor y;
     double *row = calloc((size_t)shape->depth + 1, sizeof *row);
+    double *x = calloc((size_t)(lengths[0] * shape->depth) + 1, sizeof *x);
     assert_non_null(row);
+    assert_non_null(x);
+    for (int64_t i = 0; i < lengths[0] * shape->depth; i++)
+        x[i] = guarded_get(&grouped->x, 0, 0, i / shape->depth, i % shape->depth);
     assert_works(guarded_download(&grouped->y, "y", &y, &error));
     for (int64_t expert = -1; expert < weight_matrices(shape); expert++) {
         for (int64_t feature = 0; feature < shape->features; feature++) {
@@ -100,11 +107,12 @@ static void assert_products(const struct grouped *grouped) {
             for (int64_t i = 0; i < lengths[0] * lengths[1]; i++)
                 if (guarded_get(&grouped->chosen, 0, 0, i / lengths[1], i % lengths[1]) ==
                     (double)expert)
-                    assert_element(grouped, &y, row, i / lengths[1], i % lengths[1], feature);
+                    assert_element(grouped, &y, x, row, i / lengths[1], i % lengths[1], feature);
         }
     }
     guarded_destroy(&y);
     free(row);
+    free(x);
 }
 
 static void run_grouped(struct gemm_case shape, int64_t k) {
@@ -129,18 +137,34 @@ static void run_grouped(struct gemm_case shape, int64_t k) {
     gemm_problem_destroy(&grouped.weight);
 }
 
+static void run_in_each_format(const struct gemm_case *shapes, size_t count) {
+    for (size_t i = 0; i < count * WEIGHT_FORMAT_COUNT; i++) {
+        struct gemm_case shape = shapes[i % count];
+        shape.weight = every_weight_format[i / count].weight;
+        shape.format = every_weight_format[i / count].format;
+        run_grouped(shape, 2);
+    }
+}
+
 TEST(each_format) {
     static const struct gemm_case shapes[] = {
         {SIZE(5, 203, 270), BLOCKS(32, 16, 0.4), .in = BSK_BF16, .out = BSK_F32, .batch = 3},
         {SIZE(3, 70, 38), BLOCKS(3, 7, 0.2), .in = BSK_F16, .out = BSK_BF16, .batch = 2,
          .x = {true, 1, 1, 1}, .y = {true, 1, 1, 1}, .wide_indices = true},
     };
-    for (size_t i = 0; i < COUNT_OF(shapes) * WEIGHT_FORMAT_COUNT; i++) {
-        struct gemm_case shape = shapes[i % COUNT_OF(shapes)];
-        shape.weight = every_weight_format[i / COUNT_OF(shapes)].weight;
-        shape.format = every_weight_format[i / COUNT_OF(shapes)].format;
-        run_grouped(shape, 2);
-    }
+    run_in_each_format(shapes, COUNT_OF(shapes));
+}
+
+/* A GPU takes these in split K chunks, in wide streaming tiles, and in persistent ones. */
+TEST(each_format_in_each_kernel) {
+    static const struct gemm_case shapes[] = {
+        {SIZE(20, 130, 8500), BLOCKS(64, 128, 0.9), BF16, .batch = 2},
+        {SIZE(140, 300, 140), BLOCKS(64, 64, 0.5), .rows = ROWS_POWER_LAW, BF16, .batch = 5},
+        {SIZE(400, 395, 140), BLOCKS(256, 64, 0.7), BF16, .batch = 3},
+    };
+    run_in_each_format(shapes, COUNT_OF(shapes));
+    run_grouped((struct gemm_case){SIZE(400, 600, 512), BLOCKS(32, 32, 0.2), BF16, .batch = 2}, 2);
+    run_grouped((struct gemm_case){WEIGHT_DENSE, SIZE(3000, 256, 16), BF16}, 3);
 }
 
 #define TO_F32 .in = BSK_F16, .out = BSK_F32
@@ -302,16 +326,9 @@ TEST(wrong_operands_are_named) {
     layer_destroy(&layer);
 }
 
-TEST(a_gpu_refuses_the_jobs) {
-    publish_layer();
-    struct layer layer = layer_create(3, 2);
-    assert_refused(bsk_run(layer.client, &layer.job.job), BSK_UNSUPPORTED, "moe has no GPU kernel");
-    layer_destroy(&layer);
-}
-
 int main(int argc, char **argv) {
     choose_backend(argc, argv);
-    const struct CMUnitTest on_gpu[] = {cmocka_unit_test(a_gpu_refuses_the_jobs)};
+    const struct CMUnitTest on_gpu[] = {cmocka_unit_test(each_format_in_each_kernel)};
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_format),
         cmocka_unit_test(jobs_merge_and_a_bad_choice_fails_only_its_own),
@@ -319,10 +336,10 @@ int main(int argc, char **argv) {
     };
     const struct CMUnitTest sliced[] = {cmocka_unit_test(each_form_and_size),
                                         cmocka_unit_test(a_long_job_runs_in_slices)};
-    if (backend_is_gpu())
-        return run_with_daemon(on_gpu, COUNT_OF(on_gpu), "", &target);
+    const char *short_slices = "[daemon]\nslice_us = 1";
     return run_with_daemon(tests, COUNT_OF(tests),
                            "[daemon]\ncohort_step_wait_us = 1000000\nslice_us = 1000000",
                            &target) ||
-           run_with_daemon(sliced, COUNT_OF(sliced), "[daemon]\nslice_us = 1", &target);
+           run_with_daemon(sliced, COUNT_OF(sliced), short_slices, &target) ||
+           (backend_is_gpu() && run_with_daemon(on_gpu, COUNT_OF(on_gpu), short_slices, &target));
 }

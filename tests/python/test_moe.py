@@ -6,10 +6,8 @@ import blackwellsparsek as bsk
 import pytest
 import torch
 import transformers
-from conftest import HAS_GPU, assert_product, relative_error
+from conftest import assert_product, needs_gpu, relative_error
 from torch.nn import functional
-
-pytestmark = pytest.mark.skipif(HAS_GPU, reason="the jobs on experts have no GPU kernel")
 
 MODES = pytest.mark.parametrize("direct", [False, True])
 GPT_OSS = {"swiglu_alpha": 1.702, "swiglu_beta": 1, "swiglu_limit": 0.7, "interleaved": True}
@@ -30,12 +28,24 @@ def tokens(count=5, k=2, experts=4, hidden=48):
     return torch.randn(count, hidden).bfloat16(), chosen, torch.rand(count, k)
 
 
+def as_quantised(rows, dtype):
+    """The values that the job multiplies by a weight of this type."""
+    if dtype not in (torch.int8, torch.float8_e4m3fn):
+        return rows.double()
+    scales = rows.float().abs().amax(-1, keepdim=True) / (127 if dtype == torch.int8 else 448)
+    codes = rows / scales
+    return (codes.round() if dtype == torch.int8 else codes.to(dtype)).double() * scales
+
+
 def exact_moe(x, gate_up, down, experts, weights, activation="silu", **options):
     """It rounds the inner activations to x's type, as the job does."""
 
     def product(rows, weight, bias):
-        matrices = weight.unpack(torch.float32).double().view(-1, *weight.shape[-2:])[experts]
-        sums = (matrices @ rows.double()[..., None])[..., 0]
+        matrices = weight.unpack(torch.float32).to(x.device).view(-1, *weight.shape[-2:])
+        rows = as_quantised(rows, weight.dtype).expand(*experts.shape, -1)
+        sums = rows.new_zeros(*experts.shape, weight.shape[-2])
+        for expert in experts.unique().tolist():
+            sums[experts == expert] = rows[experts == expert] @ matrices[expert].double().T
         return sums if bias is None else sums + bias[experts]
 
     sums = product(x[:, None], gate_up, options.get("gate_up_bias"))
@@ -51,17 +61,18 @@ def exact_moe(x, gate_up, down, experts, weights, activation="silu", **options):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_a_random_layer(seed, random_mode):
+def test_a_random_layer(seed, random_mode, device):
     draw = random.Random(seed)
     torch.manual_seed(seed)
     count, hidden, inner = draw.choice([1, 3, 9]), draw.randint(9, 200), draw.randint(9, 200)
     gate_up, down = layer(count, hidden, inner)
     x, experts, weights = tokens(draw.choice([2, 7, 70]), draw.randint(2, 4), count, hidden)
     experts[0] = 0
+    x, experts, weights = x.to(device), experts.to(device), weights.to(device)
     options = dict(draw.choice([GPT_OSS, *({"activation": name} for name in ACTIVATIONS)]))
     if draw.random() < 0.5:
-        options["gate_up_bias"] = torch.randn(count, 2 * inner).half()
-        options["down_bias"] = torch.randn(hidden, count).T
+        options["gate_up_bias"] = torch.randn(count, 2 * inner, device=device).half()
+        options["down_bias"] = torch.randn(hidden, count, device=device).T
     if draw.random() < 0.5:
         x, experts, weights = x.T.contiguous().T, experts.int(), weights.bfloat16()
     y = bsk.moe(x, gate_up, down, experts, weights, out_dtype=torch.float32, **options)
@@ -82,10 +93,67 @@ def test_a_format_gives_what_the_gated_linear_of_each_expert_does(dtype):
     assert relative_error(y, expected) < 1e-6
 
 
+def on_gpu(tensors):
+    return [tensor.cuda() for tensor in tensors]
+
+
+@needs_gpu
+@pytest.mark.filterwarnings("ignore:prune=True removed")
+@pytest.mark.parametrize("seed", range(60))
+def test_a_large_layer_gives_the_same_bits_direct_and_served(seed):
+    draw = random.Random(seed)
+    count, hidden, inner = (
+        draw.choice([1, 5, 40]),
+        draw.choice([520, 1024]),
+        draw.choice([300, 768]),
+    )
+    dtype = [None, "fp8", "int8", "int4", "mxfp4", "nvfp4"][seed % 6]
+    sparse = {"two_of_four": True, "prune": True} if seed % 6 < 4 and seed % 5 == 0 else {}
+    shapes = (count, 2 * inner, hidden), (count, hidden, inner)
+    stacks = [(torch.randn(s, device="cuda") / s[2] ** 0.5).bfloat16() for s in shapes]
+    x, experts, weights = on_gpu(tokens(draw.choice([1, 128, 129, 700, 9000]), 4, count, hidden))
+    experts[: draw.choice([1, len(x) // 2 + 1])] = 0
+    options = dict(draw.choice([GPT_OSS, {}]), down_bias=0.1 * x.new_empty(count, hidden).normal_())
+    results = []
+    for direct in (False, True):
+        gate_up, down = (bsk.Weight(s, dtype=dtype, direct=direct, **sparse) for s in stacks)
+        results.append(bsk.moe(x, gate_up, down, experts, weights, **options))
+    assert torch.equal(*results)
+    allowed = 0.03 if dtype in ("fp8", "int8") else 0.008  # a rounding can change an 8-bit code
+    exact = exact_moe(x, gate_up, down, experts, weights, **options)
+    assert ((results[0] - exact).norm(dim=1) <= allowed * exact.norm(dim=1).max()).all()
+
+
+@needs_gpu
 @MODES
-def test_a_token_does_not_depend_on_its_neighbours(direct):
-    gate_up, down = layer(direct=direct)
-    x, experts, weights = tokens(128)
+def test_a_layer_that_outgrows_the_scratch_memory(direct):
+    gate_up, down = layer(3, 16384, 64, direct=direct)
+    x, experts, weights = on_gpu(tokens(1500, 8, 3, 16384))
+    y = bsk.moe(x, gate_up, down, experts, weights, out_dtype=torch.float32)
+    assert relative_error(y, exact_moe(x, gate_up, down, experts, weights)) < 5e-4
+
+
+@needs_gpu
+@MODES
+def test_one_graph_serves_any_routing(direct):
+    gate_up, down = layer(40, direct=direct)
+    x, logits = torch.randn(9, 48, device="cuda").bfloat16(), torch.zeros(9, 40, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        routing = bsk.moe_route(logits, 3, direct=direct)
+        y = bsk.moe(x, gate_up, down, *routing, out_dtype=torch.float32)
+    for _ in range(3):
+        logits.normal_()
+        graph.replay()
+        assert torch.equal(routing[0].long(), logits.topk(3).indices)
+        assert relative_error(y, exact_moe(x, gate_up, down, *routing)) < 5e-4
+
+
+@MODES
+@pytest.mark.parametrize("inner", [40, 4200])  # a GPU splits the longer sums
+def test_a_token_does_not_depend_on_its_neighbours(direct, inner, device):
+    gate_up, down = layer(inner=inner, direct=direct)
+    x, experts, weights = (tensor.to(device) for tensor in tokens(128))
     x[5] = torch.nan
     together = bsk.moe(x, gate_up, down, experts, weights)
     for token in (0, 6, 127):
@@ -149,12 +217,14 @@ def test_wrong_arguments_are_named():
         bsk.moe(x[:2], gate_up, down, experts, weights)
     with pytest.raises(bsk.Error, match="down has 3 experts, but the other weight has 4"):
         bsk.moe(x, gate_up, layer(3)[1], experts, weights)
+    with pytest.raises(bsk.Error, match="gate_up has 4097 experts; the limit is 4096"):
+        bsk.moe(x, *layer(4097, 2, 1), experts, weights)
     with pytest.raises(bsk.Error, match=r"must be \[2 \* inner, hidden\] and"):
         bsk.moe(x, gate_up, layer(inner=8)[1], experts, weights)
     with pytest.raises(bsk.Error, match="unless the activation is SiLU"):
         bsk.moe(x, gate_up, down, experts, weights, activation="relu", swiglu_alpha=2)
     with pytest.raises(bsk.Error, match="token 0 has expert -2"):
-        bsk.moe(x, gate_up, down, experts.fill_(-2), weights)
+        bsk.moe(x, gate_up, down, experts.index_fill(0, torch.tensor(0), -2), weights)
 
 
 # ---- Routing ----

@@ -7,16 +7,13 @@ import blackwellsparsek as bsk
 import pytest
 import torch
 import transformers
-from blackwellsparsek._connection import connection_for
 from blackwellsparsek._hf import checkpoint
-from conftest import HAS_GPU, ask, bskctl, relative_error
+from conftest import ask, bskctl, relative_error
 from loading import assert_refused, state_dict, write, write_json
 from random_cases import e2m1_values
 from safetensors.torch import load_file
 from test_grouped_files import awq, quantised
 from tiny_models import assert_agrees, assert_same_state, logits, opened, tiny
-
-needs_the_jobs = pytest.mark.skipif(HAS_GPU, reason="the jobs on experts have no GPU kernel")
 
 CHOICE = {"num_experts_per_tok": 2, "moe_intermediate_size": 128}
 LOCAL = CHOICE | {"num_local_experts": 4}
@@ -48,7 +45,6 @@ def assert_shares_experts(model):
     assert model.config._experts_implementation == "bsk"
 
 
-@needs_the_jobs
 @pytest.mark.parametrize("model_type", MODELS)
 @pytest.mark.parametrize("loader", ["python", "bskctl"])
 def test_a_model(model_type, loader, tmp_path):
@@ -66,13 +62,12 @@ def test_a_model(model_type, loader, tmp_path):
     bsk.unload("any")
 
 
-@needs_the_jobs
 @pytest.mark.parametrize("hidden_act", ["silu", "gelu"])  # the job lacks the second
 def test_compiling_copying_and_updating(hidden_act):
     plain = with_experts("mixtral", hidden_act=hidden_act)
     model = opened(plain, "moe", format="f16")
     assert_agrees(model, plain)
-    block, x = model.model.layers[0].mlp, torch.randn(1, 3, 64).half()
+    block, x = model.model.layers[0].mlp, torch.randn(1, 3, 64, device=model.device).half()
     compiled = torch.compile(block, backend="aot_eager", fullgraph=True)
     assert torch.equal(compiled(x), block(x))
     assert torch.equal(logits(pickle.loads(pickle.dumps(model))), logits(model))
@@ -84,7 +79,6 @@ def test_compiling_copying_and_updating(hidden_act):
     assert torch.equal(compiled(x), block(x))
 
 
-@needs_the_jobs
 def test_a_quantised_model_runs_on_the_values_that_it_unpacks_to():
     plain = with_experts("qwen3_moe")
     model = opened(plain, "int4", format="int4", keep=["*.0.mlp.experts.down_proj"])
@@ -94,7 +88,6 @@ def test_a_quantised_model_runs_on_the_values_that_it_unpacks_to():
     assert_agrees(model, plain)
 
 
-@needs_the_jobs
 def test_no_expert_is_read_until_it_is_packed(tmp_path):
     with_experts("mixtral").save_pretrained(tmp_path)
     tensors = checkpoint.Checkpoint(str(tmp_path), {}).state_dict()
@@ -102,22 +95,6 @@ def test_no_expert_is_read_until_it_is_packed(tmp_path):
         None, config=transformers.AutoConfig.from_pretrained(tmp_path), state_dict=tensors
     )
     assert model.model.layers[0].mlp.experts.gate_up_proj.untyped_storage().nbytes() == 2
-
-
-@pytest.mark.filterwarnings("ignore:only .* are shared")
-@pytest.mark.parametrize("loader", ["python", "bskctl"])
-def test_without_the_jobs_each_process_keeps_the_experts(loader, tmp_path, monkeypatch):
-    monkeypatch.setattr(connection_for(-1), "runs_experts", False)
-    plain = with_experts("mixtral")
-    plain.save_pretrained(tmp_path)
-    if loader == "python":
-        bsk.from_pretrained(tmp_path, "apart")
-    else:
-        ask("load", "apart", tmp_path, "--stack-experts")
-    model = bsk.open_model("apart")
-    assert bsk.sharing(model).fraction < 0.3
-    assert_agrees(model, plain)
-    bsk.unload("apart")
 
 
 def test_a_class_with_a_module_for_each_expert_refuses_stacks(tmp_path):
@@ -147,7 +124,6 @@ def requantise(folder, is_chosen, quantise, **settings):
     return plain
 
 
-@needs_the_jobs
 def test_gpt_oss_in_mxfp4(tmp_path):
     def quantise(key, tensor):
         experts, cols, rows = tensor.shape
@@ -163,7 +139,6 @@ def test_gpt_oss_in_mxfp4(tmp_path):
     assert_agrees(model, plain)
 
 
-@needs_the_jobs
 def test_deepseek_in_block_fp8(tmp_path):
     def quantise(key, tensor):
         scales = 2.0 ** torch.randint(-9, -6, [-(-length // 128) for length in tensor.shape])

@@ -167,7 +167,7 @@ static inline bsk_quantise bsk_quantise_job(bsk_tensor x, bsk_tensor q, bsk_tens
 /*
  * Mixture-of-experts layers. An expert is one matrix of a weight's batch, and each token chooses k
  * of them. A choice of -1 is skipped, and any other that is out of range fails the job. For an
- * 8-bit weight, these jobs quantise x themselves. They run on a cpu device only.
+ * 8-bit weight, these jobs quantise x themselves.
  */
 
 /* y[t][j] = x[t][j] * transpose(W[e]) + bias[e], where e = experts[t][j]; or zeros if e is -1. */

@@ -53,7 +53,6 @@ class Connection:
         self.uuid: str = info.device.decode()
         self.instance: int = info.instance
         self.on_gpu: bool = info.memory != HOST_MEMORY
-        self.runs_experts = not self.on_gpu  # their jobs have no GPU kernel
         self.has_priority, self.has_mps = bool(info.priority), bool(info.mps)
         self.staging_lock = threading.Lock()
         self._staging = ctypes.c_void_p()

@@ -7,6 +7,7 @@ namespace {
 
 struct Gate {
     using Parameters = gating;
+    static constexpr int THREADS = ROWWISE_THREADS;
 
     HOST_DEVICE int blocks_a_token(const rowwise &rows) {
         return (rows.width + SPAN_COLS - 1) / SPAN_COLS;

@@ -28,6 +28,7 @@ struct gemm {
     int32_t tile_tokens, splits;        /* that the variant uses, except with few tokens */
     bool fast_accumulation;
     struct epilogue out;
+    const struct expert_tiles *experts; /* NULL unless it is a grouped product, on a GPU */
 };
 
 /* Whether a persistent kernel moves each K tile's FP8 sums into FP32. Block scales need that. */

@@ -16,11 +16,7 @@ static int32_t read_expert(const struct routing *routing, int32_t token, int32_t
                            struct fault *fault) {
     int64_t expert = read_index_once(matrix_at(&routing->chosen, 0, token, slot),
                                      routing->chosen.dtype == BSK_I64);
-    if (expert >= SKIPPED && expert < routing->experts)
-        return (int32_t)expert;
-    if (!fault->kind)
-        fault_report(fault, FAULT_EXPERT, token, expert, routing->experts);
-    return SKIPPED;
+    return checked_expert(expert, routing->experts, token, fault);
 }
 
 static void sort_choices(struct grouped_cpu *cpu, int64_t chunk, struct kernel_status *statuses) {
@@ -39,8 +35,6 @@ static void sort_choices(struct grouped_cpu *cpu, int64_t chunk, struct kernel_s
     qsort(cpu->choices, (size_t)cpu->count, sizeof *cpu->choices, by_expert);
 }
 
-_Static_assert(CHUNK_CHOICES >= GEMM_FEW_TOKENS * GROUPED_MOST_K, "a merged launch is one chunk");
-
 static bool allocate(struct grouped_cpu *cpu, int64_t max_width) {
     int64_t all = 0;
     for (int i = 0; i < cpu->launch->count; i++) {
@@ -58,14 +52,15 @@ static bool allocate(struct grouped_cpu *cpu, int64_t max_width) {
 }
 
 void grouped_run_cpu(const struct launch *launch, struct kernel_status *statuses, int64_t max_width,
-                     void (*run_part)(const struct grouped_cpu *cpu, int32_t part)) {
+                     void (*run_part)(const struct grouped_cpu *cpu, struct range part)) {
     const struct routing *routing = job_parameters(launch->jobs[0]);
     struct grouped_cpu cpu = {launch};
     bool has_memory = allocate(&cpu, max_width);
     for (int64_t part = launch->parts.begin; has_memory && part < launch->parts.end; part++) {
         if (part == launch->parts.begin || part % routing->chunk_parts == 0)
             sort_choices(&cpu, part / routing->chunk_parts, statuses);
-        run_part(&cpu, (int32_t)(part % routing->chunk_parts));
+        int64_t in_chunk = part % routing->chunk_parts;
+        run_part(&cpu, (struct range){in_chunk, in_chunk + 1});
     }
     for (int i = 0; !has_memory && i < launch->count; i++)
         statuses[i].fault.kind = FAULT_NO_MEMORY;
@@ -76,30 +71,15 @@ void grouped_run_cpu(const struct launch *launch, struct kernel_status *statuses
     free(cpu.sums);
 }
 
-/* The scales of a token, if its x is quantised. */
-static int32_t scale_groups(const struct packed_weight *weight) {
-    return weight->type.block_scaled ? (int32_t)ceil_div(weight->cols, SCALE_BLOCK) : 1;
-}
-
 static struct gemm tile_gemm(const struct grouped_cpu *cpu, const struct expert_tile *tile) {
     const struct packed_weight *weight = tile->products->weight;
-    struct gemm gemm = {.batch = (int32_t)weight->batch,
-                        .depth = (int32_t)weight->cols,
-                        .x = {(char *)cpu->x, tile->products->x.dtype, 0, weight->cols, 1},
-                        .w = dense_matrix(weight),
-                        .weight = weight,
-                        .out = {.tokens = tile->count,
-                                .features = (int32_t)weight->rows,
-                                .y = {(char *)cpu->sums, BSK_F32, 0, weight->rows, 1},
-                                .alpha = 1,
-                                .feature_scales = row_scales_of(weight)}};
-    if (dtype_is_8_bit(weight->type.dtype)) {
-        int32_t groups = scale_groups(weight);
-        gemm.x.dtype = weight->type.dtype;
-        *(groups > 1 ? &gemm.group_scales : &gemm.out.token_scales) =
-            (struct matrix){(char *)cpu->x_scales, BSK_F32, 0, groups, 1};
-    }
-    return gemm;
+    struct gathered gathered = {
+        {(char *)cpu->x, gathered_dtype(tile->products), 0, weight->cols, 1},
+        cpu->x_scales,
+        (int32_t)weight->cols,
+        scale_groups(weight)};
+    return gathered_gemm(weight, &gathered, tile->count,
+                         (struct matrix){(char *)cpu->sums, BSK_F32, 0, weight->rows, 1});
 }
 
 static void gather(const struct expert_tile *tile, int32_t index) {

@@ -5,10 +5,7 @@
 #pragma once
 
 #include "kernels/formats/element.h"
-#include "kernels/ops/gemm/gemm.h"
 #include "kernels/ops/grouped_gemm/grouped.h"
-
-enum { SKIPPED = -1 };
 
 struct choice {
     int32_t expert; /* a bad one has become SKIPPED */
@@ -35,7 +32,7 @@ struct expert_tile {
 
 /* Calls `run_part` with each of the launch's parts, numbered within its chunk. */
 void grouped_run_cpu(const struct launch *launch, struct kernel_status *statuses, int64_t max_width,
-                     void (*run_part)(const struct grouped_cpu *cpu, int32_t part));
+                     void (*run_part)(const struct grouped_cpu *cpu, struct range part));
 
 /* Moves on to the next tile, and gathers its x. Before the first, only `products` is set. */
 bool tile_next(const struct grouped_cpu *cpu, struct expert_tile *tile);

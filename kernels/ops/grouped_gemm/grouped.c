@@ -1,6 +1,7 @@
 #include "kernels/ops/grouped_gemm/grouped.h"
 
 #include "kernels/formats/format.h"
+#include "kernels/formats/layout.h"
 
 #include <inttypes.h>
 
@@ -30,6 +31,9 @@ static bool find_weight(const struct grouped_operands *operands, struct check_co
         return fail(error, BSK_INVALID, "%s needs a weight handle", name);
     if (!context->find_weight(context, operands->weight, bound, error))
         return fail_within(error, "%s", name);
+    if (bound->packed->batch > GROUPED_MOST_EXPERTS)
+        return fail(error, BSK_LIMIT, "%s has %" PRId64 " experts; the limit is %d", name,
+                    bound->packed->batch, GROUPED_MOST_EXPERTS);
     return max64(bound->packed->rows, bound->packed->cols) <= GROUPED_MAX_WIDTH ||
            fail(error, BSK_LIMIT,
                 "each expert of %s is %" PRId64 "x%" PRId64 "; the limit is %d for each axis", name,
@@ -92,4 +96,22 @@ void grouped_describe_job(const struct routing *routing, const struct grouped_pr
     if (job->parts && routing->tokens <= GEMM_FEW_TOKENS)
         job->merge = (struct merge_key){routing->tokens, first->x.dtype, first->weight,
                                         second ? second->weight : NULL};
+}
+
+struct gemm gathered_gemm(const struct packed_weight *weight, const struct gathered *gathered,
+                          int32_t rows, struct matrix sums) {
+    struct gemm gemm = {.batch = (int32_t)weight->batch,
+                        .depth = gathered->depth,
+                        .x = gathered->x,
+                        .w = dense_matrix(weight),
+                        .weight = weight,
+                        .out = {.tokens = rows,
+                                .features = (int32_t)weight->rows,
+                                .y = sums,
+                                .alpha = 1,
+                                .feature_scales = row_scales_of(weight)}};
+    if (dtype_is_8_bit(gathered->x.dtype))
+        *(gathered->groups > 1 ? &gemm.group_scales : &gemm.out.token_scales) =
+            (struct matrix){(char *)gathered->scales, BSK_F32, 0, gathered->groups, 1};
+    return gemm;
 }

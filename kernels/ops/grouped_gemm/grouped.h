@@ -7,13 +7,20 @@
  */
 #pragma once
 
+#include "kernels/ops/gemm/gemm.h"
 #include "kernels/ops/op.h"
 
+#include <assert.h>
+
 enum {
+    SKIPPED = -1, /* as an expert */
+    GROUPED_MOST_EXPERTS = 4096,
     GROUPED_MOST_K = 64,
     GROUPED_MAX_WIDTH = 1 << 17, /* an expert's rows, or its columns */
-    CHUNK_CHOICES = 1 << 15,     /* which bounds a launch's scratch memory */
+    CHUNK_CHOICES = 1 << 15,     /* which are sorted together */
 };
+
+static_assert(CHUNK_CHOICES >= GEMM_FEW_TOKENS * GROUPED_MOST_K, "a merged launch is one chunk");
 
 /* The start of such a job's parameters. */
 struct routing {
@@ -32,16 +39,37 @@ static inline int64_t chunk_tokens(const struct routing *routing) {
     return CHUNK_CHOICES / routing->k;
 }
 
+/* Gives SKIPPED for a bad one, and reports it. */
+HOST_DEVICE int32_t checked_expert(int64_t expert, int32_t experts, int32_t token,
+                                   struct fault *fault) {
+    if (expert >= SKIPPED && expert < experts)
+        return (int32_t)expert;
+    if (!fault->kind)
+        fault_report(fault, FAULT_EXPERT, token, expert, experts);
+    return SKIPPED;
+}
+
+/* The scales of a row of x, if the weight needs it quantised. */
+static inline int32_t scale_groups(const struct packed_weight *weight) {
+    return weight->type.block_scaled ? (int32_t)max64(ceil_div(weight->cols, SCALE_BLOCK), 1) : 1;
+}
+
+/* The type of x, as the weight's kernels take it. */
+static inline bsk_dtype gathered_dtype(const struct grouped_product *product) {
+    bsk_dtype dtype = product->weight->type.dtype;
+    return dtype_is_8_bit(dtype) ? dtype : product->x.dtype;
+}
+
 /* The parts that make this many of a product's outputs. */
 static inline int32_t product_parts(const struct grouped_product *product, int64_t outputs) {
     return (int32_t)ceil_div(outputs, product->weight->form.group_rows);
 }
 
-/* The outputs that one of those makes. */
-static inline struct range product_part(const struct grouped_product *product, int64_t outputs,
-                                        int64_t part) {
+/* The outputs that some of those make. */
+static inline struct range product_outputs(const struct grouped_product *product, int64_t outputs,
+                                           struct range parts) {
     int64_t width = product->weight->form.group_rows;
-    return (struct range){part * width, min64((part + 1) * width, outputs)};
+    return (struct range){parts.begin * width, min64(parts.end * width, outputs)};
 }
 
 /* A product's operands, under the names that its job gives them. */
@@ -50,6 +78,8 @@ struct grouped_operands {
     bsk_weight weight;
     struct operand x, bias;
 };
+
+BEGIN_C_LINKAGE
 
 /* It leaves `experts` and `chunk_parts` at 0. */
 bool grouped_check_routing(const bsk_tensor *chosen, struct routing *routing, struct error *error);
@@ -66,3 +96,16 @@ bool grouped_expect_shape(const struct operand *operand, int rank, const int64_t
 /* Sets a job's parts, cost and merge key. `second` may be NULL. */
 void grouped_describe_job(const struct routing *routing, const struct grouped_product *first,
                           const struct grouped_product *second, struct job *job);
+
+/* Some gathered rows of x, with their scales if they are quantised. */
+struct gathered {
+    struct matrix x;
+    float *scales;
+    int32_t depth, groups; /* as scale_groups() counts them */
+};
+
+/* The GEMM from gathered rows to their sums. Its batch is the weight's, and x and y have none. */
+struct gemm gathered_gemm(const struct packed_weight *weight, const struct gathered *gathered,
+                          int32_t rows, struct matrix sums);
+
+END_C_LINKAGE

@@ -1,13 +1,8 @@
 /* The grouped GEMM: each token times each of the experts that it has chosen. */
 #include "kernels/common/scalar.h"
 #include "kernels/ops/grouped_gemm/cpu.h"
+#include "kernels/ops/grouped_gemm/grouped_gemm.h"
 #include "kernels/ops/grouped_gemm/signature.h"
-
-struct grouped_gemm {
-    struct routing routing;
-    struct grouped_product product;
-    struct matrix y; /* for each token, k x features */
-};
 
 static bool check(const bsk_job *given, struct check_context *context, struct job *job,
                   struct error *error) {
@@ -26,22 +21,18 @@ static bool check(const bsk_job *given, struct check_context *context, struct jo
                                 error);
 }
 
-static const struct grouped_gemm *gemm_of(const struct launch *launch, int32_t job) {
-    return job_parameters(launch->jobs[job]);
-}
-
 static void store(const struct launch *launch, struct choice choice, int64_t feature, float value) {
-    const struct matrix *y = &gemm_of(launch, choice.job)->y;
+    const struct matrix *y = &grouped_gemm_of(launch, choice.job)->y;
     scalar_store(matrix_at(y, choice.token, choice.slot, feature), y->dtype, value);
 }
 
-static void run_part(const struct grouped_cpu *cpu, int32_t part) {
+static void run_part(const struct grouped_cpu *cpu, struct range part) {
     const struct launch *launch = cpu->launch;
     struct grouped_product products[MERGED_JOBS];
     for (int32_t job = 0; job < launch->count; job++)
-        products[job] = gemm_of(launch, job)->product;
-    const struct grouped_product *first = &gemm_of(launch, 0)->product;
-    struct range features = product_part(first, first->weight->rows, part);
+        products[job] = grouped_gemm_of(launch, job)->product;
+    const struct grouped_product *first = &grouped_gemm_of(launch, 0)->product;
+    struct range features = product_outputs(first, first->weight->rows, part);
     for (int32_t i = 0; i < cpu->skipped; i++)
         for (int64_t feature = features.begin; feature < features.end; feature++)
             store(launch, cpu->choices[i], feature, 0);
@@ -54,11 +45,14 @@ static void run_part(const struct grouped_cpu *cpu, int32_t part) {
 }
 
 static void run_cpu(const struct launch *launch, struct kernel_status *statuses) {
-    const struct packed_weight *weight = gemm_of(launch, 0)->product.weight;
+    const struct packed_weight *weight = grouped_gemm_of(launch, 0)->product.weight;
     grouped_run_cpu(launch, statuses, max64(weight->rows, weight->cols), run_part);
 }
 
-const struct op grouped_gemm_op = {.signature = &grouped_gemm_signature,
-                                   .label = "bsk grouped_gemm",
-                                   .check = check,
-                                   .run_cpu = run_cpu};
+const struct op grouped_gemm_op = {
+    .signature = &grouped_gemm_signature,
+    .label = "bsk grouped_gemm",
+    .check = check,
+    .run_cpu = run_cpu,
+    WITH_CUDA(.launch = grouped_gemm_launch,
+              .kernels = KERNEL_SETS(&sort_kernels, &gather_kernels, &combine_kernels))};

@@ -3,10 +3,6 @@
 #include "kernels/formats/layout.h"
 #include "kernels/ops/moe/moe.h"
 
-static const struct moe *moe_of(const struct launch *launch, int32_t job) {
-    return job_parameters(launch->jobs[job]);
-}
-
 static void store_inner(const struct moe *moe, const struct expert_tile *tile, int32_t index,
                         struct range cols) {
     const struct matrix *inner = &moe->down.x;
@@ -20,22 +16,15 @@ static void store_inner(const struct moe *moe, const struct expert_tile *tile, i
     }
 }
 
-/* Merged jobs need not agree on whether the rows are interleaved. */
 static void run_gate_up(const struct grouped_cpu *cpu, struct range cols) {
     struct grouped_product products[MERGED_JOBS];
-    int32_t interleaved = 0;
-    for (int32_t job = 0; job < cpu->launch->count; job++) {
+    for (int32_t job = 0; job < cpu->launch->count; job++)
         products[job] = moe_of(cpu->launch, job)->gate_up;
-        interleaved += moe_of(cpu->launch, job)->interleaved;
-    }
-    int64_t width = moe_of(cpu->launch, 0)->down.weight->cols;
+    struct range rows[MOST_ROW_RANGES];
+    int count = moe_gate_up_rows(cpu->launch, cols, rows);
     for (struct expert_tile tile = {.products = products}; tile_next(cpu, &tile);) {
-        if (interleaved)
-            tile_multiply(&tile, (struct range){2 * cols.begin, 2 * cols.end});
-        if (interleaved < cpu->launch->count) {
-            tile_multiply(&tile, cols);
-            tile_multiply(&tile, (struct range){width + cols.begin, width + cols.end});
-        }
+        for (int i = 0; i < count; i++)
+            tile_multiply(&tile, rows[i]);
         for (int32_t i = 0; i < tile.count; i++)
             store_inner(moe_of(cpu->launch, tile.choices[i].job), &tile, i, cols);
     }
@@ -81,13 +70,12 @@ static void run_down(const struct grouped_cpu *cpu, struct range cols) {
             combine(cpu, cpu->choices[i], cols);
 }
 
-static void run_part(const struct grouped_cpu *cpu, int32_t part) {
+static void run_part(const struct grouped_cpu *cpu, struct range part) {
     const struct moe *moe = moe_of(cpu->launch, 0);
-    const struct packed_weight *down = moe->down.weight;
-    if (part < moe_inner_parts(moe))
-        run_gate_up(cpu, product_part(&moe->gate_up, down->cols, part));
+    if (part.begin < moe_inner_parts(moe))
+        run_gate_up(cpu, moe_inner_cols(moe, part));
     else
-        run_down(cpu, product_part(&moe->down, down->rows, part - moe_inner_parts(moe)));
+        run_down(cpu, moe_y_cols(moe, part));
 }
 
 void moe_cpu(const struct launch *launch, struct kernel_status *statuses) {

@@ -53,4 +53,8 @@ static bool check(const bsk_job *given, struct check_context *context, struct jo
 }
 
 const struct op moe_op = {
-    .signature = &moe_signature, .label = "bsk moe", .check = check, .run_cpu = moe_cpu};
+    .signature = &moe_signature,
+    .label = "bsk moe",
+    .check = check,
+    .run_cpu = moe_cpu,
+    WITH_CUDA(.launch = moe_launch, .kernels = KERNEL_SETS(&activate_kernels))};

@@ -4,16 +4,13 @@
 // With few tokens the time is that of the trips to memory and of one thread's arithmetic. So a
 // thread has several loads in flight, and several blocks share a token: each converts some of it.
 #include "kernels/common/gpu.h"
-#include "kernels/common/ptx.cuh"
-#include "kernels/formats/element.h"
+#include "kernels/ops/quantise/codes.cuh"
 #include "kernels/ops/quantise/quantise.h"
 
 namespace {
 
 constexpr int WARPS = 8, THREADS = WARPS * WARP;
-constexpr int RUN = 8;              // neighbouring columns of one thread
 constexpr int SPAN = RUN * THREADS; // the columns that a block takes at a time
-constexpr int GROUP_LANES = SCALE_BLOCK / RUN;
 
 struct Work {
     quantise job;
@@ -21,28 +18,6 @@ struct Work {
     int blocks;    // for each token
     bool aligned;  // the rows of x and q are 16-byte aligned
 };
-
-// Four codes. Hopper's instruction rounds and saturates as float_to_e4m3() does.
-template <bsk_dtype Code>
-DEVICE uint32_t codes_of(const float *values) {
-#if __CUDA_ARCH__ >= 890
-    constexpr bool CONVERTS_TO_E4M3 = true;
-#else
-    constexpr bool CONVERTS_TO_E4M3 = false;
-#endif
-    uint32_t codes = 0;
-    if constexpr (Code == BSK_E4M3 && CONVERTS_TO_E4M3) {
-        asm("{ .reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;\n"
-            "cvt.rn.satfinite.e4m3x2.f32 high, %4, %3; mov.b32 %0, {low, high}; }"
-            : "=r"(codes)
-            : "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]));
-    } else {
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-            codes |= element_nearest(values[i], Code) << 8 * i;
-    }
-    return codes;
-}
 
 template <bsk_dtype Type>
 class Quantiser {
@@ -53,7 +28,6 @@ class Quantiser {
           x(matrix_at(&job.x, batch, token, 0)), q(matrix_at(&job.q, batch, token, 0)) {
     }
 
-    // Magnitudes are compared by their bits, which keeps their order and puts NaN last.
     DEVICE void run(uint32_t (&by_warp)[WARPS]) const {
         bool has_groups = job.groups > 1;
         int start = static_cast<int>(blockIdx.x % work.blocks) * SPAN;
@@ -66,7 +40,8 @@ class Quantiser {
             int col = start + mine();
             Run run = load(col);
             if (has_groups)
-                scale = scale_of(min(col, job.depth - 1) / SCALE_BLOCK, largest_in_group(run),
+                scale = scale_of(min(col, job.depth - 1) / SCALE_BLOCK,
+                                 largest_in_group(largest_of(run)),
                                  col % SCALE_BLOCK == 0 && col < job.depth);
             store(run, scale, col);
         }
@@ -109,19 +84,6 @@ class Quantiser {
         return run;
     }
 
-    static DEVICE uint32_t largest_of(const Run &run) {
-        uint32_t largest = 0;
-#pragma unroll
-        for (int i = 0; i < RUN; i++)
-            largest = max(largest, float_bits(run[i]) & INT32_MAX);
-        return largest;
-    }
-
-    static DEVICE uint32_t largest_in_group(const Run &run) {
-        return __reduce_max_sync(((1U << GROUP_LANES) - 1) << (lane_id() & GROUP_LANES),
-                                 largest_of(run));
-    }
-
     DEVICE uint32_t largest_in_row(uint32_t (&by_warp)[WARPS]) const {
         constexpr int AT_ONCE = Type == BSK_F32 ? 2 : 4;
         uint32_t largest = 0;
@@ -139,9 +101,7 @@ class Quantiser {
         }
         for (col = whole + mine(); col < job.depth; col += SPAN)
             largest = max(largest, largest_of(load(col)));
-        by_warp[warp_id()] = __reduce_max_sync(ALL_LANES, largest);
-        __syncthreads();
-        return __reduce_max_sync(ALL_LANES, by_warp[lane_id() % WARPS]);
+        return largest_in_block(largest, by_warp);
     }
 
     DEVICE float scale_of(int group, uint32_t largest, bool stores) const {
@@ -155,13 +115,7 @@ class Quantiser {
     }
 
     DEVICE void store(const Run &run, float scale, int col) const {
-        float values[RUN];
-#pragma unroll
-        for (int i = 0; i < RUN; i++)
-            values[i] = run[i] / scale;
-        uint2 codes = job.q.dtype == BSK_I8
-                          ? uint2{codes_of<BSK_I8>(values), codes_of<BSK_I8>(values + 4)}
-                          : uint2{codes_of<BSK_E4M3>(values), codes_of<BSK_E4M3>(values + 4)};
+        uint2 codes = codes_of(run, scale, job.q.dtype);
         if (is_whole(col))
             *reinterpret_cast<uint2 *>(q + col) = codes;
         else

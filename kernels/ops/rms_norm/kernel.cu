@@ -4,12 +4,6 @@
 
 namespace {
 
-DEVICE float warp_sum(float value) {
-    for (int mask = 1; mask < WARP; mask *= 2)
-        value += __shfl_xor_sync(ALL_LANES, value, mask);
-    return value;
-}
-
 // `x` is the first span.
 DEVICE float norm_factor(const rms_norm &job, Row row, const float (&x)[THREAD_COLS]) {
     __shared__ float by_warp[ROWWISE_WARPS];
@@ -33,6 +27,7 @@ DEVICE float norm_factor(const rms_norm &job, Row row, const float (&x)[THREAD_C
 
 struct RmsNorm {
     using Parameters = rms_norm;
+    static constexpr int THREADS = ROWWISE_THREADS;
 
     HOST_DEVICE int blocks_a_token(const rowwise &) {
         return 1;

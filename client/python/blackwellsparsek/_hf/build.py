@@ -170,7 +170,7 @@ def build(version: Version, recipe: Recipe) -> Any:
         _undo_conversions(model, slots, state, version.name)
     _check_stacks(slots, state, version.name)
     has_own_experts = recipe.settings.get("experts_implementation") is not None
-    _unpack_others(model, slots, snapshot.connection.runs_experts and not has_own_experts)
+    _unpack_others(model, slots, not has_own_experts)
     use_shared_experts(model)
     _mark_large_inputs(model, slots)
     shared = [slot for slot in slots.values() if isinstance(slot.tensor, SharedTensor)]

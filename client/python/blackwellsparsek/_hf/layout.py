@@ -69,12 +69,12 @@ class Layer(NamedTuple):
     matrices: list[Matrix]
 
 
-def _matrices(model: Any, with_experts: bool) -> list[Matrix]:
+def _matrices(model: Any) -> list[Matrix]:
     by_id: dict[int, Matrix] = {}
     layers: list[tuple[str, torch.nn.Module, Any]] = [
         (key, module, module.weight) for key, module in matrix_layers(model)
     ]
-    for key, module, weight in [*layers, *(expert_stacks(model) if with_experts else ())]:
+    for key, module, weight in [*layers, *expert_stacks(model)]:
         matrix = by_id.setdefault(id(weight), Matrix([], [], weight))
         matrix.keys.append(key)
         matrix.modules.append(module)
@@ -96,8 +96,8 @@ def _fuse(layers: dict[str, Layer]) -> None:
                 layers[parent + name] = Layer(found[0].format, matrices)
 
 
-def new_layout(model: Any, packing: Packing, with_experts: bool) -> dict[str, Layer]:
-    matrices, head = _matrices(model, with_experts), model.get_output_embeddings()
+def new_layout(model: Any, packing: Packing) -> dict[str, Layer]:
+    matrices, head = _matrices(model), model.get_output_embeddings()
     for pattern in packing.keep:
         if not any(matrix.matches([pattern]) for matrix in matrices):
             raise ValueError(
@@ -117,17 +117,17 @@ def new_layout(model: Any, packing: Packing, with_experts: bool) -> dict[str, La
     return layers
 
 
-def layout_like(model: Any, current: State, prune: bool, with_experts: bool) -> dict[str, Layer]:
+def layout_like(model: Any, current: State, prune: bool) -> dict[str, Layer]:
     """Each matrix keeps its layer and format. A new one takes the commonest format."""
     shared = {key: rows for key, rows in current.items() if isinstance(rows, Rows)}
     formats = {key: Format.of(rows.layer.weight, prune) for key, rows in shared.items()}
     commonest = Counter(formats.values()).most_common(1)[0][0]
     layers = {
         name: layer
-        for name, layer in new_layout(model, Packing(commonest), with_experts).items()
+        for name, layer in new_layout(model, Packing(commonest)).items()
         if not any(key in current for key in layer.matrices[0].keys)
     }
-    known = [(m, key) for m in _matrices(model, with_experts) if (key := _first_of(m.keys, shared))]
+    known = [(m, key) for m in _matrices(model) if (key := _first_of(m.keys, shared))]
     for matrix, key in sorted(known, key=lambda each: shared[each[1]].first):
         layers.setdefault(shared[key].layer.name, Layer(formats[key], [])).matrices.append(matrix)
     return layers

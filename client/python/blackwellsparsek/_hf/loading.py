@@ -86,7 +86,7 @@ def _pack_here(draft: Model, checkpoint: Checkpoint, request: Request) -> None:
     path = checkpoint.generation_config
     generation = path and transformers.GenerationConfig.from_pretrained(path.parent)
     model = load(config, generation, checkpoint.state_dict(), request.recipe)
-    write_model(draft, model, new_layout(model, request.packing, draft.connection.runs_experts))
+    write_model(draft, model, new_layout(model, request.packing))
 
 
 def _bskctl_options(checkpoint: Checkpoint, request: Request) -> list[str]:
@@ -114,7 +114,7 @@ def _run_bskctl(draft: Model, checkpoint: Checkpoint, request: Request, record: 
         Path(folder, files.SOURCE).write_bytes(record)
         options = [f"--device={connection.uuid}", f"--file={folder}/{files.SOURCE}"]
         options += _bskctl_options(checkpoint, request)
-        if connection.runs_experts and checkpoint.has_separate_experts():
+        if checkpoint.has_separate_experts():
             options.append("--stack-experts")
         outcome = subprocess.run(
             [program, "load", *options, "--", draft.name, checkpoint.config.parent],

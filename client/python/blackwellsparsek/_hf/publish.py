@@ -128,7 +128,7 @@ def _layout_of_update(
     version = Version(current, device, ModeChoice(False), fast_accumulation=False)
     contents = contents_for(model.state_dict(keep_vars=True).keys(), version, Recipe())
     state = stored_state(version, contents)
-    layers = layout_like(model, state, prune, current.connection.runs_experts)
+    layers = layout_like(model, state, prune)
     version.forget_handles()
     return layers, files.read_config(current, {}).dtype
 
@@ -166,9 +166,9 @@ def publish_model(
             flags = current.info().flags
             if packing == Packing(Format(prune=prune)) and files.is_whole(current):
                 update = _layout_of_update(source, current, device, prune)
-        layers, dtype = update or (new_layout(source, packing, connection.runs_experts), None)
+        layers, dtype = update or (new_layout(source, packing), None)
         if prune and not any(layer.format.prune for layer in layers.values()):
-            layers = new_layout(source, packing, connection.runs_experts)
+            layers = new_layout(source, packing)
         shared = bool(flags & structs.SHARED) if shared is None else shared
         if trust_users is None:
             trust_users = shared and bool(flags & structs.TRUSTS_USERS)

@@ -18,6 +18,21 @@ static struct grouped_layout tile_shape_of(const struct packed_weight *weight) {
     return shape;
 }
 
+/*
+ * A grouped product's tile must not store past its last token, which only the device knows. So its
+ * map is ragged: matrix n is the MOST_TILE_TOKENS rows of y before row n, and TMA clips at its end.
+ */
+static bool map_y(struct tensor_map *map, const struct gemm *gemm, int lines, struct error *error) {
+    const struct epilogue *out = &gemm->out;
+    struct box box = {lines};
+    if (!gemm->experts)
+        return tensor_map_init(map, &out->y, gemm->batch, out->tokens, out->features, box, error);
+    struct matrix ragged = matrix_from(out->y, 0, -MOST_TILE_TOKENS, 0);
+    ragged.batch_stride = ragged.row_stride;
+    return tensor_map_init(map, &ragged, out->tokens + 1, MOST_TILE_TOKENS, out->features, box,
+                           error);
+}
+
 static bool map_operands(struct persistent_work *p, const struct gemm *gemm, struct error *error) {
     const struct epilogue *out = &gemm->out;
     const struct variant *variant = gemm->variant;
@@ -26,11 +41,8 @@ static bool map_operands(struct persistent_work *p, const struct gemm *gemm, str
     int rest = gemm->tile_tokens % OUT_BOX;
     return tensor_map_init(&p->x, &gemm->x, gemm->batch, out->tokens, gemm->depth,
                            (struct box){x_lines}, error) &&
-           (!p->y_maps || tensor_map_init(&p->y, &out->y, gemm->batch, out->tokens, out->features,
-                                          (struct box){OUT_BOX}, error)) &&
-           (!p->y_maps || !rest ||
-            tensor_map_init(&p->y_rest, &out->y, gemm->batch, out->tokens, out->features,
-                            (struct box){rest}, error)) &&
+           (!p->y_maps || map_y(&p->y, gemm, OUT_BOX, error)) &&
+           (!p->y_maps || !rest || map_y(&p->y_rest, gemm, rest, error)) &&
            (!gemm->weight->form.dense ||
             tensor_map_init(&p->w, &gemm->w, gemm->batch, out->features, gemm->depth,
                             (struct box){COARSE_GROUP / variant->cluster_tokens}, error));
@@ -54,7 +66,8 @@ static bool persistent_launch(const struct gpu_context *context, const struct ge
         .blocks = variant->cluster_groups * variant->cluster_tokens,
         /* A TMA store clips at whole 16 bytes, so it would overrun a line of any other length. */
         .y_maps = dtype_is_half(out->y.dtype) && matrix_is_aligned(&out->y) &&
-                  (matrix_is_transposed(&out->y) ? out->tokens : out->features) % 8 == 0,
+                  (gemm->experts || /* whose lines are padded */
+                   (matrix_is_transposed(&out->y) ? out->tokens : out->features) % 8 == 0),
     };
     const struct kernel *kernel =
         kernel_for(gemm, (struct kernel_shape){KERNEL_PERSISTENT, weight->form.strip_rows,
@@ -103,7 +116,8 @@ static bool stream_launch_sm90(const struct gpu_context *context, const struct g
         p.x_repeats |= (unsigned)map.repeats << i;
     }
 
-    int room = stream_room(context, weight, tokens, blocks);
+    /* A grouped product leaves room for the next, which can then start to load its weights. */
+    int room = stream_room(context, weight, tokens, sources->experts ? INT32_MAX : blocks);
     p.x_bytes = (int)round_up(min64(work->tokens, tokens), 8) * 128;
     int stage_bytes = p.x_bytes + k_tile_room(weight->type.dtype, weight->tile_bytes);
     p.stages = (int)min64((room - HEADER_BYTES) / stage_bytes, STREAM_MOST_STAGES);
@@ -222,7 +236,7 @@ static bool stream_launch(const struct gpu_context *context, const struct gemm *
     int tile = hopper ? hopper_tile_tokens(&work, sources)
                       : persistent_tokens(work.schedule.layout.group_rows) / 2;
     work.token_tiles =
-        (int)ceil_div(split ? work.tokens : min64(work.tokens, STREAM_PART_TOKENS), tile);
+        (int)ceil_div(split ? work.tokens : min64(work.tokens, work.schedule.part_tokens), tile);
     int64_t blocks = (range.end - range.begin) * work.token_tiles;
     if (hopper && !split) {
         work.cluster = sources->splits;

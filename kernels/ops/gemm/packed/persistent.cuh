@@ -14,6 +14,7 @@
 #include "kernels/common/deferred_store.cuh"
 #include "kernels/ops/gemm/packed/k_tile_reader.cuh"
 #include "kernels/ops/gemm/packed/k_tile_scale.cuh"
+#include "kernels/ops/gemm/packed/parts.cuh"
 #include "kernels/ops/gemm/packed/tiles.cuh"
 
 #include <algorithm>
@@ -127,12 +128,14 @@ class Persistent {
     // makes `parts` claims in all, so the counter wraps back to 0 for the next launch.
     DEVICE void dispatch() {
         uint32_t index = blockIdx.x / p.blocks;
-        for (uint32_t turn = 1; index < p.parts; turn++) {
-            shared.next_part.post(schedule_part(&p.schedule, p.first_part + index), p.blocks);
+        const int32_t *tiles = p.schedule.experts.count;
+        uint32_t parts = tiles ? load_past_l1(tiles) * p.schedule.rows : p.parts;
+        for (uint32_t turn = 1; index < parts; turn++) {
+            shared.next_part.post(find_part(p.schedule, p.first_part + index), p.blocks);
             shared.next_part.wait_empty(turn);
             wait_for_previous_kernel();
             if (lane_id() == 0)
-                index = gridDim.x / p.blocks + atomicInc(p.claimed, p.parts - 1);
+                index = gridDim.x / p.blocks + atomicInc(p.claimed, parts - 1);
             index = uniform(index);
         }
         shared.next_part.post({0, -1}, p.blocks);
@@ -177,13 +180,15 @@ class Persistent {
     }
 
     DEVICE void load_scales(Corner corner, k_tile k_tile, int index) {
-        auto *scales = reinterpret_cast<float *>(shared.stages[index].w + Format::MOST_BYTES);
-#pragma unroll
-        for (int first = 0; first < Tile::TOKENS; first += WARP) {
-            int token = min(corner.token + first + lane_id(), p.out.tokens - 1);
-            scales[first + lane_id()] = k_tile_scale(p.block_scales, p.group_scales,
-                                                     {corner.batch, token, corner.feature}, k_tile);
-        }
+        int token = corner.token + lane_id();
+        TokenScales mine(p.group_scales, corner.batch, token);
+        store_k_tile_scales<Tile::TOKENS / WARP>(
+            shared.stages[index].w + Format::MOST_BYTES,
+            block_scale(p.block_scales, corner, k_tile), [&](int i) {
+                return token + i * WARP < p.out.tokens
+                           ? mine.of(k_tile, i * WARP * p.group_scales.row_stride)
+                           : 0;
+            });
         shared.pipeline.full[index].arrive_as_warp();
     }
 
@@ -244,6 +249,16 @@ class Persistent {
             .template moved<Tile::ROWS>(warp_id() % 4 * 16, 0);
     }
 
+    // In y's tensor map. A grouped product's is ragged, so that a tile stops at its last token.
+    DEVICE Corner stored_corner(const part &part, int half) const {
+        Corner corner = panel_corner<Tile>(corner_of(part), half, 0);
+        if (p.schedule.experts.bands) {
+            corner.batch = static_cast<int>(part.token_block + part.tokens);
+            corner.token += MOST_TILE_TOKENS - corner.batch;
+        }
+        return corner;
+    }
+
     DEVICE void consume(int half) {
         constexpr int COUNT = Tile::COUNT;
         DeferredStore<Tile::ROWS, Tile::PANELS, COUNT, BOXES> store(p.y, p.y_rest,
@@ -273,8 +288,7 @@ class Persistent {
                 if (!p.y_maps)
                     epilogue_store<Tile::ROWS>(values[panel], p.out, mine);
             }
-            store.take(values, p.out.y.dtype, panel_corner<Tile>(corner_of(part), half, 0),
-                       p.y_maps);
+            store.take(values, p.out.y.dtype, stored_corner(part, half), p.y_maps);
             if constexpr (Tile::PROMOTES)
                 store.send_at_once();
         }

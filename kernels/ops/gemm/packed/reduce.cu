@@ -13,7 +13,7 @@ __launch_bounds__(REDUCE_THREADS) void stream_reduce(const __grid_constant__ str
     Share share(work, layout.group_rows, REDUCE_THREADS);
     int token = block / layout.split_k.split_groups * share.step + share.token;
     k_chunk first = layout_k_chunk(&layout, block % layout.split_k.split_groups);
-    Corner at = work_item_of(layout, first, token).corner;
+    Corner at = work_item_of(work, first, token).corner;
     let_next_kernel_start();
 
     warm_icache([&](bool real_pass) {

@@ -52,8 +52,8 @@ class PortableStreamer {
             if (ahead < item.count)
                 load(reader.read(p.work.schedule.layout, ahead), ahead % STAGES);
             copy_async_commit();
-            if (turn >= 0 && token < p.work.tokens)
-                multiply(turn % STAGES, cell_row, panel, p.work.tokens - token, sums);
+            if (turn >= 0 && token < item.end_token)
+                multiply(turn % STAGES, cell_row, panel, item.end_token - token, sums);
         }
         __syncthreads();
         auto &accumulators = shared_memory<Accumulators>();
@@ -159,7 +159,8 @@ class PortableStreamer {
         }
         load_x(Format::depth_of(k_tile), stage);
         if (Format::K_TILE_SCALED && thread() < 64 * PANELS)
-            shared.scales[index][thread()] = k_tile_scale(p.work, item, thread(), k_tile);
+            shared.scales[index][thread()] = block_scale(p.work.block_scales, item.corner, k_tile) *
+                                             token_scales(p.work, item, thread()).of(k_tile);
     }
 
     DEVICE void multiply(int index, int cell_row, int panel, int tokens_left,
@@ -178,7 +179,7 @@ __launch_bounds__(Kernel::THREADS,
                   Kernel::BLOCKS) void stream_sm80(const __grid_constant__ stream_sm80_work p) {
     let_next_kernel_start();
     WorkItem item = block_work_item(p.work, 64 * Kernel::PANELS);
-    if (item.corner.token < p.work.tokens)
+    if (item.corner.token < item.end_token)
         Kernel(p, item).run();
 }
 

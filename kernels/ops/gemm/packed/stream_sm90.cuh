@@ -79,8 +79,11 @@ class Streamer {
         if (threadIdx.x == 0)
             header.item = item;
         __syncthreads();
-        if (item.corner.token >= p.work.tokens)
+        if (item.corner.token >= item.end_token) {
+            if (blockIdx.x == 0) // so that no kernel ends before the one before it
+                wait_for_previous_kernel();
             return;
+        }
         if (warp == CONSUMER_WARPS + 1)
             prefetch_for_epilogue();
         int warp_set = WARP_SETS > 1 && warp >= CONSUMER_WARPS + 2;
@@ -93,14 +96,19 @@ class Streamer {
     }
 
   private:
-    // The next kernel may start once this block has asked for its last weights. Any sooner, and the
-    // two would compete for memory, which only a tile that is bound by its arithmetic can afford.
-    static constexpr bool TRIGGERS_EARLY = Format::WIDENS && Tile::TOKENS == 16;
+    static constexpr int SCALES = (Tile::TOKENS + WARP - 1) / WARP; // of a K tile, for each lane
 
     const stream_sm90_work &p;
     const struct layout &layout;
     Header<typename Tile::Bits> &header;
     WorkItem item;
+
+    // The next kernel may start once this block has asked for its last weights. Any sooner, and the
+    // two would compete for memory, which only a tile that is bound by its arithmetic can afford.
+    // After a grouped product comes a kernel that reads little.
+    DEVICE bool triggers_early() const {
+        return (Format::WIDENS && Tile::TOKENS == 16) || p.work.schedule.experts.bands;
+    }
 
     DEVICE bool has_k_tile_scales() const {
         return Format::K_TILE_SCALED && p.work.block_scales.data;
@@ -148,7 +156,7 @@ class Streamer {
                           p.work.schedule.shared ? 0 : item.corner.batch},
                          full);
         });
-        if (!TRIGGERS_EARLY)
+        if (!triggers_early())
             let_next_kernel_start();
     }
 
@@ -162,8 +170,13 @@ class Streamer {
         bool loads = lane_id() < p.work.source_count && row >= 0 && row < Tile::TOKENS;
         int rows = min(p.work.tokens - (lone ? 0 : item.corner.token), Tile::TOKENS);
         int batch = p.x_repeats >> lane_id() & 1 ? 0 : item.corner.batch;
+        TokenScales scales[SCALES];
+#pragma unroll
+        for (int i = 0; i < SCALES; i++)
+            if (has_k_tile_scales())
+                scales[i] = token_scales(p.work, item, i * WARP + lane_id());
         wait_for_previous_kernel();
-        if (TRIGGERS_EARLY)
+        if (triggers_early())
             let_next_kernel_start();
         produce(warp_set, [&](k_tile k_tile, int stage, Barrier &full) {
             if (lane_id() == 0)
@@ -172,15 +185,14 @@ class Streamer {
                 box_load(x_of(stage) + row * 128, p.work.sources[lane_id()].x_map,
                          {Format::depth_of(k_tile), token, batch}, full);
             if (has_k_tile_scales())
-                load_scales(k_tile, stage);
+                load_scales(scales, k_tile, stage);
         });
     }
 
-    DEVICE void load_scales(k_tile k_tile, int stage) const {
-#pragma unroll
-        for (int token = lane_id(); token < Tile::TOKENS; token += WARP)
-            reinterpret_cast<float *>(w_of(stage) + Format::MOST_BYTES)[token] =
-                k_tile_scale(p.work, item, token, k_tile);
+    DEVICE void load_scales(const TokenScales (&tokens)[SCALES], k_tile k_tile, int stage) const {
+        store_k_tile_scales<SCALES>(w_of(stage) + Format::MOST_BYTES,
+                                    block_scale(p.work.block_scales, item.corner, k_tile),
+                                    [&](int i) { return tokens[i].of(k_tile); });
         header.pipeline.full[stage].arrive_as_warp();
     }
 
@@ -227,7 +239,7 @@ class Streamer {
             panel_corner<Tile>({}, warp / 4, 0).template moved<Tile::ROWS>(warp % 4 * 16, 0);
         threads_sync(1, CONSUMER_WARPS * WARP);
         WorkItem wanted = header.item;
-        if (real_pass && wanted.corner.token + mine.token < p.work.tokens)
+        if (real_pass && wanted.corner.token + mine.token < wanted.end_token)
             accumulators.template store<Tile::ROWS>(sums[0], mine.feature, mine.token);
         ClusterReducer<Format::X == BSK_I8> reducer = {real_pass ? p.work.cluster : 1};
         reducer.rank = static_cast<int>(blockIdx.x % reducer.size);
@@ -236,7 +248,7 @@ class Streamer {
         else
             threads_sync(1, CONSUMER_WARPS * WARP);
         if (!real_pass)
-            wanted.corner = {0, p.work.tokens - 1, NO_FEATURE};
+            wanted.corner = {0, wanted.end_token - 1, NO_FEATURE};
         if (real_pass || wanted.slot < 0)
             accumulators.write_out(p.work, wanted, CONSUMER_WARPS * WARP, reducer);
         if (reducer.size > 1)

@@ -205,7 +205,7 @@ struct SmemAccumulators {
         constexpr int AT_ONCE = Tokens < 64 ? 1 : 2;
         Share share(work, Features, threads);
         int first = item.corner.token;
-        int end = min(first + Tokens, work.tokens);
+        int end = min(first + Tokens, item.end_token);
         auto mine = [&](int token) {
             return reinterpret_cast<const float4 *>(
                 &by_token[min(token, end - 1) - first][share.feature]);

@@ -28,6 +28,12 @@ struct tile_schedule tile_schedule_for(const struct gemm *gemm) {
         schedule.part_groups = variant->cluster_groups;
         schedule.part_tokens = variant->cluster_tokens * gemm->tile_tokens;
     }
+    if (gemm->experts) {
+        schedule.experts = *gemm->experts;
+        schedule.part_tokens = 1;
+        schedule.rows = schedule.experts.groups / schedule.part_groups;
+        return schedule;
+    }
     int64_t most_rows = band_features(gemm->weight, schedule.layout.group_count) /
                         (schedule.part_groups * (int64_t)schedule.layout.group_rows);
     schedule.rows = schedule.layout.group_count / schedule.part_groups;
@@ -88,7 +94,8 @@ int64_t packed_parts(const struct gemm *gemm) {
     if (gemm->variant->kind == VARIANT_SPLIT)
         return round_count(gemm) * parts_a_round(gemm);
     struct tile_schedule schedule = tile_schedule_for(gemm);
-    return (int64_t)gemm->batch * schedule.rows * schedule.token_blocks;
+    return schedule.rows *
+           (gemm->experts ? gemm->experts->most : (int64_t)gemm->batch * schedule.token_blocks);
 }
 
 struct cost packed_cost(const struct gemm *gemm) {

@@ -3,6 +3,7 @@
 
 #include "kernels/formats/layout.h"
 #include "kernels/ops/gemm/gemm.h"
+#include "kernels/ops/gemm/packed/expert_tiles.h"
 
 BEGIN_C_LINKAGE
 
@@ -36,6 +37,9 @@ static inline int32_t stream_tokens(const struct packed_weight *weight) {
  * Without split-K, a part is one or two groups by a block of tokens. Parts that run at the same
  * time share their operands in L2, and the heaviest come first: they are numbered by matrix, then
  * by band of groups, then by tokens, then by group.
+ *
+ * A grouped product's parts follow its list of tiles instead. They start at any token, so its
+ * `part_tokens` is 1.
  */
 struct tile_schedule {
     struct layout layout;
@@ -45,6 +49,7 @@ struct tile_schedule {
     int32_t token_blocks; /* of one matrix */
     int32_t wave_blocks;  /* about how many of them run at the same time; a power of two */
     bool shared;          /* one matrix serves the whole batch */
+    struct expert_tiles experts;
 };
 
 struct tile_schedule tile_schedule_for(const struct gemm *gemm);
@@ -57,8 +62,20 @@ bool packed_can_merge(const struct gemm *gemm);
 /* `first` and `count` are a group's K tiles. A second group follows it, in y and in the K tiles. */
 struct part {
     int32_t first, count;
-    uint64_t group : 24, token_block : 24, batch : 16;
+    uint64_t group : 18, token_block : 20, batch : 16;
+    uint64_t tokens : 10; /* in a grouped product */
 };
+
+HOST_DEVICE struct part part_of(struct group group, int32_t batch, int32_t token_block,
+                                int32_t tokens) {
+    struct part part = {group.first,
+                        group.count,
+                        (uint32_t)group.index & 0x3FFFF,
+                        (uint32_t)token_block & 0xFFFFF,
+                        (uint32_t)batch & 0xFFFF,
+                        (uint32_t)tokens & 0x3FF};
+    return part;
+}
 
 HOST_DEVICE struct part schedule_part(const struct tile_schedule *schedule, uint32_t index) {
     uint32_t matrix_parts = (uint32_t)(schedule->rows * schedule->token_blocks);
@@ -70,9 +87,7 @@ HOST_DEVICE struct part schedule_part(const struct tile_schedule *schedule, uint
     struct group group =
         layout_group(&schedule->layout, schedule->shared ? 0 : (int32_t)batch,
                      (int32_t)(first_row + in_band % rows) * schedule->part_groups);
-    struct part part = {group.first, group.count, (uint32_t)group.index & 0xFFFFFF,
-                        in_band / rows & 0xFFFFFF, batch & 0xFFFF};
-    return part;
+    return part_of(group, (int32_t)batch, (int32_t)(in_band / rows), 0);
 }
 
 /*
