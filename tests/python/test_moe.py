@@ -161,6 +161,26 @@ def test_a_token_does_not_depend_on_its_neighbours(direct, inner, device):
         assert torch.equal(alone, together[token])
 
 
+@MODES
+def test_a_bad_expert_fails_only_its_own_job(direct, device):
+    gate_up, down = layer(direct=direct)
+    x, experts, weights = (tensor.to(device) for tensor in tokens())
+
+    def run(chosen):
+        y = bsk.moe(x, gate_up, down, chosen, weights, out_dtype=torch.float32)
+        if device == "cuda":
+            torch.cuda.synchronize()
+            bsk.check()
+        return y
+
+    bad = experts.clone()
+    bad[3, 1] = 4
+    with pytest.raises(bsk.Error, match="token 3 has expert 4, outside the weight's 4 experts"):
+        run(bad)
+    assert run(torch.full_like(experts, -1)).eq(0).all()
+    assert relative_error(run(experts), exact_moe(x, gate_up, down, experts, weights)) < 5e-4
+
+
 def test_devices_can_divide_the_experts():
     gate_up, down = layer(6)
     x, experts, weights = tokens(9, 3, 6)

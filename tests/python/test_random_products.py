@@ -298,8 +298,9 @@ def test_fast_accumulation_loosens_only_many_tokens_on_hopper(prune, direct, dev
         x = torch.randn(tokens, depth, device=device).to(FP8)
         exact = x.double() @ matrix.double().T
         usual, fast = (bsk.linear(x, weight, fast_accumulation=flag) for flag in (False, True))
+        assert relative_error(fast, exact) < 2e-3
         if hopper and tokens > FEW_TOKENS:
-            assert 2 * relative_error(usual, exact) < relative_error(fast, exact) < 2e-3
+            assert 2 * relative_error(usual, exact) < relative_error(fast, exact)
         elif device == "cuda" or not HAS_GPU:
             assert same_bits(fast, usual)
 

@@ -6,8 +6,8 @@
 
 // The metadata lies in registers, which the next K tile's would overwrite, so nothing stays
 // pending.
-template <class Format>
-struct WgmmaLoader<Format, false, true> {
+template <class Format, int Tokens>
+struct WgmmaLoader<Format, Tokens, false, true> {
     static constexpr int PENDING = 0;
 
     template <Major X, class Run>

@@ -5,15 +5,17 @@
 #include "kernels/formats/weight.h"
 #include "kernels/ops/job.h"
 
+enum variant_kind {
+    VARIANT_CUBLAS,
+    VARIANT_SPLIT,     /* a block for each K chunk of a group */
+    VARIANT_STREAM,    /* a block for each tile of y */
+    VARIANT_PERSISTENT /* Hopper's clusters, which claim part after part */
+};
+
 /* A kernel, with its tile and its cluster. */
 struct variant {
     const char *name;
-    enum {
-        VARIANT_CUBLAS,
-        VARIANT_SPLIT,     /* a block for each K chunk of a group */
-        VARIANT_STREAM,    /* a block for each tile of y */
-        VARIANT_PERSISTENT /* Hopper's clusters, which claim part after part */
-    } kind;
+    enum variant_kind kind;
     int32_t tokens; /* of a streaming tile, at most */
     int32_t cluster_groups, cluster_tokens;
 };
@@ -31,10 +33,11 @@ struct gemm {
     const struct expert_tiles *experts; /* NULL unless it is a grouped product, on a GPU */
 };
 
-/* Whether a persistent kernel moves each K tile's FP8 sums into FP32. Block scales need that. */
+/* Whether its kernel moves each K tile's FP8 sums into FP32. Only a persistent one may not. */
 static inline bool gemm_promotes(const struct gemm *gemm) {
     struct weight_type type = gemm->weight->type;
-    return type.dtype == BSK_E4M3 && (!gemm->fast_accumulation || type.block_scaled);
+    return type.dtype == BSK_E4M3 && (!gemm->fast_accumulation || type.block_scaled ||
+                                      gemm->variant->kind != VARIANT_PERSISTENT);
 }
 
 /* The same, starting at this token. */

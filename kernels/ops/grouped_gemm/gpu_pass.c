@@ -8,6 +8,9 @@ enum { AREA_ALIGNMENT = 256, ROW_ALIGNMENT = 128 }; /* in bytes, and in elements
 /* Scratch memory holds the count of tiles, and then these. */
 enum area { BANDS, SORTED, SCALES, X, SUMS, AREAS };
 
+static_assert(7L * GROUPED_MAX_WIDTH * GROUPED_MOST_K * MERGED_JOBS <= GPU_MOST_SCRATCH_BYTES,
+              "a token of each job fits, with 16-bit x, FP32 sums, and the rest");
+
 static int64_t row_length(int64_t elements) {
     return round_up(max64(elements, 1), ROW_ALIGNMENT);
 }
@@ -124,10 +127,10 @@ static bool launch_chunk(struct pass *pass, const struct grouped_op *op, struct 
     int64_t step = length;
     take_tokens(pass, tokens);
     if (pass->choices.count > most) {
-        int64_t choices_a_token = 0; /* over the jobs */
-        for (int i = 0; i < pass->launch.count; i++)
+        int64_t choices_a_token = pass->choices.jobs[0].k; /* over the jobs */
+        for (int i = 1; i < pass->launch.count; i++)
             choices_a_token += pass->choices.jobs[i].k;
-        step = ceil_div(length, ceil_div(length, max64(most / choices_a_token, 1)));
+        step = ceil_div(length, ceil_div(length, most / choices_a_token));
     }
     bool ok = true;
     for (int64_t first = tokens.begin; ok && first < tokens.end; first += step) {

@@ -16,7 +16,7 @@ enum {
     SKIPPED = -1, /* as an expert */
     GROUPED_MOST_EXPERTS = 4096,
     GROUPED_MOST_K = 64,
-    GROUPED_MAX_WIDTH = 1 << 17, /* an expert's rows, or its columns */
+    GROUPED_MAX_WIDTH = 1 << 16, /* an expert's rows, or its columns */
     CHUNK_CHOICES = 1 << 15,     /* which are sorted together */
 };
 

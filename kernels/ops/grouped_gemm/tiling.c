@@ -7,7 +7,10 @@
 #include <math.h>
 
 enum {
-    CHUNK_K_TILES = 96, /* at most, as far as a cluster allows */
+    /* The longest K chunk, as far as a cluster allows. */
+    CHUNK_K_TILES = 56,
+    CHUNK_K_TILES_IF_WIDENING = 112,
+
     TILE_OVERHEAD = 64, /* what a persistent tile costs beside its tokens, in tokens */
 
     /* The mean tokens of an expert, from which the persistent kernel is faster. */
@@ -17,7 +20,8 @@ enum {
 
 static int32_t splits_of(const struct packed_weight *weight) {
     int64_t groups = weight->batch * ceil_div(weight->rows, COARSE_GROUP);
-    int64_t splits = ceil_div(weight->k_tiles, max64(groups, 1) * CHUNK_K_TILES);
+    int64_t longest = weight_widens(weight) ? CHUNK_K_TILES_IF_WIDENING : CHUNK_K_TILES;
+    int64_t splits = ceil_div(weight->k_tiles, max64(groups, 1) * longest);
     return (int32_t)max64(min64(splits, LARGEST_CLUSTER), 1);
 }
 

@@ -6,7 +6,7 @@
 
 namespace {
 
-constexpr int BLOCKS = 7; // on a multiprocessor
+constexpr int BLOCKS = 8; // on a multiprocessor
 
 struct Job {
     matrix bias, inner;
@@ -116,15 +116,6 @@ DEVICE sorted_choice sorted_at(const Work &work, int index) {
                                       : sorted_choice{0, SKIPPED};
 }
 
-// The start of a row. Short rows would otherwise keep too few bytes in flight.
-template <bsk_dtype Sums>
-DEVICE void prefetch_sums(const Work &work, sorted_choice sorted) {
-    int col = static_cast<int>(threadIdx.x) * (128 / dtype_size(Sums));
-    if (sorted.expert != SKIPPED && work.gathers && col < 2 * work.to.depth)
-        prefetch_line(work.sums.data +
-                      (sorted.row * work.sums.row_stride + col) * dtype_size(Sums));
-}
-
 template <bsk_dtype Sums>
 __global__ __launch_bounds__(ROW_THREADS,
                              BLOCKS) void activate_rows(const __grid_constant__ Work work) {
@@ -135,12 +126,10 @@ __global__ __launch_bounds__(ROW_THREADS,
         [&](bool real_pass) {
             if (real_pass)
                 wait_for_previous_kernel();
-            sorted_choice next[] = {first, sorted_at(work, work.spans.row() + step)};
+            sorted_choice next = first;
             for (int index = work.spans.row(); index < work.choices.count; index += step) {
-                sorted_choice sorted = next[0];
-                next[0] = next[1];
-                next[1] = sorted_at(work, index + 2 * step);
-                prefetch_sums<Sums>(work, next[0]);
+                sorted_choice sorted = next;
+                next = sorted_at(work, index + step);
                 if (sorted.expert != SKIPPED)
                     activate_choice<Sums>(work, index, sorted, real_pass);
             }
@@ -169,5 +158,5 @@ bool pass_activate(const pass *pass, range cols, bool gathers, error *error) {
                         job->interleaved};
     }
     return gpu_launch(pass->context, &kernel_for_sums(kernels, *pass),
-                      work.spans.grid_for(min(rows, BLOCKS * gpu.multiprocessors)), &work, error);
+                      work.spans.grid_for(min64(rows, BLOCKS * gpu.multiprocessors)), &work, error);
 }

@@ -29,9 +29,8 @@ static double k_tile_time(const struct gemm *gemm, double busy) {
                          ? 2.0 * weight->tile_bytes
                          : (double)weight->k_tiles_at / (double)max64(weight->k_tiles, 1);
     double fill = weight->tile_bytes ? 1 : w_bytes / K_TILE_BYTES;
-    bool promotes = streams ? weight->type.dtype == BSK_E4M3 : gemm_promotes(gemm);
     double arithmetic =
-        ISSUE + WIDENING * weight_widens(weight) + PROMOTION * promotes +
+        ISSUE + WIDENING * weight_widens(weight) + PROMOTION * gemm_promotes(gemm) +
         (weight->type.two_of_four ? SPARSE_TOKEN : DENSE_TOKEN) * fill * gemm->tile_tokens;
     double w = W_KIB * w_bytes / 1024;
     double x = X_KIB * gemm->tile_tokens * K_TILE_COLS * 2 / 1024;

@@ -53,8 +53,7 @@ END_C_LINKAGE
 
 static inline const struct kernel *kernel_for(const struct gemm *gemm, struct kernel_shape shape) {
     struct weight_type type = gemm->weight->type;
-    shape.promotes =
-        shape.family != KERNEL_PERSISTENT ? type.dtype == BSK_E4M3 : gemm_promotes(gemm);
+    shape.promotes = gemm_promotes(gemm);
     return kernel_with_key(kernel_key(type.dtype, type.two_of_four, gemm->x.dtype, shape));
 }
 

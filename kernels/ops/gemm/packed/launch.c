@@ -6,6 +6,7 @@
 
 #include <assert.h>
 
+enum { RESERVED_BYTES = 1024 }; /* of shared memory, by CUDA, for each block */
 enum { ALIGNED_X_BYTES = GPU_SCRATCH_BYTES - SPLIT_SCRATCH_BYTES };
 
 static_assert(ALIGNED_X_BYTES > 0, "partial sums fit");
@@ -80,20 +81,29 @@ static bool persistent_launch(const struct gpu_context *context, const struct ge
 }
 
 /*
- * A block's shared memory. With no more than it needs to share a multiprocessor evenly, the card
- * cannot stack blocks on some multiprocessors while others stand idle.
+ * The blocks that share a multiprocessor. Each takes its whole share of the shared memory, so that
+ * the card cannot stack blocks on some multiprocessors while others stand idle.
  */
-static int stream_room(const struct gpu_context *context, const struct packed_weight *weight,
-                       int tokens, int64_t blocks) {
-    enum { RESERVED_BYTES = 1024 }; /* by CUDA, for each block */
+static int stream_sharing(const struct gpu_context *context, const struct packed_weight *weight,
+                          int tokens, int64_t blocks) {
     if (weight->form.group_rows == FINE_GROUP)
-        return SM90_SHARED_BYTES;
+        return 1;
     int64_t waves = ceil_div(blocks, context->gpu->multiprocessors);
     bool widens = weight_widens(weight);
-    int64_t sharing = min64(waves, stream_blocks(tokens, widens, weight->type.dtype == BSK_E4M3));
+    int sharing = (int)min64(waves, stream_blocks(tokens, widens, weight->type.dtype == BSK_E4M3));
     if (waves == 3 && sharing == 2 && !widens) /* the last block would run alone, with half */
-        sharing = 1;
-    return (int)((SM90_SHARED_BYTES + RESERVED_BYTES) / sharing - RESERVED_BYTES);
+        return 1;
+    return sharing;
+}
+
+/* Of those that it has room for. More bytes in flight would make the blocks end unevenly. */
+static int stages_in_use(const struct packed_weight *weight, int sharing, int stages) {
+    enum { FINE_BYTES = 6 * K_TILE_BYTES, WIDENING_STAGES = 8 };
+    if (weight->form.group_rows == FINE_GROUP) {
+        int64_t k_tile_bytes = (int64_t)weight->k_tiles_at / max64(weight->k_tiles, 1);
+        return (int)min64(stages, FINE_BYTES / max64(k_tile_bytes, 1));
+    }
+    return weight_widens(weight) && sharing > 1 ? (int)min64(stages, WIDENING_STAGES) : stages;
 }
 
 static bool stream_launch_sm90(const struct gpu_context *context, const struct gemm *sources,
@@ -116,20 +126,16 @@ static bool stream_launch_sm90(const struct gpu_context *context, const struct g
         p.x_repeats |= (unsigned)map.repeats << i;
     }
 
-    /* A grouped product leaves room for the next, which can then start to load its weights. */
-    int room = stream_room(context, weight, tokens, sources->experts ? INT32_MAX : blocks);
+    int sharing = stream_sharing(context, weight, tokens, blocks);
+    int room = (SM90_SHARED_BYTES + RESERVED_BYTES) / sharing - RESERVED_BYTES;
     p.x_bytes = (int)round_up(min64(work->tokens, tokens), 8) * 128;
     int stage_bytes = p.x_bytes + k_tile_room(weight->type.dtype, weight->tile_bytes);
-    p.stages = (int)min64((room - HEADER_BYTES) / stage_bytes, STREAM_MOST_STAGES);
-    if (weight->form.group_rows ==
-        FINE_GROUP) /* more bytes in flight make the blocks end unevenly */
-        p.stages = (int)min64(
-            p.stages,
-            6L * K_TILE_BYTES / max64((int64_t)weight->k_tiles_at / max64(weight->k_tiles, 1), 1));
+    int stages = (int)min64((room - HEADER_BYTES) / stage_bytes, STREAM_MOST_STAGES);
+    p.stages = stages_in_use(weight, sharing, stages);
     p.next_stage = stage_bytes / 16;
     p.first_stage = (1 - p.stages) * p.next_stage;
     /* wgmma reads a whole tile of x, even from the last stage. The sums take the stages' place. */
-    int64_t bytes = max64((p.stages - 1) * stage_bytes + max64(stage_bytes, tokens * 128),
+    int64_t bytes = max64((stages - 1) * stage_bytes + max64(stage_bytes, tokens * 128),
                           tokens * (weight->form.group_rows + SUMS_PADDING) * 4);
     struct grid grid = {blocks, work->cluster > 1 ? work->cluster : 0, true,
                         HEADER_BYTES + (int)bytes};

@@ -48,7 +48,7 @@ constexpr int COARSE_STRIP_BYTES = COARSE_STRIP * STRIP_ROW_BYTES;
 // issue(d, x, add) starts the wgmmas. Without `add`, d must be zeros all the same.
 //
 // This one is for strips.
-template <class Format, bool Widens = Format::WIDENS, bool Sparse = Format::SPARSE>
+template <class Format, int Tokens, bool Widens = Format::WIDENS, bool Sparse = Format::SPARSE>
 struct WgmmaLoader {
     static constexpr int PENDING = 1;
 
@@ -84,33 +84,36 @@ struct WgmmaLoader {
     }
 };
 
-// This one widens half of a K tile while the wgmmas of the half before it run.
-template <class Format, bool Sparse>
-struct WgmmaLoader<Format, true, Sparse> {
-    static constexpr int PENDING = 2, STEPS = Sparse ? 1 : 2; // wgmmas in a half
+// This one widens a K tile in parts: one while the wgmmas of the part before it run. With few
+// tokens, those are too short to be worth a second wait.
+template <class Format, int Tokens, bool Sparse>
+struct WgmmaLoader<Format, Tokens, true, Sparse> {
+    static constexpr int PARTS = Tokens > 32 || Sparse ? 2 : 1, PENDING = PARTS;
+    static constexpr int STEPS = (Sparse ? 2 : K_BLOCKS) / PARTS; // wgmmas in a part
 
     template <Major X, class Run>
     static DEVICE void with_operands(const Operands<X> &at, uint32_t, int, Run run) {
         typename Format::Widener tile(static_cast<const char *>(__cvta_shared_to_generic(at.tile)),
                                       at.thread, at.shape);
         run([&](auto &d, Operand<X> x, bool) {
-            multiply_half<0>(d, tile, x);
-            multiply_half<1>(d, tile, x.at_k_block(2));
+            multiply_part<0>(d, tile, x);
+            if constexpr (PARTS > 1)
+                multiply_part<1>(d, tile, x.at_k_block(2));
         });
     }
 
-    template <int Half, class Sums, Major X>
-    static DEVICE void multiply_half(Sums &d, const typename Format::Widener &tile, Operand<X> x) {
+    template <int Part, class Sums, Major X>
+    static DEVICE void multiply_part(Sums &d, const typename Format::Widener &tile, Operand<X> x) {
         uint32_t a[STEPS][4];
-        wgmma_wait<1>(); // for the wgmmas that last read these registers
+        wgmma_wait<PARTS - 1>(); // for the wgmmas that last read these registers
 #pragma unroll
         for (int step = 0; step < STEPS; step++)
-            tile.operand(a[step], Half * STEPS + step);
+            tile.operand(a[step], Part * STEPS + step);
         pin(a);
         if constexpr (Sparse) {
             uint32_t places = tile.places();
             wgmma_begin();
-            wgmma_sparse<Format::X, Half>(d, a[0], places, x);
+            wgmma_sparse<Format::X, Part>(d, a[0], places, x);
         } else {
             wgmma_begin();
 #pragma unroll
@@ -129,7 +132,7 @@ struct CoarseTile {
     static constexpr int SHARES = 2, PANELS = 1;
     static constexpr Rows ROWS = Rows::features;
     static constexpr bool PROMOTES = Format::PROMOTES;
-    static constexpr int PENDING = PROMOTES ? 0 : WgmmaLoader<Format>::PENDING;
+    static constexpr int PENDING = PROMOTES ? 0 : WgmmaLoader<Format, Tokens>::PENDING;
     using Bits = uint32_t;
     static constexpr int COUNT = Tokens / 2; // of a thread's sums, in a panel
     using Sums = typename Format::Sum[PANELS][COUNT];
@@ -142,7 +145,7 @@ struct CoarseTile {
             else
                 issue(sums[0], at.x, true);
         };
-        WgmmaLoader<Format>::with_operands(at, strips, share, run);
+        WgmmaLoader<Format, Tokens>::with_operands(at, strips, share, run);
         if constexpr (!PENDING && !PROMOTES)
             wgmma_wait<0>();
     }
