@@ -119,9 +119,12 @@ def test_a_large_layer_gives_the_same_bits_direct_and_served(seed):
         gate_up, down = (bsk.Weight(s, dtype=dtype, direct=direct, **sparse) for s in stacks)
         results.append(bsk.moe(x, gate_up, down, experts, weights, **options))
     assert torch.equal(*results)
-    allowed = 0.03 if dtype in ("fp8", "int8") else 0.008  # a rounding can change an 8-bit code
+    # A rounding can change a token's scale, and so many of its 8-bit codes. In FP64, rounding the
+    # first sums to BF16 moves an FP8 layer by 1.6%, and its worst token by 4.6%.
+    overall, worst = {"fp8": (0.025, 0.06), "int8": (0.015, 0.03)}.get(dtype, (0.008, 0.008))
     exact = exact_moe(x, gate_up, down, experts, weights, **options)
-    assert ((results[0] - exact).norm(dim=1) <= allowed * exact.norm(dim=1).max()).all()
+    assert relative_error(results[0], exact) < overall
+    assert ((results[0] - exact).norm(dim=1) <= worst * exact.norm(dim=1).max()).all()
 
 
 @needs_gpu

@@ -130,7 +130,7 @@ static bool launch_chunk(struct pass *pass, const struct grouped_op *op, struct 
         int64_t choices_a_token = pass->choices.jobs[0].k; /* over the jobs */
         for (int i = 1; i < pass->launch.count; i++)
             choices_a_token += pass->choices.jobs[i].k;
-        step = ceil_div(length, ceil_div(length, most / choices_a_token));
+        step = ceil_div(length, ceil_div(length, most / max64(choices_a_token, 1)));
     }
     bool ok = true;
     for (int64_t first = tokens.begin; ok && first < tokens.end; first += step) {
