@@ -19,13 +19,13 @@
 
 enum {
     PROTOCOL_VERSION = 1,
-    PROTOCOL_MAX_JOBS = 256,     /* in one submission */
+    PROTOCOL_MAX_JOBS = 4096,    /* in one submission */
     PROTOCOL_MAX_TICKETS = 4096, /* unretired submissions that libbsk allows one client */
     PROTOCOL_MAX_NAME = 255,     /* bytes */
     PROTOCOL_MAX_FILES = 64,     /* of one model */
     PROTOCOL_MAX_MAPPINGS = 256, /* that one request describes or moves */
     PROTOCOL_IPC_HANDLE_BYTES = 64,
-    PROTOCOL_DECODED_BYTES = 8 << 20, /* the cap for an arena that holds one message */
+    PROTOCOL_DECODED_BYTES = 16 << 20, /* the cap for an arena that holds one message */
 };
 
 /* Fails if a model's file may not be so large. */

@@ -28,7 +28,6 @@ bsk_status bsk_job_layout(const char *operation, bsk_job *job, bsk_job_field *fi
         return error->code;
     const struct signature *signature = signature_named(operation, strlen(operation));
     return api_status(
-        signature && signature->code
-            ? describe(signature, job, fields, count, error)
-            : fail(error, BSK_NOT_FOUND, "this libbsk knows no operation \"%s\"", operation));
+        signature ? describe(signature, job, fields, count, error)
+                  : fail(error, BSK_NOT_FOUND, "this libbsk knows no operation \"%s\"", operation));
 }

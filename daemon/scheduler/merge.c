@@ -36,7 +36,7 @@ static void list_candidates(const struct scheduler *scheduler, const struct run 
 static bool can_share(const struct job *a, const struct job *b) {
     return a->op == b->op && a->on_host == b->on_host && a->merge.tokens && b->merge.tokens &&
            a->merge.weight == b->merge.weight && a->merge.second_weight == b->merge.second_weight &&
-           a->merge.dtype == b->merge.dtype;
+           a->merge.dtype == b->merge.dtype && a->merge.shape == b->merge.shape;
 }
 
 struct merged_batch merge_batch(const struct scheduler *scheduler, struct run *leader) {

@@ -1,6 +1,7 @@
 #include "kernels/common/operand.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 static bool fail_dtype(const struct operand *operand, unsigned dtypes, struct error *error) {
@@ -20,6 +21,20 @@ bool operand_expect(const struct operand *operand, unsigned dtypes, int least_ra
                     tensor_shape(tensor).text, tensor->rank < least_rank ? "at least" : "at most",
                     tensor->rank < least_rank ? least_rank : most_rank);
     return !tensor->rank || DTYPE(tensor->dtype) & dtypes || fail_dtype(operand, dtypes, error);
+}
+
+bool operand_expect_lengths(const struct operand *operand, const int64_t *shape,
+                            const char *meaning, struct error *error) {
+    const bsk_tensor *tensor = &operand->tensor;
+    bsk_tensor expected = bsk_array(NULL, BSK_NO_DTYPE, tensor->rank, shape);
+    return !memcmp(tensor->shape, shape, (size_t)tensor->rank * sizeof *shape) ||
+           fail(error, BSK_INVALID, "%s is %s, but must be %s, which is %s", operand->name,
+                tensor_shape(tensor).text, meaning, tensor_shape(&expected).text);
+}
+
+bool check_epsilon(float epsilon, struct error *error) {
+    return (isfinite(epsilon) && epsilon >= 0) ||
+           fail(error, BSK_INVALID, "epsilon is %g; it must be finite and not negative", epsilon);
 }
 
 bool operand_expect_scaled(const struct operand *codes, struct operand *scales,

@@ -23,6 +23,13 @@ struct operand {
 bool operand_expect(const struct operand *operand, unsigned dtypes, int least_rank, int most_rank,
                     struct error *error);
 
+/* Checks the length of each axis that it has. `meaning` names them, as in "[tokens, k]". */
+bool operand_expect_lengths(const struct operand *operand, const int64_t *shape,
+                            const char *meaning, struct error *error);
+
+/* Checks a norm's epsilon. */
+bool check_epsilon(float epsilon, struct error *error);
+
 /* Checks that an 8-bit tensor is contiguous, and that any scales have a shape to suit it. */
 bool operand_expect_scaled(const struct operand *codes, struct operand *scales,
                            struct error *error);

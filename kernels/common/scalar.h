@@ -112,3 +112,11 @@ HOST_DEVICE void scalar_store(void *to, bsk_dtype dtype, float value) {
     else
         *(uint16_t *)to = float_to_half(value, dtype);
 }
+
+/* For I32 and I64. */
+HOST_DEVICE void index_store(void *to, bsk_dtype dtype, int32_t index) {
+    if (dtype == BSK_I64)
+        *(int64_t *)to = index;
+    else
+        *(int32_t *)to = index;
+}

@@ -17,6 +17,12 @@ bool fault_check(const struct fault *fault, struct error *error) {
         return fail(error, BSK_INVALID,
                     "token %d has expert %d, outside the weight's %d experts; -1 skips a choice",
                     fault->where, fault->value, fault->limit);
+    case FAULT_POSITION:
+        return fail(error, BSK_INVALID, "sequence %d has a token at %d, outside cos_sin's %d rows",
+                    fault->where, fault->value, fault->limit);
+    case FAULT_LOGITS:
+        return fail(error, BSK_INVALID, "token %d's greatest logit, for id %d, is not finite",
+                    fault->where, fault->value);
     case FAULT_NO_MEMORY: return fail_no_memory(error);
     default:
         return fail(error, BSK_INVALID, "token %d has slot %d, outside the cache's %d slots",

@@ -12,6 +12,8 @@ enum fault_kind {
     FAULT_SLOT,
     FAULT_ID,
     FAULT_EXPERT,
+    FAULT_POSITION,
+    FAULT_LOGITS,
     FAULT_NO_MEMORY /* no index: the CPU found no scratch memory */
 };
 

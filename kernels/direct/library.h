@@ -11,7 +11,7 @@
 #define DIRECT_LIBRARY_FILE "libbsk-kernels.so." BSK_VERSION
 #define DIRECT_LIBRARY_SYMBOL "bsk_direct_library"
 
-enum { DIRECT_MOST_JOBS = 256 }; /* in one call */
+enum { DIRECT_MOST_JOBS = 4096 }; /* in one call */
 
 /* One connection's mapped weights, and what it needs to run jobs. Any thread may use it. */
 struct direct_device;

@@ -22,9 +22,10 @@ struct merge_key {
     int32_t tokens; /* 0 if the job cannot merge. This member need not be equal */
     bsk_dtype dtype;
     const void *weight, *second_weight; /* that they would read just once, or NULL */
+    uint64_t shape;                     /* whatever else the operation needs them to agree on */
 };
 
-enum { JOB_PARAMETER_BYTES = 448 };
+enum { JOB_PARAMETER_BYTES = 544 };
 
 /*
  * A checked job, which cannot make a kernel access memory out of bounds. Its work is divided into

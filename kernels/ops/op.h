@@ -26,6 +26,7 @@ struct op {
     const struct signature *signature;
     const char *label;           /* for profilers */
     const char *capabilities[4]; /* that a daemon with it announces, beside its name */
+    bool counts_from_slice;      /* a fault's `where` counts from the launch's first part */
 
     /* What the signature says has been checked. This does the rest, and fills in a zeroed job. */
     bool (*check)(const bsk_job *given, struct check_context *context, struct job *job,
@@ -33,6 +34,7 @@ struct op {
 
     /*
      * These get at least one part, and a status for each job, which for launch() the GPU can write.
+     * An operation with no launch() and no kernels is refused on a GPU.
      */
     void (*run_cpu)(const struct launch *launch, struct kernel_status *status);
     bool (*launch)(const struct gpu_context *context, const struct launch *launch,
@@ -45,6 +47,10 @@ struct op {
     bool (*warm)(const struct gpu_context *context, struct error *error);
     void (*stop)(struct gpu *gpu);
 };
+
+static inline bool op_runs_on(const struct op *op, struct card card) {
+    return op->launch || !card.is_gpu;
+}
 
 /* For the members of a struct op that a build without CUDA lacks. */
 #ifdef BSK_CUDA

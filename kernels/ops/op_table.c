@@ -64,6 +64,9 @@ bool job_check(const struct signature *signature, const bsk_job *given,
     if (!*op)
         return fail(error, BSK_INVALID, "%s must be given as the jobs that it stands for",
                     signature->name);
+    if (!op_runs_on(*op, context->card))
+        return fail(error, BSK_UNSUPPORTED, "%s has no GPU kernel; it runs on a cpu device only",
+                    signature->name);
     for_each_field (field, signature)
         if (!check_field(field, given, error))
             return false;
@@ -84,7 +87,7 @@ void launch_on_cpu(const struct launch *launch, struct kernel_status *status) {
 bool launch_outcome(const struct launch *launch, const struct kernel_status *status,
                     struct error *error) {
     struct fault fault = status->fault;
-    if (fault.kind != FAULT_EXPERT) /* whose token is not a part */
+    if (launch->jobs[0]->op->counts_from_slice)
         fault.where += (int32_t)launch->parts.begin;
     return fault_check(&fault, error);
 }

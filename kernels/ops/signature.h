@@ -58,7 +58,7 @@ struct job_sink {
 
 struct signature {
     const char *name;
-    bsk_op code; /* 0 if only a composite makes such a job */
+    bsk_op code;
     struct growable type;
     struct field fields[SIGNATURE_MOST_FIELDS + 1]; /* in the struct's order, and then zeros */
     bool (*expand)(const bsk_job *job, struct job_sink *sink,

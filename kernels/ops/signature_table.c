@@ -18,7 +18,7 @@ const struct signature *signature_named(const char *name, size_t length) {
 
 const struct signature *signature_with_code(bsk_op code) {
     const struct signature *const *entry = signatures;
-    while (*entry && (!code || (*entry)->code != code))
+    while (*entry && (*entry)->code != code)
         entry++;
     return *entry;
 }

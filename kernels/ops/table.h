@@ -15,6 +15,9 @@
     OP(grouped_gemm) \
     OP(moe) \
     OP(moe_route) \
+    OP(rope_append) \
+    OP(gqa_decode) \
+    OP(sample) \
     OP(mla_append) \
     OP(mla_decode) \
     COMPOSITE(gated_gemm) \

@@ -216,6 +216,7 @@ static void samples_of_experts(void (*use)(const Wire__Request *request)) {
                              ARGUMENT("swiglu_alpha", NUMBER, number, 2),
                              ARGUMENT("swiglu_beta", NUMBER, number, 1),
                              ARGUMENT("swiglu_limit", NUMBER, number, 7),
+                             ARGUMENT("beta", NUMBER, number, 1),
                              ARGUMENT("interleaved", FLAG, flag, true)};
     Wire__Argument *route[] = {
         OPERAND("logits", 64, F16, LIST(3, 16), LIST(16, 1)),
@@ -234,6 +235,40 @@ static void samples_of_experts(void (*use)(const Wire__Request *request)) {
         use_call(CALL("moe", moe), use);
     }
     use_call(CALL("moe_route", route), use);
+}
+
+/* The pages and the lengths lie where the buffer holds small numbers. */
+static void samples_of_a_step(void (*use)(const Wire__Request *request)) {
+#define PAGED(dtype, bytes)                                                                        \
+    OPERAND("q", 64, F16, LIST(2, 1, 4, 8), LIST(32, 32, 8, 1)),                                   \
+        OPERAND("k_cache", 8192, dtype, LIST(2, 16, 2, 8), LIST(256, 16, 8, 1)),                   \
+        OPERAND("v_cache", SAMPLE_MEMORY_BYTES - (bytes), dtype, LIST(2, 16, 2, 8),                \
+                LIST(256, 16, 8, 1)),                                                              \
+        OPERAND("page_table", 12, I32, LIST(2, 1), LIST(1, 1)),                                    \
+        OPERAND("lengths", 4, I32, LIST(2), LIST(1)), ARGUMENT("k_scale", NUMBER, number, 1),      \
+        ARGUMENT("v_scale", NUMBER, number, 1)
+    Wire__Argument *append[] = {PAGED(F16, 1024),
+                                OPERAND("k", 256, F16, LIST(2, 1, 2, 8), LIST(16, 16, 8, 1)),
+                                OPERAND("v", 256, F16, LIST(2, 1, 2, 8), LIST(16, 16, 8, 1)),
+                                OPERAND("cos_sin", 512, F32, LIST(4, 8), LIST(8, 1)),
+                                OPERAND("q_gain", 512, F16, LIST(8), LIST(1)),
+                                OPERAND("k_gain", 512, BF16, LIST(8), LIST(1)),
+                                ARGUMENT("epsilon", NUMBER, number, 1),
+                                ARGUMENT("interleaved", FLAG, flag, true)};
+    Wire__Argument *decode[] = {
+        PAGED(E4M3, 512), OPERAND("out", 1024, F16, LIST(2, 1, 4, 8), LIST(32, 32, 8, 1)),
+        OPERAND("sinks", 512, F32, LIST(4), LIST(1)), ARGUMENT("scale", NUMBER, number, 1),
+        ARGUMENT("window", CHOICE, choice, 2)};
+    Wire__Argument *sample[] = {OPERAND("logits", 32768, F16, LIST(3, 16), LIST(16, 1)),
+                                OPERAND("ids", SAMPLE_MEMORY_BYTES - 24, I64, LIST(3), LIST(1)),
+                                OPERAND("counters", 2048, I32, LIST(3), LIST(1)),
+                                ARGUMENT("temperature", NUMBER, number, 1),
+                                ARGUMENT("top_p", NUMBER, number, 0.5F),
+                                ARGUMENT("top_k", CHOICE, choice, 4),
+                                ARGUMENT("seed", CHOICE, choice, 1)};
+    use_call(CALL("rope_append", append), use);
+    use_call(CALL("gqa_decode", decode), use);
+    use_call(CALL("sample", sample), use);
 }
 
 static void samples_of_mla(void (*use)(const Wire__Request *request)) {
@@ -321,6 +356,7 @@ void samples_of_use(void (*use)(const Wire__Request *request)) {
     samples_of_jobs(use);
     samples_of_embedding(use);
     samples_of_experts(use);
+    samples_of_a_step(use);
     samples_of_mla(use);
     use_all(requests, COUNT_OF(requests), use);
 }

@@ -87,10 +87,12 @@ TEST(one_bad_job_refuses_its_whole_submission) {
 }
 
 TEST(limits) {
-    static const bsk_job *jobs[257];
+    static const bsk_job *jobs[4097];
     bsk_ticket ticket;
-    assert_refused(bsk_submit(target.client, jobs, 0, NULL, &ticket), BSK_INVALID, "1 to 256 jobs");
-    assert_refused(bsk_submit(target.client, jobs, 257, NULL, &ticket), BSK_LIMIT, "1 to 256 jobs");
+    assert_refused(bsk_submit(target.client, jobs, 0, NULL, &ticket), BSK_INVALID,
+                   "1 to 4096 jobs");
+    assert_refused(bsk_submit(target.client, jobs, 4097, NULL, &ticket), BSK_LIMIT,
+                   "1 to 4096 jobs");
 
     bsk_gemm deep = bsk_gemm_job((bsk_weight){0}, problem.job.x, problem.job.y);
     deep.x.shape[1] = (1 << 24) + 1;

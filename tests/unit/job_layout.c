@@ -45,7 +45,16 @@ TEST(each_struct_is_described) {
                   M(flags));
     assert_layout(moe, BSK_OP_MOE, M(gate_up), M(down), M(x), M(experts), M(weights), M(inner),
                   M(y), M(gate_up_bias), M(down_bias), M(activation), M(swiglu_alpha),
-                  M(swiglu_beta), M(swiglu_limit), M(flags));
+                  M(swiglu_beta), M(swiglu_limit), M(beta), M(flags));
+    assert_layout(gate, BSK_OP_GATE, M(x), M(y), M(activation), M(flags));
+    assert_layout(rope_append, BSK_OP_ROPE_APPEND, M(q), M(k), M(v), M(cos_sin), M(k_cache),
+                  M(v_cache), M(page_table), M(lengths), M(q_gain), M(k_gain), M(epsilon),
+                  M(k_scale), M(v_scale), M(flags));
+    assert_layout(gqa_decode, BSK_OP_GQA_DECODE, M(q), M(k_cache), M(v_cache), M(page_table),
+                  M(lengths), M(out), M(sinks), M(scale), M(k_scale), M(v_scale), M(window),
+                  M(flags));
+    assert_layout(sample, BSK_OP_SAMPLE, M(logits), M(ids), M(counters), M(temperature), M(top_p),
+                  M(top_k), M(seed), M(flags));
     assert_layout(moe_route, BSK_OP_MOE_ROUTE, M(logits), M(experts), M(weights), M(bias),
                   M(groups), M(top_groups), M(group_top_k), M(scale), M(flags));
     assert_layout(quantise, BSK_OP_QUANTISE, M(x), M(q), M(scales), M(flags));
@@ -62,9 +71,6 @@ TEST(a_refusal_changes_no_output) {
     size_t count = COUNT_OF(fields);
     assert_refused(bsk_job_layout("fft", &job, fields, &count), BSK_NOT_FOUND,
                    "knows no operation \"fft\"");
-    /* It is a part of gated_gemm, with no public struct. */
-    assert_refused(bsk_job_layout("gate", &job, fields, &count), BSK_NOT_FOUND,
-                   "knows no operation \"gate\"");
     assert_refused(bsk_job_layout("rms_norm", &job, fields, &count), BSK_LIMIT,
                    "has 5 fields, but there is room for 4");
     assert_refused(bsk_job_layout(NULL, &job, fields, &count), BSK_INVALID, "operation");

@@ -15,7 +15,11 @@ typedef enum bsk_op {
     BSK_OP_EMBEDDING = 8,
     BSK_OP_GROUPED_GEMM = 9,
     BSK_OP_MOE = 10,
-    BSK_OP_MOE_ROUTE = 11
+    BSK_OP_MOE_ROUTE = 11,
+    BSK_OP_GATE = 12,
+    BSK_OP_ROPE_APPEND = 13,
+    BSK_OP_GQA_DECODE = 14,
+    BSK_OP_SAMPLE = 15
 } bsk_op;
 
 /* The first member of every job. */
@@ -94,6 +98,27 @@ static inline bsk_gated_gemm bsk_gated_gemm_job(const bsk_gemm *gemm, bsk_tensor
     gated.y = y;
     gated.activation = BSK_SILU;
     return gated;
+}
+
+/* The gate alone, for a gate and an up that are separate weights. */
+typedef struct bsk_gate {
+    bsk_job job;
+    bsk_tensor x; /* tokens, 2 * width: the gate, and then up. F16, BF16 or F32 */
+    bsk_tensor y; /* tokens, width. Likewise */
+    bsk_activation activation;
+    uint32_t flags; /* none yet */
+} bsk_gate;
+
+/* SwiGLU. */
+static inline bsk_gate bsk_gate_job(bsk_tensor x, bsk_tensor y) {
+    bsk_gate gate;
+    memset(&gate, 0, sizeof gate);
+    gate.job.size = sizeof gate;
+    gate.job.op = BSK_OP_GATE;
+    gate.x = x;
+    gate.y = y;
+    gate.activation = BSK_SILU;
+    return gate;
 }
 
 /* y = x / sqrt(mean(x * x) + epsilon) * gain, for each token. Each is F16, BF16 or F32. */
@@ -199,7 +224,7 @@ static inline bsk_grouped_gemm bsk_grouped_gemm_job(bsk_weight weight, bsk_tenso
 
 /*
  * y[t] = the sum over j of weights[t][j] * down(activation(gate(x[t])) * up(x[t])), where gate, up
- * and down are those of experts[t][j].
+ * and down are those of experts[t][j]; plus beta * y[t].
  */
 typedef struct bsk_moe {
     bsk_job job;
@@ -215,6 +240,7 @@ typedef struct bsk_moe {
     float swiglu_alpha; /* SiLU becomes gate * sigmoid(alpha * gate). Otherwise it must be 1 */
     float swiglu_beta;  /* is added to up, after the limit */
     float swiglu_limit; /* bounds the gate from above, and up from both sides. 0: no limit */
+    float beta;         /* a GPU takes only 0, with which y is not read */
     uint32_t flags;
 } bsk_moe;
 
@@ -272,6 +298,114 @@ static inline bsk_moe_route bsk_moe_route_job(bsk_tensor logits, bsk_tensor expe
     route.scale = 1;
     route.flags = BSK_ROUTE_NORMALISE;
     return route;
+}
+
+/*
+ * Grouped-query attention on a paged cache, and sampling. These three jobs run on a cpu device
+ * only.
+ *
+ * Each cache is [pages, page size, kv heads, channels], in the queries' type or in E4M3. A length
+ * counts the job's own tokens, which are the last of their sequence. Any that it leaves no room for
+ * are padding. A length or a page that is out of range fails the job.
+ */
+
+/* Channels 2i and 2i + 1 are a pair. Without this, the pairs are i and i + rotated / 2. */
+#define BSK_ROPE_INTERLEAVED 1U
+
+/* Applies any RMSNorms and then RoPE to each head of q and k, and writes k and v to the caches. */
+typedef struct bsk_rope_append {
+    bsk_job job;
+    bsk_tensor q;       /* batch, tokens, heads, channels. F16 or BF16. It changes in place */
+    bsk_tensor k, v;    /* batch, tokens, kv heads, channels, in q's type */
+    bsk_tensor cos_sin; /* positions, rotated: a cosine for each pair, then a sine. Or none */
+    bsk_tensor k_cache, v_cache;
+    bsk_tensor page_table;     /* batch, pages. I32 */
+    bsk_tensor lengths;        /* batch. I32 */
+    bsk_tensor q_gain, k_gain; /* channels, or none for no norm. F16, BF16 or F32, as is cos_sin */
+    float epsilon;
+    float k_scale, v_scale; /* that an E4M3 cache's codes are multiplied by. Otherwise 1 */
+    uint32_t flags;
+} bsk_rope_append;
+
+static inline bsk_rope_append bsk_rope_append_job(bsk_tensor q, bsk_tensor k, bsk_tensor v,
+                                                  bsk_tensor cos_sin, bsk_tensor k_cache,
+                                                  bsk_tensor v_cache, bsk_tensor page_table,
+                                                  bsk_tensor lengths) {
+    bsk_rope_append append;
+    memset(&append, 0, sizeof append);
+    append.job.size = sizeof append;
+    append.job.op = BSK_OP_ROPE_APPEND;
+    append.q = q;
+    append.k = k;
+    append.v = v;
+    append.cos_sin = cos_sin;
+    append.k_cache = k_cache;
+    append.v_cache = v_cache;
+    append.page_table = page_table;
+    append.lengths = lengths;
+    append.k_scale = append.v_scale = 1;
+    return append;
+}
+
+/* Causal attention for the last few tokens of each sequence. Padding gives zeros. */
+typedef struct bsk_gqa_decode {
+    bsk_job job;
+    bsk_tensor q; /* batch, up to 16 tokens, heads, channels. F16 or BF16 */
+    bsk_tensor k_cache, v_cache;
+    bsk_tensor page_table; /* batch, pages. I32 */
+    bsk_tensor lengths;    /* batch. I32 */
+    bsk_tensor out;        /* as q */
+    bsk_tensor sinks;      /* heads, or none: one more logit, with no value. F16, BF16 or F32 */
+    float scale;           /* of the logits */
+    float k_scale, v_scale;
+    uint32_t window; /* a token sees this many keys at most, its own among them. 0: all */
+    uint32_t flags;  /* none yet */
+} bsk_gqa_decode;
+
+static inline bsk_gqa_decode bsk_gqa_decode_job(bsk_tensor q, bsk_tensor k_cache,
+                                                bsk_tensor v_cache, bsk_tensor page_table,
+                                                bsk_tensor lengths, float scale, bsk_tensor out) {
+    bsk_gqa_decode decode;
+    memset(&decode, 0, sizeof decode);
+    decode.job.size = sizeof decode;
+    decode.job.op = BSK_OP_GQA_DECODE;
+    decode.q = q;
+    decode.k_cache = k_cache;
+    decode.v_cache = v_cache;
+    decode.page_table = page_table;
+    decode.lengths = lengths;
+    decode.scale = scale;
+    decode.out = out;
+    decode.k_scale = decode.v_scale = 1;
+    return decode;
+}
+
+/*
+ * Draws an id from softmax(logits / temperature), after top-k and then top-p. The seed, a token's
+ * row and its counter fix its draw. Logits whose greatest is not finite fail the job.
+ */
+typedef struct bsk_sample {
+    bsk_job job;
+    bsk_tensor logits;   /* tokens, ids. F16, BF16 or F32 */
+    bsk_tensor ids;      /* tokens. I32 or I64 */
+    bsk_tensor counters; /* tokens, or none for zeros. I32. The job adds 1 to each */
+    float temperature;   /* 0: take the first of the greatest logits */
+    float top_p;
+    uint32_t top_k; /* 0: all */
+    uint32_t seed;
+    uint32_t flags; /* none yet */
+} bsk_sample;
+
+/* Greedy. */
+static inline bsk_sample bsk_sample_job(bsk_tensor logits, bsk_tensor ids) {
+    bsk_sample sample;
+    memset(&sample, 0, sizeof sample);
+    sample.job.size = sizeof sample;
+    sample.job.op = BSK_OP_SAMPLE;
+    sample.logits = logits;
+    sample.ids = ids;
+    sample.top_p = 1;
+    return sample;
 }
 
 /*

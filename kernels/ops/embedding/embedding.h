@@ -1,4 +1,4 @@
-/* The embedding lookup, for host and device: y[t] = row ids[t] of a weight. A part is a token. */
+/* The embedding lookup, for host and device: y[t] = row ids[t] of a weight. */
 #pragma once
 
 #include "kernels/common/status.h"
@@ -8,8 +8,13 @@
 struct embedding {
     struct row_reader weight;
     int32_t rows, all_rows, cols; /* the rows of one matrix, and of the batch */
+    int32_t part_tokens;          /* 1, or all of them if the job may merge */
     struct matrix ids, y;
 };
+
+static inline struct range embedding_tokens(const struct embedding *lookup, struct range parts) {
+    return (struct range){parts.begin * lookup->part_tokens, parts.end * lookup->part_tokens};
+}
 
 enum { NO_ROW = -1 };
 

@@ -48,10 +48,14 @@ const kernel_set embedding_kernels = {kernels, COUNT_OF(kernels), false};
 
 bool embedding_launch(const gpu_context *context, const launch *launch, kernel_status *status,
                       error *error) {
-    const auto *lookup = static_cast<const embedding *>(job_parameters(launch->jobs[0]));
-    Parameters p = {*lookup, static_cast<int32_t>(launch->parts.begin),
-                    static_cast<unsigned>(ceil_div(lookup->cols, SPAN_COLS)), &status->fault};
-    int64_t blocks = (launch->parts.end - launch->parts.begin) * p.spans;
-    return gpu_launch(context, &kernels[format_index(lookup->weight.type.dtype)], {blocks, 0, true},
-                      &p, error);
+    for (int i = 0; i < launch->count; i++) {
+        const auto *lookup = static_cast<const embedding *>(job_parameters(launch->jobs[i]));
+        range tokens = embedding_tokens(lookup, launch->parts);
+        Parameters p = {*lookup, static_cast<int32_t>(tokens.begin),
+                        static_cast<unsigned>(ceil_div(lookup->cols, SPAN_COLS)), &status[i].fault};
+        if (!gpu_launch(context, &kernels[format_index(lookup->weight.type.dtype)],
+                        {(tokens.end - tokens.begin) * p.spans, 0, true}, &p, error))
+            return false;
+    }
+    return true;
 }

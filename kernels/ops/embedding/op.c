@@ -48,8 +48,11 @@ static bool check(const bsk_job *given, struct check_context *context, struct jo
                                .cols = (int32_t)weight->cols,
                                .ids = matrix_of(&asked->ids),
                                .y = matrix_of(&asked->y)};
-    job->parts = lookup.cols ? asked->ids.shape[0] : 0;
-    job->cost = cost_of(&lookup, job->parts);
+    int64_t tokens = lookup.cols ? asked->ids.shape[0] : 0;
+    job->cost = cost_of(&lookup, tokens);
+    job->merge.tokens = tokens <= min64(job->cost.wave, GEMM_FEW_TOKENS) ? (int32_t)tokens : 0;
+    lookup.part_tokens = job->merge.tokens ? job->merge.tokens : 1;
+    job->parts = tokens / lookup.part_tokens;
     job->may_fault = true;
     JOB_SET_PARAMETERS(job, lookup);
     return true;
@@ -61,14 +64,13 @@ static bool are_in_one_group(const struct layout *layout, struct weight_row a,
            a.row / layout->group_rows == b.row / layout->group_rows;
 }
 
-static void run_cpu(const struct launch *launch, struct kernel_status *status) {
-    const struct embedding *lookup = job_parameters(launch->jobs[0]);
+static void look_up(const struct embedding *lookup, struct range tokens, struct fault *fault) {
     const struct codec codec = format_of(lookup->weight.type.dtype)->codec();
-    int32_t first = (int32_t)launch->parts.begin;
+    int32_t first = (int32_t)tokens.begin;
     struct weight_row row = {.row = NO_ROW};
-    for (int32_t token = first; token < launch->parts.end; token++) {
+    for (int32_t token = first; token < tokens.end; token++) {
         struct weight_row last = row;
-        embedding_read_id(lookup, first, token - first, &status->fault, &row);
+        embedding_read_id(lookup, first, token - first, fault, &row);
         if (row.row != NO_ROW && !are_in_one_group(&lookup->weight.layout, last, row))
             row_find_group(&lookup->weight.layout, 0, 1, &row);
         for (int32_t col = 0; col < lookup->cols; col += 8)
@@ -76,9 +78,17 @@ static void run_cpu(const struct launch *launch, struct kernel_status *status) {
     }
 }
 
+static void run_cpu(const struct launch *launch, struct kernel_status *statuses) {
+    for (int i = 0; i < launch->count; i++) {
+        const struct embedding *lookup = job_parameters(launch->jobs[i]);
+        look_up(lookup, embedding_tokens(lookup, launch->parts), &statuses[i].fault);
+    }
+}
+
 const struct op embedding_op = {
     .signature = &embedding_signature,
     .label = "bsk embedding",
+    .counts_from_slice = true,
     .check = check,
     .run_cpu = run_cpu,
     WITH_CUDA(.launch = embedding_launch, .kernels = KERNEL_SETS(&embedding_kernels))};

@@ -5,7 +5,7 @@
 
 static bool check(const bsk_job *given, struct check_context *context, struct job *job,
                   struct error *error) {
-    const struct gate_job *gate = (const struct gate_job *)given;
+    const bsk_gate *gate = (const bsk_gate *)given;
     struct gating checked = {.activation = gate->activation};
     (void)context;
     if (!rowwise_check(&gate->x, &gate->y, 2, &checked.rows, job, error))

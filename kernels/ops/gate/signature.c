@@ -2,11 +2,13 @@
 
 const struct signature gate_signature = {
     .name = "gate",
-    .type = GROWABLE_OF(struct gate_job, activation),
+    .code = BSK_OP_GATE,
+    .type = GROWABLE_OF(bsk_gate, flags),
     .fields =
         {
-            {TENSOR(struct gate_job, x, DTYPES_FLOAT, 2, 2)},
-            {TENSOR(struct gate_job, y, DTYPES_FLOAT, 2, 2), .output = true},
-            {FIELD(struct gate_job, activation, FIELD_ACTIVATION)},
+            {TENSOR(bsk_gate, x, DTYPES_FLOAT, 2, 2)},
+            {TENSOR(bsk_gate, y, DTYPES_FLOAT, 2, 2), .output = true},
+            {FIELD(bsk_gate, activation, FIELD_ACTIVATION)},
+            {FIELD(bsk_gate, flags, FIELD_FLAGS)},
         },
 };

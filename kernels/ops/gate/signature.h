@@ -1,13 +1,6 @@
-/* The gate's job struct and signature. */
+/* The signature of bsk_gate. */
 #pragma once
 
 #include "kernels/ops/signature.h"
-
-/* y = activation(the left half of x) * its right half. Callers reach it through a gated GEMM. */
-struct gate_job {
-    bsk_job job;
-    bsk_tensor x, y;
-    bsk_activation activation;
-};
 
 extern const struct signature gate_signature;

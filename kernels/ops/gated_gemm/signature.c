@@ -7,7 +7,8 @@ static bool expand(const bsk_job *job, struct job_sink *sink, struct error *erro
     bsk_gemm gemm;
     if (!job_read(&gemm_signature, (const bsk_job *)gated->gemm, &gemm.job, error))
         return false;
-    struct gate_job gate = {{sizeof gate}, gemm.y, gated->y, gated->activation};
+    bsk_gate gate = bsk_gate_job(gemm.y, gated->y);
+    gate.activation = gated->activation;
     return sink->take(sink, &gemm_signature, &gemm.job, error) &&
            sink->take(sink, &gate_signature, &gate.job, error);
 }

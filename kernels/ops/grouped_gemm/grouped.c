@@ -16,14 +16,6 @@ bool grouped_check_routing(const bsk_tensor *chosen, struct routing *routing, st
     return true;
 }
 
-bool grouped_expect_shape(const struct operand *operand, int rank, const int64_t *shape,
-                          const char *meaning, struct error *error) {
-    bsk_tensor expected = bsk_array(NULL, BSK_NO_DTYPE, rank, shape);
-    return !memcmp(operand->tensor.shape, shape, (size_t)rank * sizeof *shape) ||
-           fail(error, BSK_INVALID, "%s is %s, but must be %s, which is %s", operand->name,
-                tensor_shape(&operand->tensor).text, meaning, tensor_shape(&expected).text);
-}
-
 static bool find_weight(const struct grouped_operands *operands, struct check_context *context,
                         struct bound_weight *bound, struct error *error) {
     const char *name = operands->weight_name;
@@ -46,10 +38,10 @@ static bool check_x(const struct operand *x, const struct routing *routing,
     if (!dtype_is_8_bit(dtype) && !operand_expect(x, format_of(dtype)->x_dtypes, 2, 3, error))
         return false;
     if (x->tensor.rank == 2)
-        return grouped_expect_shape(x, 2, (int64_t[]){routing->tokens, weight->cols},
-                                    "[tokens, the weight's columns]", error);
-    return grouped_expect_shape(x, 3, (int64_t[]){routing->tokens, routing->k, weight->cols},
-                                "[tokens, k, the weight's columns]", error);
+        return operand_expect_lengths(x, (int64_t[]){routing->tokens, weight->cols},
+                                      "[tokens, the weight's columns]", error);
+    return operand_expect_lengths(x, (int64_t[]){routing->tokens, routing->k, weight->cols},
+                                  "[tokens, k, the weight's columns]", error);
 }
 
 bool grouped_check_product(const struct grouped_operands *operands, struct check_context *context,
@@ -70,9 +62,8 @@ bool grouped_check_product(const struct grouped_operands *operands, struct check
         product->x.row_stride = 0;
     }
     return check_x(&operands->x, routing, weight, error) &&
-           (!operands->bias.tensor.rank ||
-            grouped_expect_shape(&operands->bias, 2, (int64_t[]){weight->batch, weight->rows},
-                                 "[experts, the weight's rows]", error));
+           operand_expect_lengths(&operands->bias, (int64_t[]){weight->batch, weight->rows},
+                                  "[experts, the weight's rows]", error);
 }
 
 /* Only the device knows the choices, so this takes them to reach as many experts as they can. */

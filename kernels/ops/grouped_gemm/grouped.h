@@ -89,10 +89,6 @@ bool grouped_check_product(const struct grouped_operands *operands, struct check
                            struct routing *routing, struct grouped_product *product,
                            struct error *error);
 
-/* Checks that it has this shape, of `rank` axes. `meaning` names them, as in "[tokens, k]". */
-bool grouped_expect_shape(const struct operand *operand, int rank, const int64_t *shape,
-                          const char *meaning, struct error *error);
-
 /* Sets a job's parts, cost and merge key. `second` may be NULL. */
 void grouped_describe_job(const struct routing *routing, const struct grouped_product *first,
                           const struct grouped_product *second, struct job *job);

@@ -17,8 +17,8 @@ static bool check(const bsk_job *given, struct check_context *context, struct jo
     gemm.routing.chunk_parts = product_parts(&gemm.product, shape[2]);
     grouped_describe_job(&gemm.routing, &gemm.product, NULL, job);
     JOB_SET_PARAMETERS(job, gemm);
-    return grouped_expect_shape(&OPERAND(asked, y), 3, shape, "[tokens, k, the weight's rows]",
-                                error);
+    return operand_expect_lengths(&OPERAND(asked, y), shape, "[tokens, k, the weight's rows]",
+                                  error);
 }
 
 static void store(const struct launch *launch, struct choice choice, int64_t feature, float value) {

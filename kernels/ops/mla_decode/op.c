@@ -76,6 +76,7 @@ const struct op mla_decode_op = {
     .signature = &mla_decode_signature,
     .label = "bsk mla decode",
     .capabilities = {"mla", "mla.fp8", "mla.nvfp4"},
+    .counts_from_slice = true,
     .check = check,
     .run_cpu = mla_decode_cpu,
     WITH_CUDA(.launch = mla_decode_launch,

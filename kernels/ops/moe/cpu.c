@@ -50,7 +50,9 @@ static void combine(const struct grouped_cpu *cpu, struct choice first, struct r
         float sum = 0;
         for (int32_t slot = 0; slot < moe->routing.k; slot++)
             sum += outputs_of(cpu, first.place + slot)[col - cols.begin];
-        scalar_store(matrix_at(&moe->y, 0, first.token, col), moe->y.dtype, sum);
+        char *y = matrix_at(&moe->y, 0, first.token, col);
+        scalar_store(y, moe->y.dtype,
+                     moe->beta == 0 ? sum : sum + moe->beta * scalar_load(y, moe->y.dtype));
     }
 }
 

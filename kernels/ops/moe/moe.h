@@ -17,6 +17,7 @@ struct moe {
     struct grouped_product gate_up, down; /* down's x is `inner` */
     struct matrix weights, y;
     struct glu glu;
+    float beta;
     bool interleaved;
 };
 

@@ -24,9 +24,9 @@ static bool check_shapes(const bsk_moe *asked, const struct moe *moe, struct err
                     "an expert's gate_up is [%" PRId64 ", %" PRId64 "] and its down [%" PRId64
                     ", %" PRId64 "]; they must be [2 * inner, hidden] and [hidden, inner]",
                     gate_up->rows, gate_up->cols, down->rows, down->cols);
-    return grouped_expect_shape(&OPERAND(asked, weights), 2, asked->experts.shape, "[tokens, k]",
-                                error) &&
-           grouped_expect_shape(&OPERAND(asked, y), 2, asked->x.shape, "[tokens, hidden]", error) &&
+    return operand_expect_lengths(&OPERAND(asked, weights), asked->experts.shape, "[tokens, k]",
+                                  error) &&
+           operand_expect_lengths(&OPERAND(asked, y), asked->x.shape, "[tokens, hidden]", error) &&
            operand_expect(&OPERAND(asked, inner), DTYPE(asked->x.dtype), 3, 3, error);
 }
 
@@ -39,7 +39,10 @@ static bool check(const bsk_job *given, struct check_context *context, struct jo
                                     OPERAND(asked, down_bias)};
     struct moe moe = {.weights = matrix_of(&asked->weights),
                       .y = matrix_of(&asked->y),
+                      .beta = asked->beta,
                       .interleaved = (asked->flags & BSK_MOE_INTERLEAVED) != 0};
+    if (asked->beta != 0 && context->card.is_gpu)
+        return fail(error, BSK_UNSUPPORTED, "beta is %g, but a GPU takes only 0", asked->beta);
     if (!grouped_check_routing(&asked->experts, &moe.routing, error) ||
         !grouped_check_product(&gate_up, context, &moe.routing, &moe.gate_up, error) ||
         !grouped_check_product(&down, context, &moe.routing, &moe.down, error) ||

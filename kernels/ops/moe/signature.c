@@ -19,6 +19,7 @@ const struct signature moe_signature = {
             {FIELD(bsk_moe, swiglu_alpha, FIELD_FLOAT)},
             {FIELD(bsk_moe, swiglu_beta, FIELD_FLOAT)},
             {FIELD(bsk_moe, swiglu_limit, FIELD_FLOAT)},
+            {FIELD(bsk_moe, beta, FIELD_FLOAT)},
             {FIELD(bsk_moe, flags, FIELD_FLAGS), .flags = {"interleaved"}},
         },
 };

@@ -28,10 +28,9 @@ static bool check_shapes(const bsk_moe_route *asked, struct error *error) {
     if (logits[1] > GROUPED_MOST_EXPERTS)
         return fail(error, BSK_LIMIT, "logits is %s; the limit is %d experts",
                     tensor_shape(&asked->logits).text, GROUPED_MOST_EXPERTS);
-    return grouped_expect_shape(&OPERAND(asked, experts), 2, chosen, "[tokens, k]", error) &&
-           grouped_expect_shape(&OPERAND(asked, weights), 2, chosen, "[tokens, k]", error) &&
-           (!asked->bias.rank ||
-            grouped_expect_shape(&OPERAND(asked, bias), 1, &logits[1], "[experts]", error));
+    return operand_expect_lengths(&OPERAND(asked, experts), chosen, "[tokens, k]", error) &&
+           operand_expect_lengths(&OPERAND(asked, weights), chosen, "[tokens, k]", error) &&
+           operand_expect_lengths(&OPERAND(asked, bias), &logits[1], "[experts]", error);
 }
 
 static bool check(const bsk_job *given, struct check_context *context, struct job *job,

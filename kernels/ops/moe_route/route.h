@@ -22,11 +22,8 @@ HOST_DEVICE bool route_ranks_scores(const struct route *route) {
 
 HOST_DEVICE void route_store_expert(const struct route *route, int64_t token, int32_t slot,
                                     int32_t expert) {
-    void *to = matrix_at(&route->routing.chosen, 0, token, slot);
-    if (route->routing.chosen.dtype == BSK_I64)
-        *(int64_t *)to = expert;
-    else
-        *(int32_t *)to = expert;
+    const struct matrix *chosen = &route->routing.chosen;
+    index_store(matrix_at(chosen, 0, token, slot), chosen->dtype, expert);
 }
 
 BEGIN_C_LINKAGE

@@ -12,11 +12,8 @@ static bool check(const bsk_job *given, struct check_context *context, struct jo
     if (norm->gain.rank && norm->gain.shape[0] != checked.rows.width)
         return fail(error, BSK_INVALID, "gain is %s, but y is %s; it needs one value a column",
                     tensor_shape(&norm->gain).text, tensor_shape(&norm->y).text);
-    if (!isfinite(norm->epsilon) || norm->epsilon < 0)
-        return fail(error, BSK_INVALID, "epsilon is %g; it must be finite and not negative",
-                    norm->epsilon);
     JOB_SET_PARAMETERS(job, checked);
-    return true;
+    return check_epsilon(norm->epsilon, error);
 }
 
 static void run_token(const void *parameters, int64_t token) {

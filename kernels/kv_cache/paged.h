@@ -1,0 +1,112 @@
+/*
+ * A paged cache of keys and values, and the sequences that lie in it. Their lengths and pages stay
+ * in the client's memory, so each is read once, and checked.
+ */
+#pragma once
+
+#include "kernels/common/limits.h"
+#include "kernels/common/matrix.h"
+#include "kernels/common/operand.h"
+#include "kernels/common/scalar.h"
+#include "kernels/common/status.h"
+
+enum { PAGED_MOST_CHANNELS = 256, PAGED_MOST_HEADS = 1024, NO_PAGE = -1 };
+
+/* [batch, tokens, heads, channels], or a cache's [pages, page size, heads, channels]. */
+struct heads {
+    char *data;
+    bsk_dtype dtype;
+    int64_t strides[4];
+};
+
+static inline struct heads heads_of(const bsk_tensor *tensor) {
+    struct heads heads = {(char *)tensor->data, tensor->dtype};
+    for (int axis = 0; axis < 4; axis++)
+        heads.strides[axis] = tensor_stride(tensor, 4 - axis);
+    return heads;
+}
+
+/* A token of a sequence, or a place in a page. */
+struct token_place {
+    int32_t outer, token; /* the first is the sequence, or the page */
+};
+
+HOST_DEVICE char *heads_at(const struct heads *heads, struct token_place at, int32_t head,
+                           int32_t channel) {
+    return heads->data + (at.outer * heads->strides[0] + at.token * heads->strides[1] +
+                          head * heads->strides[2] + channel * heads->strides[3]) *
+                             dtype_size(heads->dtype);
+}
+
+/* The keys, or the values. An element stands for itself times the scale. */
+struct cached {
+    struct heads pages;
+    float scale;
+};
+
+struct paged_cache {
+    struct cached k, v;
+    struct matrix page_table, lengths;
+    int32_t pages, page_size;
+    int32_t most_length; /* that the page table has room for */
+    int32_t kv_heads, channels;
+    int32_t batch, tokens, heads; /* of the queries */
+};
+
+/* A job's operands of the same names. */
+struct paged_operands {
+    bsk_tensor q, k_cache, v_cache, page_table, lengths;
+    float k_scale, v_scale;
+};
+
+#define PAGED_OPERANDS(job)                                                                        \
+    ((struct paged_operands){(job)->q, (job)->k_cache, (job)->v_cache, (job)->page_table,          \
+                             (job)->lengths, (job)->k_scale, (job)->v_scale})
+
+BEGIN_C_LINKAGE
+
+/* Each tensor has its rank already. */
+bool paged_check(const struct paged_operands *operands, struct paged_cache *cache,
+                 struct error *error);
+
+END_C_LINKAGE
+
+/* A bad one is reported, and gives 0. */
+HOST_DEVICE int32_t paged_read_length(const struct paged_cache *cache, int32_t sequence,
+                                      struct fault *fault) {
+    int32_t length = read_once(matrix_at(&cache->lengths, 0, 0, sequence));
+    if (length >= 0 && length <= cache->most_length)
+        return length;
+    fault_report(fault, FAULT_LENGTH, sequence, length, cache->most_length);
+    return 0;
+}
+
+/* The page and the place of a token within its length. A bad page is reported, and gives NO_PAGE.
+ */
+HOST_DEVICE struct token_place paged_locate(const struct paged_cache *cache, struct token_place at,
+                                            struct fault *fault) {
+    int32_t page =
+        read_once(matrix_at(&cache->page_table, 0, at.outer, at.token / cache->page_size));
+    bool is_good = page >= 0 && page < cache->pages;
+    if (!is_good)
+        fault_report(fault, FAULT_PAGE, at.outer, page, cache->pages);
+    struct token_place place = {is_good ? page : NO_PAGE, at.token % cache->page_size};
+    return place;
+}
+
+HOST_DEVICE float cached_load(const struct cached *cached, struct token_place place, int32_t head,
+                              int32_t channel) {
+    const char *at = heads_at(&cached->pages, place, head, channel);
+    return cached->pages.dtype == BSK_E4M3 ? cached->scale * e4m3_to_float((uint8_t)*at)
+                                           : scalar_load(at, cached->pages.dtype);
+}
+
+/* FP8 saturates. */
+HOST_DEVICE void cached_store(const struct cached *cached, struct token_place place, int32_t head,
+                              int32_t channel, float value) {
+    char *at = heads_at(&cached->pages, place, head, channel);
+    if (cached->pages.dtype == BSK_E4M3)
+        *at = (char)float_to_e4m3(value / cached->scale);
+    else
+        scalar_store(at, cached->pages.dtype, value);
+}
