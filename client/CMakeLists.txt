@@ -24,6 +24,8 @@ target_link_libraries(bskctl PRIVATE bskctl_requests bsk_client bsk_files bsk_fo
 
 add_executable(example_sparse_gemm examples/sparse_gemm.c)
 target_link_libraries(example_sparse_gemm PRIVATE bsk)
+add_executable(example_decode examples/decode.c)
+target_link_libraries(example_decode PRIVATE bsk PkgConfig::jansson m)
 
 if(BSK_CUDA)
     target_sources(bskctl PRIVATE

@@ -318,3 +318,13 @@ def test_without_a_daemon_the_error_says_how_to_start_one(daemon, tmp_path):
 )
 def test_types_have_the_names_that_bskctl_gives_them(name, dtype):
     assert bsk.Weight(torch.eye(4), dtype=name).dtype == dtype
+
+
+@pytest.mark.parametrize("direct", [False, True])
+def test_the_gate_alone(direct, device):
+    x = torch.randn(2, 3, 40, device=device)
+    expected = torch.nn.functional.silu(x[..., :20]) * x[..., 20:]
+    torch.testing.assert_close(bsk.gate(x, direct=direct), expected)
+    torch.testing.assert_close(bsk.gate(x, out_dtype=torch.float16), expected.half())
+    with pytest.raises(bsk.Error, match="half the width"):
+        bsk.gate(x[..., :39])

@@ -8,14 +8,17 @@ from ._connection import check
 from ._daemon import local_daemon
 from ._dispatch import chain
 from ._embedding import embedding
-from ._gemm import gated_linear, linear, rms_norm, sparse_mm
+from ._gemm import gate, gated_linear, linear, rms_norm, sparse_mm
+from ._gqa import gqa_decode, rope_append
 from ._library import Error
 from ._mla import mla_append, mla_decode, mla_step
 from ._moe import grouped_linear, moe, moe_route
+from ._sample import sample
 from ._sharing import sharing
 from ._weight import Weight, unload
 
 if TYPE_CHECKING:
+    from ._hf.decoder import Decoder as Decoder
     from ._hf.opening import from_pretrained as from_pretrained
     from ._hf.opening import open_model as open_model
     from ._hf.publish import publish_model as publish_model
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 
 # These need transformers, which is optional and slow to import. So `import *` leaves them out.
 _WITH_TRANSFORMERS = {
+    "Decoder": "decoder",
     "from_pretrained": "opening",
     "open_model": "opening",
     "publish_model": "publish",
@@ -35,7 +39,9 @@ __all__ = [
     "chain",
     "check",
     "embedding",
+    "gate",
     "gated_linear",
+    "gqa_decode",
     "grouped_linear",
     "linear",
     "local_daemon",
@@ -46,6 +52,8 @@ __all__ = [
     "moe_route",
     "nn",
     "rms_norm",
+    "rope_append",
+    "sample",
     "sharing",
     "sparse_mm",
     "unload",

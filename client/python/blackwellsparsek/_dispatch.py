@@ -147,13 +147,26 @@ this_thread = _PerThread()
 
 
 @contextlib.contextmanager
-def _gathering() -> Iterator[None]:
-    this_thread.chain = gathered = _Chain()
+def _collecting() -> Iterator[_Chain]:
+    outer, this_thread.chain = this_thread.chain, _Chain()
     try:
-        yield
+        yield this_thread.chain
     finally:
-        this_thread.chain = None
+        this_thread.chain = outer
+
+
+@contextlib.contextmanager
+def _gathering() -> Iterator[None]:
+    with _collecting() as gathered:
+        yield
     gathered.run()
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[list[Work]]:
+    """Lists the bsk calls in a `with` block, and does not run them."""
+    with _collecting() as recorded:
+        yield recorded._works
 
 
 def chain() -> contextlib.AbstractContextManager[None]:

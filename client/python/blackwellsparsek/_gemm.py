@@ -1,4 +1,4 @@
-"""Matrix products, and the norm that goes between them."""
+"""Matrix products, and the norm and the gate that go between them."""
 
 from typing import Literal
 
@@ -28,7 +28,7 @@ Activation = Literal["relu", "gelu_tanh", "silu"]
 
 RESULT_TYPES = (*HALVES, torch.float32)
 _GATED_GEMM = JobType("gated_gemm")
-_RMS_NORM = JobType("rms_norm")
+_GATE, _RMS_NORM = JobType("gate"), JobType("rms_norm")
 
 
 def _room_to_quantise(
@@ -50,6 +50,7 @@ def _gemm(
     dense: torch.Tensor | None,
     bias: torch.Tensor | None,
     y: torch.Tensor,
+    alpha: float,
     beta: float,
     activation: int,
     gated: bool,
@@ -73,7 +74,7 @@ def _gemm(
             tokens,
             tensor(sums),
             tensor(bias),
-            1,
+            alpha,
             beta,
             0 if gated else activation,
             flags,
@@ -190,7 +191,7 @@ def sparse_mm(
     if dense is None and held.dtype == b.dtype and not fast_accumulation:
         _mm(key, b, c)
     else:
-        _gemm(b.mT, key, dense, None, c.mT, 0.0, 0, False, _flags(fast_accumulation), direct)
+        _gemm(b.mT, key, dense, None, c.mT, 1.0, 0.0, 0, False, _flags(fast_accumulation), direct)
     return without_gradient(c, a, b)
 
 
@@ -262,6 +263,7 @@ def linear(
         dense,
         bias,
         rows,
+        1.0,
         float(add_to is not None),
         activation_code(activation),
         False,
@@ -317,6 +319,7 @@ def gated_linear(
         dense,
         bias,
         y.view(tokens.shape[0], width),
+        1.0,
         0.0,
         activation_code(activation),
         True,
@@ -324,6 +327,28 @@ def gated_linear(
         direct,
     )
     return without_gradient(y, x, weight, bias)
+
+
+@operator("y")
+def _gate(x: torch.Tensor, activation: int, y: torch.Tensor, direct: bool | None = None) -> Work:
+    def encode(encoder: Encoder) -> None:
+        encoder.jobs.append(_GATE.pack(encoder.tensor(x), encoder.tensor(y), activation, 0))
+
+    return Work(None, without_weight(direct), (x,), (y,), encode)
+
+
+def gate(
+    x: torch.Tensor,
+    *,
+    activation: Activation = "silu",
+    out_dtype: torch.dtype | None = None,
+    direct: bool | None = None,
+) -> torch.Tensor:
+    """activation(gate) * up, where x has the gate's columns and then up's."""
+    tokens = as_tokens(x)
+    y = x.new_empty((*x.shape[:-1], x.shape[-1] // 2), dtype=out_dtype)
+    _gate(tokens, activation_code(activation), as_tokens(y), direct)
+    return without_gradient(y, x)
 
 
 @operator("y")
@@ -341,9 +366,14 @@ def _rms_norm(
 
 
 def rms_norm(
-    x: torch.Tensor, gain: torch.Tensor | None, epsilon: float, *, direct: bool | None = None
+    x: torch.Tensor,
+    gain: torch.Tensor | None,
+    epsilon: float,
+    *,
+    out_dtype: torch.dtype | None = None,
+    direct: bool | None = None,
 ) -> torch.Tensor:
     """x / sqrt(mean(x * x) + epsilon) * gain, over the last axis. `direct` is as for linear()."""
-    y = x.new_empty(x.shape)
+    y = x.new_empty(x.shape, dtype=out_dtype)
     _rms_norm(as_tokens(x), gain, epsilon, as_tokens(y), direct)
     return without_gradient(y, x, gain)

@@ -68,6 +68,7 @@ def _moe(
     down_bias: torch.Tensor | None,
     activation: int,
     swiglu: list[float],
+    beta: float,
     flags: int,
     y: torch.Tensor,
 ) -> Work:
@@ -78,7 +79,7 @@ def _moe(
 
     def encode(encoder: Encoder) -> None:
         tensors = map(encoder.tensor, (x, experts, weights, inner, y, gate_up_bias, down_bias))
-        job = _MOE.pack(gate_up._handle, down._handle, *tensors, activation, *swiglu, flags)
+        job = _MOE.pack(gate_up._handle, down._handle, *tensors, activation, *swiglu, beta, flags)
         encoder.jobs.append(job)
 
     inputs = (x, experts, weights, inner, gate_up_bias, down_bias)
@@ -132,6 +133,7 @@ def moe(
         down_bias,
         activation_code(activation),
         [float(swiglu_alpha), float(swiglu_beta), float(swiglu_limit or 0)],
+        0.0,
         _INTERLEAVED if interleaved else 0,
         as_tokens(y),
     )

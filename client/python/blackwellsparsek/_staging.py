@@ -3,7 +3,7 @@
 import bisect
 import ctypes
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -25,15 +25,15 @@ def _bytes_like(tensor: torch.Tensor, address: int) -> torch.Tensor:
     )
 
 
-class _Copies:
-    """Tensors that share memory have copies that do. The caller holds the staging lock."""
+class Copies:
+    """Tensors that share memory have copies that do."""
 
-    def __init__(self, connection: Connection, tensors: list[torch.Tensor]) -> None:
+    def __init__(self, tensors: list[torch.Tensor], allocate: Callable[[int], int]) -> None:
         addresses = AddressSet()
         for tensor in tensors:
             addresses.add(extent(tensor))
         extents = addresses.extents
-        place = connection.staging(sum(len(own) + _ALIGNMENT for own in extents))
+        place = allocate(sum(len(own) + _ALIGNMENT for own in extents))
         self._starts = [own.start for own in extents]
         self._shifts = []
         for own in extents:
@@ -74,7 +74,7 @@ def run_on_copies(connection: Connection, works: Sequence[Work]) -> None:
         with connection.staging_lock:
             if not is_wanted:
                 return
-            copies = _Copies(connection, tensors)
+            copies = Copies(tensors, connection.staging)
             encoder = encode(works, copies.address)
             connection.expect(
                 libbsk.bsk_dispatch_and_wait(

@@ -47,6 +47,13 @@ def pack_tensor(tensor: torch.Tensor, address: int, transposed: bool = False) ->
     return TENSORS[rank].pack(address, dtype, rank, *axes)
 
 
+def check_count(name: str, value: int, least: int = 1) -> int:
+    """For a job's uint32_t."""
+    if not least <= value < 2**32:
+        raise ValueError(f"{name} is {value}, but must be from {least} to 2**32 - 1")
+    return value
+
+
 def scale_groups(width: int, block_scaled: bool) -> int:
     """How many scales a quantised token has."""
     return -(-width // _SCALE_GROUP) if block_scaled else 1

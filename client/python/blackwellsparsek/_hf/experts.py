@@ -8,12 +8,12 @@ from transformers.activations import ACT2CLS
 from transformers.integrations.moe import ExpertsInterface, _default_apply_gate
 
 from .._autograd import without_gradient
-from .._gemm import in_16_bits
+from .._gemm import Activation, in_16_bits
 from .._moe import grouped_linear, moe
 from .shared_tensor import SharedTensor, define_layer_op, rows_in
 
 _IMPLEMENTATION = "bsk"
-_ACTIVATIONS = {
+ACTIVATIONS: dict[object, Activation] = {
     ACT2CLS["silu"]: "silu",
     torch.nn.SiLU: "silu",
     torch.nn.ReLU: "relu",
@@ -103,7 +103,7 @@ def _gate_of(module: Any) -> tuple[str, list[float], bool] | None:
     if type(module).__name__ == "GptOssExperts":
         return "silu", [float(module.alpha), 1.0, float(module.limit)], True
     is_plain = module.has_gate and type(module)._apply_gate is _default_apply_gate
-    activation = _ACTIVATIONS.get(type(module.act_fn)) if is_plain else None
+    activation = ACTIVATIONS.get(type(module.act_fn)) if is_plain else None
     return None if activation is None else (activation, [1.0, 0.0, 0.0], False)
 
 

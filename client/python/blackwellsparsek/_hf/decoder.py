@@ -1,0 +1,149 @@
+"""Generates tokens with one plan for each step, so that the daemon can merge replicas' steps."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+import transformers
+
+from .._dispatch import recording
+from .._library import UNSUPPORTED, Error
+from .._plan import Plan
+from .._sample import sample
+from .step import PAGE_SIZE, Sequences, Step, cache_dtype, check_model, rope_table
+
+
+def _prompts(input_ids: torch.Tensor, attention_mask: torch.Tensor | None) -> list[torch.Tensor]:
+    if input_ids.dim() != 2 or not input_ids.numel():
+        raise ValueError(f"input_ids is {list(input_ids.shape)}, but must be [batch, tokens]")
+    mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
+    if mask.shape != input_ids.shape:
+        raise ValueError(
+            f"attention_mask is {list(mask.shape)}, but input_ids is {list(input_ids.shape)}"
+        )
+    if not mask[:, -1].all() or (mask[:, 1:].bool() < mask[:, :-1].bool()).any():
+        raise ValueError('pad the prompts on the left, with the tokenizer\'s padding_side="left"')
+    return [row[kept.bool()] for row, kept in zip(input_ids, mask, strict=True)]
+
+
+class Decoder:
+    """Runs each decoding step of a model from from_pretrained() or open_model() in the daemon.
+
+    It takes Llama, Mistral, Qwen2, Qwen3, Mixtral, Qwen3-MoE and Granite MoE, and refuses any other
+    model. It runs on a cpu device only.
+    """
+
+    def __init__(self, model: Any) -> None:
+        check_model(model)
+        self.model = model
+        if self._connection.on_gpu:
+            raise Error("a Decoder's jobs have no GPU kernel; it needs a cpu device", UNSUPPORTED)
+
+    @property
+    def _connection(self) -> Any:
+        return self.model.lm_head.weight.source.layer.weight._connection
+
+    def generate(
+        self,
+        input_ids: torch.Tensor,
+        max_new_tokens: int,
+        *,
+        streamer: Any = None,
+        **options: Any,
+    ) -> torch.Tensor:
+        """The prompts, followed by their new tokens. The options are those of stream().
+
+        Args:
+            streamer: one of transformers', such as a TextStreamer.
+        """
+        columns = [input_ids]
+        steps = self.stream(input_ids, max_new_tokens, **options)
+        if streamer is not None:
+            streamer.put(input_ids)
+        for ids in steps:
+            columns.append(ids[:, None].to(input_ids))
+            if streamer is not None:
+                streamer.put(ids)
+        if streamer is not None:
+            streamer.end()
+        return torch.cat(columns, dim=1)
+
+    @torch.no_grad()
+    def stream(
+        self,
+        input_ids: torch.Tensor,
+        max_new_tokens: int,
+        *,
+        attention_mask: torch.Tensor | None = None,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        seed: int = 0,
+        eos_token_id: int | Sequence[int] | None = None,
+        pad_token_id: int | None = None,
+    ) -> Iterator[torch.Tensor]:
+        """Runs the prompts, and then gives each step's tokens, [batch], as they are asked for.
+
+        It ends once every sequence has had an end token. One that ends sooner is padded.
+
+        Args:
+            input_ids, attention_mask: [batch, tokens], with any padding on the left.
+            temperature, top_k, top_p, seed: as for sample(). The default is greedy.
+            eos_token_id, pad_token_id: the defaults are those of the model's generation_config.
+        """
+        if max_new_tokens < 1:
+            raise ValueError(f"max_new_tokens is {max_new_tokens}, but must be positive")
+        if temperature == 0 and (top_k is not None or top_p != 1):
+            raise ValueError("top_k and top_p need a temperature above 0")
+        check_model(self.model)
+        sequences = self._prefill(_prompts(input_ids, attention_mask), max_new_tokens)
+        with recording() as works:
+            logits = Step(self.model, sequences).logits()
+            options: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+            chosen = sample(logits, seed=seed, counters=sequences.lengths, **options)
+        plan = Plan(self._connection, works)
+
+        defaults = self.model.generation_config
+        ends = defaults.eos_token_id if eos_token_id is None else eos_token_id
+        ends = torch.tensor([] if ends is None else ends, dtype=torch.int64).view(-1)
+        pads = (pad_token_id, defaults.pad_token_id, *ends.tolist(), 0)
+        pad = next(token for token in pads if token is not None)
+        return _steps(plan, sequences.ids, chosen, max_new_tokens, ends, pad)
+
+    def _prefill(self, prompts: list[torch.Tensor], new_tokens: int) -> Sequences:
+        """Each sequence has pages of its own. The first step does its last token again."""
+        config, body = self.model.config, self.model.model
+        length = max(map(len, prompts)) + new_tokens
+        table = torch.arange(len(prompts) * -(-length // PAGE_SIZE), dtype=torch.int32)
+        head = config.num_key_value_heads, body.layers[0].self_attn.head_dim
+        caches = torch.zeros(
+            (len(body.layers), 2, len(table), PAGE_SIZE, *head), dtype=cache_dtype(self.model)
+        )
+        by_sequence = caches.view(*caches.shape[:2], len(prompts), -1, *head).movedim(2, 0)
+        for prompt, own in zip(prompts, by_sequence, strict=True):
+            filled: Any = transformers.DynamicCache()  # with no configuration, it keeps every token
+            body(prompt[None], None, None, filled)  # the cache's keyword depends on the version
+            for to, layer in zip(own, filled.layers, strict=True):
+                to[:, : len(prompt)] = torch.cat([layer.keys, layer.values]).transpose(1, 2)
+        return Sequences(
+            torch.stack([prompt[-1] for prompt in prompts]).long(),
+            torch.tensor([len(prompt) for prompt in prompts], dtype=torch.int32),
+            table.view(len(prompts), -1),
+            caches,
+            rope_table(self.model, length),
+        )
+
+
+def _steps(
+    plan: Plan, fed: torch.Tensor, chosen: torch.Tensor, count: int, ends: torch.Tensor, pad: int
+) -> Iterator[torch.Tensor]:
+    """The plan adds 1 to the lengths itself."""
+    has_ended = torch.zeros_like(fed, dtype=torch.bool)
+    for _ in range(count):
+        plan.run()
+        ids = plan.read(chosen)
+        yield ids.masked_fill(has_ended, pad)
+        has_ended |= torch.isin(ids, ends)
+        if has_ended.all():
+            return
+        plan.write(fed, ids)
