@@ -1,6 +1,7 @@
 /* Priorities, shares and slices, on a simulated device with a simulated clock. */
 #include "daemon/scheduler/queue.h"
 #include "base/clock.h"
+#include "kernels/ops/op.h"
 #include "tests/support/check.h"
 
 #define SLICE_NS (250 * MICROSECOND)
@@ -71,10 +72,13 @@ static int setup(void **state) {
 /* The job's stated cost is `understatement` times too low. */
 static void join(struct fake_client *fake, bsk_priority priority, uint32_t share, int64_t parts,
                  double understatement) {
-    *fake = (struct fake_client){
-        .client.id = (uintptr_t)fake,
-        .job = {.parts = parts, .cost = {(double)(parts * PART_NS) / understatement, 0, 1}},
-        .run = {.client = &fake->client, .jobs = &fake->job, .count = 1}};
+    static const struct op op = {0};
+    *fake =
+        (struct fake_client){.client.id = (uintptr_t)fake,
+                             .job = {.op = &op,
+                                     .parts = parts,
+                                     .cost = {(double)(parts * PART_NS) / understatement, 0, 1}},
+                             .run = {.client = &fake->client, .jobs = &fake->job, .count = 1}};
     user_share_init(&fake->user, MAX_SHARE);
     tenant_init(&fake->client.tenant, &fake->user, priority, share);
     world.queue.connected[priority]++;
