@@ -64,7 +64,8 @@ static void add_norm(const char *name, double epsilon, bsk_tensor x, bsk_tensor 
     static size_t size;
     if (!header) {
         const char *file = map_file("tensors.safetensors", &size);
-        uint64_t length = *(const uint64_t *)(const void *)file;
+        uint64_t length;
+        memcpy(&length, file, sizeof length);
         header = json_loadb(file + 8, length, 0, NULL);
         values = file + 8 + length;
     }

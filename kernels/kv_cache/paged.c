@@ -36,8 +36,9 @@ static bool check_cache(const struct operand *cache, float scale, bsk_dtype dtyp
             cache->name, tensor_shape(tensor).text, INT32_MAX);
     int64_t strides =
         tensor_stride(tensor, 4) | tensor_stride(tensor, 3) | tensor_stride(tensor, 2);
+    uintptr_t alignment = tensor->dtype == BSK_E4M3 ? CHANNEL_UNIT : 2 * CHANNEL_UNIT;
     return (tensor_stride(tensor, 1) == 1 && strides % CHANNEL_UNIT == 0 &&
-            (uintptr_t)tensor->data % (size_t)(CHANNEL_UNIT * dtype_size(tensor->dtype)) == 0) ||
+            (uintptr_t)tensor->data % alignment == 0) ||
            fail(error, BSK_UNSUPPORTED,
                 "each head of %s must be contiguous, and start at a multiple of %d elements",
                 cache->name, CHANNEL_UNIT);
