@@ -195,7 +195,7 @@ bool queue_poll(struct queue *queue, int64_t now) {
         const struct launch *launch = &inflight->queued.launch;
         const struct job *job = launch->jobs[i];
         account_for(queue, inflight, i, held_ns, result.ns);
-        if (state == LAUNCH_FAILED || !launch_outcome(launch, &result.statuses[i], &result.error))
+        if (state == LAUNCH_FAILED || !launch_outcome(launch, i, result.statuses, &result.error))
             fail_job(queue, run, job, &result.error);
         else if (!run->error.code)
             note_success(queue, run, job, launch->parts.end - result.statuses[i].parts_left);

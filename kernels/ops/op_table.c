@@ -84,10 +84,10 @@ void launch_on_cpu(const struct launch *launch, struct kernel_status *status) {
         launch->jobs[0]->op->run_cpu(launch, status);
 }
 
-bool launch_outcome(const struct launch *launch, const struct kernel_status *status,
+bool launch_outcome(const struct launch *launch, int index, const struct kernel_status *statuses,
                     struct error *error) {
-    struct fault fault = status->fault;
-    if (launch->jobs[0]->op->counts_from_slice)
+    struct fault fault = statuses[index].fault;
+    if (launch->jobs[index]->op->counts_from_slice)
         fault.where += (int32_t)launch->parts.begin;
     return fault_check(&fault, error);
 }
