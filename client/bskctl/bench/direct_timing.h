@@ -2,9 +2,7 @@
  */
 #pragma once
 
-#include "client/bskctl/bench/timing.h"
-
-typedef bool enqueue_function(const void *context, bsk_stream stream, struct error *error);
+#include "client/bskctl/bench/peers_graph.h"
 
 /*
  * The times of one call of `enqueue` with `ours`, and then with `peer`. That may be NULL, and is

@@ -57,10 +57,7 @@ static bool add_points(const struct grid *grid, const struct sequence *ours,
     if (grid->bench->peers)
         json_object_set_new(row, "copy_gbps", json_real(grid->copy_gbps));
     for (size_t i = 0; i < COUNT_OF(token_counts) && token_counts[i] <= grid->most_tokens; i++) {
-        json_t *point = json_object();
-        char key[32];
-        snprintf(key, sizeof key, "tokens_%" PRId64, token_counts[i]);
-        json_object_set_new(row, key, point);
+        json_t *point = report_add_point(row, token_counts[i]);
         if (!point_measure(ours, peer, token_counts[i], point, error))
             return fail_within(error, "tokens=%" PRId64, token_counts[i]);
         if (grid->bench->peers && token_counts[i] <= MOST_BOUNDED_TOKENS)

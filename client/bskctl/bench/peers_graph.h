@@ -3,12 +3,14 @@
 
 #include "client/bskctl/bench/timing.h"
 
+typedef bool enqueue_function(const void *context, bsk_stream stream, struct error *error);
+
 /*
  * Each graph repeats its work until both last about as long, and at least `least_us`. They are
  * replayed in turn, with no pause, so that both meet the same clocks.
  */
 struct graph_pair {
-    bool (*enqueue)(const void *context, bsk_stream stream, struct error *error);
+    enqueue_function *enqueue;
     const void *contexts[2]; /* the second may be NULL, to time the first alone */
     size_t replays;          /* up to MOST_REPEATS */
     double least_us;

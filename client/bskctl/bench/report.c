@@ -2,6 +2,7 @@
 
 #include "client/bskctl/progress.h"
 
+#include <inttypes.h>
 #include <pthread.h>
 #include <signal.h>
 #include <unistd.h>
@@ -123,6 +124,14 @@ void report_progress(size_t done, size_t total) {
     pthread_mutex_lock(&report.lock);
     progress_show_named(report.suite->name, done, total);
     pthread_mutex_unlock(&report.lock);
+}
+
+json_t *report_add_point(json_t *row, int64_t tokens) {
+    json_t *point = json_object();
+    char key[32];
+    snprintf(key, sizeof key, "tokens_%" PRId64, tokens);
+    json_object_set_new(row, key, point);
+    return point;
 }
 
 void report_keep(const json_t *rows) {

@@ -22,6 +22,9 @@ void report_next_table(const struct suite *table);
 /* Within a suite, before each of its cases. */
 void report_progress(size_t done, size_t total);
 
+/* Adds to a row an empty point for this many tokens, which the row owns. */
+json_t *report_add_point(json_t *row, int64_t tokens);
+
 /* The suite's rows so far, at a moment when every one is whole and checked. */
 void report_keep(const json_t *rows);
 

@@ -66,12 +66,10 @@ static bool measure_weight(const struct layer *layer, const struct gemm_problem 
     json_array_append_new(rows, row);
     for (size_t i = 0; i < COUNT_OF(token_counts) && token_counts[i] <= shape->tokens; i++) {
         double us;
-        char key[32];
         if (!time_tokens(layer->bench, sparse, token_counts[i], &us, error))
             return false;
-        json_t *point = json_pack("{sf}", "kernel_us", us);
-        snprintf(key, sizeof key, "tokens_%" PRId64, token_counts[i]);
-        json_object_set_new(row, key, point);
+        json_t *point = report_add_point(row, token_counts[i]);
+        json_object_set_new(point, "kernel_us", json_real(us));
         if (layer->bench->peers)
             json_object_update_new(point, json_pack("{sf sf}", "cublas_us", layer->cublas_us[i],
                                                     "time_over_cublas", us / layer->cublas_us[i]));
