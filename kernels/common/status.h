@@ -58,3 +58,13 @@ HOST_DEVICE int32_t read_once(const char *at) {
 HOST_DEVICE int64_t read_index_once(const char *at, bool is_wide) {
     return is_wide ? *(const volatile int64_t *)at : read_once(at);
 }
+
+/* A sequence's length. A bad one is reported, and gives 0. */
+HOST_DEVICE int32_t read_length_once(const char *at, int32_t sequence, int32_t longest,
+                                     struct fault *fault) {
+    int32_t length = read_once(at);
+    if (length >= 0 && length <= longest)
+        return length;
+    fault_report(fault, FAULT_LENGTH, sequence, length, longest);
+    return 0;
+}

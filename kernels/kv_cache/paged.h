@@ -71,14 +71,10 @@ bool paged_check(const struct paged_operands *operands, struct paged_cache *cach
 
 END_C_LINKAGE
 
-/* A bad one is reported, and gives 0. */
 HOST_DEVICE int32_t paged_read_length(const struct paged_cache *cache, int32_t sequence,
                                       struct fault *fault) {
-    int32_t length = read_once(matrix_at(&cache->lengths, 0, 0, sequence));
-    if (length >= 0 && length <= cache->most_length)
-        return length;
-    fault_report(fault, FAULT_LENGTH, sequence, length, cache->most_length);
-    return 0;
+    return read_length_once(matrix_at(&cache->lengths, 0, 0, sequence), sequence,
+                            cache->most_length, fault);
 }
 
 /* The page and the place of a token within its length. A bad page is reported, and gives NO_PAGE.

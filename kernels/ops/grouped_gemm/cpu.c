@@ -22,7 +22,7 @@ static int32_t read_expert(const struct routing *routing, int32_t token, int32_t
 static void sort_choices(struct grouped_cpu *cpu, int64_t chunk, struct kernel_status *statuses) {
     cpu->count = cpu->skipped = 0;
     for (int32_t job = 0; job < cpu->launch->count; job++) {
-        const struct routing *routing = job_parameters(cpu->launch->jobs[job]);
+        const struct routing *routing = routing_of(cpu->launch, job);
         int64_t end = min64((chunk + 1) * chunk_tokens(routing), routing->tokens);
         for (int32_t token = (int32_t)(chunk * chunk_tokens(routing)); token < end; token++) {
             for (int32_t slot = 0; slot < routing->k; slot++, cpu->count++) {
@@ -38,7 +38,7 @@ static void sort_choices(struct grouped_cpu *cpu, int64_t chunk, struct kernel_s
 static bool allocate(struct grouped_cpu *cpu, int64_t max_width) {
     int64_t all = 0;
     for (int i = 0; i < cpu->launch->count; i++) {
-        const struct routing *routing = job_parameters(cpu->launch->jobs[i]);
+        const struct routing *routing = routing_of(cpu->launch, i);
         all += (int64_t)routing->tokens * routing->k;
     }
     size_t choices = (size_t)max64(min64(all, CHUNK_CHOICES), 1);
@@ -53,7 +53,7 @@ static bool allocate(struct grouped_cpu *cpu, int64_t max_width) {
 
 void grouped_run_cpu(const struct launch *launch, struct kernel_status *statuses, int64_t max_width,
                      void (*run_part)(const struct grouped_cpu *cpu, struct range part)) {
-    const struct routing *routing = job_parameters(launch->jobs[0]);
+    const struct routing *routing = routing_of(launch, 0);
     struct grouped_cpu cpu = {launch};
     bool has_memory = allocate(&cpu, max_width);
     for (int64_t part = launch->parts.begin; has_memory && part < launch->parts.end; part++) {

@@ -89,10 +89,6 @@ static bool find_scratch(struct pass *pass, const struct grouped_op *op, struct 
     return true;
 }
 
-static const struct routing *routing_of(const struct launch *launch, int job) {
-    return job_parameters(launch->jobs[job]);
-}
-
 /* Each job may have fewer tokens than the range. */
 static void take_tokens(struct pass *pass, struct range tokens) {
     pass->choices = (struct choices){.first_token = (int32_t)tokens.begin};

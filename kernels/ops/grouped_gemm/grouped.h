@@ -35,6 +35,10 @@ struct grouped_product {
     struct matrix bias; /* experts x features, or NULL data */
 };
 
+static inline const struct routing *routing_of(const struct launch *launch, int32_t job) {
+    return (const struct routing *)job_parameters(launch->jobs[job]);
+}
+
 static inline int64_t chunk_tokens(const struct routing *routing) {
     return CHUNK_CHOICES / routing->k;
 }

@@ -161,7 +161,7 @@ const kernel_set sort_kernels = {kernels, COUNT_OF(kernels), false};
 bool pass_sort(const pass *pass, error *error) {
     Work work = {pass->choices, pass->tiles, 0, pass->statuses};
     for (int i = 0; i < pass->launch.count; i++) {
-        const auto *job = static_cast<const routing *>(job_parameters(pass->launch.jobs[i]));
+        const routing *job = routing_of(&pass->launch, i);
         work.experts = job->experts;
         work.chosen[i] = matrix_from(job->chosen, 0, pass->choices.first_token, 0);
     }

@@ -55,11 +55,8 @@ END_C_LINKAGE
 
 HOST_DEVICE int32_t mla_read_length(const struct mla_decode *decode, int32_t sequence,
                                     struct fault *fault) {
-    int32_t length = read_once(lines_at(&decode->lengths, sequence, 0, 0));
-    if (length >= 0 && length <= decode->longest)
-        return length;
-    fault_report(fault, FAULT_LENGTH, sequence, length, decode->longest);
-    return 0;
+    return read_length_once(lines_at(&decode->lengths, sequence, 0, 0), sequence, decode->longest,
+                            fault);
 }
 
 /* An entry of the page table, not yet checked. A place of -1 means that no entry was read. */
