@@ -164,9 +164,8 @@ TEST(a_plan_holds_thousands_of_jobs) {
     size_t count = MOST_JOBS;
     for (size_t i = 0; i < MOST_JOBS; i++)
         jobs[i] = &step.append.job;
-    for (; bsk_plan_create(step.client, jobs, count, &plan); count -= 128)
-        assert_refused(bsk_plan_create(step.client, jobs, count, &plan), BSK_LIMIT,
-                       "over the limit of 1048576");
+    for (bsk_status made; (made = bsk_plan_create(step.client, jobs, count, &plan)); count -= 128)
+        assert_refused(made, BSK_LIMIT, "over the limit of 1048576");
     assert_in_range(count, 2048, MOST_JOBS - 1);
     counter_destroy(&counter);
     step_destroy(&step);

@@ -28,7 +28,7 @@ def _refusal(cause: str) -> NotImplementedError:
 
 
 def check_model(model: Any) -> None:
-    """Refuses anything that step() would leave out."""
+    """Refuses anything that a Step would leave out."""
     kind = type(model)
     family = kind.__name__.removesuffix("ForCausalLM")
     if family not in FAMILIES or family == kind.__name__:
