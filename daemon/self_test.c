@@ -74,7 +74,7 @@ static bool run(struct trial *trial, const struct variant *variant, struct error
     trial->tuning.by_class[0] = variant;
     if (!job_check(&gemm_signature, &gemm.job, &trial->context, &job, error))
         return false;
-    const struct device_launch launch = {{{&job}, 1, {0, job.parts}}};
+    const struct device_launch launch = {whole_launch(&job), 1};
     struct launch_result result = {0};
     enum launch_state state = LAUNCH_RUNNING;
     memset(trial->operands->y, 0xFF, sizeof trial->operands->y);

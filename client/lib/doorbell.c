@@ -128,6 +128,7 @@ bool doorbell_set_take(struct doorbell_set *doorbells, enum ringer ringer,
     list_remove(&(*binding)->link);
     (*binding)->ringer = ringer;
     (*binding)->rings = 0;
+    (*binding)->last_ns = 0;
     (*binding)->held = true;
     return true;
 }
@@ -173,24 +174,29 @@ void doorbell_set_wake_daemon(struct doorbell_set *doorbells) {
 }
 
 /* The daemon sets the outcome and then reads `sleepers`, so one side sees the other. */
-static void sleep_on(struct doorbell_page *page, uint32_t index, uint32_t state) {
-    struct timespec longest = clock_timespec(LONGEST_SLEEP_NS);
+static void sleep_on(struct doorbell_page *page, uint32_t index, uint32_t state, int64_t ns) {
+    struct timespec longest = clock_timespec(min64(ns, LONGEST_SLEEP_NS));
     page->sleepers[index] = 1;
     syscall(SYS_futex, &page->doorbells[index].state, FUTEX_WAIT, state, &longest, NULL, 0);
     page->sleepers[index] = 0;
 }
 
-uint32_t doorbell_set_ring(struct doorbell_set *doorbells, const struct doorbell_binding *binding) {
+/* Waking takes long, so it polls around the time at which the last run would have ended. */
+uint32_t doorbell_set_ring(struct doorbell_set *doorbells, struct doorbell_binding *binding) {
     struct doorbell *flags = &doorbells->page->doorbells[binding->index];
     flags->state = DOORBELL_RUNG;
     doorbell_set_wake_daemon(doorbells);
-    int64_t sleep_at = clock_now() + CLIENT_SPIN_NS;
+    int64_t rung_at = clock_now();
+    int64_t poll_from =
+        binding->last_ns > CLIENT_SPIN_NS ? binding->last_ns - CLIENT_SPIN_NS / 2 : 0;
     for (unsigned polls = 1;; polls++) {
         uint32_t state = flags->state;
+        int64_t ns = binding->last_ns = clock_now() - rung_at;
         if (state & DOORBELL_OUTCOMES || flags->dead)
             return state & DOORBELL_OUTCOMES;
-        if (clock_now() >= sleep_at)
-            sleep_on(doorbells->page, binding->index, state);
+        if (ns < poll_from || ns >= poll_from + CLIENT_SPIN_NS)
+            sleep_on(doorbells->page, binding->index, state,
+                     ns < poll_from ? poll_from - ns : NEVER);
         else if (polls % POLLS_A_YIELD == 0)
             sched_yield();
     }

@@ -13,6 +13,7 @@ struct doorbell_binding {
     enum ringer ringer;
     uint32_t rings;   /* since it was bound, if a stream rings it */
     uint64_t stream;  /* the last to ring it */
+    int64_t last_ns;  /* that a run took, if the CPU rings it */
     atomic_bool held; /* by a call, or by a graph */
 };
 
@@ -67,4 +68,4 @@ bool doorbell_set_any_planless_is_queued(struct doorbell_set *doorbells);
 void doorbell_set_wake_daemon(struct doorbell_set *doorbells);
 
 /* Rings and waits. Returns the outcome, or 0 if the daemon has gone. */
-uint32_t doorbell_set_ring(struct doorbell_set *doorbells, const struct doorbell_binding *binding);
+uint32_t doorbell_set_ring(struct doorbell_set *doorbells, struct doorbell_binding *binding);

@@ -22,14 +22,12 @@ static void add_capability(struct capabilities *list, const char *name) {
         list->names[list->count++] = name;
 }
 
-static void list_capabilities(struct card card, struct capabilities *list) {
+static void list_capabilities(struct capabilities *list) {
     *list = (struct capabilities){
         {"calls", "plans", "vmm", "priorities", "tuning", "cohorts", "models", "direct"}};
     while (list->names[list->count])
         list->count++;
     for (const struct op *const *op = ops; *op; op++) {
-        if (!op_runs_on(*op, card))
-            continue;
         add_capability(list, (*op)->signature->name);
         for (size_t i = 0; i < COUNT_OF((*op)->capabilities); i++)
             add_capability(list, (*op)->capabilities[i]);
@@ -169,7 +167,7 @@ void report_welcome(struct request request, int doorbell_page) {
     struct limits limits;
     struct counts counts[2];
     struct capabilities capabilities;
-    list_capabilities(request.session->device->hardware->card, &capabilities);
+    list_capabilities(&capabilities);
     Wire__Device device = describe_device(request.session->device, counts);
     Wire__Welcome welcome = {MESSAGE(welcome),
                              .version = BSK_VERSION,

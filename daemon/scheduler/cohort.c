@@ -15,6 +15,7 @@ struct member {
     struct list link; /* while it waits */
     struct run *run;
     int64_t deadline, seen_at;
+    int64_t due_at; /* with its next step, once a run has ended one. Otherwise NEVER */
     uint64_t cohort;
     bsk_priority priority;
     uint64_t step_group; /* 0 while it waits to start a step */
@@ -81,6 +82,15 @@ static bool waits_for_any(const struct cohorts *cohorts, const struct member *me
     return false;
 }
 
+/* It need not wait beyond the time at which all that it waits for are due. */
+static void shorten_wait(const struct cohorts *cohorts, struct member *member) {
+    int64_t latest = 0;
+    for (size_t i = 0; i < cohorts->members.count; i++)
+        if (waits_for(member, member_at(cohorts, i)))
+            latest = max64(latest, member_at(cohorts, i)->due_at);
+    member->deadline = min64(member->deadline, latest);
+}
+
 /* The wait at a step's first run counts from the first arrival, and a later wait from the last. */
 static void wait_or_depart(struct cohorts *cohorts, struct member *member, int64_t now) {
     member->deadline = now + (member->step_group ? cohorts->waits.run_ns : cohorts->waits.step_ns);
@@ -90,6 +100,8 @@ static void wait_or_depart(struct cohorts *cohorts, struct member *member, int64
             member_at(cohorts, i)->deadline = member->deadline;
     if (!waits_for_any(cohorts, member))
         depart(cohorts, *member);
+    else
+        shorten_wait(cohorts, member);
 }
 
 static void forget_the_quiet(struct cohorts *cohorts, int64_t now) {
@@ -136,7 +148,7 @@ static void start_step(const struct cohorts *cohorts, struct member *member, uin
     member->step_group = member->position = 0;
 }
 
-static uint64_t cohort_of(const struct run *run) {
+uint64_t cohort_of(const struct run *run) {
     for (size_t i = 0; i < run->count; i++)
         if (run->jobs[i].cohort)
             return run->jobs[i].cohort;
@@ -160,7 +172,18 @@ void cohorts_admit(struct cohorts *cohorts, struct run *run, int64_t now) {
         member->position++;
     member->run = run;
     member->seen_at = now;
+    member->due_at = NEVER;
     wait_or_depart(cohorts, member, now);
+}
+
+void cohorts_note_end(struct cohorts *cohorts, const struct run *run, int64_t now) {
+    struct member *member =
+        run->jobs[run->count - 1].ends_step ? table_find(&cohorts->members, run->client->id) : NULL;
+    if (!member || member->run)
+        return;
+    member->due_at = now + cohorts->waits.step_ns / GRACE_SHARE;
+    list_for_each (link, &cohorts->waiting)
+        shorten_wait(cohorts, CONTAINER_OF(link, struct member, link));
 }
 
 void cohorts_remove(struct cohorts *cohorts, const struct client_state *client) {

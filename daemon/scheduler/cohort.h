@@ -28,9 +28,15 @@ struct cohorts {
 void cohorts_init(struct cohorts *cohorts, struct cohort_waits waits);
 void cohorts_free(struct cohorts *cohorts);
 
+/* The id of the weight on which a run starts a step, or 0. */
+uint64_t cohort_of(const struct run *run);
+
 /* Every run passes through these two, most with no wait. The second gives NULL if none is due. */
 void cohorts_admit(struct cohorts *cohorts, struct run *run, int64_t now);
 struct run *cohorts_release(struct cohorts *cohorts, int64_t now);
+
+/* For every run. After one that ends a step, its client has little time to come back. */
+void cohorts_note_end(struct cohorts *cohorts, const struct run *run, int64_t now);
 
 /* For a client that has gone. Members that waited only for it are released. */
 void cohorts_remove(struct cohorts *cohorts, const struct client_state *client);

@@ -8,6 +8,17 @@ enum {
     LEAD_SHARE = 6,   /* the next slice is launched when one part in this many of a slice is left */
 };
 
+/* A cohort that runs whole steps counts as one client, since those run as one. */
+static void note_sharing(struct queue *queue, const struct run *run, int64_t now) {
+    uint64_t cohort = run->jobs[run->count - 1].ends_step ? cohort_of(run) : 0;
+    if (queue->last_client && queue->last_client != run->client->id &&
+        (!cohort || cohort != queue->last_cohort))
+        queue->shared_until =
+            (cohort && queue_is_empty(queue) ? queue->last_completion : now) + SECOND;
+    queue->last_client = run->client->id;
+    queue->last_cohort = cohort;
+}
+
 void queue_add(struct queue *queue, struct run *run, int64_t now) {
     run->error.code = BSK_OK;
     run->next_job = 0;
@@ -17,9 +28,12 @@ void queue_add(struct queue *queue, struct run *run, int64_t now) {
     run->arrived_at = now;
     run->started = false;
     run->client->open_runs++;
-    if (queue->last_client && queue->last_client != run->client->id)
-        queue->shared_until = now + SECOND;
-    queue->last_client = run->client->id;
+    run->recurs = run->id != 0;
+    if (!run->id) {
+        run->id = ++queue->last_id;
+        run->flag = (int)(run->id % BACKEND_FLAGS);
+    }
+    note_sharing(queue, run, now);
     cohorts_admit(&queue->cohorts, run, now);
 }
 
@@ -31,11 +45,12 @@ static void set_aside(struct queue *queue, struct run *run) {
     scheduler_remove(&queue->scheduler, &run->client->tenant, &run->task.link);
 }
 
-static void advance(struct run *run, int64_t next_part) {
+/* If that ends its next job, it moves on by this many jobs. */
+static void advance(struct run *run, int64_t next_part, int jobs) {
     run->next_part = next_part;
     if (next_part < run_job(run)->parts)
         return;
-    run->next_job++;
+    run->next_job += (size_t)jobs;
     run->next_part = 0;
     run->part_ns = 0;
     run->yielded_ns = 0;
@@ -57,6 +72,7 @@ static void finish_if_done(struct queue *queue, struct run *run, int64_t now) {
     if (run->next_job < run->count || run->launches)
         return;
     run->client->open_runs--;
+    cohorts_note_end(&queue->cohorts, run, now);
     if (!run->is_packing) {
         histogram_add(&run->client->latencies, now - run->arrived_at);
         histogram_add(&queue->stats.latencies, now - run->arrived_at);
@@ -64,10 +80,16 @@ static void finish_if_done(struct queue *queue, struct run *run, int64_t now) {
     queue->finished(queue, run);
 }
 
-static int64_t slice_limit(const struct queue *queue, const struct run *run, int64_t now) {
-    bool shared = now < queue->shared_until;
+/* Whether a client of a higher class is connected. */
+static bool is_outranked(const struct queue *queue, const struct run *run) {
     for (unsigned above = run->client->tenant.priority + 1; above <= BSK_PRIORITY_HIGH; above++)
-        shared |= queue->connected[above] > 0;
+        if (queue->connected[above] > 0)
+            return true;
+    return false;
+}
+
+static int64_t slice_limit(const struct queue *queue, const struct run *run, int64_t now) {
+    bool shared = now < queue->shared_until || is_outranked(queue, run);
     return queue->slice_ns * (shared ? 1 : LONE_SLICES);
 }
 
@@ -80,50 +102,83 @@ static int64_t start_of_oldest(const struct queue *queue) {
 static int64_t backlog_ns(const struct queue *queue, int64_t now) {
     int64_t ns = 0;
     for (int i = 0; i < queue->inflight_count; i++) {
-        int64_t estimate = queue->inflight[(queue->oldest + i) % BACKEND_SLOTS].estimate_ns;
+        int64_t estimate = queue->inflight[(queue->oldest + i) % BACKEND_SLOTS].segment.ns;
         ns += i ? estimate : max64(start_of_oldest(queue) + estimate - now, 0);
     }
     return ns;
 }
 
-static void note_launch(struct queue *queue, struct run *run, int64_t share_ns, int64_t now) {
+_Static_assert(BACKEND_FLAGS == 64, "a mask has a bit for each");
+
+static void note_launch(struct queue *queue, struct run *run, const struct segment *segment,
+                        int64_t now) {
     if (!run->started && !run->is_packing)
         histogram_add(&queue->stats.handoffs, now - run->arrived_at);
     run->started = true;
-    run->launches++;
-    queue->stats.launched_jobs += !run->is_packing;
-    scheduler_charge(&queue->scheduler, &run->client->tenant, share_ns);
+    if (!run->launches++ && queue->flags_in_use >> run->flag & 1)
+        run->flag = __builtin_ctzll(~queue->flags_in_use);
+    queue->flags_in_use |= UINT64_C(1) << run->flag;
+    queue->stats.launched_jobs += run->is_packing ? 0 : (uint64_t)segment->length;
+    scheduler_charge(&queue->scheduler, &run->client->tenant, segment->ns / segment->batch.count);
+}
+
+static void note_completion(struct queue *queue, struct run *run) {
+    if (--run->launches)
+        return;
+    queue->flags_in_use &= ~(UINT64_C(1) << run->flag);
+    if (run->error.code)
+        queue->flags_to_clear |= UINT64_C(1) << run->flag;
 }
 
 /* The runs of a merged batch share the launch's cost equally. */
-static void launch_slice(struct queue *queue, struct run *leader, int64_t limit_ns, int64_t now) {
-    const struct job *job = run_job(leader);
-    const struct speed *speed = &queue->device->speed;
-    double part_ns = leader->part_ns > 0 ? leader->part_ns : slice_guess_part_ns(job, speed);
-    struct slice slice = slice_cut(job, speed, leader->next_part, part_ns, limit_ns);
-    struct merged_batch batch = merge_batch(&queue->scheduler, leader);
+static void launch_segment(struct queue *queue, struct run *leader, int64_t limit_ns, int64_t now) {
+    bool is_awaited = run_job(leader)->is_awaited;
+    struct segment segment = segment_form(&queue->scheduler, leader, &queue->device->speed,
+                                          (struct segment_limits){limit_ns, queue->slice_ns});
+    const struct merged_batch *batch = &segment.batch;
     int slot = (queue->oldest + queue->inflight_count++) % BACKEND_SLOTS;
-    struct inflight_launch *inflight = &queue->inflight[slot];
-    *inflight =
-        (struct inflight_launch){{{.count = batch.count, slice.parts}, slot}, batch, now, slice.ns};
-    for (int i = 0; i < batch.count; i++) {
-        inflight->queued.launch.jobs[i] = run_job(batch.runs[i]);
-        inflight->queued.timed |= batch.runs[i]->job_ns != NULL;
-        note_launch(queue, batch.runs[i], slice.ns / batch.count, now);
+    struct device_launch *queued = &queue->inflight[slot].queued;
+    queue->inflight[slot] = (struct inflight_launch){{{.count = batch->count, segment.parts},
+                                                      segment.length,
+                                                      slot,
+                                                      .flags_to_clear = queue->flags_to_clear,
+                                                      .recurs = true,
+                                                      .may_stall = !is_outranked(queue, leader)},
+                                                     segment,
+                                                     now};
+    queue->flags_to_clear = 0;
+    for (int i = 0; i < batch->count; i++) {
+        note_launch(queue, batch->runs[i], &segment, now);
+        queued->launch.jobs[i] = run_job(batch->runs[i]);
+        queued->flags[i] = batch->runs[i]->flag;
+        queued->runs[i] = batch->runs[i]->id;
+        queued->recurs &= batch->runs[i]->recurs;
+        queued->timed |= batch->runs[i]->job_ns != NULL;
     }
-    queue->stats.launches += !leader->is_packing;
+    queue->stats.launches += leader->is_packing ? 0 : (uint64_t)segment.length;
 
     struct error error;
-    bool launched = queue->device->backend->launch(queue->device, &inflight->queued, &error);
-    for (int i = 0; i < batch.count; i++) {
-        struct run *run = batch.runs[i];
-        if (!launched)
-            fail_job(queue, run, run_job(run), &error);
-        else if (!job->may_fault)
-            advance(run, slice.parts.end);
-        if (job->may_fault || run->next_job == run->count) /* the rest must wait for its outcome */
+    int launched = queue->device->backend->launch(queue->device, queued, &error);
+    for (int i = 0; i < batch->count; i++) {
+        struct run *run = batch->runs[i];
+        if (launched < segment.length)
+            fail_job(queue, run, run_job(run) + launched, &error);
+        else if (!is_awaited)
+            advance(run, segment.parts.end, segment.length);
+        if (is_awaited || run->next_job == run->count)
             set_aside(queue, run);
     }
+}
+
+/* Launching many jobs takes the thread long, and the end of an urgent launch must not go unseen. */
+static bool would_delay_higher_class(const struct queue *queue, const struct run *run) {
+    for (int i = 0; i < queue->inflight_count && run->next_job + 1 < run->count; i++) {
+        const struct segment *segment =
+            &queue->inflight[(queue->oldest + i) % BACKEND_SLOTS].segment;
+        if (segment->batch.runs[0]->client->tenant.priority > run->client->tenant.priority)
+            return true;
+    }
+    return false;
 }
 
 bool queue_launch(struct queue *queue, int64_t now) {
@@ -142,38 +197,50 @@ bool queue_launch(struct queue *queue, int64_t now) {
         return true;
     }
     int64_t limit_ns = slice_limit(queue, run, now);
-    if (backlog_ns(queue, now) > limit_ns / LEAD_SHARE)
+    if (backlog_ns(queue, now) > limit_ns / LEAD_SHARE || would_delay_higher_class(queue, run))
         return false;
-    launch_slice(queue,
-                 merge_give_way(&queue->scheduler, run, &queue->device->speed, queue->slice_ns),
-                 limit_ns, now);
+    launch_segment(queue,
+                   merge_give_way(&queue->scheduler, run, &queue->device->speed, queue->slice_ns),
+                   limit_ns, now);
     return true;
 }
 
 static void account_for(struct queue *queue, const struct inflight_launch *inflight, int index,
                         int64_t held_ns, int64_t timed_ns) {
-    struct run *run = inflight->batch.runs[index];
+    const struct segment *segment = &inflight->segment;
+    struct run *run = segment->batch.runs[index];
     const struct job *job = inflight->queued.launch.jobs[index];
-    struct range parts = inflight->queued.launch.parts;
     scheduler_charge(&queue->scheduler, &run->client->tenant,
-                     (held_ns - inflight->estimate_ns) / inflight->batch.count);
-    run->client->device_ns += (uint64_t)(held_ns / inflight->batch.count);
+                     (held_ns - segment->ns) / segment->batch.count);
+    run->client->device_ns += (uint64_t)(held_ns / segment->batch.count);
     if (run->job_ns)
         run->job_ns[job->number] += (uint64_t)timed_ns;
-    if (job == run_job(run) && parts.end < job->parts)
-        run->part_ns = (double)held_ns / (double)(parts.end - parts.begin);
+    segment_learn(segment, run, job, held_ns);
 }
 
-static void note_success(struct queue *queue, struct run *run, const struct job *job,
-                         int64_t reached) {
-    bool counts = reached == job->parts && !run->is_packing;
-    run->client->jobs += counts;
-    queue->stats.jobs += counts;
-    if (!job->may_fault)
-        return;
-    advance(run, reached);
-    if (run->next_job < run->count)
-        schedule(queue, run);
+/* For one run of a launch that has ended. */
+static void note_outcomes(struct queue *queue, const struct inflight_launch *inflight, int index,
+                          const struct kernel_status *statuses) {
+    struct run *run = inflight->segment.batch.runs[index];
+    const struct launch *launch = &inflight->queued.launch;
+    const struct job *first = launch->jobs[index];
+    int64_t reached = launch->parts.end - statuses[index].parts_left;
+    int done = 0;
+    struct error error;
+    while (done < inflight->queued.length &&
+           job_outcome(&first[done], done ? 0 : launch->parts.begin,
+                       &statuses[done * launch->count + index], &error))
+        done++;
+    uint64_t counted = reached == first->parts && !run->is_packing ? (uint64_t)done : 0;
+    run->client->jobs += counted;
+    queue->stats.jobs += counted;
+    if (done < inflight->queued.length) {
+        fail_job(queue, run, &first[done], &error);
+    } else if (first->is_awaited) {
+        advance(run, reached, 1);
+        if (run->next_job < run->count)
+            schedule(queue, run);
+    }
 }
 
 bool queue_poll(struct queue *queue, int64_t now) {
@@ -189,17 +256,16 @@ bool queue_poll(struct queue *queue, int64_t now) {
     queue->stats.busy_ns += (uint64_t)held_ns;
     queue->last_completion = now;
     queue->oldest = (queue->oldest + 1) % BACKEND_SLOTS;
-    queue->inflight_count--;
-    for (int i = 0; i < inflight->batch.count; i++) {
-        struct run *run = inflight->batch.runs[i];
-        const struct launch *launch = &inflight->queued.launch;
-        const struct job *job = launch->jobs[i];
+    if (!--queue->inflight_count) /* so that a plan has the same slots in each run */
+        queue->oldest = 0;
+    for (int i = 0; i < inflight->segment.batch.count; i++) {
+        struct run *run = inflight->segment.batch.runs[i];
         account_for(queue, inflight, i, held_ns, result.ns);
-        if (state == LAUNCH_FAILED || !launch_outcome(launch, i, result.statuses, &result.error))
-            fail_job(queue, run, job, &result.error);
+        if (state == LAUNCH_FAILED)
+            fail_job(queue, run, inflight->queued.launch.jobs[i], &result.error);
         else if (!run->error.code)
-            note_success(queue, run, job, launch->parts.end - result.statuses[i].parts_left);
-        run->launches--;
+            note_outcomes(queue, inflight, i, result.statuses);
+        note_completion(queue, run);
         finish_if_done(queue, run, now);
     }
     return true;

@@ -5,13 +5,13 @@
 #pragma once
 
 #include "daemon/scheduler/cohort.h"
-#include "daemon/scheduler/merge.h"
+#include "daemon/scheduler/segment.h"
 
 /* A launch that the device has not finished. */
 struct inflight_launch {
     struct device_launch queued;
-    struct merged_batch batch;
-    int64_t launched_at, estimate_ns;
+    struct segment segment;
+    int64_t launched_at;
 };
 
 struct queue {
@@ -28,9 +28,11 @@ struct queue {
     struct cohorts cohorts;
     struct inflight_launch inflight[BACKEND_SLOTS];
     int oldest, inflight_count;
+    uint64_t flags_in_use, flags_to_clear; /* a bit for each of the backend's */
     int64_t last_completion;
-    uint64_t last_client;
-    int64_t shared_until; /* a second after the last change of client */
+    uint64_t last_id;
+    uint64_t last_client, last_cohort;
+    int64_t shared_until; /* a second after the last change of client or cohort */
 };
 
 void queue_add(struct queue *queue, struct run *run, int64_t now);

@@ -34,7 +34,7 @@ struct device_stats {
     struct histogram handoffs, latencies; /* of runs: until the first launch, and until the end */
 };
 
-/* Jobs to run in order. A failed job skips the rest. */
+/* Jobs to run in order. Once one is known to have failed, the rest are skipped. */
 struct run {
     struct task task;
     struct client_state *client;
@@ -53,6 +53,13 @@ struct run {
     int64_t arrived_at;
     bool started;
     int launches; /* in flight */
+
+    /* Also the queue's. These start as zeros, and last from one run of a plan to the next. */
+    uint64_t id;
+    bool recurs;
+    int flag;        /* the backend's, which is its alone while it has launches in flight */
+    double slowness; /* its work takes about this many times its least time */
+    double recent_ns, recent_least_ns; /* decaying sums */
 };
 
 /* Memory that no job uses any more, to be freed in a gap between launches. */

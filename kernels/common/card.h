@@ -7,7 +7,6 @@ struct card {
     bool hopper; /* it runs Hopper's own kernels */
     bool fp8;    /* cuBLASLt has E4M3 for it */
     int multiprocessors;
-    bool is_gpu;
 };
 
 #define CPU_CARD ((struct card){.fp8 = true, .multiprocessors = 132})

@@ -18,7 +18,7 @@ struct gpu {
 };
 
 static inline struct card gpu_card(const struct gpu *gpu) {
-    struct card card = {gpu->hopper, gpu->fp8, gpu->multiprocessors, true};
+    struct card card = {gpu->hopper, gpu->fp8, gpu->multiprocessors};
     return card;
 }
 

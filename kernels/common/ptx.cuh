@@ -168,6 +168,15 @@ DEVICE void with_float_type(bsk_dtype dtype, Body body) {
         body(TypeTag<BSK_F32>{});
 }
 
+// The same as load_as(), for a kernel that may load before it has waited for the one before it.
+template <bsk_dtype Type>
+DEVICE float load_as_past_l1(const char *from) {
+    if constexpr (Type == BSK_F32)
+        return __ldcg(reinterpret_cast<const float *>(from));
+    else
+        return widen<Type>(__ldcg(reinterpret_cast<const uint16_t *>(from)));
+}
+
 DEVICE float load_float(const matrix &matrix, int batch, int row, int col) {
     float value;
     with_float_type(matrix.dtype, [&](auto tag) {
@@ -212,6 +221,12 @@ DEVICE void load_matrices(uint32_t (&m)[4], uint32_t address) {
                      : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
                      : "r"(address)
                      : "memory");
+}
+
+// Of an 8x8 matrix, in which lane l has elements 2 * (l % 4) and the next of row l / 4.
+DEVICE uint32_t transpose_matrix(uint32_t pair) {
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    return pair;
 }
 
 // The tensor cores' accumulator type.

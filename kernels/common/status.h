@@ -26,19 +26,29 @@ struct __attribute__((aligned(16))) fault {
 bool fault_check(const struct fault *fault, struct error *error);
 
 /*
- * What a launch tells the host of one job. It starts as zeros. If only the device knows how large a
- * job is, as with a decode's lengths, then its kernel may stop early.
+ * What a launch tells the host of one job, starting from zeros. If only the device knows how large
+ * a job is, as with a decode's lengths, then its kernel may stop early.
  */
 struct kernel_status {
     struct fault fault;
     int32_t parts_left; /* at the end of the launch's range */
+
+    /*
+     * From the host: NULL, or a word of device memory that a fault sets. The run's later jobs have
+     * the same word, since they may be launched before the host learns of the fault.
+     */
+    int32_t *run_failed;
 };
 
-/* One store, so that two kernels' reports cannot mix. */
-HOST_DEVICE void fault_report(struct fault *fault, enum fault_kind kind, int32_t where,
+/* One store, so that two kernels' reports cannot mix. With no status, nothing is reported. */
+HOST_DEVICE void fault_report(struct kernel_status *status, enum fault_kind kind, int32_t where,
                               int64_t value, int32_t limit) {
     struct fault report = {kind, where, (int32_t)max64(INT32_MIN, min64(value, INT32_MAX)), limit};
-    *fault = report;
+    if (!status)
+        return;
+    status->fault = report;
+    if (status->run_failed)
+        *status->run_failed = 1;
 }
 
 /* An index in the client's memory is read just once, and a bad one is never used. */
@@ -60,11 +70,10 @@ HOST_DEVICE int64_t read_index_once(const char *at, bool is_wide) {
 }
 
 /* A sequence's length. A bad one is reported, and gives 0. */
-HOST_DEVICE int32_t read_length_once(const char *at, int32_t sequence, int32_t longest,
-                                     struct fault *fault) {
-    int32_t length = read_once(at);
+HOST_DEVICE int32_t checked_length(int32_t length, int32_t sequence, int32_t longest,
+                                   struct kernel_status *status) {
     if (length >= 0 && length <= longest)
         return length;
-    fault_report(fault, FAULT_LENGTH, sequence, length, longest);
+    fault_report(status, FAULT_LENGTH, sequence, length, longest);
     return 0;
 }

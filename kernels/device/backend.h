@@ -26,18 +26,41 @@ struct memory {
 enum { BACKEND_PAGE_BYTES = 2 << 20 };
 enum { BACKEND_SLOTS = 4, BACKEND_MAX_DEVICES = 64, BACKEND_IPC_HANDLE_BYTES = 64 };
 
+enum { SEGMENT_MOST_JOBS = 512, BACKEND_FLAGS = BACKEND_SLOTS * MERGED_JOBS };
+
+/* A launch, and then those of the jobs that follow its own in their arrays, each of them whole. */
 struct device_launch {
     struct launch launch;
-    int slot; /* tracks it until poll() reports its end */
+    int length; /* the launches in all */
+    int slot;   /* tracks it until poll() reports its end */
     bool timed;
+
+    /* Each run has a flag, for kernel_status.run_failed. The mask's are cleared first. */
+    int flags[MERGED_JOBS];
+    uint64_t flags_to_clear;
+
+    /* With the same ids, the same addresses hold the same jobs. */
+    uint64_t runs[MERGED_JOBS];
+    bool recurs;    /* each of those has run before */
+    bool may_stall; /* for a few milliseconds, if later launches gain by it */
 };
+
+static inline struct launch device_launch_at(const struct device_launch *queued, int index) {
+    struct launch launch = queued->launch;
+    for (int i = 0; i < launch.count; i++)
+        launch.jobs[i] += index;
+    if (index)
+        launch.parts = (struct range){0, launch.jobs[0]->parts};
+    return launch;
+}
 
 enum launch_state { LAUNCH_RUNNING, LAUNCH_SUCCEEDED, LAUNCH_FAILED };
 
 /* How a launch ended. */
 struct launch_result {
     int64_t ns; /* if it was timed */
-    /* One for each job. A job may have met a bad index in a launch that succeeded. */
+    /* For each launch, one for each job. A job may have met a bad index in a launch that succeeded.
+     */
     const struct kernel_status *statuses;
     struct error error;
 };
@@ -90,9 +113,12 @@ struct backend {
     bool (*release)(struct backend_device *device, const struct memory *memory,
                     struct error *error);
 
-    /* Launches run in order. Even one that fails takes its slot: part of it may be running. */
-    bool (*launch)(struct backend_device *device, const struct device_launch *queued,
-                   struct error *error);
+    /*
+     * Launches run in order. This returns how many it has made, and sets `error` if that is not
+     * all. It takes its slot even then, since some may be running.
+     */
+    int (*launch)(struct backend_device *device, const struct device_launch *queued,
+                  struct error *error);
 
     enum launch_state (*poll)(struct backend_device *device, const struct device_launch *queued,
                               struct launch_result *result);

@@ -16,7 +16,7 @@
 struct cpu_device {
     struct backend_device base;
     int64_t launch_ns[BACKEND_SLOTS];
-    struct kernel_status statuses[BACKEND_SLOTS][MERGED_JOBS];
+    struct kernel_status statuses[BACKEND_SLOTS][SEGMENT_MOST_JOBS * MERGED_JOBS];
 };
 
 static struct cpu_device *cpu_of(struct backend_device *device) {
@@ -123,14 +123,34 @@ static bool cpu_release(struct backend_device *device, const struct memory *memo
     return true;
 }
 
-static bool cpu_launch(struct backend_device *device, const struct device_launch *queued,
-                       struct error *error) {
+/* It leaves out the jobs of the runs that have failed, and marks those that fail now. */
+static void run_one(struct launch launch, bool failed[MERGED_JOBS],
+                    struct kernel_status *statuses) {
+    struct launch live = {.parts = launch.parts};
+    struct kernel_status found[MERGED_JOBS];
+    for (int i = 0; i < launch.count; i++)
+        if (!failed[i])
+            live.jobs[live.count++] = launch.jobs[i];
+    if (live.count)
+        launch_on_cpu(&live, found);
+    for (int i = 0, next = 0; i < launch.count; i++) {
+        statuses[i] = failed[i] ? (struct kernel_status){0} : found[next++];
+        failed[i] |= statuses[i].fault.kind != FAULT_NONE;
+    }
+}
+
+/* The caller polls before it launches again, so a failure need not outlast this call. */
+static int cpu_launch(struct backend_device *device, const struct device_launch *queued,
+                      struct error *error) {
     (void)error;
     struct cpu_device *cpu = cpu_of(device);
+    bool failed[MERGED_JOBS] = {0};
     int64_t start = clock_now();
-    launch_on_cpu(&queued->launch, cpu->statuses[queued->slot]);
+    for (int i = 0; i < queued->length; i++)
+        run_one(device_launch_at(queued, i), failed,
+                &cpu->statuses[queued->slot][i * queued->launch.count]);
     cpu->launch_ns[queued->slot] = clock_now() - start;
-    return true;
+    return queued->length;
 }
 
 static enum launch_state cpu_poll(struct backend_device *device, const struct device_launch *queued,

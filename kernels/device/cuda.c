@@ -9,40 +9,87 @@
 #include <stdlib.h>
 #include <strings.h>
 
-static cudaEvent_t end_event(const struct cuda_device *cuda, const struct device_launch *queued) {
-    const struct cuda_slot *slot = &cuda->slots[queued->slot];
-    return queued->timed ? slot->timed_end : slot->ended;
-}
+enum { POLLS_A_QUERY = 1024 };
 
 static bool record(const struct cuda_device *cuda, cudaEvent_t event, struct error *error) {
     return gpu_check(cudaEventRecord(event, cuda->context.stream), "record an event", error);
 }
 
-static bool cuda_launch(struct backend_device *device, const struct device_launch *queued,
-                        struct error *error) {
-    const struct cuda_device *cuda = cuda_of(device);
-    memset(cuda->statuses[queued->slot], 0, (size_t)queued->launch.count * sizeof **cuda->statuses);
-    bool started =
-        cuda_enter(device, error) &&
-        (!queued->timed || record(cuda, cuda->slots[queued->slot].timed_start, error)) &&
-        launch_on_gpu(&cuda->context, &queued->launch, cuda->statuses[queued->slot], error);
-    return record(cuda, end_event(cuda, queued), error) && started;
+static bool clear_flags(const struct cuda_device *cuda, uint64_t mask, struct error *error) {
+    for (; mask; mask &= mask - 1)
+        if (!gpu_check(cudaMemsetAsync(&cuda->flags[__builtin_ctzll(mask)], 0, sizeof *cuda->flags,
+                                       cuda->context.stream),
+                       "clear a flag", error))
+            return false;
+    return true;
 }
 
+static void reset_statuses(const struct cuda_device *cuda, const struct device_launch *queued) {
+    struct kernel_status *status = cuda->reports[queued->slot].statuses;
+    for (int index = 0; index < queued->length; index++)
+        for (int i = 0; i < queued->launch.count; i++)
+            *status++ = (struct kernel_status){.run_failed = &cuda->flags[queued->flags[i]]};
+}
+
+static int enqueue(const void *device, const struct device_launch *queued, struct error *error) {
+    const struct cuda_device *cuda = device;
+    struct kernel_status *statuses = cuda->reports[queued->slot].statuses;
+    for (int index = 0; index < queued->length; index++, statuses += queued->launch.count) {
+        struct launch launch = device_launch_at(queued, index);
+        if (!launch_on_gpu(&cuda->context, &launch, statuses, error))
+            return index;
+    }
+    return queued->length;
+}
+
+static int replay_or_enqueue(struct cuda_device *cuda, const struct device_launch *queued,
+                             struct error *error) {
+    cudaStream_t stream = cuda->context.stream;
+    cudaGraphExec_t graph = graph_cache_find(&cuda->graphs, queued, stream, enqueue, cuda);
+    if (!graph)
+        return enqueue(cuda, queued, error);
+    return gpu_check(cudaGraphLaunch(graph, stream), "launch a graph", error) ? queued->length : 0;
+}
+
+/* The write's barrier makes the kernels' results and statuses visible first. */
+static bool mark_end(const struct cuda_device *cuda, const struct device_launch *queued,
+                     struct error *error) {
+    _Atomic uint32_t *has_ended = &cuda->reports[queued->slot].has_ended;
+    *has_ended = false;
+    return (!queued->timed || record(cuda, cuda->slots[queued->slot].timed_end, error)) &&
+           gpu_check(cuda->write_value(cuda->context.stream, (CUdeviceptr)has_ended, true, 0),
+                     "mark the end of a launch", error);
+}
+
+static int cuda_launch(struct backend_device *device, const struct device_launch *queued,
+                       struct error *error) {
+    struct cuda_device *cuda = cuda_of(device);
+    reset_statuses(cuda, queued);
+    bool is_ready = cuda_enter(device, error) && clear_flags(cuda, queued->flags_to_clear, error) &&
+                    (!queued->timed || record(cuda, cuda->slots[queued->slot].timed_start, error));
+    int launched = is_ready ? replay_or_enqueue(cuda, queued, error) : 0;
+    return mark_end(cuda, queued, error) ? launched : 0;
+}
+
+/* A launch that fails never marks its end, so now and then this asks the stream too. */
 static enum launch_state cuda_poll(struct backend_device *device,
                                    const struct device_launch *queued,
                                    struct launch_result *result) {
-    const struct cuda_device *cuda = cuda_of(device);
-    cudaError_t status = cudaEventQuery(end_event(cuda, queued));
+    struct cuda_device *cuda = cuda_of(device);
+    const struct cuda_slot *slot = &cuda->slots[queued->slot];
+    cudaError_t status = cuda->reports[queued->slot].has_ended ? cudaSuccess
+                         : ++cuda->polls % POLLS_A_QUERY       ? cudaErrorNotReady
+                                                         : cudaStreamQuery(cuda->context.stream);
     if (status == cudaErrorNotReady)
         return LAUNCH_RUNNING;
     if (status == cudaSuccess && queued->timed) {
         float ms = 0;
-        status = cudaEventElapsedTime(&ms, cuda->slots[queued->slot].timed_start,
-                                      end_event(cuda, queued));
+        status = cudaEventSynchronize(slot->timed_end);
+        if (status == cudaSuccess)
+            status = cudaEventElapsedTime(&ms, slot->timed_start, slot->timed_end);
         result->ns = (int64_t)(ms * 1e6);
     }
-    result->statuses = cuda->statuses[queued->slot];
+    result->statuses = cuda->reports[queued->slot].statuses;
     return gpu_check(status, "run a job", &result->error) ? LAUNCH_SUCCEEDED : LAUNCH_FAILED;
 }
 
@@ -50,6 +97,7 @@ static enum launch_state cuda_poll(struct backend_device *device,
 static void cuda_close(struct backend_device *device) {
     struct error ignored;
     if (cuda_of(device)->scratch && cuda_enter(device, &ignored)) {
+        graph_cache_free(&cuda_of(device)->graphs);
         gpu_stop(&cuda_of(device)->gpu);
         cudaFree(cuda_of(device)->scratch);
         cudaFree(cuda_of(device)->large_scratch);
@@ -78,8 +126,8 @@ static bool create_stream(cudaStream_t *stream, struct error *error) {
                      error);
 }
 
-static bool create_event(cudaEvent_t *event, unsigned flags, struct error *error) {
-    return gpu_check(cudaEventCreateWithFlags(event, flags), "create an event", error);
+static bool create_event(cudaEvent_t *event, struct error *error) {
+    return gpu_check(cudaEventCreate(event), "create an event", error);
 }
 
 static bool give_scratch(const struct gpu_context *context, size_t bytes, char **memory,
@@ -95,12 +143,13 @@ static bool give_scratch(const struct gpu_context *context, size_t bytes, char *
     return true;
 }
 
-/* The counters follow it. */
+/* The counters and the flags follow it. */
 static bool allocate_scratch(struct cuda_device *cuda, struct error *error) {
-    enum { BYTES = GPU_SCRATCH_BYTES + GPU_COUNTER_BYTES };
+    enum { BYTES = GPU_SCRATCH_BYTES + GPU_COUNTER_BYTES + BACKEND_FLAGS * sizeof(int32_t) };
     if (!gpu_check(cudaMalloc((void **)&cuda->scratch, BYTES), "allocate scratch memory", error))
         return false;
     cuda->context.counters = (unsigned *)(cuda->scratch + GPU_SCRATCH_BYTES);
+    cuda->flags = (int32_t *)(cuda->scratch + GPU_SCRATCH_BYTES + GPU_COUNTER_BYTES);
     cuda->context.scratch = give_scratch;
     return gpu_check(cudaMemsetAsync(cuda->scratch, 0, BYTES, cuda->context.stream),
                      "clear scratch memory", error);
@@ -109,14 +158,14 @@ static bool allocate_scratch(struct cuda_device *cuda, struct error *error) {
 static bool start_device(struct cuda_device *cuda, bool portable, struct error *error) {
     if (!cuda_enter(&cuda->base, error) || !create_stream(&cuda->context.stream, error) ||
         !create_stream(&cuda->copies, error) ||
-        !gpu_check(cudaMallocHost((void **)&cuda->statuses, BACKEND_SLOTS * sizeof *cuda->statuses),
+        !gpu_check(cudaMallocHost((void **)&cuda->reports, BACKEND_SLOTS * sizeof *cuda->reports),
                    "allocate pinned memory", error))
         return false;
     for (struct cuda_slot *slot = cuda->slots; slot < cuda->slots + BACKEND_SLOTS; slot++)
-        if (!create_event(&slot->ended, cudaEventDisableTiming, error) ||
-            !create_event(&slot->timed_start, cudaEventDefault, error) ||
-            !create_event(&slot->timed_end, cudaEventDefault, error))
+        if (!create_event(&slot->timed_start, error) || !create_event(&slot->timed_end, error))
             return false;
+    cuda->write_value =
+        (PFN_cuStreamWriteValue32_v11070)gpu_driver_function("cuStreamWriteValue32");
     cuda->context.gpu = &cuda->gpu;
     if (!allocate_scratch(cuda, error) || !gpu_start(&cuda->gpu, portable, error) ||
         !gpu_start_op(&cuda->gpu, &pack_op, error) || !gpu_warm(&cuda->context, error))

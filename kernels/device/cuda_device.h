@@ -2,13 +2,19 @@
 #pragma once
 
 #include "kernels/common/gpu.h"
-#include "kernels/device/backend.h"
+#include "kernels/device/cuda_graphs.h"
 
-#include <cuda_runtime_api.h>
+#include <cudaTypedefs.h>
+#include <stdatomic.h>
 
 struct cuda_slot {
-    cudaEvent_t ended;
-    cudaEvent_t timed_start, timed_end; /* recording these costs more */
+    cudaEvent_t timed_start, timed_end;
+};
+
+/* What the GPU writes for a slot, in pinned host memory. */
+struct cuda_report {
+    alignas(64) _Atomic uint32_t has_ended; /* the host sees this sooner than it would an event */
+    struct kernel_status statuses[SEGMENT_MOST_JOBS * MERGED_JOBS];
 };
 
 struct cuda_device {
@@ -20,7 +26,11 @@ struct cuda_device {
     char *large_scratch; /* NULL until a launch needs more than GPU_SCRATCH_BYTES */
     cudaStream_t copies; /* for the threads that pack weights */
     struct cuda_slot slots[BACKEND_SLOTS];
-    struct kernel_status (*statuses)[MERGED_JOBS]; /* for each slot, in pinned host memory */
+    struct graph_cache graphs;
+    int32_t *flags;              /* in device memory */
+    struct cuda_report *reports; /* one for each slot */
+    PFN_cuStreamWriteValue32_v11070 write_value;
+    unsigned polls;
 };
 
 static inline struct cuda_device *cuda_of(struct backend_device *device) {

@@ -64,6 +64,7 @@ bool paged_check(const struct paged_operands *operands, struct paged_cache *cach
         .lengths = matrix_of(&operands->lengths),
         .pages = (int32_t)keys->shape[0],
         .page_size = (int32_t)keys->shape[1],
+        .by_page_size = divisor_of(keys->shape[1]),
         .most_length = (int32_t)min64(min64(table[1], INT32_MAX) * keys->shape[1], GEMM_MAX_LENGTH),
         .kv_heads = (int32_t)keys->shape[2],
         .channels = (int32_t)q->shape[3],

@@ -14,7 +14,8 @@ struct kernel_status;
 /* What a whole job takes, at the least. */
 struct cost {
     double flops, bytes;
-    int64_t wave; /* the parts that fill a large card */
+    int64_t wave;        /* the parts that fill a large card */
+    double shared_bytes; /* of its weights: the most that merged jobs read between them. Or 0 */
 };
 
 /* Jobs of one operation can share a launch if these are equal, and they have few tokens in all. */
@@ -37,7 +38,9 @@ struct job {
     struct cost cost;
     struct merge_key merge;
     bool may_fault;   /* it reads indices from the client's memory, so it can fail as it runs */
+    bool is_awaited;  /* the jobs after it are launched only once it has succeeded */
     bool stops_early; /* only the device knows its size, so its kernel ends a time slice itself */
+    bool ends_step;   /* it chooses the next tokens */
     uint64_t cohort;  /* if it starts a decoding step: its weight's id */
 
     /* The caller of job_check() sets these two. */
@@ -46,6 +49,20 @@ struct job {
 
     alignas(16) char parameters[JOB_PARAMETER_BYTES]; /* a struct of the operation's */
 };
+
+/* For a job that treats each token on its own. A part is as many tokens as can merge. */
+static inline void job_divide_tokens(struct job *job, int64_t tokens) {
+    job->parts = ceil_div(tokens, GEMM_FEW_TOKENS);
+    job->merge.tokens = job->parts == 1 ? (int32_t)tokens : 0;
+}
+
+enum { TOKEN_WAVE = 8 }; /* of those parts */
+
+/* Those that some parts of such a job have. */
+static inline struct range tokens_of_parts(int64_t tokens, struct range parts) {
+    return (struct range){parts.begin * GEMM_FEW_TOKENS,
+                          min64(parts.end * GEMM_FEW_TOKENS, tokens)};
+}
 
 static inline void *job_parameters(const struct job *job) {
     return (void *)job->parameters;

@@ -34,7 +34,6 @@ struct op {
 
     /*
      * These get at least one part, and a status for each job, which for launch() the GPU can write.
-     * An operation with no launch() and no kernels is refused on a GPU.
      */
     void (*run_cpu)(const struct launch *launch, struct kernel_status *status);
     bool (*launch)(const struct gpu_context *context, const struct launch *launch,
@@ -47,10 +46,6 @@ struct op {
     bool (*warm)(const struct gpu_context *context, struct error *error);
     void (*stop)(struct gpu *gpu);
 };
-
-static inline bool op_runs_on(const struct op *op, struct card card) {
-    return op->launch || !card.is_gpu;
-}
 
 /* For the members of a struct op that a build without CUDA lacks. */
 #ifdef BSK_CUDA

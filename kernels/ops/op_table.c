@@ -64,9 +64,6 @@ bool job_check(const struct signature *signature, const bsk_job *given,
     if (!*op)
         return fail(error, BSK_INVALID, "%s must be given as the jobs that it stands for",
                     signature->name);
-    if (!op_runs_on(*op, context->card))
-        return fail(error, BSK_UNSUPPORTED, "%s has no GPU kernel; it runs on a cpu device only",
-                    signature->name);
     for_each_field (field, signature)
         if (!check_field(field, given, error))
             return false;
@@ -84,10 +81,10 @@ void launch_on_cpu(const struct launch *launch, struct kernel_status *status) {
         launch->jobs[0]->op->run_cpu(launch, status);
 }
 
-bool launch_outcome(const struct launch *launch, int index, const struct kernel_status *statuses,
-                    struct error *error) {
-    struct fault fault = statuses[index].fault;
-    if (launch->jobs[index]->op->counts_from_slice)
-        fault.where += (int32_t)launch->parts.begin;
+bool job_outcome(const struct job *job, int64_t first_part, const struct kernel_status *status,
+                 struct error *error) {
+    struct fault fault = status->fault;
+    if (fault.kind && job->op->counts_from_slice)
+        fault.where += (int32_t)first_part;
     return fault_check(&fault, error);
 }

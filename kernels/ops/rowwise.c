@@ -1,7 +1,5 @@
 #include "kernels/ops/rowwise.h"
 
-enum { WAVE = 8 }; /* parts */
-
 bool rowwise_check(const bsk_tensor *x, const bsk_tensor *y, int widths, struct rowwise *rows,
                    struct job *job, struct error *error) {
     int64_t tokens = y->shape[0];
@@ -17,9 +15,8 @@ bool rowwise_check(const bsk_tensor *x, const bsk_tensor *y, int widths, struct 
     double bytes = (double)tensor_elements(x) * dtype_size(x->dtype) +
                    (double)tensor_elements(y) * dtype_size(y->dtype);
     *rows = (struct rowwise){(int32_t)tokens, (int32_t)width, matrix_of(x), matrix_of(y)};
-    job->parts = width ? ceil_div(tokens, GEMM_FEW_TOKENS) : 0;
-    job->cost = (struct cost){0, bytes, WAVE};
-    job->merge.tokens = job->parts == 1 ? rows->tokens : 0;
+    job_divide_tokens(job, width ? tokens : 0);
+    job->cost = (struct cost){0, bytes, TOKEN_WAVE};
     return true;
 }
 
@@ -27,7 +24,7 @@ void rowwise_run_cpu(const struct launch *launch,
                      void (*run_token)(const void *parameters, int64_t token)) {
     for (int i = 0; i < launch->count; i++) {
         const struct rowwise *rows = job_parameters(launch->jobs[i]);
-        struct range tokens = rowwise_tokens(rows, launch->parts);
+        struct range tokens = tokens_of_parts(rows->tokens, launch->parts);
         for (int64_t token = tokens.begin; token < tokens.end; token++)
             run_token(rows, token);
     }

@@ -4,16 +4,11 @@
 #include "kernels/common/scalar.h"
 #include "kernels/ops/job.h"
 
-/* The start of such a job's parameters. A part is GEMM_FEW_TOKENS tokens. */
+/* The start of such a job's parameters. */
 struct rowwise {
     int32_t tokens, width;
     struct matrix x, y;
 };
-
-static inline struct range rowwise_tokens(const struct rowwise *rowwise, struct range parts) {
-    return (struct range){parts.begin * GEMM_FEW_TOKENS,
-                          min64(parts.end * GEMM_FEW_TOKENS, rowwise->tokens)};
-}
 
 static inline float rowwise_get(const struct matrix *matrix, int64_t token, int64_t col) {
     return scalar_load(matrix_at(matrix, 0, token, col), matrix->dtype);

@@ -36,12 +36,13 @@ static bool import_to_heap(struct backend_device *device, int fd, uint64_t bytes
     return cpu->allocate(device, bytes, memory, error) && pread(fd, memory->data, bytes, 0) >= 0;
 }
 
-static bool launch_if_quick(struct backend_device *device, const struct device_launch *queued,
-                            struct error *error) {
-    const struct job *job = queued->launch.jobs[0];
-    return job->cost.flops + job->cost.bytes < 1e7 && job->parts < 100
-               ? cpu->launch(device, queued, error)
-               : fail(error, BSK_LIMIT, "too slow to fuzz");
+static int launch_if_quick(struct backend_device *device, const struct device_launch *queued,
+                           struct error *error) {
+    const struct job *jobs = queued->launch.jobs[0];
+    for (const struct job *job = jobs; job < jobs + queued->length; job++)
+        if (job->cost.flops + job->cost.bytes >= 1e7 || job->parts >= 100)
+            return fail(error, BSK_LIMIT, "too slow to fuzz");
+    return cpu->launch(device, queued, error);
 }
 
 static void take_reply(void *connection, const Wire__Reply *reply, int fd) {

@@ -51,7 +51,7 @@ static void finish(const struct caller *caller, int rounds) {
     assert_cuda(cudaStreamSynchronize(caller->context.stream));
     for (int i = 0; i < rounds * LAYER_JOBS; i++) {
         struct launch launch = whole_launch(&caller->layer.jobs[i % LAYER_JOBS]);
-        assert_works(launch_outcome(&launch, 0, &caller->statuses[i], &error));
+        assert_works(job_outcome(launch.jobs[0], launch.parts.begin, &caller->statuses[i], &error));
     }
     assert_layer_is_right(&caller->layer);
 }

@@ -113,8 +113,8 @@ TEST(a_launch_has_at_most_128_tokens) {
     check_merging((struct gemm_case){WEIGHT(WEIGHT_DENSE, 0)}, (int64_t[]){64, 1, 64, 0}, 1, 2);
 }
 
-/* Quantising does not merge, so each GEMM is ready at a different time. */
-TEST(a_gemm_gives_way_to_those_about_to_join_it) {
+/* One client has to quantise first, so its GEMM is ready later than the others. */
+static void check_giving_way(int late) {
     struct clients clients;
     struct guarded_tensor floats[3];
     bsk_ticket tickets[3];
@@ -133,8 +133,8 @@ TEST(a_gemm_gives_way_to_those_about_to_join_it) {
         const bsk_gemm *gemm = &clients.problems[i].job;
         bsk_client *client = floats[i].target.client;
         bsk_quantise quantise = bsk_quantise_job(floats[i].shared, gemm->x, gemm->x_scales);
-        assert_ok(bsk_submit(client, (const bsk_job *[]){&quantise.job, &gemm->job}, 2, NULL,
-                             &tickets[i]));
+        const bsk_job *jobs[] = {&quantise.job, &gemm->job};
+        assert_ok(bsk_submit(client, &jobs[i != late], i == late ? 2 : 1, NULL, &tickets[i]));
         assert_ok(
             bsk_weight_get_info(client, gemm->weight, &(bsk_weight_info){sizeof(bsk_weight_info)}));
     }
@@ -142,8 +142,13 @@ TEST(a_gemm_gives_way_to_those_about_to_join_it) {
         assert_ok(bsk_wait(floats[i].target.client, tickets[i], BSK_FOREVER));
         guarded_destroy(&floats[i]);
     }
-    assert_int_equal(device_status("launches") - launches, 1 + 3 + 1);
+    assert_int_equal(device_status("launches") - launches, 1 + 1 + 1);
     clients_destroy(&clients);
+}
+
+TEST(a_gemm_gives_way_to_those_about_to_join_it) {
+    for (int late = 0; late < 3; late++)
+        check_giving_way(late);
 }
 
 TEST(a_step_starts_on_a_weight_handle) {

@@ -109,7 +109,7 @@ static void publish_model(void) {
     publish_weight("qkv", 3L * IDS);
 }
 
-/* The second client's step has `value` in that tensor, and fails for `cause`. */
+/* The second client's step has `value` in that tensor, and fails for `cause` until it is mended. */
 static void assert_fails_alone(int tensor, double value, const char *cause) {
     struct step steps[CLIENTS];
     struct checksum alone[CLIENTS][2];
@@ -123,20 +123,33 @@ static void assert_fails_alone(int tensor, double value, const char *cause) {
     }
     for (int i = 0; i < CLIENTS; i++)
         steps[i] = step_create(i + 1);
+    double good = number_load(guarded_at(&steps[1].tensors[tensor], 0, 0, 0, 0), BSK_I32);
     set(&steps[1], tensor, 0, 0, value);
-    assert_ok(bsk_wait(steps[0].client, step_submit(&steps[0]), BSK_FOREVER)); /* so they wait */
+    struct checksum ids = take_checksum(&steps[1].tensors[CHOSEN]);
+    struct checksum cache = take_checksum(&steps[1].tensors[V_CACHE]);
     int64_t launches = device_status("launches");
+    assert_ok(bsk_wait(steps[0].client, step_submit(&steps[0]), BSK_FOREVER)); /* so they wait */
     for (int i = CLIENTS; i--;)
         tickets[i] = step_submit(&steps[i]);
     assert_refused(bsk_wait(steps[1].client, tickets[1], BSK_FOREVER), BSK_INVALID, cause);
+    assert_string_equal(take_checksum(&steps[1].tensors[CHOSEN]).text, ids.text);
+    if (tensor == TOKENS) /* an append that itself fails may have written its other sequences */
+        assert_string_equal(take_checksum(&steps[1].tensors[V_CACHE]).text, cache.text);
     for (int i = 0; i < CLIENTS; i += 2) {
         assert_ok(bsk_wait(steps[i].client, tickets[i], BSK_FOREVER));
         assert_string_equal(take_checksum(&steps[i].tensors[STATE]).text, alone[i][0].text);
         assert_string_equal(take_checksum(&steps[i].tensors[CHOSEN]).text, alone[i][1].text);
     }
-    assert_int_equal(device_status("launches") - launches, STEP_JOBS);
-    for (int i = 0; i < CLIENTS; i++)
+    assert_int_equal(device_status("launches") - launches, 2 * STEP_JOBS); /* alone, then all */
+
+    set(&steps[1], tensor, 0, 0, good);
+    bsk_ticket again = step_submit(&steps[1]);
+    for (int i = 0; i < CLIENTS; i += 2)
         step_destroy(&steps[i]);
+    assert_ok(bsk_wait(steps[1].client, again, BSK_FOREVER));
+    assert_string_equal(take_checksum(&steps[1].tensors[STATE]).text, alone[1][0].text);
+    assert_string_equal(take_checksum(&steps[1].tensors[CHOSEN]).text, alone[1][1].text);
+    step_destroy(&steps[1]);
 }
 
 TEST(steps_merge_at_every_job_and_a_bad_one_fails_alone) {
@@ -144,6 +157,38 @@ TEST(steps_merge_at_every_job_and_a_bad_one_fails_alone) {
     assert_fails_alone(TOKENS, IDS, "job 0: token 0 has id 16");
     assert_fails_alone(PAGE_TABLE, 4, "job 2: sequence 0 uses page 4");
     assert_fails_alone(LENGTHS, 9, "job 2: sequence 0 has length 9");
+}
+
+/* A GPU replays such a plan as a graph after a few runs. */
+TEST(a_plan_that_runs_again_and_again_sees_its_operands_and_its_faults) {
+    enum { ROUNDS = 12 };
+    struct checksum expected[2];
+    bsk_plan plan;
+    publish_model();
+    struct step step = step_create(2);
+    const bsk_job *jobs[] = {&step.embedding.job, &step.gemm.job,      &step.append.job,
+                             &step.decode.job,    &step.embedding.job, &step.gemm.job,
+                             &step.append.job,    &step.decode.job,    &step.sample.job};
+    for (int token = 0; token < 2; token++) {
+        set(&step, TOKENS, 0, 1, token);
+        assert_ok(bsk_wait(step.client, step_submit(&step), BSK_FOREVER));
+        expected[token] = take_checksum(&step.tensors[STATE]);
+    }
+    assert_string_not_equal(expected[0].text, expected[1].text);
+    take_checksum(&step.tensors[CHOSEN]); /* which puts back its first values */
+    struct checksum unwritten = take_checksum(&step.tensors[CHOSEN]);
+    assert_ok(bsk_plan_create(step.client, jobs, COUNT_OF(jobs), &plan));
+    for (int round = 0; round < ROUNDS; round++) {
+        set(&step, TOKENS, 0, 1, round % 2);
+        assert_ok(bsk_plan_run(step.client, plan));
+        assert_string_equal(take_checksum(&step.tensors[STATE]).text, expected[round % 2].text);
+        assert_string_not_equal(take_checksum(&step.tensors[CHOSEN]).text, unwritten.text);
+        set(&step, TOKENS, 0, 1, -1);
+        assert_refused(bsk_plan_run(step.client, plan), BSK_INVALID, "job 0: token 1 has id -1");
+        assert_string_equal(take_checksum(&step.tensors[CHOSEN]).text, unwritten.text);
+    }
+    assert_ok(bsk_plan_destroy(step.client, plan));
+    step_destroy(&step);
 }
 
 TEST(a_plan_holds_thousands_of_jobs) {
@@ -171,25 +216,13 @@ TEST(a_plan_holds_thousands_of_jobs) {
     step_destroy(&step);
 }
 
-TEST(a_gpu_refuses_the_jobs_that_have_no_kernel) {
-    publish_model();
-    struct step step = step_create(1);
-    const bsk_job *jobs[] = {&step.append.job, &step.decode.job, &step.sample.job};
-    for (size_t i = 0; i < COUNT_OF(jobs); i++)
-        assert_refused(bsk_run(step.client, jobs[i]), BSK_UNSUPPORTED, "has no GPU kernel");
-    step_destroy(&step);
-}
-
 int main(int argc, char **argv) {
     choose_backend(argc, argv);
-    const struct CMUnitTest on_gpu[] = {
-        cmocka_unit_test(a_gpu_refuses_the_jobs_that_have_no_kernel)};
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(steps_merge_at_every_job_and_a_bad_one_fails_alone),
+        cmocka_unit_test(a_plan_that_runs_again_and_again_sees_its_operands_and_its_faults),
         cmocka_unit_test(a_plan_holds_thousands_of_jobs),
     };
-    if (backend_is_gpu())
-        return run_with_daemon(on_gpu, COUNT_OF(on_gpu), "", &target);
     return run_with_daemon(tests, COUNT_OF(tests),
                            "[daemon]\ncohort_step_wait_us = 1000000\nslice_us = 1000000", &target);
 }

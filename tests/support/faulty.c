@@ -15,22 +15,28 @@
 
 static const struct backend *sound;
 
-static bool launch_or_fault(struct backend_device *device, const struct device_launch *queued,
-                            struct error *error) {
-    struct job job = *queued->launch.jobs[0];
-    struct gemm *gemm = job_parameters(&job);
-    if (job.op->signature != &gemm_signature || !gemm->variant)
-        return sound->launch(device, queued, error);
+/* It changes the launch's first run. */
+static int launch_or_fault(struct backend_device *device, const struct device_launch *queued,
+                           struct error *error) {
+    static struct job jobs[SEGMENT_MOST_JOBS];
     struct device_launch changed = *queued;
-    changed.launch.jobs[0] = &job;
-    while (gemm->out.alpha == ENDLESS_ALPHA)
-        pause();
-    if (getenv("BSK_TEST_WRONG_SUMS"))
-        gemm->out.alpha *= 2;
-    if (gemm->out.alpha == FATAL_ALPHA && !strcmp(sound->name, "cpu"))
-        return fail(error, BSK_DEVICE_LOST, "device lost: an injected fault");
-    if (gemm->out.alpha == FATAL_ALPHA)
-        gemm->out.y.data = NULL;
+    changed.launch.jobs[0] =
+        memcpy(jobs, queued->launch.jobs[0], (size_t)queued->length * sizeof *jobs);
+    for (int i = 0; i < queued->length; i++) {
+        struct gemm *gemm = job_parameters(&jobs[i]);
+        if (jobs[i].op->signature != &gemm_signature || !gemm->variant)
+            continue;
+        while (gemm->out.alpha == ENDLESS_ALPHA)
+            pause();
+        if (getenv("BSK_TEST_WRONG_SUMS"))
+            gemm->out.alpha *= 2;
+        if (gemm->out.alpha == FATAL_ALPHA && !strcmp(sound->name, "cpu")) {
+            error_set(error, BSK_DEVICE_LOST, "device lost: an injected fault");
+            return i;
+        }
+        if (gemm->out.alpha == FATAL_ALPHA)
+            gemm->out.y.data = NULL;
+    }
     return sound->launch(device, &changed, error);
 }
 

@@ -54,6 +54,21 @@ static void bring_all_into_step(void) {
     assert_int_equal(ring(A, starts), 7);
 }
 
+TEST(a_client_that_stops_after_a_whole_step_is_waited_for_only_briefly) {
+    static const struct job whole = {.cohort = 1, .ends_step = true};
+    assert_int_equal(ring(A, &whole), 1);
+    assert_int_equal(ring(B, &whole), 0);
+    assert_int_equal(pass(STEP_WAIT / 2), 0); /* A's step is still running */
+    cohorts_note_end(&cohorts, &runs[A], now);
+    assert_int_equal(pass(STEP_WAIT / 10), 0);
+    assert_int_equal(ring(A, &whole), 3);
+    for (int client = A; client <= B; client++)
+        cohorts_note_end(&cohorts, &runs[client], now);
+    assert_int_equal(ring(B, &whole), 0);
+    assert_int_equal(pass(STEP_WAIT / 8 - 1), 0);
+    assert_int_equal(pass(1), 2);
+}
+
 TEST(nobody_waits_for_strangers) {
     for (int i = 0; i < 3; i++) {
         assert_int_equal(ring(A, &starts[0]), 1);
@@ -144,6 +159,8 @@ TEST(the_long_quiet_are_forgotten) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(nobody_waits_for_strangers, setup, teardown),
+        cmocka_unit_test_setup_teardown(
+            a_client_that_stops_after_a_whole_step_is_waited_for_only_briefly, setup, teardown),
         cmocka_unit_test_setup_teardown(nobody_waits_for_another_class, setup, teardown),
         cmocka_unit_test_setup_teardown(nobody_waits_for_a_client_that_has_disconnected, setup,
                                         teardown),

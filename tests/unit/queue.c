@@ -7,15 +7,16 @@
 #define SLICE_NS (250 * MICROSECOND)
 #define PART_NS (10 * MICROSECOND)
 
-enum { MAX_SHARE = 100 };
+enum { MAX_SHARE = 100, STEP_JOBS = 400 };
 
-/* A client with one job. If it floods, the job is queued again as it ends. */
+/* A client with one job, or a step of many. If it floods, the run is queued again as it ends. */
 struct fake_client {
     struct user_share user;
     struct client_state client;
-    struct job job;
+    struct job jobs[STEP_JOBS];
     struct run run;
     bool floods;
+    const struct job *faulty; /* or NULL */
     int64_t parts_run, finished_at;
 };
 
@@ -23,26 +24,40 @@ static struct world {
     struct queue queue;
     int64_t now, free_at, ends[BACKEND_SLOTS];
     int launches;
+    struct device_launch last;
 } world;
 
-static bool launch(struct backend_device *device, const struct device_launch *queued,
-                   struct error *error) {
+static struct fake_client *owner_of(const struct job *job) {
+    return CONTAINER_OF(job - job->number, struct fake_client, jobs);
+}
+
+static int launch(struct backend_device *device, const struct device_launch *queued,
+                  struct error *error) {
     (void)device;
     (void)error;
-    struct fake_client *fake = CONTAINER_OF(queued->launch.jobs[0], struct fake_client, job);
-    int64_t parts = queued->launch.parts.end - queued->launch.parts.begin;
-    assert_int_equal(queued->launch.parts.begin, fake->parts_run % fake->job.parts);
-    fake->parts_run += parts;
+    int64_t parts = 0;
+    for (int index = 0; index < queued->length; index++) {
+        struct launch one = device_launch_at(queued, index);
+        struct fake_client *fake = owner_of(one.jobs[0]);
+        assert_int_equal(one.parts.begin, fake->parts_run % one.jobs[0]->parts);
+        fake->parts_run += one.parts.end - one.parts.begin;
+        parts += one.parts.end - one.parts.begin;
+    }
+    world.last = *queued;
     world.ends[queued->slot] = world.free_at = max64(world.free_at, world.now) + parts * PART_NS;
     world.launches++;
-    return true;
+    return queued->length;
 }
 
 static enum launch_state poll(struct backend_device *device, const struct device_launch *queued,
                               struct launch_result *result) {
     (void)device;
-    static const struct kernel_status no_fault;
-    result->statuses = &no_fault;
+    static struct kernel_status statuses[SEGMENT_MOST_JOBS];
+    for (int index = 0; index < queued->length; index++) {
+        const struct job *job = queued->launch.jobs[0] + index;
+        statuses[index].fault.kind = job == owner_of(job)->faulty ? FAULT_ID : FAULT_NONE;
+    }
+    result->statuses = statuses;
     return world.now < world.ends[queued->slot] ? LAUNCH_RUNNING : LAUNCH_SUCCEEDED;
 }
 
@@ -73,15 +88,26 @@ static int setup(void **state) {
 static void join(struct fake_client *fake, bsk_priority priority, uint32_t share, int64_t parts,
                  double understatement) {
     static const struct op op = {0};
-    *fake =
-        (struct fake_client){.client.id = (uintptr_t)fake,
-                             .job = {.op = &op,
-                                     .parts = parts,
-                                     .cost = {(double)(parts * PART_NS) / understatement, 0, 1}},
-                             .run = {.client = &fake->client, .jobs = &fake->job, .count = 1}};
+    *fake = (struct fake_client){
+        .client.id = (uintptr_t)fake,
+        .jobs[0] = {.op = &op,
+                    .parts = parts,
+                    .cost = {(double)(parts * PART_NS) / understatement, 0, 1}},
+        .run = {.client = &fake->client, .jobs = fake->jobs, .count = 1}};
     user_share_init(&fake->user, MAX_SHARE);
     tenant_init(&fake->client.tenant, &fake->user, priority, share);
     world.queue.connected[priority]++;
+}
+
+/* Its jobs are short, may fault, and take twice their stated cost. */
+static void join_with_step(struct fake_client *fake) {
+    join(fake, BSK_PRIORITY_NORMAL, 1, 1, 2);
+    fake->run.count = STEP_JOBS;
+    for (size_t i = 0; i < STEP_JOBS; i++) {
+        fake->jobs[i] = fake->jobs[0];
+        fake->jobs[i].number = i;
+        fake->jobs[i].may_fault = true;
+    }
 }
 
 static void flood(struct fake_client *fake) {
@@ -100,7 +126,7 @@ static void assert_ratio(const struct fake_client *a, const struct fake_client *
 }
 
 TEST(shares_hold_whatever_the_jobs_sizes_and_stated_costs) {
-    struct fake_client three[4]; /* one client's, so that some are always waiting */
+    static struct fake_client three[4]; /* one client's, so that some are always waiting */
     struct fake_client one;
     join(&one, BSK_PRIORITY_NORMAL, 1, 1000, 3);
     flood(&one);
@@ -167,6 +193,96 @@ TEST(an_urgent_job_gets_into_a_long_one) {
                     world.now + 2 * SLICE_NS);
 }
 
+TEST(an_urgent_job_gets_into_a_step_whose_jobs_follow_without_a_wait) {
+    struct fake_client step;
+    struct fake_client urgent;
+    join_with_step(&step);
+    join(&urgent, BSK_PRIORITY_HIGH, 1, 1, 1);
+    flood(&step);
+    pass(10 * MILLISECOND); /* it learns how long they take */
+    for (int i = 0; i < 100; i++) {
+        int64_t asked_at = world.now;
+        start(&urgent);
+        pass(1013 * MICROSECOND);
+        assert_in_range(urgent.finished_at - asked_at, PART_NS, SLICE_NS * 3 / 2);
+        assert_false(world.last.may_stall);
+    }
+    assert_in_range((step.parts_run + urgent.parts_run) * PART_NS, world.now * 99 / 100,
+                    world.now + 2 * SLICE_NS);
+    assert_in_range(world.launches, 100, 100 + step.parts_run / 15);
+}
+
+TEST(a_step_is_not_launched_behind_an_urgent_job) {
+    struct fake_client step;
+    struct fake_client urgent;
+    join_with_step(&step);
+    join(&urgent, BSK_PRIORITY_HIGH, 1, 1, 1);
+    start(&urgent);
+    start(&step);
+    pass(PART_NS);
+    assert_int_equal(world.launches, 1);
+    pass(MICROSECOND);
+    assert_int_equal(urgent.finished_at, PART_NS);
+    assert_int_equal(world.launches, 2);
+}
+
+/* Two clients take turns at a step. Returns the launches of the last. */
+static int launches_of_a_step(uint64_t first_cohort, uint64_t second_cohort) {
+    static struct fake_client steps[2];
+    setup(NULL);
+    for (int turn = 0; turn < 4; turn++) {
+        struct fake_client *step = &steps[turn % 2];
+        if (turn < 2)
+            join_with_step(step);
+        step->jobs[0].cohort = turn % 2 ? second_cohort : first_cohort;
+        step->jobs[STEP_JOBS - 1].ends_step = true;
+        world.launches = 0;
+        start(step);
+        pass(5 * MILLISECOND);
+    }
+    cohorts_free(&world.queue.cohorts);
+    return world.launches;
+}
+
+TEST(a_cohort_of_whole_steps_gets_the_long_slices_of_a_lone_client) {
+    assert_in_range(launches_of_a_step(1, 1), 1, 2);
+    assert_in_range(launches_of_a_step(1, 2), 15, 20);
+}
+
+TEST(a_plan_that_is_alone_is_launched_in_the_same_way_each_time) {
+    struct fake_client step;
+    struct device_launch lasts[4];
+    join_with_step(&step);
+    for (size_t i = 0; i < COUNT_OF(lasts); i++) {
+        start(&step);
+        pass(5 * MILLISECOND);
+        lasts[i] = world.last;
+        assert_int_equal(lasts[i].recurs, i > 0);
+    }
+    assert_true(lasts[3].may_stall);
+    assert_ptr_equal(lasts[2].launch.jobs[0], lasts[3].launch.jobs[0]);
+    assert_int_equal(lasts[2].slot, lasts[3].slot);
+    assert_int_equal(lasts[2].flags[0], lasts[3].flags[0]);
+    assert_in_range(world.launches, 4, 8);
+}
+
+TEST(a_fault_names_its_job_and_its_flag_is_cleared_before_the_next_run) {
+    struct fake_client step;
+    struct fake_client other;
+    join_with_step(&step);
+    join(&other, BSK_PRIORITY_HIGH, 1, 1, 1);
+    step.faulty = &step.jobs[70];
+    start(&step);
+    pass(5 * MILLISECOND);
+    assert_contains(step.run.error.text, "job 70: token 0");
+    assert_int_equal(step.client.jobs, 70);
+    assert_in_range(step.parts_run, 71, 150);
+    start(&other);
+    pass(MILLISECOND);
+    assert_int_equal(world.last.flags_to_clear, UINT64_C(1) << step.run.flag);
+    assert_int_equal(other.run.error.code, BSK_OK);
+}
+
 TEST(idling_earns_no_credit) {
     struct fake_client early;
     struct fake_client late;
@@ -207,6 +323,13 @@ int main(void) {
         cmocka_unit_test(a_users_shares_add_up_to_no_more_than_its_max_share),
         cmocka_unit_test_setup(the_lowest_class_never_starves, setup),
         cmocka_unit_test_setup(an_urgent_job_gets_into_a_long_one, setup),
+        cmocka_unit_test_setup(an_urgent_job_gets_into_a_step_whose_jobs_follow_without_a_wait,
+                               setup),
+        cmocka_unit_test_setup(a_step_is_not_launched_behind_an_urgent_job, setup),
+        cmocka_unit_test(a_cohort_of_whole_steps_gets_the_long_slices_of_a_lone_client),
+        cmocka_unit_test_setup(a_plan_that_is_alone_is_launched_in_the_same_way_each_time, setup),
+        cmocka_unit_test_setup(a_fault_names_its_job_and_its_flag_is_cleared_before_the_next_run,
+                               setup),
         cmocka_unit_test_setup(idling_earns_no_credit, setup),
         cmocka_unit_test_setup(a_lone_client_gets_long_slices, setup),
         cmocka_unit_test_setup(a_client_that_has_gone_is_dropped_midway, setup),

@@ -1,5 +1,6 @@
 /* The kernels' conversions and the reference's were written apart, so each checks the other. */
 #include "kernels/common/scalar.h"
+#include "kernels/common/divisor.h"
 #include "tests/support/check.h"
 #include "verify/number.h"
 
@@ -52,9 +53,20 @@ TEST(every_e4m3_and_e2m1_and_every_tie) {
     }
 }
 
+TEST(a_divisor_is_exact_on_each_side_of_its_multiples) {
+    for (int64_t value = 1; value <= INT32_MAX; value += 1 + value / 61) {
+        for (int64_t times = INT32_MAX / value; times > 0; times = times * 2 / 3) {
+            assert_int_equal(divide((int32_t)(times * value), divisor_of(value)), times);
+            assert_int_equal(divide((int32_t)(times * value - 1), divisor_of(value)), times - 1);
+        }
+        assert_int_equal(divide(INT32_MAX, divisor_of(value)), INT32_MAX / value);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(known_values),
+        cmocka_unit_test(a_divisor_is_exact_on_each_side_of_its_multiples),
         cmocka_unit_test(every_half_and_every_tie),
         cmocka_unit_test(every_e4m3_and_e2m1_and_every_tie),
     };

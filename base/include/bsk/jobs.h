@@ -240,7 +240,7 @@ typedef struct bsk_moe {
     float swiglu_alpha; /* SiLU becomes gate * sigmoid(alpha * gate). Otherwise it must be 1 */
     float swiglu_beta;  /* is added to up, after the limit */
     float swiglu_limit; /* bounds the gate from above, and up from both sides. 0: no limit */
-    float beta;         /* a GPU takes only 0, with which y is not read */
+    float beta;         /* with 0, y is not read */
     uint32_t flags;
 } bsk_moe;
 
@@ -301,8 +301,7 @@ static inline bsk_moe_route bsk_moe_route_job(bsk_tensor logits, bsk_tensor expe
 }
 
 /*
- * Grouped-query attention on a paged cache, and sampling. These three jobs run on a cpu device
- * only.
+ * Grouped-query attention on a paged cache, and sampling.
  *
  * Each cache is [pages, page size, kv heads, channels], in the queries' type or in E4M3. A length
  * counts the job's own tokens, which are the last of their sequence. Any that it leaves no room for

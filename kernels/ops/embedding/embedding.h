@@ -8,13 +8,9 @@
 struct embedding {
     struct row_reader weight;
     int32_t rows, all_rows, cols; /* the rows of one matrix, and of the batch */
-    int32_t part_tokens;          /* 1, or all of them if the job may merge */
+    int32_t tokens;
     struct matrix ids, y;
 };
-
-static inline struct range embedding_tokens(const struct embedding *lookup, struct range parts) {
-    return (struct range){parts.begin * lookup->part_tokens, parts.end * lookup->part_tokens};
-}
 
 enum { NO_ROW = -1 };
 
@@ -26,19 +22,16 @@ bool embedding_launch(const struct gpu_context *context, const struct launch *la
 
 END_C_LINKAGE
 
-/*
- * Sets all of `row` but its group, for a launch's `index`th token. A bad id is reported, and gives
- * NO_ROW.
- */
-HOST_DEVICE void embedding_read_id(const struct embedding *lookup, int32_t first_token,
-                                   int32_t index, struct fault *fault, struct weight_row *row) {
-    int64_t id = read_index_once(matrix_at(&lookup->ids, 0, 0, first_token + index),
-                                 lookup->ids.dtype == BSK_I64);
+/* Sets all of `row` but its group. A bad id is reported, and gives NO_ROW. */
+HOST_DEVICE void embedding_read_id(const struct embedding *lookup, int32_t token,
+                                   struct kernel_status *status, struct weight_row *row) {
+    int64_t id =
+        read_index_once(matrix_at(&lookup->ids, 0, 0, token), lookup->ids.dtype == BSK_I64);
     bool is_good = id >= 0 && id < lookup->all_rows;
     row->matrix = is_good ? (int32_t)id / lookup->rows : 0;
     row->row = is_good ? (int32_t)id % lookup->rows : NO_ROW;
     if (!is_good)
-        fault_report(fault, FAULT_ID, index, id, lookup->all_rows);
+        fault_report(status, FAULT_ID, token, id, lookup->all_rows);
 }
 
 /* Stores as many of eight elements as y has columns for. Each has `size` bytes. */

@@ -24,12 +24,12 @@ static bool check_shapes(const bsk_embedding *asked, const struct packed_weight 
 }
 
 /* A token reads its row, and may have to search the table of groups for it. */
-static struct cost cost_of(const struct embedding *lookup, int64_t tokens) {
+static struct cost cost_of(const struct embedding *lookup) {
     const struct layout *layout = &lookup->weight.layout;
     double row = (double)lookup->cols * (2 + dtype_size(lookup->y.dtype));
     double search = layout->groups ? (double)layout->group_count * sizeof(struct group) : 0;
-    return (struct cost){0, (double)tokens * (row + search),
-                         ceil_div(WAVE_ELEMENTS, max64(lookup->cols, 1024))};
+    return (struct cost){0, lookup->tokens * (row + search),
+                         ceil_div(WAVE_ELEMENTS, max64(lookup->cols, 1024) * GEMM_FEW_TOKENS)};
 }
 
 static bool check(const bsk_job *given, struct check_context *context, struct job *job,
@@ -46,13 +46,12 @@ static bool check(const bsk_job *given, struct check_context *context, struct jo
                                .rows = (int32_t)weight->rows,
                                .all_rows = (int32_t)(weight->batch * weight->rows),
                                .cols = (int32_t)weight->cols,
+                               .tokens = weight->cols ? (int32_t)asked->ids.shape[0] : 0,
                                .ids = matrix_of(&asked->ids),
                                .y = matrix_of(&asked->y)};
-    int64_t tokens = lookup.cols ? asked->ids.shape[0] : 0;
-    job->cost = cost_of(&lookup, tokens);
-    job->merge.tokens = tokens <= min64(job->cost.wave, GEMM_FEW_TOKENS) ? (int32_t)tokens : 0;
-    lookup.part_tokens = job->merge.tokens ? job->merge.tokens : 1;
-    job->parts = tokens / lookup.part_tokens;
+    job_divide_tokens(job, lookup.tokens);
+    job->merge.dtype = weight->type.dtype; /* each format has a kernel of its own */
+    job->cost = cost_of(&lookup);
     job->may_fault = true;
     JOB_SET_PARAMETERS(job, lookup);
     return true;
@@ -64,13 +63,13 @@ static bool are_in_one_group(const struct layout *layout, struct weight_row a,
            a.row / layout->group_rows == b.row / layout->group_rows;
 }
 
-static void look_up(const struct embedding *lookup, struct range tokens, struct fault *fault) {
+static void look_up(const struct embedding *lookup, struct range tokens,
+                    struct kernel_status *status) {
     const struct codec codec = format_of(lookup->weight.type.dtype)->codec();
-    int32_t first = (int32_t)tokens.begin;
     struct weight_row row = {.row = NO_ROW};
-    for (int32_t token = first; token < tokens.end; token++) {
+    for (int32_t token = (int32_t)tokens.begin; token < tokens.end; token++) {
         struct weight_row last = row;
-        embedding_read_id(lookup, first, token - first, fault, &row);
+        embedding_read_id(lookup, token, status, &row);
         if (row.row != NO_ROW && !are_in_one_group(&lookup->weight.layout, last, row))
             row_find_group(&lookup->weight.layout, 0, 1, &row);
         for (int32_t col = 0; col < lookup->cols; col += 8)
@@ -81,14 +80,13 @@ static void look_up(const struct embedding *lookup, struct range tokens, struct 
 static void run_cpu(const struct launch *launch, struct kernel_status *statuses) {
     for (int i = 0; i < launch->count; i++) {
         const struct embedding *lookup = job_parameters(launch->jobs[i]);
-        look_up(lookup, embedding_tokens(lookup, launch->parts), &statuses[i].fault);
+        look_up(lookup, tokens_of_parts(lookup->tokens, launch->parts), &statuses[i]);
     }
 }
 
 const struct op embedding_op = {
     .signature = &embedding_signature,
     .label = "bsk embedding",
-    .counts_from_slice = true,
     .check = check,
     .run_cpu = run_cpu,
     WITH_CUDA(.launch = embedding_launch, .kernels = KERNEL_SETS(&embedding_kernels))};

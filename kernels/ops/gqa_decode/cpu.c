@@ -23,7 +23,7 @@ static double add_logit(struct softmax *softmax, double logit, int32_t channels)
 
 /* One head of one query token, which sees the keys before `end`. */
 static void attend(const struct gqa_decode *decode, struct token_place token, int32_t head,
-                   int32_t end, struct fault *fault) {
+                   int32_t end, struct kernel_status *status) {
     const struct paged_cache *cache = &decode->cache;
     int32_t kv_head = head / (cache->heads / cache->kv_heads);
     struct softmax softmax = {-INFINITY};
@@ -34,7 +34,7 @@ static void attend(const struct gqa_decode *decode, struct token_place token, in
         add_logit(&softmax, rowwise_get(&decode->sinks, 0, head), 0);
     for (int32_t key = end > decode->window ? end - decode->window : 0; key < end; key++) {
         struct token_place place =
-            paged_locate(cache, (struct token_place){token.outer, key}, fault);
+            paged_locate(cache, (struct token_place){token.outer, key}, status);
         if (place.outer == NO_PAGE)
             break;
         double product = 0;
@@ -49,23 +49,25 @@ static void attend(const struct gqa_decode *decode, struct token_place token, in
                      softmax.weight == 0 ? 0 : (float)(softmax.sums[i] / softmax.weight));
 }
 
-static void run_part(const struct gqa_decode *decode, int64_t part, struct fault *fault) {
+static void run_part(const struct gqa_decode *decode, int64_t part, struct kernel_status *status) {
     const struct paged_cache *cache = &decode->cache;
     int32_t group = cache->heads / cache->kv_heads;
     int32_t first_head = (int32_t)(part % cache->kv_heads) * group;
     int32_t first = (int32_t)(part / cache->kv_heads) * GQA_CHUNK_SEQUENCES;
     for (int32_t sequence = first; sequence < min64(first + GQA_CHUNK_SEQUENCES, cache->batch);
          sequence++) {
-        int32_t earlier = paged_read_length(cache, sequence, fault) - cache->tokens;
+        int32_t earlier =
+            paged_length(cache, sequence, paged_fetch_length(cache, sequence), status) -
+            cache->tokens;
         for (int32_t token = 0; token < cache->tokens; token++)
             for (int32_t head = first_head; head < first_head + group; head++)
                 attend(decode, (struct token_place){sequence, token}, head, earlier + token + 1,
-                       fault);
+                       status);
     }
 }
 
 void gqa_decode_cpu(const struct launch *launch, struct kernel_status *statuses) {
     for (int job = 0; job < launch->count; job++)
         for (int64_t part = launch->parts.begin; part < launch->parts.end; part++)
-            run_part(job_parameters(launch->jobs[job]), part, &statuses[job].fault);
+            run_part(gqa_decode_of(launch, job), part, &statuses[job]);
 }

@@ -17,8 +17,26 @@ struct gqa_decode {
     int32_t window; /* the most keys that a token sees */
 };
 
+static inline const struct gqa_decode *gqa_decode_of(const struct launch *launch, int job) {
+    return (const struct gqa_decode *)job_parameters(launch->jobs[job]);
+}
+
+/* The heads of query tokens that attend to each kv head of a sequence. */
+static inline int32_t gqa_rows(const struct paged_cache *cache) {
+    return cache->heads / cache->kv_heads * cache->tokens;
+}
+
+/* How many of them a GPU's block takes. */
+static inline int32_t gqa_tile_rows(const struct paged_cache *cache) {
+    return gqa_rows(cache) > 8 && cache->channels <= 128 ? 16 : 8;
+}
+
 BEGIN_C_LINKAGE
 
 void gqa_decode_cpu(const struct launch *launch, struct kernel_status *statuses);
+
+extern const struct kernel_set gqa_decode_kernels;
+bool gqa_decode_launch(const struct gpu_context *context, const struct launch *launch,
+                       struct kernel_status *statuses, struct error *error);
 
 END_C_LINKAGE

@@ -13,8 +13,9 @@ static struct cost cost_of(const struct gqa_decode *decode) {
 
 /* Jobs that merge must have the same parts, and the same kernel. */
 static uint64_t shape_of(const struct paged_cache *cache) {
-    return (uint64_t)cache->k.pages.dtype << 48 | (uint64_t)cache->heads << 32 |
-           (uint64_t)cache->kv_heads << 16 | (uint64_t)cache->channels;
+    return (uint64_t)gqa_tile_rows(cache) << 56 | (uint64_t)cache->k.pages.dtype << 48 |
+           (uint64_t)cache->heads << 32 | (uint64_t)cache->kv_heads << 16 |
+           (uint64_t)cache->channels;
 }
 
 static bool check(const bsk_job *given, struct check_context *context, struct job *job,
@@ -39,7 +40,7 @@ static bool check(const bsk_job *given, struct check_context *context, struct jo
                     tensor_shape(q).text, GQA_MOST_TOKENS);
     if (!isfinite(asked->scale))
         return fail(error, BSK_INVALID, "scale is %g, but must be finite", asked->scale);
-    int32_t tokens = cache->batch * cache->tokens;
+    int32_t tokens = paged_tokens(cache);
     job->parts = tokens ? ceil_div(cache->batch, GQA_CHUNK_SEQUENCES) * cache->kv_heads : 0;
     job->cost = cost_of(&decode);
     if (tokens <= GEMM_FEW_TOKENS)
@@ -49,7 +50,9 @@ static bool check(const bsk_job *given, struct check_context *context, struct jo
     return true;
 }
 
-const struct op gqa_decode_op = {.signature = &gqa_decode_signature,
-                                 .label = "bsk gqa decode",
-                                 .check = check,
-                                 .run_cpu = gqa_decode_cpu};
+const struct op gqa_decode_op = {
+    .signature = &gqa_decode_signature,
+    .label = "bsk gqa decode",
+    .check = check,
+    .run_cpu = gqa_decode_cpu,
+    WITH_CUDA(.launch = gqa_decode_launch, .kernels = KERNEL_SETS(&gqa_decode_kernels))};

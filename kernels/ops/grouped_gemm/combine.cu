@@ -63,8 +63,14 @@ __global__ __launch_bounds__(ROW_THREADS) void combine_rows(const __grid_constan
             if (real_pass)
                 wait_for_previous_kernel();
             work.spans.for_each_run([&](int col) {
-                if (col < work.spans.end)
-                    y.store(col, add_up<Sums>(work, job.bias, terms, choices.count, col));
+                if (col >= work.spans.end)
+                    return;
+                Run old = job.beta == 0 ? Run{} : y.load(col);
+                Run total = add_up<Sums>(work, job.bias, terms, choices.count, col);
+#pragma unroll
+                for (int i = 0; i < RUN; i++)
+                    total.values[i] = fmaf(job.beta, old[i], total[i]);
+                y.store(col, total);
             });
         },
         work.has_few_rows);

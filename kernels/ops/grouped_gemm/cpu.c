@@ -13,10 +13,10 @@ static int by_expert(const void *left, const void *right) {
 }
 
 static int32_t read_expert(const struct routing *routing, int32_t token, int32_t slot,
-                           struct fault *fault) {
+                           struct kernel_status *status) {
     int64_t expert = read_index_once(matrix_at(&routing->chosen, 0, token, slot),
                                      routing->chosen.dtype == BSK_I64);
-    return checked_expert(expert, routing->experts, token, fault);
+    return checked_expert(expert, routing->experts, token, status);
 }
 
 static void sort_choices(struct grouped_cpu *cpu, int64_t chunk, struct kernel_status *statuses) {
@@ -26,7 +26,7 @@ static void sort_choices(struct grouped_cpu *cpu, int64_t chunk, struct kernel_s
         int64_t end = min64((chunk + 1) * chunk_tokens(routing), routing->tokens);
         for (int32_t token = (int32_t)(chunk * chunk_tokens(routing)); token < end; token++) {
             for (int32_t slot = 0; slot < routing->k; slot++, cpu->count++) {
-                int32_t expert = read_expert(routing, token, slot, &statuses[job].fault);
+                int32_t expert = read_expert(routing, token, slot, &statuses[job]);
                 cpu->choices[cpu->count] = (struct choice){expert, job, token, slot, cpu->count};
                 cpu->skipped += expert == SKIPPED;
             }

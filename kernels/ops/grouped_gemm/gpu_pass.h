@@ -54,6 +54,7 @@ struct grouped_op {
 struct combined {
     struct matrix bias, weights;
     struct matrix y; /* a matrix for each token */
+    float beta;      /* of y's old values */
 };
 
 /* The GEMM adds a lone job's bias, before its sums are rounded. Merged jobs' sums are in FP32. */

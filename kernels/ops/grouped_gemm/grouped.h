@@ -45,11 +45,11 @@ static inline int64_t chunk_tokens(const struct routing *routing) {
 
 /* Gives SKIPPED for a bad one, and reports it. */
 HOST_DEVICE int32_t checked_expert(int64_t expert, int32_t experts, int32_t token,
-                                   struct fault *fault) {
+                                   struct kernel_status *status) {
     if (expert >= SKIPPED && expert < experts)
         return (int32_t)expert;
-    if (!fault->kind)
-        fault_report(fault, FAULT_EXPERT, token, expert, experts);
+    if (!status->fault.kind)
+        fault_report(status, FAULT_EXPERT, token, expert, experts);
     return SKIPPED;
 }
 

@@ -1,4 +1,5 @@
 // The sort (gpu_pass.h): a counting sort in one block, which alone reads the client's choices.
+#include "kernels/common/scan.cuh"
 #include "kernels/common/warm_icache.cuh"
 #include "kernels/ops/grouped_gemm/gpu_pass.h"
 #include "kernels/ops/grouped_gemm/grouped_gemm.h"
@@ -47,7 +48,7 @@ DEVICE void count_choices(const Work &work, Shared &shared, bool real_pass) {
             for (int i = 0, at = mine; i < AtOnce && at < tokens * k; i++, at += Threads) {
                 int expert =
                     checked_expert(real_pass ? read[i] : min(at, work.experts - 1), work.experts,
-                                   work.choices.first_token + at / k, &work.statuses[job].fault);
+                                   work.choices.first_token + at / k, &work.statuses[job]);
                 shared.experts[first + at] = static_cast<int16_t>(expert);
                 if (expert != SKIPPED)
                     atomicAdd(&shared.rows[expert], 1);
@@ -55,29 +56,6 @@ DEVICE void count_choices(const Work &work, Shared &shared, bool real_pass) {
         }
         first += tokens * k;
     }
-}
-
-// The sum over this lane and those before it.
-DEVICE int warp_scan(int value) {
-#pragma unroll
-    for (int distance = 1; distance < WARP; distance *= 2) {
-        int earlier = __shfl_up_sync(ALL_LANES, value, distance);
-        value += lane_id() >= distance ? earlier : 0;
-    }
-    return value;
-}
-
-// Gives the sum over the threads before this one, and sets the sum over all.
-template <int Threads>
-DEVICE int block_scan(int value, int (&warp_totals)[WARP], int &total) {
-    int warp = warp_id();
-    int in_warp = warp_scan(value);
-    if (lane_id() == WARP - 1)
-        warp_totals[warp] = in_warp;
-    __syncthreads();
-    int over_warps = warp_scan(lane_id() < Threads / WARP ? warp_totals[lane_id()] : 0);
-    total = __shfl_sync(ALL_LANES, over_warps, WARP - 1);
-    return __shfl_sync(ALL_LANES, over_warps, warp) - warp_totals[warp] + in_warp - value;
 }
 
 // Turns each expert's count into its first row. A thread has some neighbouring experts.

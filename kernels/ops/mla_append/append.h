@@ -23,7 +23,7 @@ bool mla_append_launch(const struct gpu_context *context, const struct launch *l
 END_C_LINKAGE
 
 HOST_DEVICE struct mla_slot mla_read_slot(const struct mla_append *append, int32_t index,
-                                          struct fault *fault) {
+                                          struct kernel_status *status) {
     const char *at = lines_at(&append->slots, index / append->tokens, index % append->tokens, 0);
     int64_t number = read_index_once(at, append->wide_slots);
     int32_t slots = append->cache.pages * append->cache.page_size;
@@ -32,7 +32,7 @@ HOST_DEVICE struct mla_slot mla_read_slot(const struct mla_append *append, int32
         slot.page = (int32_t)number / append->cache.page_size;
         slot.place = (int32_t)number % append->cache.page_size;
     } else if (number != -1) {
-        fault_report(fault, FAULT_SLOT, index, number, slots);
+        fault_report(status, FAULT_SLOT, index, number, slots);
     }
     return slot;
 }

@@ -10,14 +10,14 @@ static_assert(MLA_SHARES == WARP);
 
 struct Parameters {
     mla_append append;
-    fault *report;
+    kernel_status *status;
 };
 
 __global__ void mla_append_kernel(const __grid_constant__ Parameters p) {
     int index = static_cast<int>(blockIdx.x) * WARPS + warp_id();
     if (index >= p.append.batch * p.append.tokens)
         return;
-    mla_slot slot = mla_read_slot(&p.append, index, p.report);
+    mla_slot slot = mla_read_slot(&p.append, index, p.status);
     if (slot.page >= 0)
         mla_write_share(&p.append, index, slot, lane_id());
 }
@@ -31,7 +31,7 @@ const kernel_set mla_append_kernels = {kernels, COUNT_OF(kernels), false};
 bool mla_append_launch(const gpu_context *context, const launch *launch, kernel_status *status,
                        error *error) {
     const auto *append = static_cast<const mla_append *>(job_parameters(launch->jobs[0]));
-    Parameters p = {*append, &status->fault};
+    Parameters p = {*append, status};
     return gpu_launch(context, kernels, {ceil_div(append->batch * append->tokens, WARPS)}, &p,
                       error);
 }

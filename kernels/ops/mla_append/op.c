@@ -30,7 +30,7 @@ static bool check(const bsk_job *given, struct check_context *context, struct jo
     append.batch = (int32_t)(count / append.tokens);
     append.slots = operand_lines(&slots, 2 - axes, axes);
     job->parts = count > 0;
-    job->may_fault = true;
+    job->may_fault = job->is_awaited = true;
     job->cost.bytes = 2.0 * MLA_CHANNELS * (double)count;
     JOB_SET_PARAMETERS(job, append);
     return true;
@@ -39,7 +39,7 @@ static bool check(const bsk_job *given, struct check_context *context, struct jo
 static void run_cpu(const struct launch *launch, struct kernel_status *status) {
     const struct mla_append *append = job_parameters(launch->jobs[0]);
     for (int32_t index = 0; index < append->batch * append->tokens; index++) {
-        struct mla_slot slot = mla_read_slot(append, index, &status->fault);
+        struct mla_slot slot = mla_read_slot(append, index, status);
         for (int share = 0; slot.page >= 0 && share < MLA_SHARES; share++)
             mla_write_share(append, index, slot, share);
     }

@@ -50,7 +50,8 @@ struct query {
     int32_t sequence, length, token, first_head;
 };
 
-static void decode_heads(const struct mla_decode *decode, struct query at, struct fault *fault) {
+static void decode_heads(const struct mla_decode *decode, struct query at,
+                         struct kernel_status *status) {
     struct head heads[HEADS_AT_ONCE];
     int count = (int)min64(HEADS_AT_ONCE, decode->heads - at.first_head);
     for (int h = 0; h < count; h++) {
@@ -63,7 +64,7 @@ static void decode_heads(const struct mla_decode *decode, struct query at, struc
     for (int32_t t = 0; t < mla_visible(decode, at.length, at.token); t++) {
         float token[MLA_CHANNELS];
         struct mla_slot slot = mla_check_entry(
-            decode, at.sequence, mla_fetch_entry(decode, at.sequence, at.length, t), fault);
+            decode, at.sequence, mla_fetch_entry(decode, at.sequence, at.length, t), status);
         if (slot.page < 0)
             continue;
         read_token(decode, slot, token);
@@ -89,10 +90,10 @@ void mla_decode_cpu(const struct launch *launch, struct kernel_status *status) {
     int32_t sequence = 0;
     for (int64_t logits = 0;
          sequence < decode->batch && (launch->whole || logits < LOGITS_A_LAUNCH); sequence++) {
-        int32_t length = mla_read_length(decode, sequence, &status->fault);
+        int32_t length = mla_read_length(decode, sequence, status);
         for (int32_t token = 0; token < decode->tokens; token++)
             for (int32_t head = 0; head < decode->heads; head += HEADS_AT_ONCE)
-                decode_heads(decode, (struct query){sequence, length, token, head}, &status->fault);
+                decode_heads(decode, (struct query){sequence, length, token, head}, status);
         logits += (int64_t)(length + 1) * decode->tokens * decode->heads;
     }
     status->parts_left = decode->batch - sequence;

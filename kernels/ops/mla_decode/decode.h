@@ -54,9 +54,9 @@ bool mla_decode_launch(const struct gpu_context *context, const struct launch *l
 END_C_LINKAGE
 
 HOST_DEVICE int32_t mla_read_length(const struct mla_decode *decode, int32_t sequence,
-                                    struct fault *fault) {
-    return read_length_once(lines_at(&decode->lengths, sequence, 0, 0), sequence, decode->longest,
-                            fault);
+                                    struct kernel_status *status) {
+    return checked_length(read_once(lines_at(&decode->lengths, sequence, 0, 0)), sequence,
+                          decode->longest, status);
 }
 
 /* An entry of the page table, not yet checked. A place of -1 means that no entry was read. */
@@ -78,13 +78,13 @@ HOST_DEVICE struct mla_entry mla_fetch_entry(const struct mla_decode *decode, in
 
 /* Separate from the fetch, so that a kernel can issue that load long before it needs the result. */
 HOST_DEVICE struct mla_slot mla_check_entry(const struct mla_decode *decode, int32_t sequence,
-                                            struct mla_entry entry, struct fault *fault) {
+                                            struct mla_entry entry, struct kernel_status *status) {
     struct mla_slot slot = {entry.unchecked_page, entry.place};
     struct mla_slot none = {-1, 0};
     if (mla_page_exists(&decode->cache, slot.page))
         return slot;
     if (slot.place >= 0)
-        fault_report(fault, FAULT_PAGE, sequence, slot.page, decode->cache.pages);
+        fault_report(status, FAULT_PAGE, sequence, slot.page, decode->cache.pages);
     return none;
 }
 

@@ -23,7 +23,7 @@ class TokenFinder {
 
     DEVICE void advance() {
         const mla_cache &cache = work.decode.cache;
-        mla_slot slot = mla_check_entry(&work.decode, walk.segment.sequence, entry, work.fault);
+        mla_slot slot = mla_check_entry(&work.decode, walk.segment.sequence, entry, work.status);
         const char *none = reinterpret_cast<const char *>(no_token);
         latent = slot.page < 0 ? none : lines_at(&cache.latent, slot.page, slot.place, 0);
         rope = slot.page < 0 ? none : lines_at(&cache.rope, slot.page, slot.place, 0);

@@ -86,7 +86,7 @@ bool mla_decode_launch(const struct gpu_context *context, const struct launch *l
                  .groups = groups,
                  .workers = (int32_t)max64(
                      min64(context->gpu->multiprocessors, MLA_MAX_WORKERS) / groups, 1),
-                 .fault = &status->fault,
+                 .status = status,
                  .sequences_left = launch->whole ? NULL : &status->parts_left},
         .cluster = wide ? 2 - groups % 2 : 0,
     };

@@ -14,7 +14,7 @@ struct mla_work {
     struct mla_schedule *schedule;
     float *partial_lse; /* by partial index and row, in base 2 */
     float *partial_out; /* by partial index, row and channel */
-    struct fault *fault;
+    struct kernel_status *status;
     int32_t *sequences_left; /* NULL if it may not stop early */
 };
 

@@ -76,7 +76,7 @@ DEVICE void feed_by_tma(const mla_mapped_work &p, Shared &shared) {
     Cursor<Hopper::STAGES> cursor;
     for (TileWalk walk(p.work); !walk.done(); walk.advance(p.work), cursor.advance()) {
         mla_slot slot = mla_check_entry(&p.work.decode, walk.segment.sequence,
-                                        entry_of_run(p, walk.segment, walk.tile), p.work.fault);
+                                        entry_of_run(p, walk.segment, walk.tile), p.work.status);
         Barrier &full = shared.pipeline.full[cursor.stage];
         shared.pipeline.wait_empty(cursor);
         if (lane_id() == 0)

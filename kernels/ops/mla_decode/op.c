@@ -66,7 +66,7 @@ static bool check(const bsk_job *given, struct check_context *context, struct jo
         (int32_t)min64(min64(o.page_table.tensor.shape[1], MLA_MAX_LENGTH) * decode.cache.page_size,
                        MLA_MAX_LENGTH);
     job->parts = decode.batch;
-    job->may_fault = job->stops_early = true;
+    job->may_fault = job->is_awaited = job->stops_early = true;
     job->cost.bytes = 2.0 * MLA_CHANNELS * decode.batch * decode.longest;
     JOB_SET_PARAMETERS(job, decode);
     return true;

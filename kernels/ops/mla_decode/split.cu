@@ -51,7 +51,7 @@ DEVICE int copy_lengths(const mla_work &work, Scheduling &shared) {
     int tiles = 0;
     int most_tiles = 0;
     for (int index = static_cast<int>(threadIdx.x); index < work.decode.batch; index += THREADS) {
-        int length = mla_read_length(&work.decode, index, work.fault);
+        int length = mla_read_length(&work.decode, index, work.status);
         work.schedule->sequences[index].length = length;
         first = index < THREADS ? length : first;
         tiles += mla_tiles(length);

@@ -89,7 +89,7 @@ class Loader {
             return;
         }
         contents.tile++;
-        slot = mla_check_entry(&p.work.decode, contents.segment.sequence, entry, p.work.fault);
+        slot = mla_check_entry(&p.work.decode, contents.segment.sequence, entry, p.work.status);
         entry = entry_of_run(p, contents.segment, contents.tile + 1);
         // A stage is free too briefly to hide a trip to memory.
         if (p.prefetched_bytes && panel == 0 && slot.page >= 0)

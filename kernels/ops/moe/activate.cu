@@ -116,9 +116,15 @@ DEVICE sorted_choice sorted_at(const Work &work, int index) {
                                       : sorted_choice{0, SKIPPED};
 }
 
+#if __CUDA_ARCH__ >= 900
+constexpr int LEAST_BLOCKS = BLOCKS;
+#else
+constexpr int LEAST_BLOCKS = BLOCKS - 1; // or it would spill registers
+#endif
+
 template <bsk_dtype Sums>
 __global__ __launch_bounds__(ROW_THREADS,
-                             BLOCKS) void activate_rows(const __grid_constant__ Work work) {
+                             LEAST_BLOCKS) void activate_rows(const __grid_constant__ Work work) {
     let_next_kernel_start();
     int step = static_cast<int>(gridDim.x) / work.spans.blocks;
     sorted_choice first = sorted_at(work, work.spans.row());

@@ -22,7 +22,8 @@ static bool run_down(const struct pass *pass, struct range cols, bool is_gathere
     for (int32_t i = 0; i < pass->launch.count; i++) {
         const struct moe *job = moe_of(&pass->launch, i);
         products[i] = job->down;
-        outputs[i] = (struct combined){bias_after_gemm(pass, &job->down), job->weights, job->y};
+        outputs[i] =
+            (struct combined){bias_after_gemm(pass, &job->down), job->weights, job->y, job->beta};
         outputs[i].y.batch_stride = job->y.row_stride; /* as the combine counts tokens */
     }
     return (is_gathered || pass_gather(pass, products, error)) &&

@@ -41,8 +41,8 @@ static bool check(const bsk_job *given, struct check_context *context, struct jo
                       .y = matrix_of(&asked->y),
                       .beta = asked->beta,
                       .interleaved = (asked->flags & BSK_MOE_INTERLEAVED) != 0};
-    if (asked->beta != 0 && context->card.is_gpu)
-        return fail(error, BSK_UNSUPPORTED, "beta is %g, but a GPU takes only 0", asked->beta);
+    if (!isfinite(asked->beta))
+        return fail(error, BSK_INVALID, "beta is %g, but must be finite", asked->beta);
     if (!grouped_check_routing(&asked->experts, &moe.routing, error) ||
         !grouped_check_product(&gate_up, context, &moe.routing, &moe.gate_up, error) ||
         !grouped_check_product(&down, context, &moe.routing, &moe.down, error) ||

@@ -3,10 +3,8 @@
 // Magnitudes are compared by their bits, which keeps their order and puts NaN last.
 #pragma once
 
-#include "kernels/common/ptx.cuh"
+#include "kernels/common/line.cuh"
 #include "kernels/formats/element.h"
-
-constexpr int RUN = 8; // neighbouring columns of one thread
 
 // Four codes. Hopper's instruction rounds and saturates as float_to_e4m3() does.
 template <bsk_dtype Code>

@@ -39,8 +39,11 @@ void quantise_token_cpu(const struct quantise *quantise, int64_t batch, int64_t 
 }
 
 void quantise_cpu(const struct launch *launch, struct kernel_status *status) {
-    const struct quantise *quantise = job_parameters(launch->jobs[0]);
     (void)status;
-    for (int64_t part = launch->parts.begin; part < launch->parts.end; part++)
-        quantise_token_cpu(quantise, part / quantise->tokens, part % quantise->tokens);
+    for (int job = 0; job < launch->count; job++) {
+        const struct quantise *quantise = job_parameters(launch->jobs[job]);
+        struct range all = tokens_of_parts(quantise_tokens(quantise), launch->parts);
+        for (int64_t i = all.begin; i < all.end; i++)
+            quantise_token_cpu(quantise, i / quantise->tokens, i % quantise->tokens);
+    }
 }

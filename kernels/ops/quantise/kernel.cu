@@ -3,40 +3,30 @@
 //
 // With few tokens the time is that of the trips to memory and of one thread's arithmetic. So a
 // thread has several loads in flight, and several blocks share a token: each converts some of it.
-#include "kernels/common/gpu.h"
+#include "kernels/ops/by_token.cuh"
 #include "kernels/ops/quantise/codes.cuh"
 #include "kernels/ops/quantise/quantise.h"
 
 namespace {
 
-constexpr int WARPS = 8, THREADS = WARPS * WARP;
-constexpr int SPAN = RUN * THREADS; // the columns that a block takes at a time
-
-struct Work {
-    quantise job;
-    int64_t first; // token, counted over the batch
-    int blocks;    // for each token
-    bool aligned;  // the rows of x and q are 16-byte aligned
-};
+constexpr int WARPS = 8;
+constexpr int SPAN = RUN * WARPS * WARP; // the columns that a block takes at a time
 
 template <bsk_dtype Type>
 class Quantiser {
   public:
-    DEVICE explicit Quantiser(const Work &work)
-        : work(work), job(work.job), batch((work.first + blockIdx.x / work.blocks) / job.tokens),
-          token((work.first + blockIdx.x / work.blocks) % job.tokens),
+    DEVICE Quantiser(const quantise &job, int index)
+        : job(job), batch(index / job.tokens), token(index % job.tokens),
           x(matrix_at(&job.x, batch, token, 0)), q(matrix_at(&job.q, batch, token, 0)) {
     }
 
-    DEVICE void run(uint32_t (&by_warp)[WARPS]) const {
+    DEVICE void run(TokenBlock block, uint32_t (&by_warp)[WARPS]) const {
         bool has_groups = job.groups > 1;
-        int start = static_cast<int>(blockIdx.x % work.blocks) * SPAN;
-        let_next_kernel_start();
-        wait_for_previous_kernel();
+        int start = block.index * SPAN;
         float scale = has_groups ? 0
                                  : scale_of(0, job.given_scales ? 0 : largest_in_row(by_warp),
                                             start + mine() == 0);
-        for (; start < job.depth; start += work.blocks * SPAN) {
+        for (; start < job.depth; start += block.count * SPAN) {
             int col = start + mine();
             Run run = load(col);
             if (has_groups)
@@ -58,9 +48,8 @@ class Quantiser {
         }
     };
 
-    const Work &work;
     const quantise &job;
-    int64_t batch, token;
+    int batch, token;
     const char *x;
     char *q;
 
@@ -69,7 +58,7 @@ class Quantiser {
     }
 
     DEVICE bool is_whole(int col) const {
-        return work.aligned && col + RUN <= job.depth;
+        return job.aligned && col + RUN <= job.depth;
     }
 
     // Zeros past the end.
@@ -87,7 +76,7 @@ class Quantiser {
     DEVICE uint32_t largest_in_row(uint32_t (&by_warp)[WARPS]) const {
         constexpr int AT_ONCE = Type == BSK_F32 ? 2 : 4;
         uint32_t largest = 0;
-        int whole = work.aligned ? job.depth - job.depth % RUN : 0;
+        int whole = job.aligned ? job.depth - job.depth % RUN : 0;
         int col = mine();
         for (; col < whole; col += AT_ONCE * SPAN) {
             Run runs[AT_ONCE];
@@ -124,24 +113,33 @@ class Quantiser {
     }
 };
 
-__global__ __launch_bounds__(THREADS, 5) void quantise_tokens(const __grid_constant__ Work work) {
-    __shared__ uint32_t by_warp[WARPS];
-    with_float_type(work.job.x.dtype, [&](auto tag) { Quantiser<tag.type>(work).run(by_warp); });
-}
+struct Quantise : ShortKernel {
+    using Parameters = quantise;
+    static constexpr int THREADS = WARPS * WARP, BLOCKS = 5;
 
-const kernel kernels[] = {kernel_of(quantise_tokens, THREADS)};
+    static int64_t tokens(const quantise &job) {
+        return quantise_tokens(&job);
+    }
+
+    static int64_t blocks_a_token(const quantise &job, int64_t spare) {
+        return max64(min64(spare, ceil_div(job.depth, SPAN)), 1);
+    }
+
+    static DEVICE void run(const quantise &job, TokenBlock block) {
+        __shared__ uint32_t by_warp[WARPS];
+        with_float_type(job.x.dtype, [&](auto tag) {
+            Quantiser<tag.type>(job, block.token).run(block, by_warp);
+        });
+    }
+};
+
+const kernel kernels[] = {MERGED_KERNELS(ByToken<Quantise>)};
 
 } // namespace
 
 const kernel_set quantise_kernels = {kernels, COUNT_OF(kernels), false};
 
-bool quantise_launch(const gpu_context *context, const launch *launch, kernel_status *,
+bool quantise_launch(const gpu_context *context, const launch *launch, kernel_status *statuses,
                      error *error) {
-    const auto *quantise = static_cast<const struct quantise *>(job_parameters(launch->jobs[0]));
-    int64_t tokens = launch->parts.end - launch->parts.begin;
-    int64_t blocks =
-        max64(min64(context->gpu->multiprocessors / tokens, ceil_div(quantise->depth, SPAN)), 1);
-    Work work = {*quantise, launch->parts.begin, static_cast<int>(blocks),
-                 matrix_has_aligned_rows(&quantise->x) && matrix_has_aligned_rows(&quantise->q)};
-    return gpu_launch(context, kernels, {tokens * blocks, 0, true}, &work, error);
+    return launch_by_token<Quantise>(context, kernels, launch, statuses, error);
 }

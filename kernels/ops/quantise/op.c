@@ -2,8 +2,6 @@
 #include "kernels/ops/quantise/quantise.h"
 #include "kernels/ops/quantise/signature.h"
 
-enum { WAVE = 1024 }; /* tokens */
-
 static bool check_shapes(const bsk_tensor *x, const bsk_tensor *q, const bsk_tensor *written_scales,
                          struct error *error) {
     for (int axis = 1; axis <= 3; axis++) {
@@ -44,10 +42,11 @@ static bool check(const bsk_job *given, struct check_context *context, struct jo
         .scales = matrix_of(&scales.tensor),
         .given_scales = given_scales,
     };
+    quantise.aligned = matrix_has_aligned_rows(&quantise.x) && matrix_has_aligned_rows(&quantise.q);
     bool writes = tensor_elements(given_scales ? &o->q : &scales.tensor) > 0;
     double bytes = (double)tensor_elements(&o->x) * (dtype_size(o->x.dtype) + 1);
-    job->parts = writes ? (int64_t)quantise.batch * quantise.tokens : 0;
-    job->cost = (struct cost){0, bytes, WAVE};
+    job_divide_tokens(job, writes ? quantise_tokens(&quantise) : 0);
+    job->cost = (struct cost){0, bytes, TOKEN_WAVE};
     JOB_SET_PARAMETERS(job, quantise);
     return true;
 }

@@ -3,13 +3,19 @@
 
 #include "kernels/ops/job.h"
 
-/* q = x / scale. A part is a token, counted over the batch. */
+/* q = x / scale. */
 struct quantise {
     int32_t batch, tokens, depth;
     int32_t groups; /* a token's scales: one, or one for each SCALE_BLOCK columns */
     struct matrix x, q, scales;
     bool given_scales; /* or else they are written */
+    bool aligned;      /* the rows of x and q are 16-byte aligned */
 };
+
+/* Over the batch. */
+static inline int64_t quantise_tokens(const struct quantise *quantise) {
+    return (int64_t)quantise->batch * quantise->tokens;
+}
 
 BEGIN_C_LINKAGE
 

@@ -4,58 +4,60 @@
 
 namespace {
 
-// `x` is the first span.
-DEVICE float norm_factor(const rms_norm &job, Row row, const float (&x)[THREAD_COLS]) {
-    __shared__ float by_warp[ROWWISE_WARPS];
-    float squares = 0;
-    auto add = [&](const float(&values)[THREAD_COLS]) {
+constexpr int WARPS = 16;
+
+struct RmsNorm : Rowwise<rms_norm, WARPS * WARP> {
+    static constexpr bool WARMS = true;
+
+    // `first` is this thread's run of the first span.
+    static DEVICE float norm_factor(const rms_norm &job, const Line &x, const Run &first,
+                                    float (&by_warp)[WARPS]) {
+        float squares = 0;
+        auto add = [&](const Run &run) {
 #pragma unroll
-        for (float value : values)
-            squares = fmaf(value, value, squares);
-    };
-    add(x);
-    for (int first = SPAN_COLS; first < row.width; first += SPAN_COLS) {
-        float more[THREAD_COLS];
-        row.load(more, job.rows.x, first, 0);
-        add(more);
-    }
-    by_warp[warp_id()] = warp_sum(squares);
-    __syncthreads();
-    float total = warp_sum(lane_id() < ROWWISE_WARPS ? by_warp[lane_id()] : 0);
-    return 1 / sqrtf(total / static_cast<float>(row.width) + job.epsilon);
-}
-
-struct RmsNorm {
-    using Parameters = rms_norm;
-    static constexpr int THREADS = ROWWISE_THREADS;
-
-    HOST_DEVICE int blocks_a_token(const rowwise &) {
-        return 1;
+            for (float value : run.values)
+                squares = fmaf(value, value, squares);
+        };
+        add(first);
+        for (int col = own_col() + SPAN; col < job.rows.width; col += SPAN)
+            add(x.load(col));
+        by_warp[warp_id()] = warp_sum(squares);
+        __syncthreads();
+        float total = 0;
+#pragma unroll
+        for (float sum : by_warp)
+            total += sum;
+        return 1 / sqrtf(total / static_cast<float>(job.rows.width) + job.epsilon);
     }
 
-    static DEVICE void run(const rms_norm &job, Row row, int) {
+    static DEVICE void run(const rms_norm &job, TokenBlock block) {
+        __shared__ __align__(16) float by_pass_and_warp[2][WARPS];
+        Line x = input(job, job.rows.x, block);
+        Line gain = input(job, job.gain, block);
+        Line y = output(job, block);
         float factor = 1;
-        for (int first = 0; first < row.width; first += SPAN_COLS) {
-            float x[THREAD_COLS];
-            float gain[THREAD_COLS];
-            row.load(x, job.rows.x, first, 0);
-            row.load(gain, job.gain, first, 1);
+        block.pass.wait();
+        for (int first = 0; first < job.rows.width; first += SPAN) {
+            FetchedRun gains = gain.fetch(first + own_col());
+            Run run = x.load(first + own_col());
             if (first == 0)
-                factor = norm_factor(job, row, x);
-            row.for_each(job.rows.y, first, [&](int i, auto tag, char *at) {
-                store_as<tag.type>(at, x[i] * factor * gain[i]);
-            });
+                factor = norm_factor(job, x, run, by_pass_and_warp[block.pass.is_real]);
+            Run times = gains.widened();
+#pragma unroll
+            for (int i = 0; i < RUN; i++)
+                run.values[i] = run[i] * factor * (job.gain.data ? times[i] : 1);
+            y.store(first + own_col(), run);
         }
     }
 };
 
-const kernel kernels[] = {rowwise_kernel<RmsNorm>()};
+const kernel kernels[] = {MERGED_KERNELS(ByToken<RmsNorm>)};
 
 } // namespace
 
 const kernel_set rms_norm_kernels = {kernels, COUNT_OF(kernels), false};
 
-bool rms_norm_launch(const gpu_context *context, const launch *launch, kernel_status *,
+bool rms_norm_launch(const gpu_context *context, const launch *launch, kernel_status *statuses,
                      error *error) {
-    return rowwise_launch<RmsNorm>(context, kernels, launch, error);
+    return launch_by_token<RmsNorm>(context, kernels, launch, statuses, error);
 }

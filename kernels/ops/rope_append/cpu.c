@@ -41,15 +41,11 @@ static void rotate(const struct rope_append *append, const struct matrix *gain, 
 }
 
 static void append_token(const struct rope_append *append, struct token_place token,
-                         struct fault *fault) {
+                         struct kernel_status *status) {
     const struct paged_cache *cache = &append->cache;
-    int32_t position = paged_read_length(cache, token.outer, fault) - cache->tokens + token.token;
+    int32_t position = rope_position(append, token, paged_fetch_length(cache, token.outer), status);
     if (position < 0)
         return;
-    if (position >= append->positions) {
-        fault_report(fault, FAULT_POSITION, token.outer, position, append->positions);
-        return;
-    }
     for (int32_t index = 0; index < cache->heads; index++) {
         struct head q = load(append, &append->q, token, index);
         rotate(append, &append->q_gain, position, &q);
@@ -57,7 +53,7 @@ static void append_token(const struct rope_append *append, struct token_place to
             scalar_store(heads_at(&append->q, token, index, i), append->q.dtype, q.channels[i]);
     }
     struct token_place place =
-        paged_locate(cache, (struct token_place){token.outer, position}, fault);
+        paged_locate(cache, (struct token_place){token.outer, position}, status);
     for (int32_t index = 0; place.outer != NO_PAGE && index < cache->kv_heads; index++) {
         struct head k = load(append, &append->k, token, index);
         struct head v = load(append, &append->v, token, index);
@@ -73,10 +69,8 @@ void rope_append_cpu(const struct launch *launch, struct kernel_status *statuses
     for (int job = 0; job < launch->count; job++) {
         const struct rope_append *append = job_parameters(launch->jobs[job]);
         int32_t tokens = append->cache.tokens;
-        int64_t end =
-            min64(launch->parts.end * ROPE_PART_TOKENS, (int64_t)append->cache.batch * tokens);
-        for (int32_t i = (int32_t)launch->parts.begin * ROPE_PART_TOKENS; i < end; i++)
-            append_token(append, (struct token_place){i / tokens, i % tokens},
-                         &statuses[job].fault);
+        struct range all = tokens_of_parts(paged_tokens(&append->cache), launch->parts);
+        for (int32_t i = (int32_t)all.begin; i < all.end; i++)
+            append_token(append, (struct token_place){i / tokens, i % tokens}, &statuses[job]);
     }
 }

@@ -50,18 +50,18 @@ static bool check(const bsk_job *given, struct check_context *context, struct jo
     if (!paged_check(&PAGED_OPERANDS(asked), &append.cache, error) ||
         !check_new_tokens(asked, error) || !check_rotation(asked, error))
         return false;
-    int32_t tokens = append.cache.batch * append.cache.tokens;
     append.pairs = table->rank ? (int32_t)table->shape[1] / 2 : 0;
-    job->parts = ceil_div(tokens, ROPE_PART_TOKENS);
+    job_divide_tokens(job, paged_tokens(&append.cache));
     job->cost = (struct cost){
-        0, 4.0 * (double)(tensor_elements(&asked->q) + 2 * tensor_elements(&asked->k)), 1};
-    job->merge.tokens = tokens <= GEMM_FEW_TOKENS ? tokens : 0;
+        0, 4.0 * (double)(tensor_elements(&asked->q) + 2 * tensor_elements(&asked->k)), TOKEN_WAVE};
     job->may_fault = true;
     JOB_SET_PARAMETERS(job, append);
     return true;
 }
 
-const struct op rope_append_op = {.signature = &rope_append_signature,
-                                  .label = "bsk rope append",
-                                  .check = check,
-                                  .run_cpu = rope_append_cpu};
+const struct op rope_append_op = {
+    .signature = &rope_append_signature,
+    .label = "bsk rope append",
+    .check = check,
+    .run_cpu = rope_append_cpu,
+    WITH_CUDA(.launch = rope_append_launch, .kernels = KERNEL_SETS(&rope_append_kernels))};

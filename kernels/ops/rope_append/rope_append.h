@@ -4,8 +4,6 @@
 #include "kernels/kv_cache/paged.h"
 #include "kernels/ops/job.h"
 
-enum { ROPE_PART_TOKENS = 1024 };
-
 struct rope_append {
     struct paged_cache cache;
     struct heads q, k, v;
@@ -15,8 +13,24 @@ struct rope_append {
     bool interleaved;
 };
 
+/* It is negative for padding, and for a token that `cos_sin` has no row for, which is reported. */
+HOST_DEVICE int32_t rope_position(const struct rope_append *append, struct token_place token,
+                                  int32_t fetched_length, struct kernel_status *status) {
+    const struct paged_cache *cache = &append->cache;
+    int32_t position =
+        paged_length(cache, token.outer, fetched_length, status) - cache->tokens + token.token;
+    if (position < append->positions)
+        return position;
+    fault_report(status, FAULT_POSITION, token.outer, position, append->positions);
+    return -1;
+}
+
 BEGIN_C_LINKAGE
 
 void rope_append_cpu(const struct launch *launch, struct kernel_status *statuses);
+
+extern const struct kernel_set rope_append_kernels;
+bool rope_append_launch(const struct gpu_context *context, const struct launch *launch,
+                        struct kernel_status *statuses, struct error *error);
 
 END_C_LINKAGE

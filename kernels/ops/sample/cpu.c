@@ -1,4 +1,3 @@
-#include "kernels/common/status.h"
 #include "kernels/ops/sample/sample.h"
 
 #include <stdlib.h>
@@ -60,30 +59,25 @@ static int32_t load_logits(const struct rowwise *rows, int32_t token, float *log
 
 /* `room` holds two rows of logits. */
 static void sample_token(const struct sample *sample, int32_t token, float *room,
-                         struct fault *fault) {
-    uint32_t *counter =
-        sample->counters.data ? (uint32_t *)matrix_at(&sample->counters, 0, 0, token) : NULL;
-    uint32_t count = counter ? *counter : 0;
+                         struct kernel_status *status) {
+    uint32_t count = sample_count(sample, token);
     int32_t id = load_logits(&sample->rows, token, room);
-    if (!isfinite(room[id]))
-        fault_report(fault, FAULT_LOGITS, token, id, 0);
-    else if (sample->temperature > 0)
+    float greatest = room[id];
+    if (isfinite(greatest) && sample->temperature > 0)
         id = draw(sample, room, room + sample->rows.width, id,
                   sample_stream(sample->seed, token, count));
-    index_store(matrix_at(&sample->rows.y, 0, 0, token), sample->rows.y.dtype, id);
-    if (counter)
-        *counter = count + 1;
+    sample_finish(sample, token, id, greatest, count, status);
 }
 
 void sample_cpu(const struct launch *launch, struct kernel_status *statuses) {
     for (int job = 0; job < launch->count; job++) {
         const struct sample *sample = job_parameters(launch->jobs[job]);
-        struct range tokens = rowwise_tokens(&sample->rows, launch->parts);
+        struct range tokens = tokens_of_parts(sample->rows.tokens, launch->parts);
         float *room = calloc(2 * (size_t)sample->rows.width, sizeof *room);
         if (!room)
             statuses[job].fault.kind = FAULT_NO_MEMORY;
         for (int32_t token = (int32_t)tokens.begin; room && token < tokens.end; token++)
-            sample_token(sample, token, room, &statuses[job].fault);
+            sample_token(sample, token, room, &statuses[job]);
         free(room);
     }
 }

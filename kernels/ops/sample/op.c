@@ -26,10 +26,14 @@ static bool check(const bsk_job *given, struct check_context *context, struct jo
         return false;
     sample.rows.y = matrix_of(&asked->ids);
     sample.top_k = (int32_t)min64(asked->top_k ? asked->top_k : INT32_MAX, sample.rows.width);
-    job->may_fault = true;
+    job->may_fault = job->ends_step = true;
     JOB_SET_PARAMETERS(job, sample);
     return true;
 }
 
 const struct op sample_op = {
-    .signature = &sample_signature, .label = "bsk sample", .check = check, .run_cpu = sample_cpu};
+    .signature = &sample_signature,
+    .label = "bsk sample",
+    .check = check,
+    .run_cpu = sample_cpu,
+    WITH_CUDA(.launch = sample_launch, .kernels = KERNEL_SETS(&sample_kernels))};

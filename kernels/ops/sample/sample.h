@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "kernels/common/status.h"
 #include "kernels/ops/rowwise.h"
 
 struct sample {
@@ -27,14 +28,42 @@ HOST_DEVICE uint64_t sample_stream(uint32_t seed, int32_t token, uint32_t counte
     return sample_mix(sample_mix((uint64_t)seed << 32 | counter) + (uint64_t)token);
 }
 
+HOST_DEVICE uint64_t sample_bits(uint64_t stream, int32_t id) {
+    return sample_mix(stream + (uint64_t)id);
+}
+
 /* A standard Gumbel variate. Its long tail comes from the small numbers, which a float resolves. */
 HOST_DEVICE float sample_noise(uint64_t stream, int32_t id) {
-    float uniform = ((float)(sample_mix(stream + (uint64_t)id) >> 1) + 1) * 0x1p-63F;
+    float uniform = ((float)(sample_bits(stream, id) >> 1) + 1) * 0x1p-63F;
     return -logf(-log1pf(-fminf(uniform, 1 - 0x1p-24F)));
+}
+
+HOST_DEVICE uint32_t *sample_counter(const struct sample *sample, int32_t token) {
+    return (uint32_t *)matrix_at(&sample->counters, 0, 0, token);
+}
+
+HOST_DEVICE uint32_t sample_count(const struct sample *sample, int32_t token) {
+    return sample->counters.data ? *sample_counter(sample, token) : 0;
+}
+
+/* Stores a token's id and its next count, unless its greatest logit is not finite. */
+HOST_DEVICE void sample_finish(const struct sample *sample, int32_t token, int32_t id,
+                               float greatest, uint32_t count, struct kernel_status *status) {
+    if (!isfinite(greatest)) {
+        fault_report(status, FAULT_LOGITS, token, id, 0);
+        return;
+    }
+    index_store(matrix_at(&sample->rows.y, 0, 0, token), sample->rows.y.dtype, id);
+    if (sample->counters.data)
+        *sample_counter(sample, token) = count + 1;
 }
 
 BEGIN_C_LINKAGE
 
 void sample_cpu(const struct launch *launch, struct kernel_status *statuses);
+
+extern const struct kernel_set sample_kernels;
+bool sample_launch(const struct gpu_context *context, const struct launch *launch,
+                   struct kernel_status *statuses, struct error *error);
 
 END_C_LINKAGE

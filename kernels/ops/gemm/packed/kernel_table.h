@@ -11,10 +11,11 @@ enum kernel_family { KERNEL_PERSISTENT = 1, KERNEL_STREAM_SM90, KERNEL_STREAM_SM
 /* What tells the kernels for one format apart. */
 struct kernel_shape {
     enum kernel_family family;
-    int rows;        /* of a strip; for the portable kernel, of a group */
-    int tokens;      /* of a tile, if the family has several */
-    bool transposed; /* x is transposed */
-    bool promotes;   /* its FP8 sums, to FP32 */
+    int rows;         /* of a strip; for the portable kernel, of a group */
+    int tokens;       /* of a tile, if the family has several */
+    bool transposed;  /* x is transposed */
+    bool promotes;    /* its FP8 sums, to FP32 */
+    bool all_sources; /* it takes more than tile_sources() */
 };
 
 FOLDABLE uint64_t kernel_key(bsk_dtype w, bool two_of_four, bsk_dtype x,
@@ -26,7 +27,7 @@ FOLDABLE uint64_t kernel_key(bsk_dtype w, bool two_of_four, bsk_dtype x,
                           shape.rows / CELL_ROWS,
                           shape.tokens / 16,
                           shape.transposed,
-                          shape.promotes};
+                          shape.promotes | shape.all_sources << 1};
     uint64_t key = 0;
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         key = key << 8 | (uint64_t)fields[i];

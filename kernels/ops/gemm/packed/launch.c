@@ -2,6 +2,7 @@
 
 #include "kernels/ops/gemm/dense/passes.h"
 #include "kernels/ops/gemm/packed/kernel_table.h"
+#include "kernels/ops/gemm/packed/stack.h"
 #include "kernels/ops/gemm/packed/work.h"
 
 #include <assert.h>
@@ -106,9 +107,26 @@ static int stages_in_use(const struct packed_weight *weight, int sharing, int st
     return weight_widens(weight) && sharing > 1 ? (int)min64(stages, WIDENING_STAGES) : stages;
 }
 
+/* `stacked` is every source's x in one matrix, or has no data. */
+static bool map_x(struct stream_sm90_work *p, const struct gemm *sources, struct matrix stacked,
+                  int tile_tokens, struct error *error) {
+    p->x_count = stacked.data ? 1 : p->work.source_count;
+    for (int i = 0; i < p->x_count; i++) {
+        const struct gemm *source = &sources[i];
+        int tokens = stacked.data ? p->work.tokens : source->out.tokens;
+        struct tensor_map map;
+        if (!tensor_map_init(&map, stacked.data ? &stacked : &source->x, source->batch, tokens,
+                             source->depth, (struct box){(int)min64(tokens, tile_tokens)}, error))
+            return false;
+        p->work.sources[i].x_map = map.map;
+        p->x_repeats |= (unsigned)map.repeats << i;
+    }
+    return true;
+}
+
 static bool stream_launch_sm90(const struct gpu_context *context, const struct gemm *sources,
-                               const struct stream_work *work, int tokens, int64_t blocks,
-                               struct error *error) {
+                               struct matrix stacked, const struct stream_work *work, int tokens,
+                               int64_t blocks, struct error *error) {
     const struct packed_weight *weight = sources->weight;
     struct stream_sm90_work p = {.work = *work};
     struct tensor_map map = {0};
@@ -117,14 +135,8 @@ static bool stream_launch_sm90(const struct gpu_context *context, const struct g
                          (struct box){COARSE_GROUP}, error))
         return false;
     p.w = map.map;
-    for (int i = 0; i < work->source_count; i++) {
-        const struct gemm *source = &sources[i];
-        if (!tensor_map_init(&map, &source->x, source->batch, source->out.tokens, source->depth,
-                             (struct box){(int)min64(source->out.tokens, tokens)}, error))
-            return false;
-        p.work.sources[i].x_map = map.map;
-        p.x_repeats |= (unsigned)map.repeats << i;
-    }
+    if (!map_x(&p, sources, stacked, tokens, error))
+        return false;
 
     int sharing = stream_sharing(context, weight, tokens, blocks);
     int room = (SM90_SHARED_BYTES + RESERVED_BYTES) / sharing - RESERVED_BYTES;
@@ -139,10 +151,9 @@ static bool stream_launch_sm90(const struct gpu_context *context, const struct g
                           tokens * (weight->form.group_rows + SUMS_PADDING) * 4);
     struct grid grid = {blocks, work->cluster > 1 ? work->cluster : 0, true,
                         HEADER_BYTES + (int)bytes};
-    return gpu_launch(context,
-                      kernel_for(sources, (struct kernel_shape){KERNEL_STREAM_SM90,
-                                                                weight->form.strip_rows, tokens}),
-                      grid, &p, error);
+    struct kernel_shape shape = {KERNEL_STREAM_SM90, weight->form.strip_rows, tokens,
+                                 .all_sources = work->source_count > tile_sources(tokens)};
+    return gpu_launch(context, kernel_for(sources, shape), grid, &p, error);
 }
 
 static bool stream_launch_sm80(const struct gpu_context *context, const struct gemm *sources,
@@ -172,6 +183,8 @@ static int hopper_tile_tokens(const struct stream_work *work, const struct gemm 
         return stream_tokens(gemm->weight);
     if (gemm->variant->kind == VARIANT_STREAM)
         return gemm->tile_tokens;
+    if (work->tokens <= MERGED_TILE_TOKENS)
+        return MERGED_TILE_TOKENS;
     size_t i = 0;
     while (i + 1 < COUNT_OF(widths) &&
            (work->tokens > widths[i] || work->source_count > tile_sources(widths[i])))
@@ -221,7 +234,8 @@ static bool align_x(const struct gpu_context *context, struct gemm *gemm, char *
 
 /* With room for partial sums it runs a range of K chunks, and without it a range of parts. */
 static bool stream_launch(const struct gpu_context *context, const struct gemm *sources, int count,
-                          struct range range, float *partials, struct error *error) {
+                          struct matrix stacked, struct range range, float *partials,
+                          struct error *error) {
     bool split = partials != NULL;
     struct stream_work work = {tile_schedule_for(sources),
                                .source_count = count,
@@ -251,7 +265,7 @@ static bool stream_launch(const struct gpu_context *context, const struct gemm *
         work.items = ITEMS_ARE_GROUPS;
         work.cluster = work.schedule.layout.split_k.splits;
     }
-    return (hopper ? stream_launch_sm90(context, sources, &work, tile, blocks, error)
+    return (hopper ? stream_launch_sm90(context, sources, stacked, &work, tile, blocks, error)
                    : stream_launch_sm80(context, sources, &work, blocks, error)) &&
            (work.items != ITEMS_ARE_K_CHUNKS || range.begin ||
             launch_reduce(context, &work, error));
@@ -272,6 +286,13 @@ static int divide_sources(const struct round *round, struct gemm sources[STREAM_
     return used;
 }
 
+/* Each source costs a copy for each K tile, and with many the copy engine cannot keep up. */
+static bool should_stack_x(const struct gpu_context *context, const struct round *round) {
+    enum { MOST_APART = 3 };
+    return round->count > MOST_APART && round->sources->batch == 1 &&
+           has_hopper_kernel(context, round->sources);
+}
+
 /* Scratch memory holds the partial sums, and then any copy of x. */
 static bool launch_round(const struct gpu_context *context, struct round *round,
                          struct error *error) {
@@ -281,14 +302,18 @@ static bool launch_round(const struct gpu_context *context, struct round *round,
         tokens += round->sources[i].out.tokens;
     int64_t sums_bytes = partial_sum_bytes(first->weight, tokens);
     bool aligns_x = should_align_x(context, first);
-    int64_t x_bytes =
-        aligns_x ? aligned_x_bytes(first, (int64_t)first->batch * first->out.tokens) : 0;
+    bool stacks_x = should_stack_x(context, round);
+    int64_t x_bytes = aligns_x || stacks_x ? aligned_x_bytes(first, first->batch * tokens) : 0;
     char *scratch;
     struct gemm sources[STREAM_SOURCES];
     sources[0] = *first; /* a round is never empty */
-    return context->scratch(context, (size_t)(sums_bytes + x_bytes), &scratch, error) &&
-           (!aligns_x || align_x(context, first, scratch + sums_bytes, error)) &&
-           stream_launch(context, sources, divide_sources(round, sources), round->k_chunks,
+    if (!context->scratch(context, (size_t)(sums_bytes + x_bytes), &scratch, error))
+        return false;
+    struct matrix stacked = {stacks_x ? scratch + sums_bytes : NULL, first->x.dtype, 0,
+                             round_up(first->depth, 16), 1};
+    return (!aligns_x || align_x(context, first, scratch + sums_bytes, error)) &&
+           (!stacks_x || stack_x(context, first, round->count, stacked, error)) &&
+           stream_launch(context, sources, divide_sources(round, sources), stacked, round->k_chunks,
                          (float *)scratch, error);
 }
 
@@ -297,7 +322,7 @@ bool packed_launch(const struct gpu_context *context, const struct gemm *gemms, 
     if (gemms->variant->kind == VARIANT_PERSISTENT)
         return persistent_launch(context, gemms, parts, error);
     if (gemms->variant->kind == VARIANT_STREAM)
-        return stream_launch(context, gemms, 1, parts, NULL, error);
+        return stream_launch(context, gemms, 1, (struct matrix){0}, parts, NULL, error);
     struct round round;
     bool ok = true;
     while (ok && parts.begin < parts.end) {

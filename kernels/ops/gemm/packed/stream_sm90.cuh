@@ -53,7 +53,7 @@ template <class Tile>
 class Streamer {
   public:
     using Format = typename Tile::Format;
-    static constexpr int SOURCES = tile_sources(Tile::TOKENS), WARP_SETS = Tile::SHARES / 2;
+    static constexpr int WARP_SETS = Tile::SHARES / 2;
     static constexpr int BLOCKS = WARP_SETS > 1 ? 1
                                                 : stream_blocks(Tile::TOKENS, Format::WIDENS,
                                                                 Format::PROMOTES);
@@ -71,7 +71,7 @@ class Streamer {
             header.pipeline.init(2 + has_k_tile_scales(), CONSUMER_WARPS);
             fence_async_reads();
         }
-        if (warp == CONSUMER_WARPS + 1 && lane_id() < p.work.source_count)
+        if (warp == CONSUMER_WARPS + 1 && lane_id() < p.x_count)
             map_prefetch(p.work.sources[lane_id()].x_map);
         if (warp == CONSUMER_WARPS && lane_id() == 0 && is_dense())
             map_prefetch(p.w);
@@ -160,14 +160,14 @@ class Streamer {
             let_next_kernel_start();
     }
 
-    // A lone source may fill several tiles of tokens. If there are several, each lies in one tile.
+    // A lone x may fill several tiles of tokens. If there are several, each lies in one tile.
     DEVICE void load_x(int warp_set) const {
-        bool lone = p.work.source_count == 1;
+        bool lone = p.x_count == 1;
         int token = lone ? item.corner.token : 0; // of this lane's source
         int row = token - item.corner.token;      // and where that goes
-        for (int i = 0; i < min(lane_id(), p.work.source_count - 1); i++)
+        for (int i = 0; i < min(lane_id(), p.x_count - 1); i++)
             row += p.work.sources[i].out.tokens;
-        bool loads = lane_id() < p.work.source_count && row >= 0 && row < Tile::TOKENS;
+        bool loads = lane_id() < p.x_count && row >= 0 && row < Tile::TOKENS;
         int rows = min(p.work.tokens - (lone ? 0 : item.corner.token), Tile::TOKENS);
         int batch = p.x_repeats >> lane_id() & 1 ? 0 : item.corner.batch;
         TokenScales scales[SCALES];
@@ -262,15 +262,17 @@ struct alignas(stream_sm90_work) Parameters {
     char bytes[sizeof(stream_sm90_work) - (STREAM_SOURCES - Sources) * sizeof(stream_source)];
 };
 
-template <class Kernel>
-__global__ __launch_bounds__(Kernel::THREADS, Kernel::BLOCKS) void stream_sm90(
-    const __grid_constant__ Parameters<Kernel::SOURCES> p) {
+template <class Kernel, int Sources>
+__global__
+__launch_bounds__(Kernel::THREADS,
+                  Kernel::BLOCKS) void stream_sm90(const __grid_constant__ Parameters<Sources> p) {
     Kernel(reinterpret_cast<const stream_sm90_work &>(p)).run();
 }
 
-template <class Tile>
+template <class Tile, int Sources = tile_sources(Tile::TOKENS)>
 kernel stream_sm90_kernel() noexcept {
-    return kernel_of(
-        stream_sm90<Streamer<Tile>>, Streamer<Tile>::THREADS, SM90_SHARED_BYTES,
-        kernel_key_of<typename Tile::Format>({KERNEL_STREAM_SM90, Tile::STRIP_ROWS, Tile::TOKENS}));
+    kernel_shape shape = {KERNEL_STREAM_SM90, Tile::STRIP_ROWS, Tile::TOKENS};
+    shape.all_sources = Sources > tile_sources(Tile::TOKENS);
+    return kernel_of(stream_sm90<Streamer<Tile>, Sources>, Streamer<Tile>::THREADS,
+                     SM90_SHARED_BYTES, kernel_key_of<typename Tile::Format>(shape));
 }

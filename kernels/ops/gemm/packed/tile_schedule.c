@@ -102,7 +102,8 @@ struct cost packed_cost(const struct gemm *gemm) {
     const struct packed_weight *weight = gemm->weight;
     double uses = weight->batch == 1 ? gemm->batch : 1;
     struct cost cost = {2 * (double)weight->stored * uses * gemm->out.tokens,
-                        (double)weight->bytes + gemm_token_bytes(gemm), wave_parts(gemm->variant)};
+                        (double)weight->bytes + gemm_token_bytes(gemm), wave_parts(gemm->variant),
+                        (double)weight->bytes};
     if (gemm->variant->kind == VARIANT_SPLIT) {
         cost.bytes += (double)(round_count(gemm) - 1) * (double)(weight->bytes + ROUND_BYTES);
         cost.wave = 1;

@@ -22,10 +22,12 @@ struct persistent_work {
 enum { STREAM_MOST_STAGES = 16, HEADER_BYTES = 1024 }; /* before the stages, on Hopper */
 enum { STREAM_SOURCES = MERGED_JOBS + 1 };             /* one may be divided between two tiles */
 
-/* The most sources that a Hopper tile of this many tokens takes. */
+/* The most sources that a Hopper tile of this many tokens takes, in its usual kernel. */
 FOLDABLE int tile_sources(int tokens) {
     return tokens < 64 ? tokens / 4 : STREAM_SOURCES;
 }
+
+enum { MERGED_TILE_TOKENS = 16 }; /* this tile has a second kernel, which takes every source */
 
 /* How many blocks with a coarse Hopper tile fit a multiprocessor's registers. */
 FOLDABLE int stream_blocks(int tokens, bool widens, bool promotes) {
@@ -71,8 +73,9 @@ struct stream_sm80_work {
 
 struct stream_sm90_work {
     CUtensorMap w;
-    unsigned x_repeats;          /* a bit for each source whose one matrix serves the batch */
-    int stages, x_bytes;         /* x_bytes is one stage's */
+    int x_count;         /* the sources that have an x_map: all, or the first with every token */
+    unsigned x_repeats;  /* a bit for each source whose one matrix serves the batch */
+    int stages, x_bytes; /* x_bytes is one stage's */
     int next_stage, first_stage; /* to the next stage and back to the first, in 16 bytes */
     struct stream_work work;     /* last, so that a kernel can do without its last sources */
 };
