@@ -12,8 +12,6 @@ import transformers
 from conftest import HAS_GPU, ask, bskctl, device_status, eventually, fork, own_daemon
 from tiny_models import TOKENS, llama, opened, tiny
 
-pytestmark = pytest.mark.skipif(HAS_GPU, reason="a step's jobs have no GPU kernel")
-
 
 @pytest.fixture(autouse=True)
 def unloaded():
@@ -83,6 +81,7 @@ def test_a_quantised_model(format, margin):
     assert_greedy(plain, bsk.Decoder(model).generate(TOKENS, 12)[0], 5, margin)
 
 
+@pytest.mark.skipif(HAS_GPU, reason="the GPU's tests download nothing")
 def test_a_published_model():
     source = "HuggingFaceTB/SmolLM2-135M-Instruct"
     prompt = transformers.AutoTokenizer.from_pretrained(source)("The sea is").input_ids
@@ -146,25 +145,32 @@ class Streamer(list):
         self.append("end")
 
 
+def buffers():
+    return sum(client["buffers"] for client in ask("clients")["clients"])
+
+
 def test_it_follows_a_refresh_and_keeps_nothing():
     model, later = opened(lively("llama"), "decoded"), lively("llama")
-    decoder, plans = bsk.Decoder(model), device_status("plans")
+    decoder, plans, before = bsk.Decoder(model), device_status("plans"), buffers()
     steps = decoder.stream(TOKENS, 3)
     assert device_status("plans") == plans + 1
-    with_plan = sum(client["buffers"] for client in ask("clients")["clients"])
+    assert buffers() > before
     del steps
     eventually(lambda: device_status("plans") == plans)
-    eventually(lambda: sum(own["buffers"] for own in ask("clients")["clients"]) == with_plan - 1)
+    eventually(lambda: buffers() <= before)
     bsk.publish_model(later, "decoded")
     bsk.refresh(model)
     assert_greedy(later, decoder.generate(TOKENS, 8)[0], 5)
 
 
+@pytest.mark.skipif(HAS_GPU, reason="CUDA does not survive a fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_replicas_merge_and_get_the_tokens_that_they_get_alone(tmp_path):
+@pytest.mark.parametrize(("model_type", "options"), [("qwen3", {}), ("mixtral", {"format": "fp8"})])
+def test_replicas_merge_and_get_the_tokens_that_they_get_alone(tmp_path, model_type, options):
     (tmp_path / "config").write_text("[daemon]\ncohort_step_wait_us = 1000000\nslice_us = 1000000")
     with own_daemon("cpu", tmp_path / "config"):
-        decoder = bsk.Decoder(opened(lively("qwen3", head_dim=16), "replica", fuse=True))
+        bsk.publish_model(lively(model_type, head_dim=16), "replica", fuse=True, **options)
+        decoder = bsk.Decoder(bsk.open_model("replica"))
         asks = [(TOKENS[:, i:], 40 - 5 * i) for i in range(3)]
         alone = [decoder.generate(*own, temperature=1.0) for own in asks]
         (started, has_started), (go, may_go) = os.pipe(), os.pipe()

@@ -5,9 +5,7 @@ import random
 import blackwellsparsek as bsk
 import pytest
 import torch
-from conftest import HAS_GPU, relative_error
-
-pytestmark = pytest.mark.skipif(HAS_GPU, reason="these jobs have no GPU kernel")
+from conftest import HAS_GPU, needs_gpu, relative_error
 
 FP8 = torch.float8_e4m3fn
 
@@ -91,6 +89,20 @@ def exact_attention(q, k, v, scale, window, sinks):
     return torch.einsum("htk,khc->thc", logits.softmax(2).nan_to_num()[..., :-1], v)
 
 
+def assert_attends(q, cache, window, has_sinks, scales):
+    """It first fills the sequences' places in the caches."""
+    sinks = 2 * torch.randn(q.shape[2]) if has_sinks else None
+    exact = []
+    for own, row, length in zip(q, cache[2], cache[3].tolist(), strict=True):
+        at, values = places(row, cache[0].shape[1], 0, length), []
+        for pages, name in zip(cache, ("k_scale", "v_scale"), strict=False):
+            pages[at] = torch.randn(length, *pages.shape[2:]).to(pages.dtype)
+            values.append(pages[at].double() * scales.get(name, 1))
+        exact.append(exact_attention(own, *values, 0.2, window, sinks))
+    out = bsk.gqa_decode(q, *cache, 0.2, window=window, sinks=sinks, **scales)
+    assert relative_error(out, torch.stack(exact)) < torch.finfo(q.dtype).eps / 2
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_decode(seed, random_mode):
     draw = random.Random(seed)
@@ -102,16 +114,38 @@ def test_a_random_decode(seed, random_mode):
     scales = {"k_scale": 0.5, "v_scale": 3.0} if seed % 3 == 1 else {}
     cache = paged(lengths, page_size, kv_heads, channels, FP8 if scales else dtype, seed % 2)
     q = torch.randn(len(lengths), group * kv_heads, tokens, channels).to(dtype).transpose(1, 2)
-    sinks = 2 * torch.randn(group * kv_heads) if draw.random() < 0.5 else None
-    exact = []
-    for own, row, length in zip(q, cache[2], lengths, strict=True):
-        at, values = places(row, page_size, 0, length), []
-        for pages, name in zip(cache, ("k_scale", "v_scale"), strict=False):
-            pages[at] = torch.randn(length, kv_heads, channels).to(pages.dtype)
-            values.append(pages[at].double() * scales.get(name, 1))
-        exact.append(exact_attention(own, *values, 0.2, window, sinks))
-    out = bsk.gqa_decode(q, *cache, 0.2, window=window, sinks=sinks, **scales)
-    assert relative_error(out, torch.stack(exact)) < torch.finfo(dtype).eps / 2
+    assert_attends(q, cache, window, draw.random() < 0.5, scales)
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=needs_gpu) for n in range(2, 80))])
+def test_long_and_uneven_sequences(seed, random_mode):
+    """A GPU splits their keys in many ways."""
+    draw = random.Random(seed)
+    torch.manual_seed(seed)
+    dtype, channels = draw.choice([torch.float16, torch.bfloat16]), draw.choice([40, 64, 128, 256])
+    kv_heads, group = draw.choice([1, 2, 8]), draw.choice([1, 4, 12]) if HAS_GPU else 1
+    tokens, window = draw.choice([1, 1, 5]), draw.choice([None, None, 100, 5000])
+    longest = draw.choice([200, 1500, 20000]) if HAS_GPU else 300
+    others = draw.choice([0, 3, 40])
+    lengths = [longest, *(draw.randint(0, min(longest, 700)) for _ in range(others))]
+    scales = {"k_scale": 0.5, "v_scale": 3.0} if seed % 3 == 1 else {}
+    with torch.device("cuda" if HAS_GPU else "cpu"):
+        page_size = draw.choice([1, 16, 100])
+        cache = paged(lengths, page_size, kv_heads, channels, FP8 if scales else dtype, seed % 2)
+        q = torch.randn(len(lengths), tokens, group * kv_heads, channels).to(dtype)
+        assert_attends(q, cache, window, draw.random() < 0.5, scales)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, FP8])
+@pytest.mark.parametrize("which", [0, 1])
+def test_a_nan_in_the_cache_reaches_its_own_sequence(dtype, which):
+    cache = paged([300, 300], 4, 1, 64, dtype)
+    for pages in cache[:2]:
+        pages.copy_(torch.randn(pages.shape))
+    cache[which][cache[2][1, 50], 3, 0, 9:10] = torch.tensor([torch.nan]).to(dtype)
+    out = bsk.gqa_decode(torch.randn(2, 1, 2, 64).bfloat16(), *cache, 0.1)
+    assert out[0].isfinite().all()
+    assert out[1, ..., 9].isnan().all()
 
 
 def small():

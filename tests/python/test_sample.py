@@ -4,9 +4,6 @@ import blackwellsparsek as bsk
 import pytest
 import torch
 import transformers
-from conftest import HAS_GPU
-
-pytestmark = pytest.mark.skipif(HAS_GPU, reason="the job has no GPU kernel")
 
 DRAWS = 20000
 
@@ -29,6 +26,18 @@ def test_the_draws_follow_the_distribution(temperature, top_k, top_p):
     options = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
     counts = bsk.sample(logits.expand(DRAWS, -1), **options).bincount(minlength=12)
     assert ((counts - expected).abs() <= 4 * expected.sqrt()).all()
+
+
+@pytest.mark.parametrize(("top_k", "top_p"), [(50, 1.0), (None, 0.9), (3000, 0.5), (1, 1.0)])
+def test_a_real_vocabulary(device, top_k, top_p):
+    """An id's noise is fixed, so leaving ids out beforehand must give the same draws."""
+    logits = 3 * torch.randn(6, 128256, device=device)
+    kept = transformers.TopKLogitsWarper(top_k or 128256)(None, logits.double() / 0.8)
+    is_out = transformers.TopPLogitsWarper(top_p)(None, kept).isinf()
+    for seed in range(3):
+        got = bsk.sample(logits, temperature=0.8, top_k=top_k, top_p=top_p, seed=seed)
+        expected = bsk.sample(logits.masked_fill(is_out, -torch.inf), temperature=0.8, seed=seed)
+        assert torch.equal(got, expected)
 
 
 def test_the_seed_and_the_counter_fix_a_draw():

@@ -15,6 +15,8 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "bsk_get_info": [c_void_p, c_void_p],
     "bsk_alloc": [c_void_p, c_int, c_size_t, c_void_p],
     "bsk_free": [c_void_p, c_void_p],
+    "bsk_register_range": [c_void_p, c_void_p, c_size_t],
+    "bsk_unregister_range": [c_void_p, c_void_p, c_size_t],
     "bsk_weight_create": [c_void_p, c_void_p, c_void_p],
     "bsk_weight_concatenate": [c_void_p, c_void_p, c_size_t, c_void_p],
     "bsk_weight_publish": [c_void_p, c_uint64, c_char_p, c_uint32],

@@ -27,6 +27,14 @@ def _sample(
     return Work(None, without_weight(direct), (logits,), (ids, counters), encode)
 
 
+def sampling(
+    temperature: float, top_k: int | None, top_p: float, seed: int
+) -> tuple[list[float], list[int]]:
+    """The numbers and the counts for _sample()."""
+    counts = [0 if top_k is None else check_count("top_k", top_k), check_count("seed", seed, 0)]
+    return [float(temperature), float(top_p)], counts
+
+
 def sample(
     logits: torch.Tensor,
     *,
@@ -50,8 +58,7 @@ def sample(
         counters: [tokens], in int32. The call adds 1 to each.
         direct: as for linear().
     """
-    counts = [0 if top_k is None else check_count("top_k", top_k), check_count("seed", seed, 0)]
     rows = as_tokens(logits)
     ids = logits.new_empty(rows.shape[0], dtype=torch.int64)
-    _sample(rows, ids, counters, [float(temperature), float(top_p)], counts, direct)
+    _sample(rows, ids, counters, *sampling(temperature, top_k, top_p, seed), direct)
     return ids.view(logits.shape[:-1])

@@ -4,11 +4,12 @@ An interrupted call goes on in the background, so that its connection stays in o
 must keep alive all that libbsk is using.
 """
 
+import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable
-from queue import SimpleQueue
+from collections.abc import Callable, Iterator
+from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -62,3 +63,33 @@ def interruptibly(function: Callable[[], T]) -> T:
     if threading.get_ident() != threading.main_thread().ident or sys.is_finalizing():
         return function()  # only the main thread handles signals, and only it runs at the very end
     return Call(function).result()
+
+
+def prefetched(items: Iterator[T], lead: int) -> Iterator[T]:
+    """A worker thread takes the items, up to `lead` ahead of their use. No item may be None."""
+    wanted: SimpleQueue[bool] = SimpleQueue()
+    taken: SimpleQueue[T | None] = SimpleQueue()
+
+    def take() -> None:
+        try:
+            while wanted.get() and (item := next(items, None)) is not None:
+                taken.put(item)
+        finally:
+            taken.put(None)
+
+    for _ in range(lead):
+        wanted.put(True)
+    call = Call(take)
+    try:
+        while (item := _get(taken)) is not None:
+            wanted.put(True)
+            yield item
+        call.result()
+    finally:
+        wanted.put(False)
+
+
+def _get(queue: SimpleQueue[T]) -> T:
+    while True:
+        with contextlib.suppress(Empty):
+            return queue.get(timeout=_POLL_SECONDS)

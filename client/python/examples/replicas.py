@@ -1,214 +1,157 @@
-"""Four processes decode one model: from one copy in a bsk daemon, and then each with its own.
+"""Several processes decode one model: with bsk.Decoder, and then with transformers alone.
 
-Run it under MPS. Without a GPU, give --small.
+The model has Llama 3 8B's shape and random weights, and the mean context is 1,024. transformers has
+a static cache and torch.compile, first with a copy of the model in each process, and then in one
+process that batches. Every text is checked. It needs a GPU, except with --small.
 """
 
 import argparse
-import functools
 import json
-import multiprocessing
-import random
 import subprocess
-import sys
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from multiprocessing.connection import Connection
-from typing import Any
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import blackwellsparsek as bsk
 import torch
-from cusparselt import cusparselt_linear
-from llama import SMALL, Decoder, Shape, random_matrix
+from time_direct import DEVICE, LLAMA_8B, LLAMA_SMALL, make_llama
+from workers import CONTEXT, Worker, ask_all
 
-PROMPT = (11, 47, 3, 150)
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+FORMATS: dict[str, dict[str, Any]] = {
+    "bf16": {},
+    "2:4": {"two_of_four": True, "prune": True},
+    "int4": {"format": "int4"},
+}
+MARGIN = 0.25  # of the logits' spread, by which a token may fall short of the best. Most lack 4
+
 if DEVICE == "cpu":
     torch.set_num_threads(1)  # or each replica's threads would take every core from the daemon
 
 
+class Task(NamedTuple):
+    shape: tuple[int, ...]
+    prompt_tokens: int
+    new_tokens: int
+
+
+class Clock:
+    """A streamer that notes when each step ends. First it waits until every prompt has been run."""
+
+    def __init__(self, barrier: Any) -> None:
+        self.barrier = barrier
+        self.times: list[float] = []
+
+    def put(self, _ids: torch.Tensor) -> None:
+        if len(self.times) == 1 and self.barrier:
+            self.barrier.wait()
+        self.times.append(time.monotonic())
+
+    def end(self) -> None:
+        pass
+
+
 class Replica:
-    """Lives in a process of its own, which calls the methods that the first process asks for."""
+    def __init__(self, task: Task, seed: int, barriers: dict[int, Any]) -> None:
+        self.task, self.seed, self.barriers = task, seed, barriers
+        self.options: dict[str, Any] = {}
 
-    def __init__(self, shape: Shape, sparse: bool) -> None:
-        self.shape, self.sparse = shape, sparse
-        # cuSPARSELt is much faster on a few tokens in FP16 than in BF16.
-        self.dtype = torch.float16 if sparse else torch.bfloat16
-        self.weights: dict[str, Any] = {}
+    def open_shared(self, name: str) -> None:
+        self.model = bsk.open_model(name)
+        self.generate = bsk.Decoder(self.model).generate
 
-    def matrix(self, index: int) -> torch.Tensor:
-        _, parts, cols = list(self.shape.matrices())[index]
-        return random_matrix(index, sum(parts), cols, self.sparse, DEVICE, self.dtype)
+    def make_own(self) -> None:
+        self.model = make_llama(self.task.shape, DEVICE)
+        self.generate, self.options = self.model.generate, {"cache_implementation": "static"}
 
-    def load_daemon(self) -> None:
-        def load(index: int, entry: tuple[str, list[int], int]) -> None:
-            parts = self.matrix(index).split(entry[1])
-            weight = bsk.Weight.concatenate(parts, two_of_four=self.sparse, direct=False)
-            weight.publish(f"llama/{entry[0]}")
+    def forget_graphs(self) -> None:
+        """Or torch.compile would make the next shape dynamic."""
+        torch.compiler.reset()
 
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(load, *zip(*enumerate(self.shape.matrices()), strict=True)))
-
-    def open_weights(self) -> None:
-        self.weights = {
-            name: bsk.Weight.open(f"llama/{name}", direct=False)
-            for name, _, _ in self.shape.matrices()
-        }
-
-    def make_own_weights(self) -> None:
-        for index, (name, _, _) in enumerate(self.shape.matrices()):
-            matrix = self.matrix(index)
-            dense = functools.partial(torch.nn.functional.linear, weight=matrix)
-            self.weights[name] = (
-                cusparselt_linear(matrix) if self.sparse and matrix.is_cuda else dense
-            )
-
-    def exact_logits(self) -> Any:
-        """In FP32, with each weight made afresh as it is needed."""
-        weights = {
-            name: lambda x, index=index: x @ self.matrix(index).float().T
-            for index, (name, _, _) in enumerate(self.shape.matrices())
-        }
-        self.decoder = Decoder(self.shape, weights, 1, DEVICE, torch.float32)
-        self.step: Callable[[], None] = self.decoder.step
-        return self.prompt_logits()
-
-    def prepare(self, batch: int) -> None:
-        self.decoder = Decoder(self.shape, self.weights, batch, DEVICE, self.dtype)
-        self.step = self.decoder.step
-        self.step()
-        if DEVICE == "cuda":
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph):
-                self.step()
-            self.step = graph.replay
-            torch.cuda.empty_cache()
-
-    def prompt_logits(self) -> Any:
-        self.decoder.position.zero_()
-        for token in PROMPT:
-            self.decoder.tokens.fill_(token)
-            self.step()
-        logits = self.decoder.logits.float().cpu().numpy()
-        bsk.check()
-        return logits
-
-    def decode(self, start: float, seconds: float) -> float:
-        """Tokens a second. It begins at a random time, and counts from `start` on."""
-        time.sleep(max(start - time.monotonic(), 0) * random.random())
-        tokens = 0
-        while time.monotonic() < start + seconds:
-            self.step()
-            chosen = self.decoder.tokens.tolist()
-            tokens += len(chosen) * (start <= time.monotonic() < start + seconds)
-        bsk.check()
-        return tokens / seconds
-
-    def used_bytes(self) -> int:
-        """Of the whole GPU."""
-        free, total = torch.cuda.mem_get_info() if DEVICE == "cuda" else (0, 0)
-        return total - free
-
-
-def serve(pipe: Connection, shape: Shape, sparse: bool) -> None:
-    replica = Replica(shape, sparse)
-    with torch.inference_mode():
-        while request := pipe.recv():
-            pipe.send(getattr(replica, request[0])(*request[1:]))
-
-
-class Processes:
-    def __init__(self, count: int, shape: Shape, sparse: bool) -> None:
-        context = multiprocessing.get_context("spawn")
-        self.pipes, self.processes = [], []
-        for _ in range(count):
-            ours, theirs = context.Pipe()
-            self.pipes.append(ours)
-            self.processes.append(
-                context.Process(target=serve, args=(theirs, shape, sparse), daemon=True)
-            )
-            self.processes[-1].start()
-
-    def ask(self, *request: object, count: int | None = None) -> list[Any]:
-        for pipe in self.pipes[:count]:
-            pipe.send(request)
-        return [pipe.recv() for pipe in self.pipes[:count]]
-
-    def tokens_a_second(self, seconds: float, count: int | None = None) -> float:
-        return float(sum(self.ask("decode", time.monotonic() + seconds / 4, seconds, count=count)))
-
-    def stop(self) -> None:
-        for pipe in self.pipes:
-            pipe.send(None)
-        for process in self.processes:
-            process.join()
-
-
-def device_status() -> Any:
-    return json.loads(subprocess.check_output(["bskctl", "status", "--json"]))["devices"][0]
-
-
-def measure(replicas: Processes, exact: Any, seconds: float) -> dict[str, float]:
-    replicas.ask("prepare", 1)
-    errors = [
-        float(torch.from_numpy(logits - exact).norm() / torch.from_numpy(exact).norm())
-        for logits in replicas.ask("prompt_logits")
-    ]
-    return {
-        "logit_error": max(errors),
-        "gpu_gib": replicas.ask("used_bytes", count=1)[0] / 2**30,
-        "one_alone": replicas.tokens_a_second(seconds / 2, count=1),
-    }
-
-
-def compare(count: int, shape: Shape, sparse: bool, seconds: float) -> dict[str, Any]:
-    with bsk.local_daemon("0" if DEVICE == "cuda" else "cpu"):
-        loader, shared = Processes(1, shape, sparse), Processes(count, shape, sparse)
-        loader.ask("load_daemon")
-        [exact] = loader.ask("exact_logits")
-        loader.stop()
-        shared.ask("open_weights")
-        ours = measure(shared, exact, seconds)
-        before = device_status()
-        ours["together"] = shared.tokens_a_second(seconds)
-        after = device_status()
-        ours["jobs_a_launch"] = (after["launched_jobs"] - before["launched_jobs"]) / (
-            after["launches"] - before["launches"]
+    def decode(self, processes: int, batch: int) -> tuple[list[float], list[list[int]]]:
+        """The times of the steps, and the texts."""
+        task, clock = self.task, Clock(self.barriers.get(processes))
+        generator = torch.Generator().manual_seed(self.seed)
+        prompts = torch.randint(task.shape[0], (batch, task.prompt_tokens), generator=generator)
+        self.model.generation_config.eos_token_id = None
+        self.texts = self.generate(
+            prompts.to(DEVICE), max_new_tokens=task.new_tokens, streamer=clock, **self.options
         )
-        shared.stop()
+        return clock.times[1:], self.texts.tolist()
 
-    separate = Processes(count, shape, sparse)
-    separate.ask("make_own_weights")
-    theirs = measure(separate, exact, seconds)
-    theirs["together"] = separate.tokens_a_second(seconds)
-    separate.ask("prepare", count, count=1)
-    theirs["one_batching_all"] = separate.tokens_a_second(seconds / 2, count=1)
-    separate.stop()
-    return {
-        "device": after["name"],
-        "mps": after["mps"],
-        "weights": "2:4" if sparse else "dense",
-        "bsk": ours,
-        "pytorch": theirs,
-        "speedup": ours["together"] / theirs["together"],
-    }
+    def check(self) -> None:
+        """Each new token is the best, or nearly, in one eager pass over its text."""
+        count = self.task.new_tokens
+        for text in self.texts:
+            logits = self.model(text[None, :-1], logits_to_keep=count).logits[0].float()
+            chosen = logits.gather(1, text[-count:, None])[:, 0]
+            if not (logits.amax(1) - chosen <= MARGIN * logits.std(1)).all():
+                raise ArithmeticError("a token is not the likeliest")
+
+
+def tokens_a_second(replicas: Sequence[Worker], batch: int = 1) -> tuple[float, Any]:
+    """Of all together, while all are decoding. It also gives the first one's texts."""
+    times, texts = zip(*ask_all(replicas, "decode", len(replicas), batch), strict=True)
+    ask_all(replicas, "check")
+    start, end = max(own[len(own) // 8] for own in times), min(own[-1] for own in times)
+    steps = sum(start < moment <= end for own in times for moment in own)
+    return batch * steps / (end - start), texts[0]
+
+
+def publish(task: Task, formats: Sequence[str]) -> None:
+    plain = make_llama(task.shape, DEVICE)
+    warnings.filterwarnings("ignore", ".*prun")  # which harms a real model
+    for name in formats:
+        bsk.publish_model(plain, name, fuse=True, **FORMATS[name])
+
+
+def time_shared(replicas: Sequence[Worker], name: str, counts: Sequence[int]) -> dict[int, float]:
+    ask_all(replicas, "open_shared", name)
+    results = {count: tokens_a_second(replicas[:count]) for count in counts}
+    if any(texts != results[counts[0]][1] for _, texts in results.values()):
+        raise ArithmeticError("a replica's tokens depend on its company")
+    return {count: speed for count, (speed, _) in results.items()}
+
+
+def time_transformers(replicas: Sequence[Worker], batches: Sequence[int]) -> dict[str, Any]:
+    """The first run of each shape compiles it."""
+    ask_all(replicas, "make_own")
+    ask_all(replicas, "decode", len(replicas), 1)
+    separate = {count: tokens_a_second(replicas[:count])[0] for count in {1, len(replicas)}}
+    batching = {}
+    for batch in batches:
+        replicas[0].ask("forget_graphs")
+        replicas[0].ask("decode", 1, batch)
+        batching[batch] = tokens_a_second(replicas[:1], batch)[0]
+    return {"processes": separate, "one_that_batches": batching}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dense", action="store_true", help="dense BF16 weights, not 2:4 FP16")
     parser.add_argument("--small", action="store_true", help="a tiny model")
-    parser.add_argument("--replicas", type=int, default=4)
-    parser.add_argument("--seconds", type=float, default=3, help="to time each case for")
+    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
+    parser.add_argument("--replicas", nargs="+", type=int, default=[1, 4, 16])
+    parser.add_argument(
+        "--copies", type=int, default=4, help="the processes with transformers alone; 0 for none"
+    )
     options = parser.parse_args()
     if DEVICE == "cpu" and not options.small:
         parser.error("there is no GPU; give --small")
-    result = compare(
-        options.replicas, SMALL if options.small else Shape(), not options.dense, options.seconds
-    )
-    print(json.dumps(result, indent=2))
-    if not result["bsk"]["logit_error"] <= 1.25 * result["pytorch"]["logit_error"]:
-        sys.exit("bsk's logits are further from FP32's than PyTorch's own in 16 bits")
+    task = Task(LLAMA_SMALL, 8, 200) if options.small else Task(LLAMA_8B, 880, 256)
+    barriers = {n: CONTEXT.Barrier(n) for n in (*options.replicas, options.copies) if n > 1}
+
+    with bsk.local_daemon("0" if DEVICE == "cuda" else "cpu"):
+        replicas = [Worker(Replica, task, seed, barriers) for seed in range(max(options.replicas))]
+        Worker(publish, task, options.formats).stop()
+        ours = {name: time_shared(replicas, name, options.replicas) for name in options.formats}
+        [device] = json.loads(subprocess.check_output(["bskctl", "status", "--json"]))["devices"]
+        for replica in replicas:
+            replica.stop()
+    report = {"device": device["name"], "mps": device["mps"], "bsk": ours}
+    if options.copies:
+        copies = [Worker(Replica, task, seed, barriers) for seed in range(options.copies)]
+        report["transformers"] = time_transformers(copies, [options.copies])
+    print(json.dumps(report, indent=2))
 
 
 if __name__ == "__main__":

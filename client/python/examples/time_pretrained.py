@@ -5,18 +5,17 @@ torch.compile. They compile side by side, and then take turns. It needs a GPU, e
 """
 
 import argparse
-import contextlib
 import statistics
 import time
 from collections.abc import Callable
 from functools import partial
-from multiprocessing.connection import Connection
 from typing import Any
 
 import blackwellsparsek as bsk
 import torch
 import transformers
 from time_direct import DEVICE, LLAMA_8B, LLAMA_SMALL, check_close, make_llama, seconds
+from workers import Worker
 
 MODELS: dict[str, dict[str, Any]] = {
     "bf16": {},
@@ -53,10 +52,11 @@ def allocated_bytes() -> int:
 
 
 class Reader:
-    """The methods run in another process, where the parent calls them by name."""
-
     def __init__(self) -> None:
         self._open_model, _ = bsk.open_model, transformers.LlamaForCausalLM  # the imports
+
+    def wait(self) -> None:
+        """Until the process has started."""
 
     def open(self, name: str) -> str:
         start = time.perf_counter()
@@ -80,49 +80,27 @@ class Reader:
         return seconds(partial(bsk.refresh, self.model))
 
 
-@torch.no_grad()
-def serve(pipe: Connection) -> None:
-    reader = Reader()
-    pipe.send(None)
-    with contextlib.suppress(EOFError):
-        while True:
-            method, *arguments = pipe.recv()
-            pipe.send(getattr(reader, method)(*arguments))
-
-
-def start_reader() -> Connection:
-    context = torch.multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    context.Process(target=serve, args=(theirs,), daemon=True).start()
-    return ours
-
-
-def ask(reader: Connection, *call: object) -> Any:
-    reader.send(call)
-    return reader.recv()
-
-
-def time_updates(plain: Any, name: str, reader: Connection) -> None:
+def time_updates(plain: Any, name: str, reader: Worker) -> None:
     publishing, refreshing = [], []
     for _ in range(3):
         plain.lm_head.weight.neg_()
         publishing.append(seconds(partial(bsk.publish_model, plain, name)))
-        refreshing.append(ask(reader, "refresh"))
-        check_close(plain(prompt()).logits.cpu(), torch.from_numpy(ask(reader, "logits")), 0.1)
+        refreshing.append(reader.ask("refresh"))
+        check_close(plain(prompt()).logits.cpu(), torch.from_numpy(reader.ask("logits")), 0.1)
     publish, refresh = statistics.median(publishing), statistics.median(refreshing)
     print(
         f"{name}: an update takes {publish:.2f} s to publish and {1e3 * refresh:.0f} ms to take up"
     )
 
 
-def time_decoding(plain: Any, readers: dict[str, Connection]) -> None:
+def time_decoding(plain: Any, readers: dict[str, Worker]) -> None:
     for reader in readers.values():
-        reader.send(["check"])
+        reader.start("check")
     check_decoding(plain)
     for reader in readers.values():
-        reader.recv()
+        reader.result()
     timers: dict[str, Callable[[], float]] = {"plain": partial(seconds_a_token, plain)}
-    timers |= {name: partial(ask, reader, "time") for name, reader in readers.items()}
+    timers |= {name: partial(reader.ask, "time") for name, reader in readers.items()}
     rounds = [[timer() for timer in timers.values()] for _ in range(ROUNDS)]
     medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
     for name, median in zip(timers, medians, strict=True):
@@ -137,15 +115,13 @@ def main() -> None:
     if DEVICE != "cuda" and shape != LLAMA_SMALL:
         parser.error("PyTorch sees no GPU; --small runs on the CPU")
     with bsk.local_daemon("0" if DEVICE == "cuda" else "cpu"):
-        readers = {name: start_reader() for name in MODELS}
+        readers = {name: Worker(Reader) for name in MODELS}
         plain = make_llama(shape, DEVICE)
         for reader in readers.values():
-            reader.recv()
+            reader.ask("wait")
         for name, options in MODELS.items():
             taken = seconds(partial(bsk.publish_model, plain, name, **options))
-            print(
-                f"{name}: published in {taken:.2f} s; opened in", ask(readers[name], "open", name)
-            )
+            print(f"{name}: published in {taken:.2f} s; opened in", readers[name].ask("open", name))
             if name == "bf16":
                 time_updates(plain, name, readers[name])
         time_decoding(plain, readers)

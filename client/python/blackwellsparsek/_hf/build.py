@@ -21,6 +21,8 @@ from .version import Rows, Version
 State = dict[str, Rows | torch.Tensor]
 
 _CPU = torch.device("cpu")
+# These only multiply by their weights. With those shared, the steps of a Decoder merge there too.
+_LINEAR_ROUTERS = ("MixtralTopKRouter", "Qwen3MoeTopKRouter", "GraniteMoeTopKRouter")
 _IMPLEMENTATIONS = ("attn_implementation", "experts_implementation")
 
 
@@ -59,6 +61,7 @@ def matrix_layers(model: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module
     for path, module in model.named_modules(remove_duplicate=False):
         weight = module._parameters.get("weight")
         is_layer = isinstance(module, torch.nn.Linear | torch.nn.Embedding | Conv1D)
+        is_layer |= type(module).__name__ in _LINEAR_ROUTERS
         if is_layer and module not in fused and weight is not None and weight.dim() == 2:
             yield f"{path}.weight", module
 

@@ -7,10 +7,12 @@ import torch
 import transformers
 
 from .._dispatch import recording
-from .._library import UNSUPPORTED, Error
 from .._plan import Plan
-from .._sample import sample
+from .._sample import _sample, sampling
+from .._threads import prefetched
 from .step import PAGE_SIZE, Sequences, Step, cache_dtype, check_model, rope_table
+
+_STEPS_AHEAD = 2  # of the caller, so that its own work does not hold up the steps
 
 
 def _prompts(input_ids: torch.Tensor, attention_mask: torch.Tensor | None) -> list[torch.Tensor]:
@@ -30,14 +32,12 @@ class Decoder:
     """Runs each decoding step of a model from from_pretrained() or open_model() in the daemon.
 
     It takes Llama, Mistral, Qwen2, Qwen3, Mixtral, Qwen3-MoE and Granite MoE, and refuses any other
-    model. It runs on a cpu device only.
+    model.
     """
 
     def __init__(self, model: Any) -> None:
         check_model(model)
         self.model = model
-        if self._connection.on_gpu:
-            raise Error("a Decoder's jobs have no GPU kernel; it needs a cpu device", UNSUPPORTED)
 
     @property
     def _connection(self) -> Any:
@@ -56,17 +56,17 @@ class Decoder:
         Args:
             streamer: one of transformers', such as a TextStreamer.
         """
-        columns = [input_ids]
+        columns = []
         steps = self.stream(input_ids, max_new_tokens, **options)
         if streamer is not None:
-            streamer.put(input_ids)
+            streamer.put(input_ids.cpu())
         for ids in steps:
-            columns.append(ids[:, None].to(input_ids))
+            columns.append(ids)
             if streamer is not None:
                 streamer.put(ids)
         if streamer is not None:
             streamer.end()
-        return torch.cat(columns, dim=1)
+        return torch.cat([input_ids, torch.stack(columns, dim=1).to(input_ids)], dim=1)
 
     @torch.no_grad()
     def stream(
@@ -82,7 +82,7 @@ class Decoder:
         eos_token_id: int | Sequence[int] | None = None,
         pad_token_id: int | None = None,
     ) -> Iterator[torch.Tensor]:
-        """Runs the prompts, and then gives each step's tokens, [batch], as they are asked for.
+        """Runs the prompts, and then gives each step's tokens, [batch], on the CPU.
 
         It ends once every sequence has had an end token. One that ends sooner is padded.
 
@@ -95,55 +95,59 @@ class Decoder:
             raise ValueError(f"max_new_tokens is {max_new_tokens}, but must be positive")
         if temperature == 0 and (top_k is not None or top_p != 1):
             raise ValueError("top_k and top_p need a temperature above 0")
+        options = sampling(temperature, top_k, top_p, seed)
         check_model(self.model)
         sequences = self._prefill(_prompts(input_ids, attention_mask), max_new_tokens)
         with recording() as works:
             logits = Step(self.model, sequences).logits()
-            options: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
-            chosen = sample(logits, seed=seed, counters=sequences.lengths, **options)
+            _sample(logits, sequences.ids, sequences.lengths, *options)
         plan = Plan(self._connection, works)
+        if logits.is_cuda:
+            torch.cuda.current_stream(logits.device).synchronize()
+        self._connection.check_jobs()  # those of the prompts
 
         defaults = self.model.generation_config
         ends = defaults.eos_token_id if eos_token_id is None else eos_token_id
-        ends = torch.tensor([] if ends is None else ends, dtype=torch.int64).view(-1)
-        pads = (pad_token_id, defaults.pad_token_id, *ends.tolist(), 0)
+        ends = torch.tensor([] if ends is None else ends, dtype=torch.int64).view(-1).tolist()
+        pads = (pad_token_id, defaults.pad_token_id, *ends, 0)
         pad = next(token for token in pads if token is not None)
-        return _steps(plan, sequences.ids, chosen, max_new_tokens, ends, pad)
+        steps = _steps(plan, sequences.ids, max_new_tokens, set(ends), pad)
+        return (torch.tensor(ids) for ids in prefetched(steps, _STEPS_AHEAD))
 
     def _prefill(self, prompts: list[torch.Tensor], new_tokens: int) -> Sequences:
         """Each sequence has pages of its own. The first step does its last token again."""
         config, body = self.model.config, self.model.model
+        device = self.model.device
         length = max(map(len, prompts)) + new_tokens
         table = torch.arange(len(prompts) * -(-length // PAGE_SIZE), dtype=torch.int32)
         head = config.num_key_value_heads, body.layers[0].self_attn.head_dim
-        caches = torch.zeros(
-            (len(body.layers), 2, len(table), PAGE_SIZE, *head), dtype=cache_dtype(self.model)
-        )
+        shape = len(body.layers), 2, len(table), PAGE_SIZE, *head
+        caches = torch.zeros(shape, dtype=cache_dtype(self.model), device=device)
         by_sequence = caches.view(*caches.shape[:2], len(prompts), -1, *head).movedim(2, 0)
         for prompt, own in zip(prompts, by_sequence, strict=True):
             filled: Any = transformers.DynamicCache()  # with no configuration, it keeps every token
-            body(prompt[None], None, None, filled)  # the cache's keyword depends on the version
+            # The cache's keyword depends on the version.
+            body(prompt[None].to(device), None, None, filled)
             for to, layer in zip(own, filled.layers, strict=True):
                 to[:, : len(prompt)] = torch.cat([layer.keys, layer.values]).transpose(1, 2)
         return Sequences(
-            torch.stack([prompt[-1] for prompt in prompts]).long(),
-            torch.tensor([len(prompt) for prompt in prompts], dtype=torch.int32),
-            table.view(len(prompts), -1),
+            torch.stack([prompt[-1] for prompt in prompts]).long().cpu(),
+            torch.tensor([len(prompt) for prompt in prompts], dtype=torch.int32, device=device),
+            table.view(len(prompts), -1).to(device),
             caches,
-            rope_table(self.model, length),
+            rope_table(self.model, length).to(device),
         )
 
 
 def _steps(
-    plan: Plan, fed: torch.Tensor, chosen: torch.Tensor, count: int, ends: torch.Tensor, pad: int
-) -> Iterator[torch.Tensor]:
-    """The plan adds 1 to the lengths itself."""
-    has_ended = torch.zeros_like(fed, dtype=torch.bool)
+    plan: Plan, fed: torch.Tensor, count: int, ends: set[int], pad: int
+) -> Iterator[list[int]]:
+    """The plan itself replaces the tokens that it is fed, and adds 1 to the lengths."""
+    ended: set[int] = set()
     for _ in range(count):
         plan.run()
-        ids = plan.read(chosen)
-        yield ids.masked_fill(has_ended, pad)
-        has_ended |= torch.isin(ids, ends)
-        if has_ended.all():
+        ids = plan.read_ids(fed)
+        yield [pad if row in ended else token for row, token in enumerate(ids)]
+        ended.update(row for row, token in enumerate(ids) if token in ends)
+        if len(ended) == len(ids):
             return
-        plan.write(fed, ids)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._embedding import embedding
+from .._embedding import _embedding
 from .._gemm import _gemm, activation_code, gate, rms_norm
 from .._gqa import gqa_decode, rope_append
 from .._matrix import HALVES
@@ -72,11 +72,11 @@ def rope_table(model: Any, length: int) -> torch.Tensor:
 class Sequences(NamedTuple):
     """What a step reads and changes."""
 
-    ids: torch.Tensor  # [batch]: the last token of each
+    ids: torch.Tensor  # [batch]: the last token of each. On the CPU, to be read with no launch
     lengths: torch.Tensor  # [batch], with that token
     page_table: torch.Tensor
     caches: torch.Tensor  # [layers, 2, pages, PAGE_SIZE, kv heads, channels]
-    cos_sin: torch.Tensor
+    cos_sin: torch.Tensor  # in FP32
 
 
 class Step:
@@ -92,7 +92,9 @@ class Step:
         body = self._model.model
         table = self._weight(body.embed_tokens.weight)
         _check_fusion(table, [body.embed_tokens])
-        residual = embedding(self._sequences.ids, table, out_dtype=torch.float32)
+        ids = self._sequences.ids
+        residual = self._sequences.cos_sin.new_empty((len(ids), table.shape[1]))
+        _embedding(ids, table._key, residual)
         scale = getattr(body, "embedding_multiplier", 1.0)  # which the first layer applies
         for layer, cache in zip(body.layers, self._sequences.caches, strict=True):
             attended = self._attend(
@@ -108,7 +110,7 @@ class Step:
         return self._linear([self._model.lm_head], self._norm(body.norm, residual), None, alpha)
 
     def _weight(self, matrix: torch.Tensor) -> Weight:
-        """Routers and small tables are each process's own, so they are packed for this step."""
+        """A small embedding is each process's own, so it is packed for this step."""
         if isinstance(matrix, SharedTensor):
             return matrix.source.layer.weight
         return Weight(matrix.to(self._dtype), direct=False)
