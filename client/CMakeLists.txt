@@ -19,6 +19,8 @@ add_executable(bskctl
     bskctl/bench/layers_step.c bskctl/bench/layers_summary.c bskctl/bench/layers_weight.c
     bskctl/bench/moe.c bskctl/bench/moe_cases.c bskctl/bench/moe_layer.c bskctl/bench/moe_point.c
     bskctl/bench/moe_pools.c bskctl/bench/moe_routing.c
+    bskctl/bench/step.c bskctl/bench/step_check.c bskctl/bench/step_client.c
+    bskctl/bench/step_model.c bskctl/bench/urgent.c
     bskctl/tune/cache.c bskctl/tune/trial.c bskctl/tune/tune.c)
 target_link_libraries(bskctl PRIVATE bskctl_requests bsk_client bsk_files bsk_formats)
 

@@ -41,7 +41,7 @@ static const char usage[] =
     "      --cache FILE          where results are kept (~/.cache/bsk/tuning.json)\n"
     "      --again               measure, even if the cache has results\n"
     "  bench [SUITE...]          time and check: bsr dense sparse24 nvfp4 mla handoff tenants,\n"
-    "                            and only if named: layers moe\n"
+    "                            and only if named: layers moe step\n"
     "      --device D\n"
     "      --compare OLD.json    fail if a case is slower than in that --json report\n"
     "      --repeats N           launches to take the median of (21)\n"
@@ -53,6 +53,7 @@ static const char usage[] =
     "      --sweep               for bsr: every density, block and batch size, against cuBLAS\n"
     "      --batch N  --heads N  --tokens N  --context N  --cache 16-bit|fp8|nvfp4    for mla\n"
     "      --format NAME  --model NAME    for layers and moe: just that one\n"
+    "      --format NAME  --context N     for step\n"
     "\n"
     "The socket is --socket, else $BSK_SOCKET, else /run/bsk/bsk.sock.\n";
 

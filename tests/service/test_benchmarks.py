@@ -17,6 +17,7 @@ BENCH = ("bskctl", "bench", "bsr", "--shape", "64x256x512", "--repeats", "1")
 SWEEP = ("bskctl", "bench", "bsr", "--sweep", "--block", "32", "--density", "0.5", "--shape")
 LAYERS = ("bskctl", "bench", "layers", "--repeats", "1", "--model", "qwen2.5-7b", "--format", "fp8")
 MOE = ("bskctl", "bench", "moe", "--repeats", "1", "--model", "mixtral-8x7b", "--format", "int4")
+STEP = ("bskctl", "bench", "step", "--format", "int4", "--context", "21")
 
 pytestmark = pytest.mark.usefixtures("daemon")
 
@@ -225,6 +226,18 @@ def test_each_routing_of_the_experts_is_a_case(compare):
     status, [slower, total, _] = compare(report, MOE)
     assert slower.startswith("moe mixtral-8x7b int4 skewed tokens=8: slower")
     assert (status, total) == (1, "1 of 6 cases are slower")
+
+
+def test_each_count_of_decoding_clients_is_a_case(compare):
+    report = json.loads(run(*STEP, "--json"))
+    rows = report["suites"]["step"]
+    assert [(row["clients"], row["context"]) for row in rows] == [(n, 21) for n in (1, 4, 16, 16)]
+    assert ["urgent_p99_us" in row for row in rows] == [False, False, False, True]
+    for row, us in zip(rows, (1e12, 1e-3, 1e12, 1e12), strict=True):
+        row["round_us"] = us
+    status, [slower, total, *_] = compare(report, STEP)
+    assert slower.startswith("step context=21 int4 clients=4: slower")
+    assert (status, total) == (1, "1 of 4 cases are slower")
 
 
 def test_a_heat_map_needs_speedups(layers, tmp_path):

@@ -48,5 +48,6 @@ bool bench_connect(const struct bench *bench, bsk_priority priority, uint32_t sh
                                    bench->info.device, "bskctl",
                                    priority,           share};
     *target = bench->target;
+    target->client = NULL;
     return succeeded(bsk_connect(&options, &target->client), error);
 }

@@ -7,9 +7,9 @@
 #include "client/bskctl/commands.h"
 #include "client/bskctl/daemon.h"
 
-static const struct suite *const suites[] = {&bsr_suite,     &dense_suite,  &sparse24_suite,
-                                             &nvfp4_suite,   &mla_suite,    &handoff_suite,
-                                             &tenants_suite, &layers_suite, &moe_suite};
+static const struct suite *const suites[] = {
+    &bsr_suite,     &dense_suite,   &sparse24_suite, &nvfp4_suite, &mla_suite,
+    &handoff_suite, &tenants_suite, &layers_suite,   &moe_suite,   &step_suite};
 
 static bool is_chosen(const struct options *options, const struct suite *suite) {
     for (int word = 1; word < options->word_count; word++)

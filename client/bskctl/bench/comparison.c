@@ -8,10 +8,10 @@
 static const double ALLOWANCE = 0.05; /* over the spread, which counts up to as much again */
 
 /* What tells the rows of a suite apart. */
-static const char *const names[] = {"case",  "way",     "shape",   "dtype",  "layout",
-                                    "block", "density", "rows",    "kernel", "batch",
-                                    "heads", "tokens",  "context", "uneven", "cache",
-                                    "model", "layer",   "format",  "routing"};
+static const char *const names[] = {"case",  "way",     "shape",   "dtype",   "layout",
+                                    "block", "density", "rows",    "kernel",  "batch",
+                                    "heads", "tokens",  "context", "uneven",  "cache",
+                                    "model", "layer",   "format",  "routing", "clients"};
 
 static const char *const times[] = {"kernel_us", "round_us", "p50_us"};
 
@@ -86,7 +86,7 @@ static void add_cases(const char *suite, json_t *row, json_t *cases) {
     const char *key;
     json_t *point;
     json_object_foreach (row, key, point)
-        if (!strncmp(key, "tokens_", strlen("tokens_")))
+        if (json_is_object(point) && !strncmp(key, "tokens_", strlen("tokens_")))
             json_array_append_new(cases, json_pack("[s+++ O]", suite, label.text,
                                                    " tokens=", key + strlen("tokens_"), point));
     if (json_array_size(cases) == before)

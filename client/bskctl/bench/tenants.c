@@ -2,38 +2,28 @@
 #include "client/bskctl/bench/decoders.h"
 #include "client/bskctl/bench/report.h"
 #include "client/bskctl/bench/suites.h"
-#include "client/bskctl/bench/timing.h"
+#include "client/bskctl/bench/urgent.h"
 
-#define URGENT_PAUSE_NS (500 * MICROSECOND)
-
-/* A client of high priority with one small job. */
-struct urgent {
-    struct bench bench;
-    struct gemm_problem problem;
-    bsk_plan plan;
-    double alone_p99_us;
-};
-
-static bool time_urgent(struct urgent *urgent, const char *name, json_t *rows,
+/* The first of the rows is of the client alone. */
+static bool time_urgent(const struct urgent *urgent, const char *name, json_t *rows,
                         struct error *error) {
     struct timing timing;
-    if (!time_plan(&urgent->bench, urgent->plan, urgent->bench.small ? 200 : 3000, URGENT_PAUSE_NS,
-                   &timing, error) ||
-        !gemm_problem_check(&urgent->problem, 8, error))
+    if (!urgent_time(urgent, urgent->bench.small ? 200 : 3000, &timing, error))
         return false;
     json_t *row = json_pack("{ss sf sf sf}", "case", name, "p50_us", timing.us, "p99_us",
                             timing.p99_us, "max_us", timing.max_us);
-    if (urgent->alone_p99_us > 0)
-        json_object_set_new(row, "added_p99_us", json_real(timing.p99_us - urgent->alone_p99_us));
-    else
-        urgent->alone_p99_us = timing.p99_us;
+    if (json_array_size(rows))
+        json_object_set_new(
+            row, "added_p99_us",
+            json_real(timing.p99_us - json_number(json_array_get(rows, 0), "p99_us")));
     json_array_append_new(rows, row);
     return true;
 }
 
 /* The same, and how fast the neighbour got on meanwhile. */
-static bool time_beside(struct urgent *urgent, const char *name, const struct neighbour *neighbour,
-                        const char *rate, json_t *rows, struct error *error) {
+static bool time_beside(const struct urgent *urgent, const char *name,
+                        const struct neighbour *neighbour, const char *rate, json_t *rows,
+                        struct error *error) {
     double before;
     double after;
     if (!neighbour_get_progress(neighbour, &before, error))
@@ -47,7 +37,7 @@ static bool time_beside(struct urgent *urgent, const char *name, const struct ne
     return true;
 }
 
-static bool time_beside_packer(struct urgent *urgent, const struct bench *bench, json_t *rows,
+static bool time_beside_packer(const struct urgent *urgent, const struct bench *bench, json_t *rows,
                                struct error *error) {
     struct neighbour packer = {0};
     bool ok =
@@ -57,29 +47,18 @@ static bool time_beside_packer(struct urgent *urgent, const struct bench *bench,
 }
 
 static bool measure_urgency(const struct bench *bench, json_t *rows, struct error *error) {
-    int64_t side = bench->small ? 64 : 8192;
-    const struct gemm_case shape = {WEIGHT_DENSE, 16, side, side, .in = BSK_BF16, .out = BSK_BF16};
-    struct urgent urgent = {*bench};
+    struct urgent urgent;
     struct neighbour neighbours[2] = {0};
-    struct memory_target *target = &urgent.bench.target;
-    if (!bench_connect(bench, BSK_PRIORITY_HIGH, 1, target, error))
-        return false;
-    bool ok =
-        gemm_problem_create(*target, &shape, 1, &urgent.problem, error) &&
-        succeeded(bsk_plan_create(target->client, (const bsk_job *[]){&urgent.problem.job.job}, 1,
-                                  &urgent.plan),
-                  error) &&
-        time_urgent(&urgent, "urgent, alone", rows, error) &&
-        time_beside_packer(&urgent, bench, rows, error) &&
-        neighbour_start(bench, ROLE_FLOOD, &neighbours[0], error) &&
-        time_beside(&urgent, "urgent, beside a flood", &neighbours[0], "flood_device_share", rows,
-                    error) &&
-        neighbour_start(bench, ROLE_CHURN, &neighbours[1], error) &&
-        time_beside(&urgent, "urgent, beside a flood and churn", &neighbours[1], "buffers_a_second",
-                    rows, error);
-    bsk_plan_destroy(target->client, urgent.plan);
-    gemm_problem_destroy(&urgent.problem);
-    bsk_disconnect(target->client);
+    bool ok = urgent_create(bench, bench->small ? 64 : 8192, &urgent, error) &&
+              time_urgent(&urgent, "urgent, alone", rows, error) &&
+              time_beside_packer(&urgent, bench, rows, error) &&
+              neighbour_start(bench, ROLE_FLOOD, &neighbours[0], error) &&
+              time_beside(&urgent, "urgent, beside a flood", &neighbours[0], "flood_device_share",
+                          rows, error) &&
+              neighbour_start(bench, ROLE_CHURN, &neighbours[1], error) &&
+              time_beside(&urgent, "urgent, beside a flood and churn", &neighbours[1],
+                          "buffers_a_second", rows, error);
+    urgent_destroy(&urgent);
     return neighbours_stop(neighbours, 2, ok, error);
 }
 
