@@ -68,10 +68,10 @@ static bool time_urgent(const struct urgent *urgent, json_t *row, struct error *
 }
 
 /* Meanwhile it times the urgent client, if there is one. */
-static bool decode_together(struct decoder *decoders, int count, const struct urgent *urgent,
-                            json_t *row, struct error *error) {
+static bool decode_together(const struct bench *bench, struct decoder *decoders, int count,
+                            const struct urgent *urgent, json_t *row, struct error *error) {
     atomic_int unfinished = count + 1;
-    if (!decoders->client.model->weights.bench->small)
+    if (!bench->small)
         clock_sleep(SECOND); /* until the daemon no longer expects the checks' jobs */
     int started = 0;
     for (; started < count; started++) {
@@ -92,35 +92,35 @@ static bool decode_together(struct decoder *decoders, int count, const struct ur
     return ok;
 }
 
-static double tokens_a_second(const struct decoder *decoders, int count) {
+static double tokens_a_second(const struct decoder *decoders, int count, int steps) {
     int64_t start = NEVER;
     int64_t end = 0;
     for (int i = 0; i < count; i++) {
         start = min64(start, decoders[i].started_at);
         end = max64(end, decoders[i].ended_at);
     }
-    return (double)(count * timed_steps(decoders->client.model)) * SECOND / (double)(end - start);
+    return (double)(count * steps) * SECOND / (double)(end - start);
 }
 
 /* `alone` is the tokens a second of one client, or 0 until that is known. */
-static bool measure_clients(struct decoder *decoders, struct step_case chosen, json_t *row,
-                            double *alone, struct error *error) {
+static bool measure_clients(const struct step_model *model, struct decoder *decoders,
+                            struct step_case chosen, json_t *row, double *alone,
+                            struct error *error) {
     enum { URGENT_SIDE = 256 };
     int count = chosen.clients;
     struct urgent urgent = {0};
-    bool ok =
-        (!chosen.has_urgent_client ||
-         urgent_create(decoders->client.model->weights.bench, URGENT_SIDE, &urgent, error)) &&
-        decode_together(decoders, count, chosen.has_urgent_client ? &urgent : NULL, row, error);
+    bool ok = (!chosen.has_urgent_client ||
+               urgent_create(model->weights.bench, URGENT_SIDE, &urgent, error)) &&
+              decode_together(model->weights.bench, decoders, count,
+                              chosen.has_urgent_client ? &urgent : NULL, row, error);
     urgent_destroy(&urgent);
     if (!ok)
         return false;
     for (int i = 0; i < count; i++)
         if (!step_check(&decoders[i].client, decoders[i].last_fed, i == count - 1, error))
             return fail_within(error, "client %d of %d", i, count);
-    struct timing timing =
-        timing_of(decoders->seconds, (size_t)timed_steps(decoders->client.model));
-    double rate = tokens_a_second(decoders, count);
+    struct timing timing = timing_of(decoders->seconds, (size_t)timed_steps(model));
+    double rate = tokens_a_second(decoders, count, timed_steps(model));
     *alone = count == 1 ? rate : *alone;
     json_object_update_new(row, json_pack("{sf sf sf sf}", "round_us", timing.us, "spread",
                                           timing.spread, "tokens_a_second", rate, "over_one_client",
@@ -145,7 +145,7 @@ static bool measure_format(const struct step_model *model, const char *format, j
             json_object_set_new(row, "case", json_string("with an urgent client"));
         for (; ok && made < cases[i].clients; made++)
             ok = step_client_create(model, (uint64_t)made, &decoders[made].client, error);
-        ok = ok && measure_clients(decoders, cases[i], row, &alone, error);
+        ok = ok && measure_clients(model, decoders, cases[i], row, &alone, error);
         if (ok)
             report_keep(rows);
     }
