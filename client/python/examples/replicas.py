@@ -3,11 +3,14 @@
 The model has Llama 3 8B's shape and random weights, and the mean context is 1,024. transformers has
 a static cache and torch.compile, first with a copy of the model in each process, and then in one
 process that batches. Every text is checked. It needs a GPU, except with --small.
+
+Compiling takes minutes, so each figure also goes to standard error as soon as it is known.
 """
 
 import argparse
 import json
 import subprocess
+import sys
 import time
 import warnings
 from collections.abc import Sequence
@@ -23,7 +26,9 @@ FORMATS: dict[str, dict[str, Any]] = {
     "2:4": {"two_of_four": True, "prune": True},
     "int4": {"format": "int4"},
 }
-MARGIN = 0.25  # of the logits' spread, by which a token may fall short of the best. Most lack 4
+# How far a token may fall short of the best, in the logits' spread. A random token lacks 4. With 32
+# random layers, passes in BF16 and in FP32 differ by 0.07 in each logit, and so by 0.1 in a lead.
+MOST_SHORTFALL, MEAN_SHORTFALL = 0.6, 0.02
 
 if DEVICE == "cpu":
     torch.set_num_threads(1)  # or each replica's threads would take every core from the daemon
@@ -85,17 +90,20 @@ class Replica:
         for text in self.texts:
             logits = self.model(text[None, :-1], logits_to_keep=count).logits[0].float()
             chosen = logits.gather(1, text[-count:, None])[:, 0]
-            if not (logits.amax(1) - chosen <= MARGIN * logits.std(1)).all():
-                raise ArithmeticError("a token is not the likeliest")
+            shortfalls = (logits.amax(1) - chosen) / logits.std(1)
+            most, mean = float(shortfalls.max()), float(shortfalls.mean())
+            if not (most <= MOST_SHORTFALL and mean <= MEAN_SHORTFALL):
+                raise ArithmeticError(f"tokens fall short by up to {most}, and {mean} on average")
 
 
-def tokens_a_second(replicas: Sequence[Worker], batch: int = 1) -> tuple[float, Any]:
+def tokens_a_second(replicas: Sequence[Worker], label: str, batch: int = 1) -> tuple[float, Any]:
     """Of all together, while all are decoding. It also gives the first one's texts."""
     times, texts = zip(*ask_all(replicas, "decode", len(replicas), batch), strict=True)
     ask_all(replicas, "check")
     start, end = max(own[len(own) // 8] for own in times), min(own[-1] for own in times)
-    steps = sum(start < moment <= end for own in times for moment in own)
-    return batch * steps / (end - start), texts[0]
+    speed = batch * sum(start < moment <= end for own in times for moment in own) / (end - start)
+    print(f"{label}, {len(replicas)} x batch {batch}: {speed:.0f} tokens a second", file=sys.stderr)
+    return speed, texts[0]
 
 
 def publish(task: Task, formats: Sequence[str]) -> None:
@@ -107,7 +115,7 @@ def publish(task: Task, formats: Sequence[str]) -> None:
 
 def time_shared(replicas: Sequence[Worker], name: str, counts: Sequence[int]) -> dict[int, float]:
     ask_all(replicas, "open_shared", name)
-    results = {count: tokens_a_second(replicas[:count]) for count in counts}
+    results = {count: tokens_a_second(replicas[:count], f"bsk in {name}") for count in counts}
     if any(texts != results[counts[0]][1] for _, texts in results.values()):
         raise ArithmeticError("a replica's tokens depend on its company")
     return {count: speed for count, (speed, _) in results.items()}
@@ -117,12 +125,14 @@ def time_transformers(replicas: Sequence[Worker], batches: Sequence[int]) -> dic
     """The first run of each shape compiles it."""
     ask_all(replicas, "make_own")
     ask_all(replicas, "decode", len(replicas), 1)
-    separate = {count: tokens_a_second(replicas[:count])[0] for count in {1, len(replicas)}}
+    separate = {
+        count: tokens_a_second(replicas[:count], "transformers")[0] for count in {1, len(replicas)}
+    }
     batching = {}
     for batch in batches:
         replicas[0].ask("forget_graphs")
         replicas[0].ask("decode", 1, batch)
-        batching[batch] = tokens_a_second(replicas[:1], batch)[0]
+        batching[batch] = tokens_a_second(replicas[:1], "transformers", batch)[0]
     return {"processes": separate, "one_that_batches": batching}
 
 
