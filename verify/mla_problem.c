@@ -96,6 +96,38 @@ static bool make_page_table(struct memory_target target, struct mla_problem *pro
     return guarded_upload(&problem->lengths, error) && guarded_upload(&problem->page_table, error);
 }
 
+int64_t mla_problem_slot(const struct mla_problem *problem, int64_t sequence, int64_t token) {
+    int64_t page_size = problem->shape.page_size;
+    return *index_at(&problem->page_table, sequence, token / page_size) * page_size +
+           token % page_size;
+}
+
+/* A sequence that is shorter than a list leaves -1 in its other places. */
+static bool make_lists(struct memory_target target, struct mla_problem *problem,
+                       struct random *random, struct error *error) {
+    const struct mla_case *shape = &problem->shape;
+    const int64_t lists[] = {shape->batch, shape->tokens, shape->list};
+    if (!guarded_create(target, BSK_I32, 3, lists, (struct placement){0}, &problem->indices, error))
+        return false;
+    problem->cached_tokens = 0;
+    for (int64_t i = 0; i < shape->batch * shape->tokens; i++) {
+        int64_t sequence = i / shape->tokens;
+        int64_t length = *index_at(&problem->lengths, 0, sequence);
+        int64_t count = max64(length, shape->list);
+        int32_t *slots = calloc((size_t)count, sizeof *slots);
+        if (!slots)
+            return fail_no_memory(error);
+        for (int64_t t = 0; t < count; t++)
+            slots[t] = t < length ? (int32_t)mla_problem_slot(problem, sequence, t) : -1;
+        random_shuffle(random, slots, count);
+        memcpy(guarded_at(&problem->indices, 0, sequence, i % shape->tokens, 0), slots,
+               (size_t)shape->list * sizeof *slots);
+        free(slots);
+        problem->cached_tokens += min64(length, shape->list);
+    }
+    return guarded_upload(&problem->indices, error);
+}
+
 /* `slots` gets the number of each slot that is in use, and keeps -1 for the others. */
 static void fill_cache(const struct mla_problem *problem, const struct guarded_tensor *slots,
                        struct random *random) {
@@ -170,7 +202,8 @@ bool mla_problem_create(struct memory_target target, const struct mla_case *shap
     *problem = (struct mla_problem){.shape = *shape};
     if (!make_page_table(target, problem, &random, &pages, error) ||
         !make_cache(target, problem, pages, &random, error) ||
-        !make_rows(target, problem, &random, error))
+        !make_rows(target, problem, &random, error) ||
+        (shape->list && !make_lists(target, problem, &random, error)))
         return false;
     const struct guarded_tensor *cache =
         is_quantised(shape->cache) ? &problem->quantised : &problem->plain.latent;
@@ -180,15 +213,23 @@ bool mla_problem_create(struct memory_target target, const struct mla_case *shap
     problem->job.q_rope = problem->q.rope.shared;
     problem->job.cache_rope = problem->plain.rope.shared;
     problem->job.lse = problem->lse.shared;
-    problem->job.flags = shape->sees_all ? 0 : BSK_MLA_CAUSAL;
+    problem->job.flags = shape->flags | (shape->sees_all ? 0 : BSK_MLA_CAUSAL);
+    const bsk_mla_decode *dense = &problem->job;
+    bsk_sparse_mla_decode *sparse = &problem->sparse_job;
+    *sparse = bsk_sparse_mla_decode_job(dense->q, dense->cache, problem->indices.shared,
+                                        dense->scale, dense->out);
+    sparse->q_rope = dense->q_rope;
+    sparse->cache_rope = dense->cache_rope;
+    sparse->lse = dense->lse;
+    sparse->flags = shape->flags;
     return true;
 }
 
 void mla_problem_destroy(struct mla_problem *problem) {
     struct guarded_tensor *all[] = {
-        &problem->q.latent,   &problem->q.rope,    &problem->plain.latent,
-        &problem->plain.rope, &problem->quantised, &problem->page_table,
-        &problem->lengths,    &problem->out,       &problem->lse};
+        &problem->q.latent,  &problem->q.rope,     &problem->plain.latent, &problem->plain.rope,
+        &problem->quantised, &problem->page_table, &problem->lengths,      &problem->indices,
+        &problem->out,       &problem->lse};
     for (size_t i = 0; i < COUNT_OF(all); i++)
         guarded_destroy(all[i]);
 }

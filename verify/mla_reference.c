@@ -13,11 +13,23 @@ struct attention {
     double out[LATENT], lse;
 };
 
-static void read_token(const struct mla_problem *problem, bool stored, int64_t sequence,
-                       int64_t token, double *values) {
-    int64_t page = (int64_t)guarded_get(&problem->page_table, 0, 0, sequence,
-                                        token / problem->shape.page_size);
-    int64_t place = token % problem->shape.page_size;
+/* Of the row's `index`th token, or -1. */
+static int64_t slot_of(const struct mla_problem *problem, struct row row, int64_t index) {
+    return problem->shape.list
+               ? (int64_t)guarded_get(&problem->indices, 0, row.sequence, row.token, index)
+               : mla_problem_slot(problem, row.sequence, index);
+}
+
+static int64_t tokens_seen(const struct mla_problem *problem, struct row row) {
+    int64_t later = problem->shape.sees_all ? 0 : problem->shape.tokens - 1 - row.token;
+    int64_t length = (int64_t)guarded_get(&problem->lengths, 0, 0, 0, row.sequence);
+    return problem->shape.list ? problem->shape.list : max64(length - later, 0);
+}
+
+static void read_token(const struct mla_problem *problem, bool stored, int64_t slot,
+                       double *values) {
+    int64_t page = slot / problem->shape.page_size;
+    int64_t place = slot % problem->shape.page_size;
     if (stored && problem->quantised.host.rank)
         token_decode(problem->shape.cache, guarded_at(&problem->quantised, 0, page, place, 0),
                      values);
@@ -28,11 +40,18 @@ static void read_token(const struct mla_problem *problem, bool stored, int64_t s
 /* `stored` chooses the cache that the job reads, over the one that it was quantised from. */
 static bool attend(const struct mla_problem *problem, bool stored, struct row row,
                    struct attention *result, struct error *error) {
-    int64_t later = problem->shape.sees_all ? 0 : problem->shape.tokens - 1 - row.token;
-    int64_t seen = max64((int64_t)guarded_get(&problem->lengths, 0, 0, 0, row.sequence) - later, 0);
-    double *logits = calloc((size_t)seen + 1, sizeof *logits);
-    if (!logits)
+    int64_t listed = tokens_seen(problem, row);
+    int64_t seen = 0;
+    struct {
+        int64_t slot;
+        double logit;
+    } *tokens = calloc((size_t)listed + 1, sizeof *tokens);
+    if (!tokens)
         return fail_no_memory(error);
+    for (int64_t i = 0; i < listed; i++) {
+        tokens[seen].slot = slot_of(problem, row, i);
+        seen += tokens[seen].slot >= 0;
+    }
     double q[CHANNELS];
     double values[CHANNELS];
     double top = -INFINITY;
@@ -40,23 +59,23 @@ static bool attend(const struct mla_problem *problem, bool stored, struct row ro
     channels_read(&problem->q, row.sequence, row.token, row.head, q);
     for (int64_t t = 0; t < seen; t++) {
         double sums[4] = {0};
-        read_token(problem, stored, row.sequence, t, values);
+        read_token(problem, stored, tokens[t].slot, values);
         for (int c = 0; c < CHANNELS; c += 4)
             for (int i = 0; i < 4; i++)
                 sums[i] += q[c + i] * values[c + i];
-        logits[t] = (sums[0] + sums[1] + sums[2] + sums[3]) * problem->job.scale;
-        top = fmax(top, logits[t]);
+        tokens[t].logit = (sums[0] + sums[1] + sums[2] + sums[3]) * problem->job.scale;
+        top = fmax(top, tokens[t].logit);
     }
     for (int64_t t = 0; t < seen; t++)
-        total += exp(logits[t] - top);
+        total += exp(tokens[t].logit - top);
     *result = (struct attention){.lse = top + log(total)};
     for (int64_t t = 0; t < seen; t++) {
-        double weight = exp(logits[t] - result->lse);
-        read_token(problem, stored, row.sequence, t, values);
+        double weight = exp(tokens[t].logit - result->lse);
+        read_token(problem, stored, tokens[t].slot, values);
         for (int c = 0; c < LATENT; c++)
             result->out[c] += weight * values[c];
     }
-    free(logits);
+    free(tokens);
     return true;
 }
 

@@ -34,8 +34,8 @@ static struct place place_named(const struct signature *signature, ProtobufCBina
     for_each_field (field, signature) {
         if (field->kind != FIELD_FLAGS && protocol_bytes_equal(name, field->name))
             return (struct place){field};
-        for (size_t bit = 0; bit < COUNT_OF(field->flags) && field->flags[bit]; bit++)
-            if (protocol_bytes_equal(name, field->flags[bit]))
+        for (size_t bit = 0; bit < COUNT_OF(field->flags); bit++)
+            if (field->flags[bit] && protocol_bytes_equal(name, field->flags[bit]))
                 return (struct place){field, 1U << bit};
     }
     return (struct place){0};

@@ -1,7 +1,6 @@
 #include "daemon/scheduler/queue.h"
 
 #include "base/clock.h"
-#include "kernels/ops/op_table.h"
 
 enum {
     LONE_SLICES = 16, /* slices are this many times as long while no other client is expected */
@@ -228,8 +227,7 @@ static void note_outcomes(struct queue *queue, const struct inflight_launch *inf
     int done = 0;
     struct error error;
     while (done < inflight->queued.length &&
-           job_outcome(&first[done], done ? 0 : launch->parts.begin,
-                       &statuses[done * launch->count + index], &error))
+           fault_check(&statuses[done * launch->count + index].fault, &error))
         done++;
     uint64_t counted = reached == first->parts && !run->is_packing ? (uint64_t)done : 0;
     run->client->jobs += counted;

@@ -83,6 +83,10 @@ class Line {
         : of(of), start(matrix_at(&of, batch, row, 0)), end(end) {
     }
 
+    DEVICE int width() const {
+        return end;
+    }
+
     // Zeros past the end.
     DEVICE FetchedRun fetch(int col) const {
         FetchedRun fetched = {{}, of.dtype};

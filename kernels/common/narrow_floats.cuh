@@ -43,6 +43,22 @@ DEVICE uint32_t e4m3_nans(uint32_t codes) {
     return ((codes & 0x7F7F7F7F) + 0x01010101) & 0x80808080;
 }
 
+template <bsk_dtype Type>
+DEVICE uint4 e4m3_chunk(uint32_t low, uint32_t high) {
+    return {e4m3_pair<Type>(low, 0, 1), e4m3_pair<Type>(low, 2, 3), e4m3_pair<Type>(high, 0, 1),
+            e4m3_pair<Type>(high, 2, 3)};
+}
+
+DEVICE uint32_t e4m3_nans(uint4 codes) {
+    return e4m3_nans(codes.x) | e4m3_nans(codes.y) | e4m3_nans(codes.z) | e4m3_nans(codes.w);
+}
+
+// A NaN code spoils one element of its chunk, which is enough to spoil a dot product.
+DEVICE uint4 nan_if(uint32_t nans, uint4 chunk) {
+    chunk.x = nans ? 0x7FFF7FFF : chunk.x;
+    return chunk;
+}
+
 // Two bytes as F16: the values themselves, and NaN for a NaN.
 DEVICE uint32_t e4m3_as_f16(uint32_t codes, int low) {
     uint32_t pair = e4m3_pair<BSK_F16>(codes, low, low + 1);

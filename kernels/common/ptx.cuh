@@ -15,6 +15,15 @@ DEVICE int lane_id() {
     return static_cast<int>(threadIdx.x % WARP);
 }
 
+// For a warp with no registers to spare. What follows from this, the compiler works out again each
+// time, and does not keep.
+DEVICE int fresh_thread_id() {
+    uint32_t thread;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+    __builtin_assume(thread < 1024);
+    return static_cast<int>(thread);
+}
+
 // For a value that is the same across the warp, when the compiler cannot know that. It may then
 // use uniform registers and branches, as wgmma's descriptors need.
 DEVICE int uniform(int value) {

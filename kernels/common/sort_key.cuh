@@ -1,16 +1,11 @@
-// Floats as integers that have the same order, for the warp's reductions and for radix passes.
+// Sort keys (sort_key.h) in a warp's reductions.
 #pragma once
 
 #include "kernels/common/ptx.cuh"
+#include "kernels/common/sort_key.h"
 
-// A NaN's is the greatest, and no float's is NO_KEY.
 using Key = uint32_t;
-constexpr Key NO_KEY = 0, KEY_SIGN = 1U << 31;
-
-DEVICE Key key_of(float value) {
-    Key bits = __float_as_uint(value == 0 ? 0 : value);
-    return isnan(value) ? UINT32_MAX : bits & KEY_SIGN ? ~bits : bits | KEY_SIGN;
-}
+constexpr Key NO_KEY = 0;
 
 DEVICE float value_of(Key key) {
     return __uint_as_float(key & KEY_SIGN ? key ^ KEY_SIGN : ~key);

@@ -77,3 +77,13 @@ HOST_DEVICE int32_t checked_length(int32_t length, int32_t sequence, int32_t lon
     fault_report(status, FAULT_LENGTH, sequence, length, longest);
     return 0;
 }
+
+/* A token's place in its sequence. One that RoPE's table has no row for is reported, and gives -1.
+ */
+HOST_DEVICE int32_t checked_position(int32_t position, int32_t sequence, int32_t rows,
+                                     struct kernel_status *status) {
+    if (position < rows)
+        return position;
+    fault_report(status, FAULT_POSITION, sequence, position, rows);
+    return -1;
+}

@@ -24,7 +24,7 @@ static bool launch(struct direct_device *device, const struct direct_program *pr
         struct launch whole = whole_launch(job);
         struct kernel_status status;
         launch_on_cpu(&whole, &status);
-        if (!job_outcome(job, 0, &status, error))
+        if (!fault_check(&status.fault, error))
             return fail_within(error, "job %zu", job->number);
     }
     return true;

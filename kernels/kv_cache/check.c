@@ -90,7 +90,18 @@ bool read_cache(const struct channels *given, bsk_dtype dtype, struct mla_cache 
     if (max64(pages, 1) * page_size > INT32_MAX)
         return fail(error, BSK_LIMIT, "cache is %s; the limit is %d tokens",
                     tensor_shape(tensor).text, INT32_MAX);
-    *cache = (struct mla_cache){MLA_16BIT, (int32_t)pages, (int32_t)page_size};
+    *cache =
+        (struct mla_cache){MLA_16BIT, (int32_t)pages, (int32_t)page_size, divisor_of(page_size)};
     return tensor->dtype != dtype ? read_quantised(given, cache, error)
                                   : read_channels(given, 0, &cache->latent, &cache->rope, error);
+}
+
+bool read_table(const struct operand *page_table, const struct operand *lengths, int64_t batch,
+                const struct mla_cache *cache, struct mla_table *table, struct error *error) {
+    int64_t room = min64(page_table->tensor.shape[1], MLA_MAX_LENGTH) * cache->page_size;
+    *table = (struct mla_table){operand_lines(page_table, 0, 2), operand_lines(lengths, 0, 1),
+                                (int32_t)min64(room, MLA_MAX_LENGTH)};
+    return operand_expect_shape(page_table, DTYPE(BSK_I32), 2, (int64_t[]){batch, ANY_LENGTH},
+                                "batch, pages", error) &&
+           operand_expect_shape(lengths, DTYPE(BSK_I32), 1, &batch, "batch", error);
 }

@@ -28,3 +28,7 @@ bool read_channels(const struct channels *given, int first, struct lines *latent
 /* `dtype` is that of the queries or the new tokens. */
 bool read_cache(const struct channels *given, bsk_dtype dtype, struct mla_cache *cache,
                 struct error *error);
+
+/* Both operands have their ranks already. */
+bool read_table(const struct operand *page_table, const struct operand *lengths, int64_t batch,
+                const struct mla_cache *cache, struct mla_table *table, struct error *error);

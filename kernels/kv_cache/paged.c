@@ -44,16 +44,22 @@ static bool check_cache(const struct operand *cache, float scale, bsk_dtype dtyp
                 cache->name, CHANNEL_UNIT);
 }
 
+static bool check_values(const struct paged_operands *operands, struct error *error) {
+    const struct operand values = OPERAND(operands, v_cache);
+    const bsk_tensor *keys = &operands->k_cache;
+    return operand_expect_lengths(&values, keys->shape, "as k_cache is", error) &&
+           operand_expect(&values, DTYPE(keys->dtype), 4, 4, error) &&
+           check_cache(&values, operands->v_scale, operands->q.dtype, error);
+}
+
 bool paged_check(const struct paged_operands *operands, struct paged_cache *cache,
                  struct error *error) {
     const bsk_tensor *q = &operands->q;
     const bsk_tensor *keys = &operands->k_cache;
     const int64_t table[] = {q->shape[0], operands->page_table.shape[1]};
     if (!check_queries(q, keys, error) ||
-        !operand_expect_lengths(&OPERAND(operands, v_cache), keys->shape, "as k_cache is", error) ||
-        !operand_expect(&OPERAND(operands, v_cache), DTYPE(keys->dtype), 4, 4, error) ||
         !check_cache(&OPERAND(operands, k_cache), operands->k_scale, q->dtype, error) ||
-        !check_cache(&OPERAND(operands, v_cache), operands->v_scale, q->dtype, error) ||
+        (operands->v_cache.rank && !check_values(operands, error)) ||
         !operand_expect_lengths(&OPERAND(operands, page_table), table, "[batch, pages]", error) ||
         !operand_expect_lengths(&OPERAND(operands, lengths), q->shape, "[batch]", error))
         return false;

@@ -59,7 +59,12 @@ static inline int32_t paged_tokens(const struct paged_cache *cache) {
     return cache->batch * cache->tokens;
 }
 
-/* A job's operands of the same names. */
+HOST_DEVICE struct token_place paged_token(const struct paged_cache *cache, int32_t number) {
+    struct token_place token = {number / cache->tokens, number % cache->tokens};
+    return token;
+}
+
+/* A job's operands of the same names. v_cache may be absent. */
 struct paged_operands {
     bsk_tensor q, k_cache, v_cache, page_table, lengths;
     float k_scale, v_scale;

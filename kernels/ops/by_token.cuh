@@ -1,7 +1,7 @@
 // The kernel of a job whose parts are tokens (job_divide_tokens()). Each token has blocks of its
 // own.
 //
-// `Op` has the job's Parameters; the constants of a body (merged.cuh); tokens(job);
+// `Op` has the job's Parameters; the constants of a body (merged.cuh);
 // blocks_a_token(job, spare), where `spare` blocks for each would fill the card; and run(job,
 // block).
 #pragma once
@@ -45,7 +45,7 @@ bool launch_by_token(const gpu_context *context, const kernel *kernels, const la
     for (int i = 0; i < launch->count; i++) {
         const auto &job =
             *static_cast<const typename Op::Parameters *>(job_parameters(launch->jobs[i]));
-        range tokens = tokens_of_parts(Op::tokens(job), launch->parts);
+        range tokens = tokens_of_parts(launch->jobs[i], launch->parts);
         int64_t count = tokens.end - tokens.begin;
         int64_t blocks = Op::blocks_a_token(job, context->gpu->multiprocessors / count);
         merged.add({job, static_cast<int>(tokens.begin), static_cast<int>(blocks), &statuses[i],

@@ -34,7 +34,8 @@ enum { JOB_PARAMETER_BYTES = 544 };
  */
 struct job {
     const struct op *op;
-    int64_t parts; /* 0: there is nothing to do */
+    int64_t parts;  /* 0: there is nothing to do */
+    int64_t tokens; /* if its parts are tokens: see job_divide_tokens() */
     struct cost cost;
     struct merge_key merge;
     bool may_fault;   /* it reads indices from the client's memory, so it can fail as it runs */
@@ -52,6 +53,7 @@ struct job {
 
 /* For a job that treats each token on its own. A part is as many tokens as can merge. */
 static inline void job_divide_tokens(struct job *job, int64_t tokens) {
+    job->tokens = tokens;
     job->parts = ceil_div(tokens, GEMM_FEW_TOKENS);
     job->merge.tokens = job->parts == 1 ? (int32_t)tokens : 0;
 }
@@ -59,9 +61,9 @@ static inline void job_divide_tokens(struct job *job, int64_t tokens) {
 enum { TOKEN_WAVE = 8 }; /* of those parts */
 
 /* Those that some parts of such a job have. */
-static inline struct range tokens_of_parts(int64_t tokens, struct range parts) {
+static inline struct range tokens_of_parts(const struct job *job, struct range parts) {
     return (struct range){parts.begin * GEMM_FEW_TOKENS,
-                          min64(parts.end * GEMM_FEW_TOKENS, tokens)};
+                          min64(parts.end * GEMM_FEW_TOKENS, job->tokens)};
 }
 
 static inline void *job_parameters(const struct job *job) {

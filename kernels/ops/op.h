@@ -26,7 +26,6 @@ struct op {
     const struct signature *signature;
     const char *label;           /* for profilers */
     const char *capabilities[4]; /* that a daemon with it announces, beside its name */
-    bool counts_from_slice;      /* a fault's `where` counts from the launch's first part */
 
     /* What the signature says has been checked. This does the rest, and fills in a zeroed job. */
     bool (*check)(const bsk_job *given, struct check_context *context, struct job *job,

@@ -80,11 +80,3 @@ void launch_on_cpu(const struct launch *launch, struct kernel_status *status) {
     if (launch->jobs[0]->parts)
         launch->jobs[0]->op->run_cpu(launch, status);
 }
-
-bool job_outcome(const struct job *job, int64_t first_part, const struct kernel_status *status,
-                 struct error *error) {
-    struct fault fault = status->fault;
-    if (fault.kind && job->op->counts_from_slice)
-        fault.where += (int32_t)first_part;
-    return fault_check(&fault, error);
-}

@@ -15,7 +15,3 @@ bool job_check(const struct signature *signature, const bsk_job *given,
 
 /* `status` has room for one for each job. */
 void launch_on_cpu(const struct launch *launch, struct kernel_status *status);
-
-/* Once a launch of its parts from `first_part` on has ended: fails if the job met a bad index. */
-bool job_outcome(const struct job *job, int64_t first_part, const struct kernel_status *status,
-                 struct error *error);

@@ -19,13 +19,3 @@ bool rowwise_check(const bsk_tensor *x, const bsk_tensor *y, int widths, struct 
     job->cost = (struct cost){0, bytes, TOKEN_WAVE};
     return true;
 }
-
-void rowwise_run_cpu(const struct launch *launch,
-                     void (*run_token)(const void *parameters, int64_t token)) {
-    for (int i = 0; i < launch->count; i++) {
-        const struct rowwise *rows = job_parameters(launch->jobs[i]);
-        struct range tokens = tokens_of_parts(rows->tokens, launch->parts);
-        for (int64_t token = tokens.begin; token < tokens.end; token++)
-            run_token(rows, token);
-    }
-}

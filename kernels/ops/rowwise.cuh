@@ -12,10 +12,6 @@ struct Rowwise : ShortKernel {
     using Parameters = Job;
     static constexpr int THREADS = Threads, SPAN = RUN * Threads;
 
-    static int64_t tokens(const Job &job) {
-        return job.rows.tokens;
-    }
-
     static int64_t blocks_a_token(const Job &, int64_t) {
         return 1;
     }

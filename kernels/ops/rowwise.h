@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/common/scalar.h"
-#include "kernels/ops/job.h"
+#include "kernels/ops/by_token.h"
 
 /* The start of such a job's parameters. */
 struct rowwise {
@@ -24,9 +24,5 @@ BEGIN_C_LINKAGE
 /* For matrices where x is `widths` times as wide as y. Sets the job's parts, cost and merge key. */
 bool rowwise_check(const bsk_tensor *x, const bsk_tensor *y, int widths, struct rowwise *rows,
                    struct job *job, struct error *error);
-
-/* Calls `run_token` with a job's parameters, for each of the launch's tokens. */
-void rowwise_run_cpu(const struct launch *launch,
-                     void (*run_token)(const void *parameters, int64_t token));
 
 END_C_LINKAGE

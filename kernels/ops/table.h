@@ -19,7 +19,11 @@
     OP(gqa_decode) \
     OP(sample) \
     OP(mla_append) \
+    OP(mla_rope_append) \
     OP(mla_decode) \
+    OP(sparse_mla_decode) \
+    OP(indexer_scores) \
+    OP(top_k) \
     COMPOSITE(gated_gemm) \
     COMPOSITE(mla_step)
 // clang-format on

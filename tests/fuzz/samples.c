@@ -178,10 +178,14 @@ static void samples_of_jobs(void (*use)(const Wire__Request *request)) {
     for (size_t i = 0; i < COUNT_OF(jobs); i++)
         use_job(jobs[i], use);
 
-    /* A flag that only a call can carry. */
+    /* What only a call can carry. */
     struct released_call room;
     released_to_call(JOB(GEMM, gemm, &scaled), &room);
     room.list[room.call.n_arguments++] = ARGUMENT("fast_accumulation", FLAG, flag, true);
+    use_call(&room.call, use);
+    released_to_call(JOB(RMS_NORM, rms_norm, &norm), &room);
+    room.list[room.call.n_arguments++] = ARGUMENT("centred", FLAG, flag, true);
+    room.list[room.call.n_arguments++] = OPERAND("bias", 0, F16, LIST(16), LIST(1));
     use_call(&room.call, use);
 }
 
@@ -271,6 +275,55 @@ static void samples_of_a_step(void (*use)(const Wire__Request *request)) {
     use_call(CALL("sample", sample), use);
 }
 
+static void samples_of_sparse_attention(void (*use)(const Wire__Request *request)) {
+    Wire__Argument *table = OPERAND("page_table", 12, I32, LIST(2, 1), LIST(1, 1));
+    Wire__Argument *lengths = OPERAND("lengths", 4, I32, LIST(2), LIST(1));
+    Wire__Argument *scale = ARGUMENT("scale", NUMBER, number, 1);
+    Wire__Argument *scores =
+        OPERAND("scores", SAMPLE_MEMORY_BYTES - 128, F32, LIST(2, 1, 16), LIST(16, 16, 1));
+    Wire__Argument *cache = ARGUMENT(
+        "cache", TENSOR, tensor, TENSOR(BUFFER, 24576, BF16, LIST(2, 16, 512), LIST(8192, 512, 1)));
+    Wire__Argument *cache_rope = ARGUMENT("cache_rope", TENSOR, tensor, CACHE(BF16, 64, 128));
+    Wire__Argument *q_rope =
+        OPERAND("q_rope", 4608, BF16, LIST(2, 1, 2, 64), LIST(128, 128, 64, 1));
+    Wire__Argument *append[] = {q_rope,
+                                OPERAND("kv", 64, BF16, LIST(2, 1, 512), LIST(576, 576, 1)),
+                                OPERAND("kv_rope", 1088, BF16, LIST(2, 1, 64), LIST(576, 576, 1)),
+                                OPERAND("cos_sin", 512, F32, LIST(4, 64), LIST(64, 1)),
+                                cache,
+                                cache_rope,
+                                table,
+                                lengths,
+                                OPERAND("gain", 512, F16, LIST(512), LIST(1)),
+                                ARGUMENT("epsilon", NUMBER, number, 1),
+                                ARGUMENT("interleaved", FLAG, flag, true)};
+    Wire__Argument *indexer[] = {
+        OPERAND("q", 64, F16, LIST(2, 1, 4, 8), LIST(32, 32, 8, 1)),
+        OPERAND("weights", 512, F32, LIST(2, 1, 4), LIST(4, 4, 1)),
+        OPERAND("k_cache", 8192, E4M3, LIST(2, 16, 1, 8), LIST(128, 8, 8, 1)),
+        table,
+        lengths,
+        scores,
+        OPERAND("k_scales", 512, F32, LIST(2, 16), LIST(16, 1)),
+        scale};
+    Wire__Argument *top_k[] = {scores, OPERAND("indices", 1024, I32, LIST(2, 1, 3), LIST(3, 3, 1)),
+                               lengths, table, ARGUMENT("page_size", CHOICE, choice, 16)};
+    Wire__Argument *decode[] = {
+        OPERAND("q", 64, BF16, LIST(2, 1, 2, 512), LIST(1024, 1024, 512, 1)),
+        q_rope,
+        cache,
+        cache_rope,
+        OPERAND("indices", 0, I32, LIST(2, 1, 2), LIST(2, 2, 1)),
+        OPERAND("out", 8192, BF16, LIST(2, 1, 2, 512), LIST(1024, 1024, 512, 1)),
+        OPERAND("lse", 16384, F32, LIST(2, 2, 1), LIST(2, 1, 1)),
+        scale,
+        ARGUMENT("batch_invariant", FLAG, flag, true)};
+    use_call(CALL("mla_rope_append", append), use);
+    use_call(CALL("indexer_scores", indexer), use);
+    use_call(CALL("top_k", top_k), use);
+    use_call(CALL("sparse_mla_decode", decode), use);
+}
+
 static void samples_of_mla(void (*use)(const Wire__Request *request)) {
     Wire__MlaAppend append = {MESSAGE(mla_append),
                               .kv = TENSOR(BUFFER, 64, BF16, LIST(2, 576), LIST(576, 1)),
@@ -300,6 +353,15 @@ static void samples_of_mla(void (*use)(const Wire__Request *request)) {
     append.cache_rope = decode.cache_rope = CACHE(BF16, 64, 128);
     use_job(appending, use);
     use_job(decoding, use);
+
+    struct released_call room;
+    released_to_call(decoding, &room);
+    Wire__Argument *flagged[RELEASED_MOST_FIELDS + 2];
+    memcpy((void *)flagged, (void *)room.list, sizeof room.list);
+    room.call.arguments = flagged;
+    flagged[room.call.n_arguments++] = ARGUMENT("batch_invariant", FLAG, flag, true);
+    flagged[room.call.n_arguments++] = ARGUMENT("no_wait", FLAG, flag, true);
+    use_call(&room.call, use);
 }
 
 void samples_of_use(void (*use)(const Wire__Request *request)) {
@@ -358,5 +420,6 @@ void samples_of_use(void (*use)(const Wire__Request *request)) {
     samples_of_experts(use);
     samples_of_a_step(use);
     samples_of_mla(use);
+    samples_of_sparse_attention(use);
     use_all(requests, COUNT_OF(requests), use);
 }

@@ -49,10 +49,8 @@ static void enqueue(const struct caller *caller, int round) {
 
 static void finish(const struct caller *caller, int rounds) {
     assert_cuda(cudaStreamSynchronize(caller->context.stream));
-    for (int i = 0; i < rounds * LAYER_JOBS; i++) {
-        struct launch launch = whole_launch(&caller->layer.jobs[i % LAYER_JOBS]);
-        assert_works(job_outcome(launch.jobs[0], launch.parts.begin, &caller->statuses[i], &error));
-    }
+    for (int i = 0; i < rounds * LAYER_JOBS; i++)
+        assert_works(fault_check(&caller->statuses[i].fault, &error));
     assert_layer_is_right(&caller->layer);
 }
 

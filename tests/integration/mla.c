@@ -41,6 +41,15 @@ static const struct named_case {
     {"many uneven sequences, many rows", {SIZE(70, 1, 33, 100), .uneven = true}},
     {"more even sequences than workers", {SIZE(260, 1, 2, 65)}},
     {"one long sequence among short ones", {LENGTHS(2, 2, 5, 20000, 0, 70)}},
+    {"a balanced batch, 128 heads", {SIZE(9, 1, 128, 700), .uneven = true}},
+    {"a balanced batch, pages of 1", {SIZE(17, 1, 64, 300), .page_size = 1, .uneven = true}},
+    {"a balanced batch of long sequences", {SIZE(17, 2, 12, 1500), .uneven = true}},
+    {"a batch-invariant batch, in parts",
+     {SIZE(300, 1, 2, 70), .uneven = true, .flags = BSK_MLA_BATCH_INVARIANT}},
+    {"a batch that nothing waits for", {SIZE(20, 1, 40, 100), .flags = BSK_MLA_NO_WAIT}},
+    {"lists", {SIZE(3, 2, 16, 300), .list = 100, .uneven = true}},
+    {"lists, many rows", {SIZE(12, 1, 128, 300), .list = 192, .page_size = 48}},
+    {"lists, peaked logits", {SIZE(1, 3, 64, 500), .list = 300, .data = DATA_PEAKED}},
     {"peaked logits", {SIZE(2, 1, 16, 1500), .data = DATA_PEAKED}},
     {"peaked logits, many rows", {SIZE(1, 1, 64, 700), .data = DATA_PEAKED}},
     {"outliers", {SIZE(2, 1, 16, 700), .data = DATA_OUTLIERS}},
@@ -61,7 +70,7 @@ TEST(table_case) {
             shape.cache = (enum cache_kind)cache;
             shape.dtype = (named - cases + cache + half) % 2 ? BSK_F16 : BSK_BF16;
             assert_works(mla_problem_create(target, &shape, (uint64_t)cache, &problem, &error));
-            assert_ok(bsk_run(target.client, &problem.job.job));
+            assert_ok(bsk_run(target.client, mla_problem_job(&problem)));
             assert_works(mla_problem_check(&problem, EFFORT, NULL, &error) ||
                          fail_within(&error, "cache %d in %s", cache, dtype_name(shape.dtype)));
             mla_problem_destroy(&problem);

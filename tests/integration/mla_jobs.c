@@ -153,8 +153,9 @@ TEST(a_nan_in_use_is_not_hidden) {
         enum cache_kind cache;
         int byte;
     } places[] = {{CACHE_FP8, 300}, {CACHE_NVFP4, 270}, {CACHE_NVFP4, 339}};
-    for (size_t i = 0; i < COUNT_OF(places); i++) {
-        const struct mla_case shape = {1, 1, 2, 10, BSK_BF16, places[i].cache, 16};
+    for (size_t turn = 0; turn < 2 * COUNT_OF(places); turn++) {
+        size_t i = turn / 2;
+        const struct mla_case shape = {1, 1, turn % 2 ? 64 : 2, 10, BSK_BF16, places[i].cache, 16};
         struct mla_problem problem;
         assert_works(mla_problem_create(target, &shape, 1, &problem, &error));
         *(uint8_t *)guarded_at(&problem.quantised, 0, 0, 4, places[i].byte) = 0x7F;
@@ -175,21 +176,43 @@ TEST(an_fp8_cache_may_be_typed_as_e4m3) {
     mla_problem_destroy(&problem);
 }
 
+/* Multiplies each of an FP8 cache's scales by 2^shift, and by 1 + `rest` times a random number. */
+static void rescale_fp8(struct mla_problem *problem, int shift, float rest) {
+    struct random random = {1};
+    for (int64_t i = 0; i < problem->shape.length * 4; i++)
+        *(float *)guarded_at(&problem->quantised, 0, 0, i / 4, LATENT + i % 4 * 4) *=
+            ldexpf(1 + rest * (float)random_normal(&random), shift);
+    assert_works(guarded_upload(&problem->quantised, &error));
+}
+
 /* The logits stay the same, but neither operand would fit F16 as it is. */
 TEST(fp8_with_scales_far_from_one) {
-    for (int shift = -40; shift <= 40; shift += 80) {
-        const struct mla_case shape = {1, 1, 4, 16, BSK_BF16, CACHE_FP8, 16};
+    for (int turn = 0; turn < 4; turn++) {
+        int shift = turn % 2 ? 40 : -40;
+        const struct mla_case shape = {1, 1, turn / 2 ? 64 : 4, 16, BSK_BF16, CACHE_FP8, 16};
         struct mla_problem problem;
         assert_works(mla_problem_create(target, &shape, 1, &problem, &error));
-        for (int i = 0; i < 16 * 4; i++)
-            *(float *)guarded_at(&problem.quantised, 0, 0, i / 4, LATENT + i % 4 * 4) *=
-                ldexpf(1, shift);
-        for (int i = 0; i < 4 * LATENT; i++)
+        rescale_fp8(&problem, shift, 0);
+        for (int64_t i = 0; i < shape.heads * LATENT; i++)
             number_store(
                 guarded_at(&problem.q.latent, 0, 0, i / LATENT, i % LATENT), BSK_BF16,
                 ldexp(guarded_get(&problem.q.latent, 0, 0, i / LATENT, i % LATENT), -shift));
-        assert_works(guarded_upload(&problem.quantised, &error) &&
-                     guarded_upload(&problem.q.latent, &error));
+        assert_works(guarded_upload(&problem.q.latent, &error));
+        assert_decodes(&problem);
+        mla_problem_destroy(&problem);
+    }
+}
+
+/* Some are negative. Peaked logits would show any rounding of the keys. */
+TEST(fp8_with_scales_that_are_no_powers_of_two) {
+    for (int64_t heads = 8; heads <= 128; heads *= 16) {
+        const struct mla_case shape = {1,        1,         heads, 1200,
+                                       BSK_BF16, CACHE_FP8, 1200,  .data = DATA_PEAKED};
+        struct mla_problem problem;
+        assert_works(mla_problem_create(target, &shape, 1, &problem, &error));
+        rescale_fp8(&problem, 0, 0.5F);
+        *(float *)guarded_at(&problem.quantised, 0, 0, 5, LATENT + 4) = 0;
+        assert_works(guarded_upload(&problem.quantised, &error));
         assert_decodes(&problem);
         mla_problem_destroy(&problem);
     }
@@ -343,6 +366,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_nan_in_use_is_not_hidden),
         cmocka_unit_test(an_fp8_cache_may_be_typed_as_e4m3),
         cmocka_unit_test(fp8_with_scales_far_from_one),
+        cmocka_unit_test(fp8_with_scales_that_are_no_powers_of_two),
         cmocka_unit_test(wrong_operands_are_named),
         cmocka_unit_test(the_whole_step),
         cmocka_unit_test(the_whole_step_with_nvfp4_projections),

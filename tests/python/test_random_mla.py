@@ -36,6 +36,14 @@ def stored_values(tokens):
     )
 
 
+def stored_cache(kv, width, page_size):
+    """Pages that hold these tokens in order, and what the tokens then stand for."""
+    dtype = kv.dtype if width == 576 else torch.uint8
+    cache = kv.new_zeros((len(kv) // page_size, page_size, width), dtype=dtype)
+    bsk.mla_append(kv, torch.arange(len(kv), device=kv.device), cache)
+    return cache, stored_values(cache.flatten(0, 1))
+
+
 def halves(dice, vectors, name, may_split=True):
     """The arguments that give these whole, or as the latent part and RoPE."""
     if not may_split or dice.chance(0.6):

@@ -39,7 +39,7 @@ TEST(each_struct_is_described) {
     assert_layout(gemm, BSK_OP_GEMM, M(weight), M(w), M(x), M(y), M(bias), M(alpha), M(beta),
                   M(activation), M(flags), M(x_scales));
     assert_layout(gated_gemm, BSK_OP_GATED_GEMM, M(gemm), M(y), M(activation), M(flags));
-    assert_layout(rms_norm, BSK_OP_RMS_NORM, M(x), M(y), M(gain), M(epsilon), M(flags));
+    assert_layout(rms_norm, BSK_OP_RMS_NORM, M(x), M(y), M(gain), M(epsilon), M(flags), M(bias));
     assert_layout(embedding, BSK_OP_EMBEDDING, M(weight), M(ids), M(y), M(flags));
     assert_layout(grouped_gemm, BSK_OP_GROUPED_GEMM, M(weight), M(x), M(experts), M(y), M(bias),
                   M(flags));
@@ -62,6 +62,15 @@ TEST(each_struct_is_described) {
                   M(cache_rope));
     assert_layout(mla_decode, BSK_OP_MLA_DECODE, M(q), M(q_rope), M(cache), M(cache_rope),
                   M(page_table), M(lengths), M(out), M(lse), M(scale), M(flags));
+    assert_layout(mla_rope_append, BSK_OP_MLA_ROPE_APPEND, M(q_rope), M(kv), M(kv_rope), M(cos_sin),
+                  M(cache), M(cache_rope), M(page_table), M(lengths), M(gain), M(epsilon),
+                  M(flags));
+    assert_layout(sparse_mla_decode, BSK_OP_SPARSE_MLA_DECODE, M(q), M(q_rope), M(cache),
+                  M(cache_rope), M(indices), M(out), M(lse), M(scale), M(flags));
+    assert_layout(indexer_scores, BSK_OP_INDEXER_SCORES, M(q), M(weights), M(k_cache),
+                  M(page_table), M(lengths), M(scores), M(k_scales), M(scale), M(flags));
+    assert_layout(top_k, BSK_OP_TOP_K, M(scores), M(indices), M(lengths), M(page_table),
+                  M(page_size), M(flags));
     assert_layout(mla_step, BSK_OP_MLA_STEP, M(append), M(decode), M(w_uk), M(w_uv), M(q), M(y));
 }
 
@@ -72,7 +81,7 @@ TEST(a_refusal_changes_no_output) {
     assert_refused(bsk_job_layout("fft", &job, fields, &count), BSK_NOT_FOUND,
                    "knows no operation \"fft\"");
     assert_refused(bsk_job_layout("rms_norm", &job, fields, &count), BSK_LIMIT,
-                   "has 5 fields, but there is room for 4");
+                   "has 6 fields, but there is room for 4");
     assert_refused(bsk_job_layout(NULL, &job, fields, &count), BSK_INVALID, "operation");
     assert_refused(bsk_job_layout("quantise", &job, NULL, &count), BSK_INVALID, "fields");
     assert_int_equal(job.size, 0);

@@ -20,7 +20,7 @@ TEST(jobs_run_on_the_cpu) {
         struct launch launch = whole_launch(&layer.jobs[i]);
         struct kernel_status status;
         launch_on_cpu(&launch, &status);
-        assert_works(job_outcome(launch.jobs[0], launch.parts.begin, &status, &error));
+        assert_works(fault_check(&status.fault, &error));
     }
     assert_layer_is_right(&layer);
 }

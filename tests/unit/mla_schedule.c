@@ -1,4 +1,4 @@
-/* The line of tiles that MLA's workers share, followed on the host as the kernels follow it. */
+/* MLA's two schedules, followed on the host as the kernels follow them. */
 #include "kernels/ops/mla_decode/schedule.h"
 #include "tests/support/check.h"
 #include "verify/random.h"
@@ -24,12 +24,13 @@ static void follow_worker(const struct mla_sequence *sequences, int32_t batch, i
         if (!mla_segment_exists(segment))
             return;
         assert_int_equal(segment.first, done[index].tiles);
-        assert_int_equal(worker, split.first_worker + done[index].segments++);
-        assert_int_equal(mla_segment_is_whole(segment), split.first_worker == split.last_worker);
+        assert_int_equal(worker, split.first + done[index].segments++);
+        assert_int_equal(mla_segment_is_whole(segment), split.first == split.last);
         done[index].tiles = segment.end;
         if (!mla_segment_is_whole(segment)) {
-            assert_false(partial_used[segment.first == 0]);
-            partial_used[segment.first == 0] = true;
+            assert_int_equal(segment.partial, mla_partial_index(worker, worker == split.first));
+            assert_false(partial_used[segment.partial % 2]);
+            partial_used[segment.partial % 2] = true;
         }
     }
 }
@@ -61,23 +62,48 @@ TEST(every_tile_has_one_worker_and_the_work_is_even) {
         for (int32_t i = 0; i < batch; i++) {
             struct mla_split split = mla_split_of(i, sequences[i], line.tiles_per_worker);
             assert_int_equal(done[i].tiles, mla_tiles(sequences[i].length));
-            assert_int_equal(done[i].segments, split.last_worker - split.first_worker + 1);
+            assert_int_equal(done[i].segments, split.last - split.first + 1);
         }
     }
 }
 
-TEST(the_reciprocal_divides_exactly) {
-    const int32_t sizes[] = {1, 16, 48, 80, 1008, 65520, MLA_MAX_LENGTH - 16, INT32_MAX - 15};
-    for (size_t i = 0; i < COUNT_OF(sizes); i++)
-        for (uint64_t token = 0; token < MLA_MAX_LENGTH; token++)
-            assert_true(token * (uint64_t)mla_page_reciprocal(sizes[i]) >> MLA_RECIPROCAL_BITS ==
-                        token / (uint64_t)sizes[i]);
+/* Scratch memory is laid out for the most chunks of the longest sequence that a table allows. */
+TEST(chunks_cover_a_sequence_and_a_shorter_one_has_room) {
+    const int32_t rows[] = {1, 16, 32, 33, 128, 1000, MLA_MAX_TOKENS * MLA_MAX_HEADS};
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        int32_t room = 0;
+        for (int32_t length = 0; length <= MLA_MAX_LENGTH; length += 1 + length / 200) {
+            assert_in_range(mla_most_chunks(length, rows[i]), room,
+                            MLA_MOST_PARTIAL_ROWS / rows[i]);
+            room = mla_most_chunks(length, rows[i]);
+            int32_t chunks = mla_chunks(length, rows[i]);
+            assert_in_range(chunks, 1, room);
+            int32_t done = 0;
+            for (int32_t index = 7; index < 7 + chunks; index++) {
+                struct mla_segment chunk =
+                    mla_chunk_of(0, (struct mla_sequence){7, length}, index, rows[i]);
+                assert_true(mla_segment_exists(chunk) && chunk.first == done);
+                assert_int_equal(mla_segment_is_whole(chunk), chunks == 1);
+                done = chunk.end;
+            }
+            assert_int_equal(done, mla_tiles(length));
+        }
+    }
+}
+
+/* A part cannot be less than that. */
+TEST(a_launch_has_room_for_the_longest_lists_of_one_entry) {
+    for (int32_t heads = 1; heads <= MLA_MAX_HEADS; heads++) {
+        struct mla_decode decode = {.tokens = 1, .heads = heads, .table.longest = MLA_MAX_LIST};
+        assert_true(mla_chunked_sequences(&decode) >= MLA_MAX_TOKENS);
+    }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_tile_has_one_worker_and_the_work_is_even),
-        cmocka_unit_test(the_reciprocal_divides_exactly),
+        cmocka_unit_test(chunks_cover_a_sequence_and_a_shorter_one_has_room),
+        cmocka_unit_test(a_launch_has_room_for_the_longest_lists_of_one_entry),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

@@ -19,7 +19,11 @@ typedef enum bsk_op {
     BSK_OP_GATE = 12,
     BSK_OP_ROPE_APPEND = 13,
     BSK_OP_GQA_DECODE = 14,
-    BSK_OP_SAMPLE = 15
+    BSK_OP_SAMPLE = 15,
+    BSK_OP_SPARSE_MLA_DECODE = 16,
+    BSK_OP_MLA_ROPE_APPEND = 17,
+    BSK_OP_INDEXER_SCORES = 18,
+    BSK_OP_TOP_K = 19
 } bsk_op;
 
 /* The first member of every job. */
@@ -121,13 +125,17 @@ static inline bsk_gate bsk_gate_job(bsk_tensor x, bsk_tensor y) {
     return gate;
 }
 
-/* y = x / sqrt(mean(x * x) + epsilon) * gain, for each token. Each is F16, BF16 or F32. */
+/* x first has its mean subtracted, which makes the job a LayerNorm. */
+#define BSK_NORM_CENTRED 1U
+
+/* y = x / sqrt(mean(x * x) + epsilon) * gain + bias, for each token. Each is F16, BF16 or F32. */
 typedef struct bsk_rms_norm {
     bsk_job job;
     bsk_tensor x, y; /* tokens, width */
     bsk_tensor gain; /* width, or none */
     float epsilon;
-    uint32_t flags; /* none yet */
+    uint32_t flags;
+    bsk_tensor bias; /* width, or none */
 } bsk_rms_norm;
 
 static inline bsk_rms_norm bsk_rms_norm_job(bsk_tensor x, bsk_tensor gain, float epsilon,
@@ -315,11 +323,11 @@ static inline bsk_moe_route bsk_moe_route_job(bsk_tensor logits, bsk_tensor expe
 typedef struct bsk_rope_append {
     bsk_job job;
     bsk_tensor q;       /* batch, tokens, heads, channels. F16 or BF16. It changes in place */
-    bsk_tensor k, v;    /* batch, tokens, kv heads, channels, in q's type */
+    bsk_tensor k, v;    /* batch, tokens, kv heads, channels, in q's type. v may be none */
     bsk_tensor cos_sin; /* positions, rotated: a cosine for each pair, then a sine. Or none */
-    bsk_tensor k_cache, v_cache;
-    bsk_tensor page_table;     /* batch, pages. I32 */
-    bsk_tensor lengths;        /* batch. I32 */
+    bsk_tensor k_cache, v_cache; /* the second is none if v is */
+    bsk_tensor page_table;       /* batch, pages. I32 */
+    bsk_tensor lengths;          /* batch. I32 */
     bsk_tensor q_gain, k_gain; /* channels, or none for no norm. F16, BF16 or F32, as is cos_sin */
     float epsilon;
     float k_scale, v_scale; /* that an E4M3 cache's codes are multiplied by. Otherwise 1 */
@@ -426,6 +434,15 @@ typedef struct bsk_mla_append {
 /* The query tokens are the last of each sequence, and see no later one. */
 #define BSK_MLA_CAUSAL 1U
 
+/*
+ * A sequence's bits do not depend on the rest of the batch, which makes a large batch slower. A job
+ * of up to 16 query tokens, with up to 1,024 heads among them, is always so.
+ */
+#define BSK_MLA_BATCH_INVARIANT 2U
+
+/* A GPU launches the jobs after this one at once, so they may run even if it fails. */
+#define BSK_MLA_NO_WAIT 4U
+
 typedef struct bsk_mla_decode {
     bsk_job job;
     bsk_tensor q, q_rope; /* batch, 1 to 8 tokens, 1 to 128 heads, channels. F16 or BF16 */
@@ -467,6 +484,40 @@ static inline bsk_mla_decode bsk_mla_decode_job(bsk_tensor q, bsk_tensor cache,
 }
 
 /*
+ * What a step does before its decode: RoPE on the queries and on the new tokens, any RMSNorm of
+ * their latent channels, and the append. Lengths, padding and pairs are as for bsk_rope_append.
+ */
+typedef struct bsk_mla_rope_append {
+    bsk_job job;
+    bsk_tensor q_rope; /* batch, tokens, heads, 64, in kv's type; or none. It changes in place */
+    bsk_tensor kv, kv_rope; /* batch, tokens, channels. F16 or BF16 */
+    bsk_tensor cos_sin;     /* positions, 64: a cosine for each pair, then a sine */
+    bsk_tensor cache, cache_rope;
+    bsk_tensor page_table; /* batch, pages. I32 */
+    bsk_tensor lengths;    /* batch. I32, counting these tokens */
+    bsk_tensor gain;       /* 512, or none for no norm. F16, BF16 or F32, as is cos_sin */
+    float epsilon;
+    uint32_t flags; /* BSK_ROPE_INTERLEAVED */
+} bsk_mla_rope_append;
+
+static inline bsk_mla_rope_append bsk_mla_rope_append_job(bsk_tensor q_rope, bsk_tensor kv,
+                                                          bsk_tensor cos_sin, bsk_tensor cache,
+                                                          bsk_tensor page_table,
+                                                          bsk_tensor lengths) {
+    bsk_mla_rope_append append;
+    memset(&append, 0, sizeof append);
+    append.job.size = sizeof append;
+    append.job.op = BSK_OP_MLA_ROPE_APPEND;
+    append.q_rope = q_rope;
+    append.kv = kv;
+    append.cos_sin = cos_sin;
+    append.cache = cache;
+    append.page_table = page_table;
+    append.lengths = lengths;
+    return append;
+}
+
+/*
  * A layer's whole step: the append, each head's query times W_UK, the decode, and each head's
  * result times W_UV. It counts as four of a submission's jobs.
  */
@@ -492,6 +543,93 @@ static inline bsk_mla_step bsk_mla_step_job(const bsk_mla_append *append, bsk_te
     step.q = q;
     step.y = y;
     return step;
+}
+
+/* Sparse attention, as DeepSeek-V3.2 has it: the indexer's scores, their top k, and the decode. */
+
+/*
+ * scores[b][t][i] = the sum over heads of weight * relu(scale * q . key i of sequence b), or -inf
+ * for a key that is later than the token. The keys lie in a paged cache of their own.
+ */
+typedef struct bsk_indexer_scores {
+    bsk_job job;
+    bsk_tensor q;          /* batch, tokens, up to 128 heads, up to 128 channels. F16 or BF16 */
+    bsk_tensor weights;    /* batch, tokens, heads. F16, BF16 or F32 */
+    bsk_tensor k_cache;    /* pages, page size, 1, channels, in q's type or in E4M3 */
+    bsk_tensor page_table; /* batch, pages. I32 */
+    bsk_tensor lengths;    /* batch. I32, counting the query tokens */
+    bsk_tensor scores;     /* batch, tokens, the greatest length or more. F32 */
+    bsk_tensor k_scales;   /* pages, page size, or none: what each key is multiplied by. F32 */
+    float scale;
+    uint32_t flags; /* none yet */
+} bsk_indexer_scores;
+
+static inline bsk_indexer_scores bsk_indexer_scores_job(bsk_tensor q, bsk_tensor weights,
+                                                        bsk_tensor k_cache, bsk_tensor page_table,
+                                                        bsk_tensor lengths, float scale,
+                                                        bsk_tensor scores) {
+    bsk_indexer_scores indexer;
+    memset(&indexer, 0, sizeof indexer);
+    indexer.job.size = sizeof indexer;
+    indexer.job.op = BSK_OP_INDEXER_SCORES;
+    indexer.q = q;
+    indexer.weights = weights;
+    indexer.k_cache = k_cache;
+    indexer.page_table = page_table;
+    indexer.lengths = lengths;
+    indexer.scale = scale;
+    indexer.scores = scores;
+    return indexer;
+}
+
+/*
+ * Lists the positions of each token's k greatest scores, in the order of the positions. Of equal
+ * scores it takes the earliest. It never takes -inf, and fills up a short list with -1.
+ */
+typedef struct bsk_top_k {
+    bsk_job job;
+    bsk_tensor scores;     /* batch, tokens, positions. F16, BF16 or F32 */
+    bsk_tensor indices;    /* batch, tokens, k. I32 */
+    bsk_tensor lengths;    /* batch, or none. I32. Later positions are not read */
+    bsk_tensor page_table; /* batch, pages, or none. I32. With it, the indices are slots */
+    uint32_t page_size;    /* 0 if there is no page table */
+    uint32_t flags;        /* none yet */
+} bsk_top_k;
+
+static inline bsk_top_k bsk_top_k_job(bsk_tensor scores, bsk_tensor indices) {
+    bsk_top_k top;
+    memset(&top, 0, sizeof top);
+    top.job.size = sizeof top;
+    top.job.op = BSK_OP_TOP_K;
+    top.scores = scores;
+    top.indices = indices;
+    return top;
+}
+
+/* Each query token attends to its own list of slots. The other operands are bsk_mla_decode's. */
+typedef struct bsk_sparse_mla_decode {
+    bsk_job job;
+    bsk_tensor q, q_rope;
+    bsk_tensor cache, cache_rope;
+    bsk_tensor indices; /* batch, tokens, k. I32: page * page size + place, or -1 to skip */
+    bsk_tensor out, lse;
+    float scale;
+    uint32_t flags; /* BSK_MLA_BATCH_INVARIANT */
+} bsk_sparse_mla_decode;
+
+static inline bsk_sparse_mla_decode bsk_sparse_mla_decode_job(bsk_tensor q, bsk_tensor cache,
+                                                              bsk_tensor indices, float scale,
+                                                              bsk_tensor out) {
+    bsk_sparse_mla_decode decode;
+    memset(&decode, 0, sizeof decode);
+    decode.job.size = sizeof decode;
+    decode.job.op = BSK_OP_SPARSE_MLA_DECODE;
+    decode.q = q;
+    decode.cache = cache;
+    decode.indices = indices;
+    decode.scale = scale;
+    decode.out = out;
+    return decode;
 }
 
 #endif

@@ -8,10 +8,11 @@ from ._connection import check
 from ._daemon import local_daemon
 from ._dispatch import chain
 from ._embedding import embedding
-from ._gemm import gate, gated_linear, linear, rms_norm, sparse_mm
+from ._gemm import gate, gated_linear, layer_norm, linear, rms_norm, sparse_mm
 from ._gqa import gqa_decode, rope_append
+from ._indexer import indexer_scores, top_k
 from ._library import Error
-from ._mla import mla_append, mla_decode, mla_step
+from ._mla import mla_append, mla_decode, mla_rope_append, mla_step, sparse_mla_decode
 from ._moe import grouped_linear, moe, moe_route
 from ._sample import sample
 from ._sharing import sharing
@@ -43,10 +44,13 @@ __all__ = [
     "gated_linear",
     "gqa_decode",
     "grouped_linear",
+    "indexer_scores",
+    "layer_norm",
     "linear",
     "local_daemon",
     "mla_append",
     "mla_decode",
+    "mla_rope_append",
     "mla_step",
     "moe",
     "moe_route",
@@ -55,7 +59,9 @@ __all__ = [
     "rope_append",
     "sample",
     "sharing",
+    "sparse_mla_decode",
     "sparse_mm",
+    "top_k",
     "unload",
 ]
 

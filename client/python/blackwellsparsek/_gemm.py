@@ -358,11 +358,14 @@ def _rms_norm(
     epsilon: float,
     y: torch.Tensor,
     direct: bool | None = None,
+    centred: bool = False,
+    bias: torch.Tensor | None = None,
 ) -> Work:
     def encode(encoder: Encoder) -> None:
-        encoder.jobs.append(_RMS_NORM.pack(*map(encoder.tensor, (x, y, gain)), epsilon, 0))
+        tensors = map(encoder.tensor, (x, y, gain))
+        encoder.jobs.append(_RMS_NORM.pack(*tensors, epsilon, centred, encoder.tensor(bias)))
 
-    return Work(None, without_weight(direct), (x, gain), (y,), encode)
+    return Work(None, without_weight(direct), (x, gain, bias), (y,), encode)
 
 
 def rms_norm(
@@ -375,5 +378,20 @@ def rms_norm(
 ) -> torch.Tensor:
     """x / sqrt(mean(x * x) + epsilon) * gain, over the last axis. `direct` is as for linear()."""
     y = x.new_empty(x.shape, dtype=out_dtype)
-    _rms_norm(as_tokens(x), gain, epsilon, as_tokens(y), direct)
+    _rms_norm(as_tokens(x), gain, epsilon, as_tokens(y), direct, False, None)
     return without_gradient(y, x, gain)
+
+
+def layer_norm(
+    x: torch.Tensor,
+    gain: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    epsilon: float,
+    *,
+    out_dtype: torch.dtype | None = None,
+    direct: bool | None = None,
+) -> torch.Tensor:
+    """rms_norm() of x less its mean, plus the bias."""
+    y = x.new_empty(x.shape, dtype=out_dtype)
+    _rms_norm(as_tokens(x), gain, epsilon, as_tokens(y), direct, True, bias)
+    return without_gradient(y, x, gain, bias)

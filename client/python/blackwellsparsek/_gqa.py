@@ -16,10 +16,10 @@ _INTERLEAVED = 1
 def _rope_append(
     q: torch.Tensor,
     k: torch.Tensor,
-    v: torch.Tensor,
+    v: torch.Tensor | None,
     cos_sin: torch.Tensor | None,
     k_cache: torch.Tensor,
-    v_cache: torch.Tensor,
+    v_cache: torch.Tensor | None,
     page_table: torch.Tensor,
     lengths: torch.Tensor,
     q_gain: torch.Tensor | None,
@@ -40,10 +40,10 @@ def _rope_append(
 def rope_append(
     q: torch.Tensor,
     k: torch.Tensor,
-    v: torch.Tensor,
+    v: torch.Tensor | None,
     cos_sin: torch.Tensor | None,
     k_cache: torch.Tensor,
-    v_cache: torch.Tensor,
+    v_cache: torch.Tensor | None,
     page_table: torch.Tensor,
     lengths: torch.Tensor,
     *,
@@ -58,7 +58,8 @@ def rope_append(
     """Applies RoPE to q in place, and to k on its way into the cache. v goes there as it is.
 
     Args:
-        q: [batch, tokens, heads, channels]. k and v have the cache's heads.
+        q: [batch, tokens, heads, channels]. k and v have the cache's heads. For a cache of keys
+            alone, v and v_cache are None.
         cos_sin: [positions, rotated channels]: a cosine for each pair, and then a sine for each.
         k_cache, v_cache: [pages, page size, kv heads, channels], in q's type or in FP8.
         page_table: [batch, pages], in int32.

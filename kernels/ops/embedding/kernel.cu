@@ -11,10 +11,6 @@ struct Lookup : ShortKernel {
     using Parameters = embedding;
     static constexpr int THREADS = 256, SPAN_COLS = 8 * THREADS;
 
-    static int64_t tokens(const embedding &lookup) {
-        return lookup.tokens;
-    }
-
     static int64_t blocks_a_token(const embedding &lookup, int64_t) {
         return ceil_div(lookup.cols, SPAN_COLS);
     }

@@ -80,7 +80,7 @@ static void look_up(const struct embedding *lookup, struct range tokens,
 static void run_cpu(const struct launch *launch, struct kernel_status *statuses) {
     for (int i = 0; i < launch->count; i++) {
         const struct embedding *lookup = job_parameters(launch->jobs[i]);
-        look_up(lookup, tokens_of_parts(lookup->tokens, launch->parts), &statuses[i]);
+        look_up(lookup, tokens_of_parts(launch->jobs[i], launch->parts), &statuses[i]);
     }
 }
 

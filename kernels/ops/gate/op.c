@@ -15,7 +15,8 @@ static bool check(const bsk_job *given, struct check_context *context, struct jo
     return true;
 }
 
-static void run_token(const void *parameters, int64_t token) {
+static void run_token(const void *parameters, int32_t token, struct kernel_status *status) {
+    (void)status;
     const struct gating *gate = parameters;
     for (int64_t col = 0; col < gate->rows.width; col++) {
         float activated = activate(rowwise_get(&gate->rows.x, token, col), gate->activation);
@@ -23,9 +24,8 @@ static void run_token(const void *parameters, int64_t token) {
     }
 }
 
-static void run_cpu(const struct launch *launch, struct kernel_status *status) {
-    (void)status;
-    rowwise_run_cpu(launch, run_token);
+static void run_cpu(const struct launch *launch, struct kernel_status *statuses) {
+    run_by_token(launch, statuses, run_token);
 }
 
 const struct op gate_op = {.signature = &gate_signature,

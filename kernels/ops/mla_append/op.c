@@ -1,6 +1,7 @@
 /* The MLA append. The slots stay in the client's memory, so the kernel checks their bounds. */
 #include "kernels/ops/op.h"
 #include "kernels/kv_cache/check.h"
+#include "kernels/ops/by_token.h"
 #include "kernels/ops/mla_append/append.h"
 #include "kernels/ops/mla_append/signature.h"
 
@@ -27,22 +28,22 @@ static bool check(const bsk_job *given, struct check_context *context, struct jo
         return fail(error, BSK_LIMIT, "%" PRId64 " new tokens; the limit is %d", count,
                     GEMM_MAX_LENGTH);
     append.tokens = count ? (int32_t)tokens->shape[axes - 1] : 1;
-    append.batch = (int32_t)(count / append.tokens);
     append.slots = operand_lines(&slots, 2 - axes, axes);
-    job->parts = count > 0;
+    job_divide_tokens(job, count);
     job->may_fault = job->is_awaited = true;
-    job->cost.bytes = 2.0 * MLA_CHANNELS * (double)count;
+    job->cost = (struct cost){0, 4.0 * MLA_CHANNELS * (double)count, TOKEN_WAVE};
     JOB_SET_PARAMETERS(job, append);
     return true;
 }
 
-static void run_cpu(const struct launch *launch, struct kernel_status *status) {
-    const struct mla_append *append = job_parameters(launch->jobs[0]);
-    for (int32_t index = 0; index < append->batch * append->tokens; index++) {
-        struct mla_slot slot = mla_read_slot(append, index, status);
-        for (int share = 0; slot.page >= 0 && share < MLA_SHARES; share++)
-            mla_write_share(append, index, slot, share);
-    }
+static void run_token(const void *parameters, int32_t index, struct kernel_status *status) {
+    const struct mla_append *append = parameters;
+    mla_write_token(&append->cache, mla_read_slot(append, index, status),
+                    mla_token_to_append(append, index));
+}
+
+static void run_cpu(const struct launch *launch, struct kernel_status *statuses) {
+    run_by_token(launch, statuses, run_token);
 }
 
 const struct op mla_append_op = {

@@ -56,9 +56,9 @@ static void decode_heads(const struct mla_decode *decode, struct query at,
     int count = (int)min64(HEADS_AT_ONCE, decode->heads - at.first_head);
     for (int h = 0; h < count; h++) {
         heads[h] = (struct head){.row_max = -INFINITY};
-        read_halves(lines_at(&decode->q, at.sequence, at.token, at.first_head + h), decode->dtype,
-                    MLA_LATENT, heads[h].q);
-        read_halves(lines_at(&decode->q_rope, at.sequence, at.token, at.first_head + h),
+        read_halves(mla_at(decode, &decode->q, at.sequence, at.token, at.first_head + h),
+                    decode->dtype, MLA_LATENT, heads[h].q);
+        read_halves(mla_at(decode, &decode->q_rope, at.sequence, at.token, at.first_head + h),
                     decode->dtype, MLA_ROPE, heads[h].q + MLA_LATENT);
     }
     for (int32_t t = 0; t < mla_visible(decode, at.length, at.token); t++) {
@@ -74,27 +74,35 @@ static void decode_heads(const struct mla_decode *decode, struct query at,
     for (int h = 0; h < count; h++) {
         const struct head *head = &heads[h];
         uint16_t *out =
-            (uint16_t *)lines_at(&decode->out, at.sequence, at.token, at.first_head + h);
+            (uint16_t *)mla_at(decode, &decode->out, at.sequence, at.token, at.first_head + h);
         for (int i = 0; i < MLA_LATENT; i++)
             out[i] = float_to_half(head->total == 0 ? 0 : (float)(head->sums[i] / head->total),
                                    decode->dtype);
         if (decode->lse.data)
-            *(float *)lines_at(&decode->lse, at.sequence, at.token, at.first_head + h) =
+            *(float *)mla_at(decode, &decode->lse, at.sequence, at.token, at.first_head + h) =
                 (float)(head->row_max + log(head->total));
     }
 }
 
-void mla_decode_cpu(const struct launch *launch, struct kernel_status *status) {
-    const struct mla_decode rest = mla_decode_of(launch);
-    const struct mla_decode *decode = &rest;
+/* Returns the sequences that are left once it has worked out about `most_logits`. */
+static int32_t decode_some(const struct mla_decode *decode, int64_t most_logits,
+                           struct kernel_status *status) {
     int32_t sequence = 0;
-    for (int64_t logits = 0;
-         sequence < decode->batch && (launch->whole || logits < LOGITS_A_LAUNCH); sequence++) {
+    for (int64_t logits = 0; sequence < decode->sequences && logits < most_logits; sequence++) {
         int32_t length = mla_read_length(decode, sequence, status);
         for (int32_t token = 0; token < decode->tokens; token++)
             for (int32_t head = 0; head < decode->heads; head += HEADS_AT_ONCE)
                 decode_heads(decode, (struct query){sequence, length, token, head}, status);
-        logits += (int64_t)(length + 1) * decode->tokens * decode->heads;
+        logits += (int64_t)(length + 1) * mla_rows(decode);
     }
-    status->parts_left = decode->batch - sequence;
+    return decode->sequences - sequence;
+}
+
+void mla_decode_cpu(const struct launch *launch, struct kernel_status *statuses) {
+    for (int i = 0; i < launch->count; i++) {
+        const struct mla_decode decode = mla_decode_of(launch->jobs[i], launch->parts);
+        bool may_stop = launch->jobs[i]->stops_early && !launch->whole;
+        statuses[i].parts_left =
+            decode_some(&decode, may_stop ? LOGITS_A_LAUNCH : INT64_MAX, &statuses[i]);
+    }
 }

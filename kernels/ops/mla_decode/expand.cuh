@@ -20,6 +20,14 @@ DEVICE int quarter() {
     return lane_id() / WARP_TOKENS;
 }
 
+template <mla_format Format>
+DEVICE void prefetch_token(const char *token) {
+    constexpr int BYTES = mla_latent_bytes(Format);
+#pragma unroll
+    for (int line = 0; line * 128 < BYTES + 112; line += 4)
+        prefetch_line(token + min((line + quarter()) * 128, BYTES - 1));
+}
+
 // Through L1: a quantised token starts within a sector, so one turn's loads overlap the next's.
 DEVICE uint4 load_chunk(const char *from, int index) {
     return __ldca(reinterpret_cast<const uint4 *>(from) + index);
@@ -35,24 +43,11 @@ DEVICE void load_turns(uint4 (&chunks)[Count], const char *from) {
 // The tile's chunk for the `part`th of the `Parts` that a lane's chunk of this turn expands to.
 template <int Parts>
 DEVICE uint4 &expanded(Tile &tile, int row, int turn, int part) {
-    int index = (turn % 2 * 4 + quarter()) * Parts + part;
-    return (&tile.chunk(row, index))[turn / 2 * Parts * (sizeof tile.panel[0] / sizeof(uint4))];
-}
-
-template <bsk_dtype Type>
-DEVICE uint4 e4m3_chunk(uint32_t low, uint32_t high) {
-    return {e4m3_pair<Type>(low, 0, 1), e4m3_pair<Type>(low, 2, 3), e4m3_pair<Type>(high, 0, 1),
-            e4m3_pair<Type>(high, 2, 3)};
-}
-
-DEVICE uint32_t e4m3_nans(uint4 codes) {
-    return e4m3_nans(codes.x) | e4m3_nans(codes.y) | e4m3_nans(codes.z) | e4m3_nans(codes.w);
-}
-
-// A NaN code spoils one channel of its token, which is enough to spoil the token's logits.
-DEVICE uint4 nan_if(uint32_t nans, uint4 chunk) {
-    chunk.x = nans ? 0x7FFF7FFF : chunk.x;
-    return chunk;
+    // In this form, all of a lane's addresses follow from one.
+    int own = quarter() * Parts;
+    int constant = turn * 4 * Parts + part;
+    uint32_t offset = (own / 8 * PANEL_BYTES + swizzled(row, own % 8)) ^ constant % 8 * 16;
+    return *reinterpret_cast<uint4 *>(tile.panel[constant / 8] + offset);
 }
 
 template <bsk_dtype Type, mla_format Format>
@@ -112,7 +107,40 @@ struct Token<Type, MLA_FP8> {
     }
 };
 
-// The whole tile is the value / NARROW_GAIN.
+// A lane's scales of an NVFP4 token. What it expands is the value / NARROW_GAIN.
+template <bsk_dtype Type>
+class Nvfp4Scales {
+  public:
+    // From chunk quarter % 2 of the scales. By nvfp4_scale_at(), a turn's two blocks have bytes
+    // 2 * turn + quarter / 2 of each of its halves.
+    DEVICE explicit Nvfp4Scales(uint4 chunk)
+        : first(permute(chunk.x, chunk.y, every_other())),
+          second(permute(chunk.z, chunk.w, every_other())) {
+    }
+
+    DEVICE void expand(Tile &tile, int row, int turn, uint4 codes) const {
+        expanded<4>(tile, row, turn, 0) = e2m1_times<Type>(codes.x, e2m1_factor<Type>(first, turn));
+        expanded<4>(tile, row, turn, 1) = e2m1_times<Type>(codes.y, e2m1_factor<Type>(first, turn));
+        expanded<4>(tile, row, turn, 2) =
+            e2m1_times<Type>(codes.z, e2m1_factor<Type>(second, turn));
+        expanded<4>(tile, row, turn, 3) =
+            e2m1_times<Type>(codes.w, e2m1_factor<Type>(second, turn));
+    }
+
+    DEVICE void expand_rope(Tile &tile, int row, uint4 codes) const {
+        uint32_t nans = e4m3_nans(codes) | e4m3_nans(first) | e4m3_nans(second);
+        expanded<2>(tile, row, 8, 0) = nan_if(nans, e4m3_chunk<Type>(codes.x, codes.y));
+        expanded<2>(tile, row, 8, 1) = e4m3_chunk<Type>(codes.z, codes.w);
+    }
+
+  private:
+    uint32_t first, second;
+
+    static DEVICE uint32_t every_other() {
+        return quarter() / 2 ? 0x7531 : 0x6420;
+    }
+};
+
 template <bsk_dtype Type>
 struct Token<Type, MLA_NVFP4> {
 
@@ -125,23 +153,10 @@ struct Token<Type, MLA_NVFP4> {
     }
 
     DEVICE void store(Tile &tile, TileScales &, int row) const {
-        // By nvfp4_scale_at(), a turn's two blocks have bytes 2 * turn + quarter / 2 of each half.
-        uint32_t every_other = quarter() / 2 ? 0x7531 : 0x6420;
-        uint32_t first = permute(scales.x, scales.y, every_other);
-        uint32_t second = permute(scales.z, scales.w, every_other);
+        Nvfp4Scales<Type> own(scales);
 #pragma unroll
-        for (int turn = 0; turn < 4; turn++) {
-            expanded<4>(tile, row, turn, 0) =
-                e2m1_times<Type>(codes[turn].x, e2m1_factor<Type>(first, turn));
-            expanded<4>(tile, row, turn, 1) =
-                e2m1_times<Type>(codes[turn].y, e2m1_factor<Type>(first, turn));
-            expanded<4>(tile, row, turn, 2) =
-                e2m1_times<Type>(codes[turn].z, e2m1_factor<Type>(second, turn));
-            expanded<4>(tile, row, turn, 3) =
-                e2m1_times<Type>(codes[turn].w, e2m1_factor<Type>(second, turn));
-        }
-        uint32_t nans = e4m3_nans(rope) | e4m3_nans(first) | e4m3_nans(second);
-        expanded<2>(tile, row, 8, 0) = nan_if(nans, e4m3_chunk<Type>(rope.x, rope.y));
-        expanded<2>(tile, row, 8, 1) = e4m3_chunk<Type>(rope.z, rope.w);
+        for (int turn = 0; turn < 4; turn++)
+            own.expand(tile, row, turn, codes[turn]);
+        own.expand_rope(tile, row, rope);
     }
 };

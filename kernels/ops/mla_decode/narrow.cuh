@@ -23,6 +23,7 @@ struct NarrowShared {
     Panels<Rows> q;
     char own_weights[FIT_IN_A_PANEL ? 16 : sizeof(Weights)];
     TileScales scales[Stages];
+    TokenMask absent[Stages];
     Destination destinations[Rows];
     float by_warp[4][Rows];
     float q_factors[Rows]; // what each row's latent channels were divided by, to fit F16
@@ -34,7 +35,8 @@ struct NarrowShared {
     }
 };
 
-template <class Engine, bsk_dtype Type, mla_format Format, int Rows, bool TilesAreClean>
+// If warps feed it, and not TMA, a token that is not there is zeros, and is marked as absent.
+template <class Engine, bsk_dtype Type, mla_format Format, int Rows, bool IsFedByWarps>
 class NarrowAttention {
   public:
     using Shared = NarrowShared<Rows, Engine::STAGES, Format>;
@@ -46,11 +48,11 @@ class NarrowAttention {
     DEVICE void run() {
         Cursor<Engine::STAGES> cursor;
         for (segment = first_segment(work); mla_segment_exists(segment);
-             segment = segment_after(work, segment.sequence)) {
+             segment = segment_after(work, segment)) {
             start();
             for (int tile = segment.first; tile < segment.end; tile++, cursor.advance()) {
                 shared.pipeline.wait_full(cursor);
-                attend(shared.tiles[cursor.stage], shared.scales[cursor.stage], tile * MLA_TILE);
+                attend(cursor.stage, tile * MLA_TILE);
                 shared.pipeline.empty[cursor.stage].arrive_as_warp();
             }
             finish();
@@ -139,24 +141,25 @@ class NarrowAttention {
     }
 
     DEVICE void start() {
+        int own = fresh_thread_id() % WARPGROUP;
 #pragma unroll
-        for (int row = thread() / 8; row < Rows; row += WARPGROUP / 8) {
+        for (int row = own / 8; row < Rows; row += WARPGROUP / 8) {
             int from = min(first_row + row, work.rows - 1);
             const char *latent = row_of(work, work.decode.q, segment.sequence, from);
             const char *rope = row_of(work, work.decode.q_rope, segment.sequence, from);
             uint4 chunks[PANELS];
 #pragma unroll
             for (int p = 0; p < PANELS; p++)
-                chunks[p] = load_chunk(p == ROPE_PANEL ? rope : latent + 128 * p, thread() % 8);
+                chunks[p] = load_chunk(p == ROPE_PANEL ? rope : latent + 128 * p, own % 8);
             if constexpr (Format == MLA_FP8)
                 shared.q_factors[row] = Type == LATENT ? 1 : convert_to_f16(chunks);
 #pragma unroll
             for (int p = 0; p < PANELS; p++)
-                shared.q.chunk(row, 8 * p + thread() % 8) = chunks[p];
+                shared.q.chunk(row, 8 * p + own % 8) = chunks[p];
         }
         publish();
-        if (thread() < Rows) // now, while the first tile is on its way
-            shared.destinations[thread()] = Destination::of(work, segment, first_row + thread());
+        if (own < Rows) // now, while the first tile is on its way
+            shared.destinations[own] = Destination::of(work, segment, first_row + own);
         __syncwarp();
 #pragma unroll
         for (int m = 0; m < MINE; m++) {
@@ -270,11 +273,23 @@ class NarrowAttention {
         }
     }
 
-    DEVICE void attend(Tile &tile, const TileScales &scales, int first_token) {
+    static DEVICE void mask_absent(float (&logits)[COUNT], const TokenMask &absent) {
+        int thread = fresh_thread_id();
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            if (absent.by_warp[thread / WARP * 2 + i / 2 % 2] >> thread % WARP / 4 & 1)
+                logits[i] = -INFINITY;
+    }
+
+    DEVICE void attend(int stage, int first_token) {
+        Tile &tile = shared.tiles[stage];
+        const TileScales &scales = shared.scales[stage];
         float weights[COUNT] = {};
         find_logits(tile, scales, weights);
         if (first_token + MLA_TILE > mla_visible(&work.decode, segment.length, 0))
             mask(weights, first_token);
+        if (IsFedByWarps && work.decode.is_sparse)
+            mask_absent(weights, shared.absent[stage]);
         float sizes[COUNT];
         bool outgrown = false;
 #pragma unroll
@@ -285,7 +300,7 @@ class NarrowAttention {
         // This barrier also ensures that every warp has read these keys and the previous weights.
         if (threads_any(BARRIER, WARPGROUP, outgrown))
             raise_tops(sizes);
-        if (!TilesAreClean && first_token + MLA_TILE > segment.length)
+        if (!IsFedByWarps && first_token + MLA_TILE > segment.length)
             clear_values(tile, segment.length - first_token);
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {

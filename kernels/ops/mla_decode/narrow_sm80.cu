@@ -83,17 +83,9 @@ struct Portable {
     }
 };
 
-#define FORMATS(type)                                                                              \
-    narrow_kernel<Portable, type, MLA_16BIT, ROWS>(),                                              \
-        narrow_kernel<Portable, type, MLA_FP8, ROWS>(),                                            \
-        narrow_kernel<Portable, type, MLA_NVFP4, ROWS>()
-
-const kernel kernels[] = {FORMATS(BSK_F16), FORMATS(BSK_BF16)};
+const kernel kernels[] = {NARROW_KERNELS(Portable, BSK_F16, ROWS),
+                          NARROW_KERNELS(Portable, BSK_BF16, ROWS)};
 
 } // namespace
 
 const kernel_set mla_sm80_kernels = {kernels, COUNT_OF(kernels), false};
-
-const kernel *mla_sm80_kernel(bsk_dtype dtype, mla_format format) {
-    return &kernels[(dtype == BSK_BF16 ? 3 : 0) + format];
-}

@@ -104,19 +104,18 @@ __global__ __launch_bounds__(TMA_THREADS,
         shared.pipeline.init(1, 4);
     }
     publish_barriers();
-    wait_for_schedule(p);
+    wait_for_schedule(p.work);
     if (warp_id() < 4)
         Attention(p.work, shared).run();
     else
         feed_by_tma(p, shared);
 }
 
-// In the order of their feeds.
 #define FEEDS(type, rows)                                                                          \
-    narrow_kernel<Hopper, type, MLA_16BIT, rows>(), narrow_kernel<Hopper, type, MLA_FP8, rows>(),  \
-        narrow_kernel<Hopper, type, MLA_NVFP4, rows>(),                                            \
+    NARROW_KERNELS(Hopper, type, rows),                                                            \
         kernel_of(mla_narrow_tma<type, rows>, TMA_THREADS,                                         \
-                  sizeof(NarrowShared<rows, Hopper::STAGES, MLA_16BIT>))
+                  sizeof(NarrowShared<rows, Hopper::STAGES, MLA_16BIT>),                           \
+                  mla_kernel_key({type, MLA_16BIT, rows, true}))
 
 const kernel kernels[] = {FEEDS(BSK_F16, 16), FEEDS(BSK_F16, 32), FEEDS(BSK_BF16, 16),
                           FEEDS(BSK_BF16, 32)};
@@ -124,7 +123,3 @@ const kernel kernels[] = {FEEDS(BSK_F16, 16), FEEDS(BSK_F16, 32), FEEDS(BSK_BF16
 } // namespace
 
 const kernel_set mla_sm90_kernels = {kernels, COUNT_OF(kernels), true};
-
-const kernel *mla_sm90_kernel(bsk_dtype dtype, int feed, int rows) {
-    return &kernels[(dtype == BSK_BF16 ? 8 : 0) + (rows == 32 ? 4 : 0) + feed];
-}

@@ -15,6 +15,7 @@ const struct signature mla_decode_signature = {
             {TENSOR(bsk_mla_decode, out, DTYPES_ANY, 4, 4), .output = true},
             {TENSOR(bsk_mla_decode, lse, DTYPE(BSK_F32), 3, 3), .optional = true, .output = true},
             {FIELD(bsk_mla_decode, scale, FIELD_FLOAT)},
-            {FIELD(bsk_mla_decode, flags, FIELD_FLAGS), .flags = {"causal"}},
+            {FIELD(bsk_mla_decode, flags, FIELD_FLAGS),
+             .flags = {"causal", "batch_invariant", "no_wait"}},
         },
 };

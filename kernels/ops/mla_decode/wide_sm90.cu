@@ -1,158 +1,49 @@
-// The wide kernel: MLA decode on Hopper for a group of 64 rows, on a 16-bit cache in pages of 16
-// tokens or more.
+// The wide kernel: MLA decode on Hopper for a group of 64 rows.
 //
 //   QK warpgroup   holds q in its registers: logits = q * tile', then the softmax's weights (P)
-//   PV warpgroups  two, of 256 channels each: sums += weights * tile. They refill stages with TMA
+//   PV warpgroups  two, of 256 channels each: sums += weights * tile. They also load (wide.cuh)
 //
 // With q out of shared memory, three tiles fit. The QK warpgroup hands a tile's weights over only
-// as it nears the end of the next tile's logits, so that PV overlaps that tile's softmax. A
-// segment's queries come through the same ring, in the stage before its tiles. If the groups of
-// rows are even in number, two form a cluster, and each loads half of every tile for both.
+// as it nears the end of the next tile's logits, so that PV overlaps that tile's softmax.
 //
 // A thread holds element [4j + 2h + e] = (row 16 * warp + 8h + lane / 4, 8j + 2 * (lane % 4) + e).
 #include "kernels/common/wgmma.cuh"
-#include "kernels/ops/mla_decode/boxes.cuh"
+#include "kernels/ops/mla_decode/wide_gather.cuh"
+#include "kernels/ops/mla_decode/wide_tma.cuh"
 
 namespace {
 
 constexpr int ROWS = MLA_WIDE_ROWS;
-constexpr int STAGES = 3;
 constexpr int PV_WARPGROUPS = 2;
 constexpr int PV_PANELS = ROPE_PANEL / PV_WARPGROUPS;
 constexpr int THREADS = (1 + PV_WARPGROUPS) * WARPGROUP;
 
 constexpr int HELD_K_BLOCKS = MLA_LATENT / 16 - 1; // of q, in the QK warpgroup's registers
-constexpr int PANEL_BYTES = sizeof(Tile) / PANELS;
 constexpr int HAND_OVER_PANEL = 7; // QK hands the previous weights over before this panel
 
-// What a stage holds: a tile of a segment, or with tile == first - 1 the segment's queries.
-struct StageContents {
-    mla_segment segment;
-    int tile;
-
-    DEVICE bool is_end() const {
-        return !mla_segment_exists(segment);
-    }
-
-    DEVICE bool is_queries() const {
-        return tile < segment.first;
-    }
-
-    DEVICE bool is_last() const {
-        return tile + 1 == segment.end;
-    }
-};
-
-struct Shared {
-    Tile tiles[STAGES]; // once a tile is scored, its weights replace its RoPE panel
-    alignas(1024) char q_rope[PANEL_BYTES];
-    uint4 q_rest[ROWS / 8][2][8]; // the 16 latent channels that do not fit in registers
-    // What to multiply each row's sums by before a stage: to follow a new largest logit, or in the
-    // stage after a segment's last tile to turn them into its output.
-    float factors[STAGES][ROWS];
-    StageContents contents[STAGES];
-    Barrier loaded[STAGES], scored[STAGES], summed[STAGES];
-};
-static_assert(sizeof(Shared) <= SM90_SHARED_BYTES && ROWS == MLA_TILE);
-
-DEVICE int row_in_group(int half) {
-    return static_cast<int>(threadIdx.x / WARP % 4) * 16 + 8 * half + lane_id() / 4;
+DEVICE int row_in_group(int half, unsigned thread = threadIdx.x) {
+    return static_cast<int>(thread / WARP % 4 * 16 + thread % WARP / 4) + 8 * half;
 }
 
 // Where this lane's row of a warp's 16x16 square `index` lies in a panel, as ldmatrix counts them.
-DEVICE uint32_t square_at(const char *panel, int index) {
-    int row = static_cast<int>(threadIdx.x / WARP % 4) * 16 + lane_id() % 16;
-    return shared_address(panel) + (swizzled(row, lane_id() / 16) ^ index * 32);
+DEVICE uint32_t square_at(const char *panel, int index, unsigned thread = threadIdx.x) {
+    int row = static_cast<int>(thread / WARP % 4 * 16 + thread % 16);
+    return shared_address(panel) + (swizzled(row, static_cast<int>(thread / 16 % 2)) ^ index * 32);
 }
-
-// The PV warpgroups' eight warps share the loading: a panel each, and RoPE for the last. Each keeps
-// one of these, three stages ahead of its sums.
-class Loader {
-  public:
-    DEVICE Loader(const mla_mapped_work &p, Shared &shared)
-        : p(p), shared(shared), panel(warp_id() - 4) {
-        begin_segment(first_segment(p.work));
-#pragma unroll 1
-        for (int stage = 0; stage < STAGES; stage++) {
-            if (stage > 0)
-                advance();
-            load(stage);
-        }
-    }
-
-    // All the slow work is here, for a time when the warp would be waiting anyway.
-    DEVICE void advance() {
-        if (contents.is_end())
-            return;
-        if (contents.is_last()) {
-            begin_segment(segment_after(p.work, contents.segment.sequence));
-            return;
-        }
-        contents.tile++;
-        slot = mla_check_entry(&p.work.decode, contents.segment.sequence, entry, p.work.status);
-        entry = entry_of_run(p, contents.segment, contents.tile + 1);
-        // A stage is free too briefly to hide a trip to memory.
-        if (p.prefetched_bytes && panel == 0 && slot.page >= 0)
-            bulk_prefetch(lines_at(&p.work.decode.cache.latent, slot.page, slot.place, 0),
-                          p.prefetched_bytes, Keep::least);
-        __syncwarp();
-    }
-
-    DEVICE void load(int stage) {
-        if (panel == 0 && lane_id() == 0) {
-            shared.contents[stage] = contents;
-            arrive_expecting(shared.loaded[stage], contents.is_end() ? 0 : sizeof(Tile));
-        }
-        __syncwarp();
-        if (!contents.is_end()) {
-            load_panel(stage, panel, false);
-            if (panel == ROPE_PANEL - 1)
-                load_panel(stage, ROPE_PANEL, true);
-        }
-    }
-
-  private:
-    const mla_mapped_work &p;
-    Shared &shared;
-    int panel;
-    StageContents contents;
-    mla_slot slot;   // the stage's
-    mla_entry entry; // the next stage's
-
-    DEVICE void begin_segment(mla_segment segment) {
-        contents = {segment, segment.first - 1};
-        slot = {segment.sequence, group_id(p.work) * ROWS};
-        if (!contents.is_end())
-            entry = entry_of_run(p, segment, segment.first);
-    }
-
-    DEVICE void load_panel(int stage, int index, bool rope) {
-        char *to = run_in(p, shared.tiles[stage], index);
-        if (contents.is_queries()) {
-            if (lane_id() == 0)
-                box_load(to, map_of(p.q, rope), box_at(index, slot), shared.loaded[stage]);
-        } else if (((index ^ blockIdx.x) & (p.cluster - 1)) == 0 && has_run(p)) {
-            box_multicast(to, map_of(p.cache, rope), box_at(index, slot), shared.loaded[stage],
-                          (1 << p.cluster) - 1,
-                          p.cluster == p.work.groups ? Keep::least : Keep::usual);
-        }
-        __syncwarp();
-    }
-};
 
 // ---- The QK warpgroup ----
 
-template <bsk_dtype Type>
+template <bsk_dtype Type, class Loader>
 class QkWarpgroup {
   public:
-    DEVICE QkWarpgroup(const mla_work &work, Shared &shared) : work(work), shared(shared) {
+    DEVICE QkWarpgroup(const mla_work &work, WideShared &shared) : work(work), shared(shared) {
     }
 
     DEVICE void run() {
         for (;;) {
             shared.loaded[cursor.stage].wait(cursor.phase);
             for (int half = 0; half < 2; half++)
-                shared.factors[cursor.stage][row_in_group(half)] = normaliser(total[half]);
+                shared.factors[cursor.stage][row_in_group(half)] = GAIN * normaliser(total[half]);
             mla_segment segment = uniform(shared.contents[cursor.stage].segment);
             if (!mla_segment_exists(segment))
                 break;
@@ -170,10 +61,11 @@ class QkWarpgroup {
 
   private:
     static constexpr int BARRIER = 1;
+    static constexpr float GAIN = Loader::FORMAT == MLA_NVFP4 ? NARROW_GAIN : 1;
 
     const mla_work &work;
-    Shared &shared;
-    Cursor<STAGES> cursor;
+    WideShared &shared;
+    Cursor<WIDE_STAGES> cursor;
     uint32_t q[HELD_K_BLOCKS][4];
     float row_max[2];
     float total[2] = {}; // this thread's share, until finish()
@@ -198,6 +90,69 @@ class QkWarpgroup {
         total[0] = total[1] = 0;
     }
 
+    DEVICE bool is_unscaled() const {
+        return Loader::FORMAT == MLA_FP8 && uniform(shared.unscaled[cursor.stage].any());
+    }
+
+    // Adds a panel's share of the logits. The first panel replaces them.
+    DEVICE void score(float (&logits)[32], Operand<Major::k> keys, int panel) const {
+#pragma unroll
+        for (int k = 0; k < 4; k++) {
+            Operand<Major::k> some_keys = (keys + panel * PANEL_BYTES).at_k_block(k);
+            if (panel == ROPE_PANEL)
+                wgmma<Type>(logits, Operand<Major::k>(shared.q_rope).at_k_block(k), some_keys,
+                            true);
+            else if (4 * panel + k == HELD_K_BLOCKS)
+                wgmma<Type>(logits, Operand<Major::k>::unswizzled(shared.q_rest), some_keys, true);
+            else
+                wgmma<Type>(logits, q[(4 * panel + k) % HELD_K_BLOCKS], some_keys, panel + k > 0);
+        }
+    }
+
+    // The latent channels' share, with each group's rest of a scale. There are no registers for
+    // separate sums, so after each group they are brought to the next one's scale.
+    DEVICE void score_unscaled(float (&logits)[32], Operand<Major::k> keys) const {
+        const float *scales = rest_scales(work, cursor.stage) + 2 * lane_id() * FP8_GROUPS;
+#pragma unroll
+        for (int group = 0; group < FP8_GROUPS; group++) {
+            pin(logits);
+            wgmma_begin();
+            score(logits, keys, 2 * group);
+            score(logits, keys, 2 * group + 1);
+            wgmma_commit();
+            float ratios[2]; // of tokens 2 * lane and the next
+#pragma unroll
+            for (int e = 0; e < 2; e++) {
+                const float *own = &scales[e * FP8_GROUPS + group];
+                ratios[e] = group + 1 < FP8_GROUPS ? __fdividef(own[0], own[1]) : own[0];
+            }
+            wgmma_wait<0>();
+            pin(logits);
+#pragma unroll
+            for (int i = 0; i < 16; i++) {
+                float ratio = __shfl_sync(ALL_LANES, ratios[i % 2], i / 2 * 4 + lane_id() % 4);
+                logits[i / 2 * 4 + i % 2] *= ratio;
+                logits[i / 2 * 4 + i % 2 + 2] *= ratio;
+            }
+        }
+    }
+
+    // As values, the codes may be rounded with the rest of their scales.
+    DEVICE void scale_values(Tile &tile) const {
+        int chunk = static_cast<int>(threadIdx.x % 64);
+        const float *scales = rest_scales(work, cursor.stage) + chunk * 8 / FP8_GROUP;
+#pragma unroll 2
+        for (int token = static_cast<int>(threadIdx.x / 64); token < MLA_TILE; token += 2) {
+            auto scaled = [scale = scales[token * FP8_GROUPS]](uint32_t pair) {
+                return pack_pair<Type>(widen_pair<Type>(pair).x * scale,
+                                       widen_pair<Type>(pair).y * scale);
+            };
+            uint4 codes = tile.chunk(token, chunk);
+            tile.chunk(token, chunk) = {scaled(codes.x), scaled(codes.y), scaled(codes.z),
+                                        scaled(codes.w)};
+        }
+    }
+
     // With `owed`, the previous tile's weights are still to be handed over.
     DEVICE void find_logits(float (&logits)[32], bool owed) {
         Barrier &loaded = shared.loaded[cursor.stage];
@@ -208,29 +163,36 @@ class QkWarpgroup {
         hand_over.arrive_if(owed && late);
         loaded.wait(cursor.phase);
         Operand<Major::k> keys(shared.tiles[cursor.stage].panel);
-        pin(logits);
-        wgmma_begin();
+        auto score_from = [&](int first) {
+            pin(logits);
+            wgmma_begin();
 #pragma unroll
-        for (int panel = 0; panel < PANELS; panel++) {
-            if (panel == HAND_OVER_PANEL)
-                hand_over.arrive_if(owed && !late);
-#pragma unroll
-            for (int k = 0; k < 4; k++) {
-                Operand<Major::k> some_keys = (keys + panel * PANEL_BYTES).at_k_block(k);
-                if (panel == ROPE_PANEL)
-                    wgmma<Type>(logits, Operand<Major::k>(shared.q_rope).at_k_block(k), some_keys,
-                                true);
-                else if (4 * panel + k == HELD_K_BLOCKS)
-                    wgmma<Type>(logits, Operand<Major::k>::unswizzled(shared.q_rest), some_keys,
-                                true);
-                else
-                    wgmma<Type>(logits, q[(4 * panel + k) % HELD_K_BLOCKS], some_keys,
-                                panel + k > 0);
+            for (int panel = first; panel < PANELS; panel++) {
+                if (panel == max(HAND_OVER_PANEL, first))
+                    hand_over.arrive_if(owed && !late);
+                score(logits, keys, panel);
             }
+            wgmma_commit();
+            wgmma_wait<0>();
+            pin(logits);
+        };
+        if (is_unscaled()) {
+            score_unscaled(logits, keys);
+            score_from(ROPE_PANEL);
+        } else {
+            score_from(0);
         }
-        wgmma_commit();
-        wgmma_wait<0>();
-        pin(logits);
+    }
+
+    DEVICE void mask_absent(float (&logits)[32]) const {
+        TokenMask absent = shared.absent[cursor.stage];
+        if (!absent.any())
+            return;
+        absent.words = {absent.words.x >> lane_id() % 4 * 2, absent.words.y >> lane_id() % 4 * 2};
+#pragma unroll
+        for (int i = 0; i < 32; i++)
+            if (absent.has(i / 4 * 8 + i % 2))
+                logits[i] = -INFINITY;
     }
 
     DEVICE void mask(float (&logits)[32], int first_token, int length) const {
@@ -248,7 +210,7 @@ class QkWarpgroup {
 
     // Turns one row's logits into weights.
     DEVICE void online_softmax(float (&logits)[32], int half) {
-        float scale = work.decode.scale * LOG2_E;
+        float scale = work.decode.scale * (LOG2_E * GAIN);
         float most[2] = {logits[2 * half], logits[2 * half + 1]};
 #pragma unroll
         for (int i = 2; i < 16; i++)
@@ -274,8 +236,11 @@ class QkWarpgroup {
         threads_sync(BARRIER, WARPGROUP); // every warp has read the keys
         if (first_token + MLA_TILE > mla_visible(&work.decode, length, 0)) {
             mask(logits, first_token, length);
-            clear_values(tile, length - first_token);
+            if (!Loader::GATHERS)
+                clear_values(tile, length - first_token);
         }
+        if (Loader::GATHERS)
+            mask_absent(logits);
         online_softmax(logits, 0);
         online_softmax(logits, 1);
 #pragma unroll
@@ -287,6 +252,8 @@ class QkWarpgroup {
                     pack_pair<Type>(logits[8 * square + 2 * i], logits[8 * square + 2 * i + 1]);
             store_matrices<false>(square_at(tile.panel[ROPE_PANEL], square), pairs);
         }
+        if (is_unscaled())
+            scale_values(tile);
         fence_async_reads();
         __syncwarp();
     }
@@ -309,7 +276,8 @@ class QkWarpgroup {
 using Sums = float[PV_PANELS * 32];
 
 DEVICE void scale_rows(Sums &sums, const float (&factors)[ROWS]) {
-    float factor[] = {factors[row_in_group(0)], factors[row_in_group(1)]};
+    int thread = fresh_thread_id();
+    float factor[] = {factors[row_in_group(0, thread)], factors[row_in_group(1, thread)]};
     if (__all_sync(ALL_LANES, factor[0] == 1 && factor[1] == 1))
         return;
 #pragma unroll
@@ -319,22 +287,23 @@ DEVICE void scale_rows(Sums &sums, const float (&factors)[ROWS]) {
 
 // Transposes through a stage that the QK warpgroup is done with, so that the stores are coalesced.
 template <bsk_dtype Type>
-DEVICE void store_whole(const mla_work &work, const Sums &sums, Tile &tile, int pv,
-                        const mla_segment &segment) {
+DEVICE void store_whole(const mla_work &work, const Sums &sums, Tile &tile, int pv, int sequence) {
+    int thread = fresh_thread_id();
 #pragma unroll
     for (int square = 0; square < PV_PANELS * 4; square++) {
         uint32_t pairs[4];
 #pragma unroll
         for (int i = 0; i < 4; i++)
             pairs[i] = pack_pair<Type>(sums[8 * square + 2 * i], sums[8 * square + 2 * i + 1]);
-        store_matrices<false>(
-            square_at(tile.panel[pv * PV_PANELS], square % 4) + square / 4 * PANEL_BYTES, pairs);
+        store_matrices<false>(square_at(tile.panel[pv * PV_PANELS], square % 4, thread) +
+                                  square / 4 * PANEL_BYTES,
+                              pairs);
     }
-    int first = static_cast<int>(threadIdx.x / WARP % 4) * 16;
-    int row = group_id(work) * ROWS + first + lane_id() % 16;
+    int first = thread / WARP % 4 * 16;
+    int row = group_id(work) * ROWS + first + thread % 16;
     auto rows = reinterpret_cast<uint64_t>(
-        row < work.rows ? Destination::whole(work, segment, row).out : nullptr);
-    int chunk = pv * WARP + lane_id();
+        row < work.rows ? row_of(work, work.decode.out, sequence, row) : nullptr);
+    int chunk = pv * WARP + thread % WARP;
     __syncwarp();
 #pragma unroll 4
     for (int i = 0; i < 16; i++)
@@ -344,13 +313,14 @@ DEVICE void store_whole(const mla_work &work, const Sums &sums, Tile &tile, int 
     fence_async_reads();
 }
 
-DEVICE void store_partial(const mla_work &work, const Sums &sums, int pv,
-                          const mla_segment &segment) {
+DEVICE void store_partial(const mla_work &work, const Sums &sums, int pv, int partial) {
+    int thread = fresh_thread_id();
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-        int row = group_id(work) * ROWS + row_in_group(half);
-        auto *to = reinterpret_cast<float2 *>(Destination::partial(work, segment, row).out) +
-                   pv * PV_PANELS * 32 + lane_id() % 4;
+        int row = group_id(work) * ROWS + row_in_group(half, thread);
+        auto *to = reinterpret_cast<float2 *>(work.partial_out) +
+                   (partial * work.rows + row) * (MLA_LATENT / 2) + pv * PV_PANELS * 32 +
+                   thread % 4;
         if (row < work.rows)
 #pragma unroll
             for (int j = 0; j < PV_PANELS * 8; j++)
@@ -373,15 +343,13 @@ DEVICE void add_values(Sums &sums, const Tile &tile, int pv, Callback meanwhile)
     pin(sums);
 }
 
-template <bsk_dtype Type>
-DEVICE void sum(const mla_mapped_work &p, Shared &shared, int warp) {
-    int pv = warp / 4 - 1;
-    Loader loader(p, shared);
-    Cursor<STAGES> cursor;
+template <bsk_dtype Type, class Loader>
+DEVICE void sum(const mla_work &work, WideShared &shared, Loader loader, int pv) {
+    Cursor<WIDE_STAGES> cursor;
     auto begin_stage = [&] { shared.scored[cursor.stage].wait(cursor.phase); };
     auto end_stage = [&] {
         __syncwarp();
-        if (lane_id() < p.cluster)
+        if (lane_id() < loader.cluster())
             arrive_at(shared.summed[cursor.stage], lane_id());
         shared.summed[cursor.stage].wait(cursor.phase);
         loader.load(cursor.stage);
@@ -389,56 +357,83 @@ DEVICE void sum(const mla_mapped_work &p, Shared &shared, int warp) {
     };
     for (begin_stage(); !uniform(shared.contents[cursor.stage].is_end());) {
         mla_segment segment = uniform(shared.contents[cursor.stage].segment);
+        int destination =
+            uniform(mla_segment_is_whole(segment) ? segment.sequence : ~segment.partial);
         Sums sums = {};
-        loader.advance();
+        loader.advance(cursor.previous_stage());
         for (int tiles = segment.end - segment.first;; tiles--) {
             end_stage();
             begin_stage();
             scale_rows(sums, shared.factors[cursor.stage]);
             if (tiles == 0)
                 break;
-            add_values<Type>(sums, shared.tiles[cursor.stage], pv, [&] { loader.advance(); });
+            add_values<Type>(sums, shared.tiles[cursor.stage], pv,
+                             [&] { loader.advance(cursor.previous_stage()); });
         }
-        if (mla_segment_is_whole(segment))
-            store_whole<Type>(p.work, sums, shared.tiles[cursor.stage], pv, segment);
+        if (destination >= 0)
+            store_whole<Type>(work, sums, shared.tiles[cursor.stage], pv, destination);
         else
-            store_partial(p.work, sums, pv, segment);
+            store_partial(work, sums, pv, ~destination);
         __syncwarp();
     }
 }
 
-template <bsk_dtype Type>
-__global__ __launch_bounds__(THREADS, 1) void mla_wide(const __grid_constant__ mla_mapped_work p) {
-    auto &shared = shared_memory<Shared>();
-    if (threadIdx.x < 2) {
-        map_prefetch(map_of(p.q, threadIdx.x));
-        map_prefetch(map_of(p.cache, threadIdx.x));
-    }
-    if (threadIdx.x < STAGES) {
-        shared.loaded[threadIdx.x].init(1);
+// `source` is what the loader is made from.
+template <bsk_dtype Type, class Loader, class Source>
+DEVICE void attend(const mla_work &work, const Source &source, int cluster) {
+    auto &shared = shared_memory<WideShared>();
+    if (threadIdx.x < WIDE_STAGES) {
+        shared.loaded[threadIdx.x].init(Loader::GATHERS ? LOADING_WARPS : 1);
         shared.scored[threadIdx.x].init(4);
-        shared.summed[threadIdx.x].init(4 * PV_WARPGROUPS * p.cluster);
+        shared.summed[threadIdx.x].init(LOADING_WARPS * cluster);
     }
     publish_barriers();
-    wait_for_schedule(p);
-    int warp = warp_id();
+    wait_for_schedule(work);
+    int warp = uniform(fresh_thread_id() / WARP);
     if (warp < 4) {
         registers_grow<184>();
-        QkWarpgroup<Type>(p.work, shared).run();
+        QkWarpgroup<Type, Loader>(work, shared).run();
     } else {
         registers_shrink<160>();
-        sum<Type>(p, shared, warp);
+        sum<Type>(work, shared, Loader(source, shared), warp / 4 - 1);
     }
     cluster_sync(); // the other block may still signal this one's barriers
 }
 
-const kernel kernels[] = {kernel_of(mla_wide<BSK_F16>, THREADS, sizeof(Shared)),
-                          kernel_of(mla_wide<BSK_BF16>, THREADS, sizeof(Shared))};
+template <bsk_dtype Type>
+__global__ __launch_bounds__(THREADS,
+                             1) void mla_wide_tma(const __grid_constant__ mla_mapped_work p) {
+    if (threadIdx.x < 2) {
+        map_prefetch(map_of(p.q, threadIdx.x));
+        map_prefetch(map_of(p.cache, threadIdx.x));
+    }
+    attend<Type, TmaLoader>(p.work, p, p.cluster);
+}
+
+template <bsk_dtype Type, mla_format Format, int Room>
+__global__ __launch_bounds__(THREADS, 1) void mla_wide(const __grid_constant__ Works<Room> works) {
+    const mla_work &work = works.own();
+    attend<Type, GatherLoader<Type, Format>>(work, work, 1);
+}
+
+template <class Function>
+kernel wide_kernel(Function *function, mla_kind kind) noexcept {
+    return kernel_of(function, THREADS, sizeof(WideShared), mla_kernel_key(kind));
+}
+
+#define MAPPED(type) wide_kernel(mla_wide_tma<type>, {type, MLA_16BIT, ROWS, true})
+#define GATHERED(type, format)                                                                     \
+    wide_kernel(mla_wide<type, format, 1>, {type, format, ROWS}),                                  \
+        wide_kernel(mla_wide<type, format, MERGED_JOBS>, {type, format, ROWS, false, true})
+
+const kernel kernels[] = {MAPPED(BSK_F16),
+                          MAPPED(BSK_BF16),
+                          GATHERED(BSK_F16, MLA_16BIT),
+                          GATHERED(BSK_BF16, MLA_16BIT),
+                          GATHERED(BSK_F16, MLA_NVFP4),
+                          GATHERED(BSK_BF16, MLA_NVFP4),
+                          GATHERED(BSK_BF16, MLA_FP8)};
 
 } // namespace
 
 const kernel_set mla_wide_kernels = {kernels, COUNT_OF(kernels), true};
-
-const kernel *mla_wide_kernel(bsk_dtype dtype) {
-    return &kernels[dtype == BSK_BF16 ? 1 : 0];
-}

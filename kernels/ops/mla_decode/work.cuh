@@ -25,6 +25,37 @@ struct Panels {
 };
 
 using Tile = Panels<MLA_TILE>;
+constexpr int PANEL_BYTES = sizeof(Tile) / PANELS;
+
+// A bit for each token of a tile. Each of the eight warps that load it writes one byte.
+union TokenMask {
+    uint8_t by_warp[MLA_TILE / 8];
+    uint2 words;
+
+    // Lane l has a vote for the warp's token l % 8.
+    DEVICE void store(int warp, bool vote) {
+        uint32_t votes = __ballot_sync(ALL_LANES, vote);
+        votes |= votes >> 16;
+        if (lane_id() == 0)
+            by_warp[warp] = static_cast<uint8_t>(votes | votes >> 8);
+    }
+
+    DEVICE bool has(int token) const {
+        return (token < 32 ? words.x : words.y) >> token % 32 & 1;
+    }
+
+    DEVICE bool any() const {
+        return words.x | words.y;
+    }
+};
+
+// What stands in for a token that is not there.
+static __device__ const uint4 no_token[2 * MLA_LATENT / sizeof(uint4)] = {};
+
+DEVICE const char *token_in(const lines &cached, mla_slot slot) {
+    return slot.page < 0 ? reinterpret_cast<const char *>(no_token)
+                         : lines_at(&cached, slot.page, slot.place, 0);
+}
 
 // Zeroes the values of a tile's tokens from `first` on, with a warpgroup. Their weights are zero,
 // but a slot that is not in use may hold NaN.
@@ -35,36 +66,56 @@ DEVICE void clear_values(Tile &tile, int first) {
         tile.chunk(min(token + thread / 64, MLA_TILE - 1), thread % 64) = {};
 }
 
+// A kernel's parameters: as much of an mla_works as it has room for.
+template <int Room>
+struct Works {
+    int32_t count;
+    mla_work jobs[Room];
+
+    // This block's, in an attention kernel.
+    DEVICE const mla_work &own() const {
+        int job = 0;
+        while (Room > 1 && job + 1 < count &&
+               static_cast<int>(blockIdx.x) >= jobs[job + 1].first_block)
+            job++;
+        return jobs[job];
+    }
+};
+static_assert(sizeof(Works<MERGED_JOBS>) == sizeof(mla_works));
+
 DEVICE int worker_id(const mla_work &work) {
-    return static_cast<int>(blockIdx.x) / work.groups;
+    return (static_cast<int>(blockIdx.x) - work.first_block) / work.groups;
 }
 
 DEVICE int group_id(const mla_work &work) {
     return static_cast<int>(blockIdx.x) % work.groups;
 }
 
+DEVICE char *row_of(const mla_work &work, const lines &lines, int sequence, int row) {
+    return mla_at(&work.decode, &lines, sequence, row / work.decode.heads, row % work.decode.heads);
+}
+
 // A large batch usually gives each worker the sequence with its number. So while the schedule is
 // being written, L2 fetches the start of that one. A bad index is left for later to report.
-DEVICE void prefetch_likely_start(const mla_mapped_work &p) {
-    const mla_decode &decode = p.work.decode;
-    int sequence = worker_id(p.work);
+DEVICE void prefetch_likely_start(const mla_work &work) {
+    const mla_decode &decode = work.decode;
+    int sequence = worker_id(work);
     int token = static_cast<int>(threadIdx.x);
-    if (sequence >= decode.batch || group_id(p.work) > 0 || token >= MLA_TILE)
+    if (sequence >= decode.sequences || group_id(work) > 0 || token >= MLA_TILE)
         return;
-    int length = read_once(lines_at(&decode.lengths, sequence, 0, 0));
-    mla_entry entry = mla_fetch_entry(&decode, sequence, decode.longest, token);
-    for (int at = 0; token < p.work.rows && at < 2 * MLA_LATENT; at += 128)
-        prefetch_line(lines_at(&decode.q, sequence, token / decode.heads, token % decode.heads) +
-                      at);
-    if (token < length && mla_page_exists(&decode.cache, entry.unchecked_page))
+    int length = mla_fetch_length(&decode, sequence);
+    mla_entry entry = mla_fetch_entry(&decode, sequence, decode.table.longest, token);
+    for (int at = 0; token < work.rows && at < 2 * MLA_LATENT; at += 128)
+        prefetch_line(row_of(work, decode.q, sequence, token) + at);
+    mla_slot slot = mla_check_entry(&decode, sequence, entry, nullptr);
+    if (token < length && slot.page >= 0)
         for (int at = 0; at < mla_latent_bytes(decode.cache.format); at += 128)
-            prefetch_line(lines_at(&decode.cache.latent, entry.unchecked_page, entry.place, 0) +
-                          at);
+            prefetch_line(lines_at(&decode.cache.latent, slot.page, slot.place, 0) + at);
 }
 
 // In this order, so that the reduction finds the schedule complete too.
-DEVICE void wait_for_schedule(const mla_mapped_work &p) {
-    prefetch_likely_start(p);
+DEVICE void wait_for_schedule(const mla_work &work) {
+    prefetch_likely_start(work);
     __syncwarp();
     wait_for_previous_kernel();
     let_next_kernel_start();
@@ -72,18 +123,23 @@ DEVICE void wait_for_schedule(const mla_mapped_work &p) {
 
 DEVICE mla_segment uniform(const mla_segment &segment) {
     return {uniform(segment.sequence), uniform(segment.length), uniform(segment.first),
-            uniform(segment.end)};
+            uniform(segment.end), uniform(segment.partial)};
 }
 
 DEVICE mla_segment first_segment(const mla_work &work) {
     return uniform(work.schedule->first_segments[worker_id(work)]);
 }
 
-DEVICE mla_segment segment_after(const mla_work &work, int sequence) {
-    if (++sequence == work.decode.batch)
-        return {};
-    return uniform(mla_segment_of(sequence, work.schedule->sequences[sequence], worker_id(work),
-                                  work.schedule->tiles_per_worker));
+DEVICE mla_segment segment_after(const mla_work &work, const mla_segment &segment) {
+    int sequence = segment.sequence + 1;
+    int chunk = segment.partial + work.workers;
+    mla_segment next = {};
+    if (work.chunks && chunk < work.schedule->chunk_count)
+        next = work.chunks[chunk];
+    else if (!work.chunks && sequence < work.decode.sequences)
+        next = mla_segment_of(sequence, work.sequences[sequence], worker_id(work),
+                              work.schedule->tiles_per_worker);
+    return uniform(next);
 }
 
 // Goes through a worker's tiles, segment after segment.
@@ -101,19 +157,11 @@ struct TileWalk {
 
     DEVICE void advance(const mla_work &work) {
         if (++tile == segment.end) {
-            segment = segment_after(work, segment.sequence);
+            segment = segment_after(work, segment);
             tile = segment.first;
         }
     }
 };
-
-DEVICE char *row_of(const mla_work &work, const lines &lines, int sequence, int row) {
-    return lines_at(&lines, sequence, row / work.decode.heads, row % work.decode.heads);
-}
-
-DEVICE int partial_row(const mla_work &work, int worker, bool starts_sequence, int row) {
-    return mla_partial_index(worker, starts_sequence) * work.rows + row;
-}
 
 DEVICE float *final_lse(const mla_work &work, int sequence, int row) {
     return reinterpret_cast<float *>(row_of(work, work.decode.lse, sequence, row));
@@ -131,7 +179,7 @@ struct Destination {
     }
 
     static DEVICE Destination partial(const mla_work &work, const mla_segment &segment, int row) {
-        int at = partial_row(work, worker_id(work), segment.first == 0, row);
+        int at = segment.partial * work.rows + row;
         return {reinterpret_cast<char *>(work.partial_out + at * MLA_LATENT),
                 work.partial_lse + at};
     }

@@ -50,7 +50,8 @@ static void to_scores(const struct route *route, float *values) {
         values[i] /= (float)sum;
 }
 
-static void run_token(const void *parameters, int64_t token) {
+static void run_token(const void *parameters, int32_t token, struct kernel_status *status) {
+    (void)status;
     const struct route *route = parameters;
     float scores[GROUPED_MOST_EXPERTS] = {0};
     struct candidate experts[GROUPED_MOST_EXPERTS] = {0};
@@ -77,7 +78,6 @@ static void run_token(const void *parameters, int64_t token) {
                     weights[slot] / (route->normalise ? sum : 1) * route->scale);
 }
 
-void route_cpu(const struct launch *launch, struct kernel_status *status) {
-    (void)status;
-    rowwise_run_cpu(launch, run_token);
+void route_cpu(const struct launch *launch, struct kernel_status *statuses) {
+    run_by_token(launch, statuses, run_token);
 }

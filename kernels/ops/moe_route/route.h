@@ -28,7 +28,7 @@ HOST_DEVICE void route_store_expert(const struct route *route, int64_t token, in
 
 BEGIN_C_LINKAGE
 
-void route_cpu(const struct launch *launch, struct kernel_status *status);
+void route_cpu(const struct launch *launch, struct kernel_status *statuses);
 
 extern const struct kernel_set route_kernels;
 bool route_launch(const struct gpu_context *context, const struct launch *launch,

@@ -1,4 +1,5 @@
 #include "kernels/formats/element.h"
+#include "kernels/ops/by_token.h"
 #include "kernels/ops/quantise/quantise.h"
 
 struct token {
@@ -38,12 +39,12 @@ void quantise_token_cpu(const struct quantise *quantise, int64_t batch, int64_t 
         quantise_group(quantise, (struct token){batch, token}, group);
 }
 
-void quantise_cpu(const struct launch *launch, struct kernel_status *status) {
+static void run_token(const void *parameters, int32_t token, struct kernel_status *status) {
+    const struct quantise *quantise = parameters;
     (void)status;
-    for (int job = 0; job < launch->count; job++) {
-        const struct quantise *quantise = job_parameters(launch->jobs[job]);
-        struct range all = tokens_of_parts(quantise_tokens(quantise), launch->parts);
-        for (int64_t i = all.begin; i < all.end; i++)
-            quantise_token_cpu(quantise, i / quantise->tokens, i % quantise->tokens);
-    }
+    quantise_token_cpu(quantise, token / quantise->tokens, token % quantise->tokens);
+}
+
+void quantise_cpu(const struct launch *launch, struct kernel_status *status) {
+    run_by_token(launch, status, run_token);
 }

@@ -117,10 +117,6 @@ struct Quantise : ShortKernel {
     using Parameters = quantise;
     static constexpr int THREADS = WARPS * WARP, BLOCKS = 5;
 
-    static int64_t tokens(const quantise &job) {
-        return quantise_tokens(&job);
-    }
-
     static int64_t blocks_a_token(const quantise &job, int64_t spare) {
         return max64(min64(spare, ceil_div(job.depth, SPAN)), 1);
     }

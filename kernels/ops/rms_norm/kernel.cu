@@ -6,52 +6,64 @@ namespace {
 
 constexpr int WARPS = 16;
 
+template <bool Shifts>
 struct RmsNorm : Rowwise<rms_norm, WARPS * WARP> {
     static constexpr bool WARMS = true;
 
-    // `first` is this thread's run of the first span.
-    static DEVICE float norm_factor(const rms_norm &job, const Line &x, const Run &first,
-                                    float (&by_warp)[WARPS]) {
-        float squares = 0;
-        auto add = [&](const Run &run) {
+    // Of the row's terms. `add` adds a value's to a sum, and `first` is this thread's first run.
+    template <class Add>
+    static DEVICE float mean_of(const Line &x, const Run &first, float (&by_warp)[WARPS], Add add) {
+        float sum = 0;
+        auto add_run = [&](const Run &run, int col) {
 #pragma unroll
-            for (float value : run.values)
-                squares = fmaf(value, value, squares);
+            for (int i = 0; i < RUN; i++)
+                sum = Shifts && col + i >= x.width() ? sum : add(run[i], sum);
         };
-        add(first);
-        for (int col = own_col() + SPAN; col < job.rows.width; col += SPAN)
-            add(x.load(col));
-        by_warp[warp_id()] = warp_sum(squares);
+        add_run(first, own_col());
+        for (int col = own_col() + SPAN; col < x.width(); col += SPAN)
+            add_run(x.load(col), col);
+        by_warp[warp_id()] = warp_sum(sum);
         __syncthreads();
         float total = 0;
 #pragma unroll
-        for (float sum : by_warp)
-            total += sum;
-        return 1 / sqrtf(total / static_cast<float>(job.rows.width) + job.epsilon);
+        for (float own : by_warp)
+            total += own;
+        return total / static_cast<float>(x.width());
     }
 
     static DEVICE void run(const rms_norm &job, TokenBlock block) {
-        __shared__ __align__(16) float by_pass_and_warp[2][WARPS];
+        __shared__ __align__(16) float by_pass[2][1 + Shifts][WARPS];
+        auto &by_warp = by_pass[block.pass.is_real];
         Line x = input(job, job.rows.x, block);
         Line gain = input(job, job.gain, block);
         Line y = output(job, block);
+        float mean = 0;
         float factor = 1;
         block.pass.wait();
         for (int first = 0; first < job.rows.width; first += SPAN) {
             FetchedRun gains = gain.fetch(first + own_col());
             Run run = x.load(first + own_col());
+            if (Shifts && first == 0 && job.is_centred)
+                mean = mean_of(x, run, by_warp[Shifts],
+                               [](float value, float sum) { return sum + value; });
+            auto add_square = [=](float value, float sum) {
+                return fmaf(value - mean, value - mean, sum);
+            };
             if (first == 0)
-                factor = norm_factor(job, x, run, by_pass_and_warp[block.pass.is_real]);
+                factor = 1 / sqrtf(mean_of(x, run, by_warp[0], add_square) + job.epsilon);
             Run times = gains.widened();
 #pragma unroll
             for (int i = 0; i < RUN; i++)
-                run.values[i] = run[i] * factor * (job.gain.data ? times[i] : 1);
+                run.values[i] = (run[i] - mean) * factor * (job.gain.data ? times[i] : 1);
+            if constexpr (Shifts)
+                run += input(job, job.bias, block).load(first + own_col());
             y.store(first + own_col(), run);
         }
     }
 };
 
-const kernel kernels[] = {MERGED_KERNELS(ByToken<RmsNorm>)};
+const kernel kernels[] = {MERGED_KERNELS(ByToken<RmsNorm<false>>),
+                          MERGED_KERNELS(ByToken<RmsNorm<true>>)};
 
 } // namespace
 
@@ -59,5 +71,6 @@ const kernel_set rms_norm_kernels = {kernels, COUNT_OF(kernels), false};
 
 bool rms_norm_launch(const gpu_context *context, const launch *launch, kernel_status *statuses,
                      error *error) {
-    return launch_by_token<RmsNorm>(context, kernels, launch, statuses, error);
+    bool shifts = rms_norm_shifts(static_cast<const rms_norm *>(job_parameters(launch->jobs[0])));
+    return launch_by_token<RmsNorm<false>>(context, &kernels[2 * shifts], launch, statuses, error);
 }

@@ -1,13 +1,19 @@
-/* RMSNorm: y = x / sqrt(mean(x * x) + epsilon) * gain. */
+/* RMSNorm: y = x / sqrt(mean(x * x) + epsilon) * gain + bias. Or LayerNorm. */
 #pragma once
 
 #include "kernels/ops/rowwise.h"
 
 struct rms_norm {
     struct rowwise rows;
-    struct matrix gain; /* no data: ones */
+    struct matrix gain, bias; /* no data: ones, and zeros */
     float epsilon;
+    bool is_centred;
 };
+
+/* These jobs have a kernel of their own, which keeps the usual one short. */
+static inline bool rms_norm_shifts(const struct rms_norm *norm) {
+    return norm->is_centred || norm->bias.data;
+}
 
 BEGIN_C_LINKAGE
 

@@ -10,6 +10,7 @@ const struct signature rms_norm_signature = {
             {TENSOR(bsk_rms_norm, y, DTYPES_FLOAT, 2, 2), .output = true},
             {TENSOR(bsk_rms_norm, gain, DTYPES_FLOAT, 1, 1), .optional = true},
             {FIELD(bsk_rms_norm, epsilon, FIELD_FLOAT)},
-            {FIELD(bsk_rms_norm, flags, FIELD_FLAGS)},
+            {FIELD(bsk_rms_norm, flags, FIELD_FLAGS), .flags = {"centred"}},
+            {TENSOR(bsk_rms_norm, bias, DTYPES_FLOAT, 1, 1), .optional = true},
         },
 };

@@ -1,3 +1,4 @@
+#include "kernels/ops/by_token.h"
 #include "kernels/ops/rope_append/rope_append.h"
 #include "kernels/ops/rowwise.h"
 
@@ -11,6 +12,12 @@ static struct head load(const struct rope_append *append, const struct heads *fr
     for (int32_t i = 0; i < append->cache.channels; i++)
         head.channels[i] = scalar_load(heads_at(from, token, index, i), from->dtype);
     return head;
+}
+
+static void store(const struct paged_cache *cache, const struct cached *to,
+                  struct token_place place, int32_t index, struct head head) {
+    for (int32_t i = 0; i < cache->channels; i++)
+        cached_store(to, place, index, i, head.channels[i]);
 }
 
 static void normalise(const struct rope_append *append, const struct matrix *gain,
@@ -40,9 +47,10 @@ static void rotate(const struct rope_append *append, const struct matrix *gain, 
     }
 }
 
-static void append_token(const struct rope_append *append, struct token_place token,
-                         struct kernel_status *status) {
+static void append_token(const void *parameters, int32_t number, struct kernel_status *status) {
+    const struct rope_append *append = parameters;
     const struct paged_cache *cache = &append->cache;
+    struct token_place token = paged_token(cache, number);
     int32_t position = rope_position(append, token, paged_fetch_length(cache, token.outer), status);
     if (position < 0)
         return;
@@ -56,21 +64,13 @@ static void append_token(const struct rope_append *append, struct token_place to
         paged_locate(cache, (struct token_place){token.outer, position}, status);
     for (int32_t index = 0; place.outer != NO_PAGE && index < cache->kv_heads; index++) {
         struct head k = load(append, &append->k, token, index);
-        struct head v = load(append, &append->v, token, index);
         rotate(append, &append->k_gain, position, &k);
-        for (int32_t i = 0; i < cache->channels; i++) {
-            cached_store(&cache->k, place, index, i, k.channels[i]);
-            cached_store(&cache->v, place, index, i, v.channels[i]);
-        }
+        store(cache, &cache->k, place, index, k);
+        if (append->v.data)
+            store(cache, &cache->v, place, index, load(append, &append->v, token, index));
     }
 }
 
 void rope_append_cpu(const struct launch *launch, struct kernel_status *statuses) {
-    for (int job = 0; job < launch->count; job++) {
-        const struct rope_append *append = job_parameters(launch->jobs[job]);
-        int32_t tokens = append->cache.tokens;
-        struct range all = tokens_of_parts(paged_tokens(&append->cache), launch->parts);
-        for (int32_t i = (int32_t)all.begin; i < all.end; i++)
-            append_token(append, (struct token_place){i / tokens, i % tokens}, &statuses[job]);
-    }
+    run_by_token(launch, statuses, append_token);
 }

@@ -80,19 +80,15 @@ struct RopeAppend : ShortKernel {
     static constexpr int THREADS = WARPS * WARP;
     static constexpr bool WARMS = true;
 
-    static int64_t tokens(const rope_append &job) {
-        return paged_tokens(&job.cache);
-    }
-
     static int64_t blocks_a_token(const rope_append &job, int64_t) {
-        return job.cache.heads + 2 * job.cache.kv_heads;
+        return job.cache.heads + (job.v.data ? 2 : 1) * job.cache.kv_heads;
     }
 
     static DEVICE void run(const rope_append &job, TokenBlock block) {
         __shared__ float by_pass_and_warp[2][WARPS];
         const paged_cache &cache = job.cache;
         Head head = head_at(job, block.index);
-        token_place token = {block.token / cache.tokens, block.token % cache.tokens};
+        token_place token = paged_token(&cache, block.token);
         int pair = static_cast<int>(threadIdx.x);
         bool exists = 2 * pair < cache.channels;
         bool turns = pair < job.pairs;

@@ -7,7 +7,9 @@ static bool check_new_tokens(const bsk_rope_append *asked, struct error *error) 
     const struct operand all[] = {OPERAND(asked, q), OPERAND(asked, k), OPERAND(asked, v)};
     const int64_t *q = asked->q.shape;
     const int64_t shape[] = {q[0], q[1], asked->k_cache.shape[2], q[3]};
-    for (size_t i = 0; i < COUNT_OF(all); i++) {
+    if (!asked->v.rank != !asked->v_cache.rank)
+        return fail(error, BSK_INVALID, "give both v and v_cache, or neither");
+    for (size_t i = 0; i < COUNT_OF(all) && all[i].tensor.rank; i++) {
         if (i > 0 && (!operand_expect(&all[i], DTYPE(asked->q.dtype), 4, 4, error) ||
                       !operand_expect_lengths(
                           &all[i], shape, "[batch, tokens, the cache's heads, channels]", error)))

@@ -19,10 +19,7 @@ HOST_DEVICE int32_t rope_position(const struct rope_append *append, struct token
     const struct paged_cache *cache = &append->cache;
     int32_t position =
         paged_length(cache, token.outer, fetched_length, status) - cache->tokens + token.token;
-    if (position < append->positions)
-        return position;
-    fault_report(status, FAULT_POSITION, token.outer, position, append->positions);
-    return -1;
+    return checked_position(position, token.outer, append->positions, status);
 }
 
 BEGIN_C_LINKAGE

@@ -12,10 +12,10 @@ const struct signature rope_append_signature = {
         {
             {VIEW_OF_QKV(q), .output = true},
             {VIEW_OF_QKV(k)},
-            {VIEW_OF_QKV(v)},
+            {VIEW_OF_QKV(v), .optional = true},
             {TENSOR(bsk_rope_append, cos_sin, DTYPES_FLOAT, 2, 2), .optional = true},
             {CACHE(k_cache)},
-            {CACHE(v_cache)},
+            {CACHE(v_cache), .optional = true},
             {TENSOR(bsk_rope_append, page_table, DTYPE(BSK_I32), 2, 2)},
             {TENSOR(bsk_rope_append, lengths, DTYPE(BSK_I32), 1, 1)},
             {TENSOR(bsk_rope_append, q_gain, DTYPES_FLOAT, 1, 1), .optional = true},

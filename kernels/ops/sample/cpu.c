@@ -72,7 +72,7 @@ static void sample_token(const struct sample *sample, int32_t token, float *room
 void sample_cpu(const struct launch *launch, struct kernel_status *statuses) {
     for (int job = 0; job < launch->count; job++) {
         const struct sample *sample = job_parameters(launch->jobs[job]);
-        struct range tokens = tokens_of_parts(sample->rows.tokens, launch->parts);
+        struct range tokens = tokens_of_parts(launch->jobs[job], launch->parts);
         float *room = calloc(2 * (size_t)sample->rows.width, sizeof *room);
         if (!room)
             statuses[job].fault.kind = FAULT_NO_MEMORY;

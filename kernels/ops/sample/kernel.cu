@@ -1,54 +1,22 @@
 // The sampling kernel. A block has one token, and makes a few passes over its logits: one for the
 // greatest, four for each of top-k and top-p, and one for the draw. Probabilities are summed as
 // integers, so that the order of the sum does not matter.
-#include "kernels/common/scan.cuh"
-#include "kernels/common/sort_key.cuh"
+#include "kernels/common/radix_select.cuh"
 #include "kernels/ops/rowwise.cuh"
 #include "kernels/ops/sample/sample.h"
 
 namespace {
 
-constexpr int DIGIT_BITS = 10, BINS = 1 << DIGIT_BITS; // a thread has one bin
 constexpr float GREATEST_MASS = 0x1p31F;
-
-// 64-bit sums, from the 32-bit atomics that shared memory has.
-struct Bin {
-    uint32_t low, high;
-
-    DEVICE void add(uint32_t weight) {
-        if (weight && atomicAdd(&low, weight) > UINT32_MAX - weight)
-            atomicAdd(&high, 1);
-    }
-
-    DEVICE uint64_t sum() const {
-        return uint64_t{high} << 32 | low;
-    }
-};
-
-// The keys from `least` on that share its leading digits, and the weight that is wanted of them.
-struct Search {
-    Key least;
-    uint64_t wanted;
-};
 
 // More than sample_noise(), and quicker: that is under -log(uniform), which this rounds well up.
 DEVICE float noise_bound(uint64_t stream, int id) {
     return 0.7F * static_cast<float>(__clzll(static_cast<int64_t>(sample_bits(stream, id))) + 2);
 }
 
-struct Sample : Rowwise<sample, BINS> {
-    template <class Visit>
-    static DEVICE void for_each_logit(const sample &job, int token, Visit visit) {
-        Line logits(job.rows.x, 0, token, job.rows.width);
-        FetchedRun next = logits.fetch(own_col());
-        for (int col = own_col(); col < job.rows.width; col += SPAN) {
-            Run run = next.widened();
-            next = logits.fetch(col + SPAN);
-#pragma unroll
-            for (int i = 0; i < RUN; i++)
-                if (col + i < job.rows.width)
-                    visit(run[i], col + i);
-        }
+struct Sample : Rowwise<sample, SELECT_THREADS> {
+    static DEVICE Line logits_of(const sample &job, int token) {
+        return {job.rows.x, 0, token, job.rows.width};
     }
 
     static DEVICE Greatest greatest_in_block(Greatest mine) {
@@ -60,36 +28,9 @@ struct Sample : Rowwise<sample, BINS> {
         return Greatest{by_warp[lane_id()].x, static_cast<int>(by_warp[lane_id()].y)}.in_warp();
     }
 
-    // A radix select: the greatest logit that, with all above it, has wanted(their total) weight.
     template <class Weigh, class Wanted>
     static DEVICE float least_needed(const sample &job, int token, Weigh weigh, Wanted wanted) {
-        __shared__ Bin bins[BINS];
-        __shared__ uint64_t warp_totals[WARP];
-        __shared__ Search found;
-        Key digit = BINS - 1 - threadIdx.x;
-        Search search = {};
-        if (threadIdx.x == 0) // which stands only if the client changes the logits meanwhile
-            found = search;
-        for (int bits = 32; bits > 0; bits -= DIGIT_BITS) {
-            int shift = max(bits - DIGIT_BITS, 0);
-            bins[digit] = {};
-            __syncthreads();
-            for_each_logit(job, token, [&](float logit, int) {
-                Key rest = key_of(logit) ^ search.least;
-                if (uint64_t{rest} >> bits == 0)
-                    bins[rest >> shift].add(weigh(logit));
-            });
-            __syncthreads();
-            uint64_t total;
-            uint64_t above = block_scan<BINS>(bins[digit].sum(), warp_totals, total);
-            if (bits == 32)
-                search.wanted = wanted(total);
-            if (above < search.wanted && search.wanted <= above + bins[digit].sum())
-                found = {search.least | digit << shift, search.wanted - above};
-            __syncthreads();
-            search = found;
-        }
-        return value_of(search.least);
+        return value_of(radix_select(logits_of(job, token), weigh, wanted).least);
     }
 
     // The least logit that top-k and then top-p keep.
@@ -117,7 +58,7 @@ struct Sample : Rowwise<sample, BINS> {
         float to_beat = sample_noise(stream, best.index);
         float coolness = 1 / job.temperature;
         Greatest chosen;
-        for_each_logit(job, token, [&](float logit, int id) {
+        for_each_value(logits_of(job, token), [&](float logit, int id) {
             if (logit >= least &&
                 !((logit - greatest) * coolness + noise_bound(stream, id) < to_beat))
                 chosen.offer(
@@ -130,7 +71,7 @@ struct Sample : Rowwise<sample, BINS> {
         uint32_t count = sample_count(&job, block.token);
         bool stores = threadIdx.x == 0 && !block.fetch_run_failed();
         Greatest best;
-        for_each_logit(job, block.token,
+        for_each_value(logits_of(job, block.token),
                        [&](float logit, int id) { best.offer(key_of(logit), id); });
         best = greatest_in_block(best);
         float greatest = value_of(best.key);

@@ -20,13 +20,6 @@ DEVICE float4 *partials_at(const stream_work &work, int slot, int token, int fea
         work.partials + (slot * work.tokens + token) * work.schedule.layout.group_rows + feature);
 }
 
-// What is worked out from this cannot be moved to before the main loop, where registers are scarce.
-DEVICE int fresh_thread_id() {
-    int thread;
-    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
-    return thread;
-}
-
 // A thread's place in a tile. Neighbouring threads take neighbours in y, as far as they can.
 struct Share {
     int feature, token, step; // from one of its tokens to the next
