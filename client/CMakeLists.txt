@@ -8,7 +8,7 @@ add_executable(bskctl
     bskctl/admin.c bskctl/conversion.c bskctl/doctor.c bskctl/holders.c bskctl/load.c bskctl/main.c
     bskctl/metrics.c bskctl/multiply.c bskctl/options.c bskctl/pipeline.c bskctl/print.c
     bskctl/progress.c bskctl/top.c
-    bskctl/keep.c bskctl/load_weights.c bskctl/model_files.c
+    bskctl/absorbed.c bskctl/keep.c bskctl/load_weights.c bskctl/model_files.c
     bskctl/bench/bench.c bskctl/bench/command.c bskctl/bench/comparison.c bskctl/bench/decoders.c
     bskctl/bench/gemm.c bskctl/bench/handoff.c bskctl/bench/mla.c bskctl/bench/neighbour.c
     bskctl/bench/neighbour_command.c bskctl/bench/prepare.c bskctl/bench/product.c

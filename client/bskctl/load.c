@@ -1,4 +1,5 @@
 /* `bskctl load`. It fills a model and then publishes it, so a failure changes nothing. */
+#include "client/bskctl/absorbed.h"
 #include "client/bskctl/commands.h"
 #include "client/bskctl/daemon.h"
 #include "client/bskctl/keep.h"
@@ -102,13 +103,15 @@ static bool drop_copies(struct load *load, json_t *copies, struct error *error) 
 /* The files go first, so that a refusal of one comes at once. */
 static bool load_all(struct load *load, const char *folder, struct error *error) {
     const struct checkpoint *checkpoint = &load->checkpoint;
+    bool absorbs = load->options->value[OPTION_MLA] != NULL;
     json_t *copies = json_object();
     bool ok = choose_weights(load, error) && drop_copies(load, copies, error) &&
-              check_names(load, error) && model_files_add_config(&load->files, folder, error) &&
+              check_names(load, error) && (!absorbs || absorbed_check(load, error)) &&
+              model_files_add_config(&load->files, folder, error) &&
               model_files_add_weight_map(&load->files, checkpoint, load->weights, load->stacks,
                                          copies, error) &&
               model_files_add_tensors(&load->files, checkpoint, load->inventory.others, error) &&
-              load_weights(load, error);
+              load_weights(load, error) && (!absorbs || absorbed_load(load, error));
     json_decref(copies);
     return ok;
 }

@@ -30,6 +30,8 @@ static const char usage[] =
     "      --2:4  --prune        it is 2:4 already, or is to be made so\n"
     "      --fuse                join a model's q, k and v projections, and its gate and up\n"
     "      --stack-experts       make two batches of a layer's experts, as the MoE job takes them\n"
+    "      --mla                 add W_UK and W_UV to DeepSeek's attention, to decode on its "
+    "latents\n"
     "      --keep PATTERN        these layers stay 16-bit and dense; may be repeated\n"
     "      --file PATH           store this file with the model; may be repeated\n"
     "      --shared              other users may open it\n"
@@ -75,7 +77,7 @@ static const struct command {
     {"load", 2, 2,
      OPTION(DEVICE) | OPTION(TENSOR) | OPTION(BLOCK) | OPTION(2_4) | OPTION(PRUNE) | OPTION(DTYPE) |
          OPTION(GROUP_SIZE) | OPTION(ZERO_POINTS) | OPTION(FUSE) | OPTION(STACK_EXPERTS) |
-         OPTION(KEEP) | OPTION(FILE) | OPTION(SHARED) | OPTION(TRUST_USERS),
+         OPTION(MLA) | OPTION(KEEP) | OPTION(FILE) | OPTION(SHARED) | OPTION(TRUST_USERS),
      command_load, command_load_check},
     {"gemm", 2, 2, OPTION(DEVICE) | OPTION(OUTPUT), command_gemm, command_gemm_check},
     {"unload", 1, 1, OPTION(DEVICE), command_unload, NULL},

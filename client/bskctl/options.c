@@ -37,6 +37,7 @@ static const struct option known[OPTION_COUNT + 1] = {
     [OPTION_PRUNE] = {"prune", no_argument},
     [OPTION_FUSE] = {"fuse", no_argument},
     [OPTION_STACK_EXPERTS] = {"stack-experts", no_argument},
+    [OPTION_MLA] = {"mla", no_argument},
     [OPTION_KEEP] = {"keep", required_argument},
     [OPTION_FILE] = {"file", required_argument},
     [OPTION_SHARED] = {"shared", no_argument},

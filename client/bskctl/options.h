@@ -31,6 +31,7 @@ enum option_id {
     OPTION_PRUNE,
     OPTION_FUSE,
     OPTION_STACK_EXPERTS,
+    OPTION_MLA,
     OPTION_KEEP,
     OPTION_FILE,
     OPTION_SHARED,

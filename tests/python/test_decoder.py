@@ -55,7 +55,8 @@ def lively(model_type, **settings):
 @torch.no_grad()
 def assert_greedy(plain, text, prompt_length, margin=0.01):
     """Each new token is the plain model's best, or short by this share of the logits' spread."""
-    cache, start = transformers.DynamicCache(), 0
+    is_sparse = hasattr(plain.config, "index_topk")  # any other cache is to keep every token
+    cache, start = transformers.DynamicCache(config=plain.config if is_sparse else None), 0
     for end in range(prompt_length, len(text)):
         logits = plain(text[None, start:end], None, None, cache).logits[0, -1].float()
         assert logits.max() - logits[text[end]] <= margin * logits.std()
@@ -79,6 +80,15 @@ def test_a_quantised_model(format, margin):
     model = opened(plain, "decoded", format=format)
     plain.load_state_dict(model.state_dict())
     assert_greedy(plain, bsk.Decoder(model).generate(TOKENS, 12)[0], 5, margin)
+
+
+def test_an_fp8_cache():
+    """A token that was chosen blindly would fall short by more than 2."""
+    plain = lively("qwen3", head_dim=32)
+    model = opened(plain, "decoded")
+    assert_greedy(plain, bsk.Decoder(model, cache_format="fp8").generate(TOKENS, 12)[0], 5, 0.3)
+    with pytest.raises(ValueError, match="not 'nvfp4'"):
+        bsk.Decoder(model, cache_format="nvfp4")
 
 
 @pytest.mark.skipif(HAS_GPU, reason="the GPU's tests download nothing")

@@ -139,17 +139,18 @@ def test_gpt_oss_in_mxfp4(tmp_path):
     assert_agrees(model, plain)
 
 
-def test_deepseek_in_block_fp8(tmp_path):
-    def quantise(key, tensor):
-        scales = 2.0 ** torch.randint(-9, -6, [-(-length // 128) for length in tensor.shape])
-        spread = scales.repeat_interleave(128, 0).repeat_interleave(128, 1)
-        spread = spread[: tensor.shape[0], : tensor.shape[1]]
-        codes = (tensor / spread).clamp(-448, 448).to(torch.float8_e4m3fn)
-        return {key: codes, f"{key}_scale_inv": scales}, (codes.float() * spread).half()
+def block_fp8(key, tensor):
+    scales = 2.0 ** torch.randint(-9, -6, [-(-length // 128) for length in tensor.shape])
+    spread = scales.repeat_interleave(128, 0).repeat_interleave(128, 1)
+    spread = spread[: tensor.shape[0], : tensor.shape[1]]
+    codes = (tensor / spread).clamp(-448, 448).to(torch.float8_e4m3fn)
+    return {key: codes, f"{key}_scale_inv": scales}, (codes.float() * spread).half()
 
+
+def test_deepseek_in_block_fp8(tmp_path):
     with_experts("deepseek_v3", moe_intermediate_size=256).save_pretrained(tmp_path)
     settings = {"quant_method": "fp8", "weight_block_size": [128, 128]}
-    plain = requantise(tmp_path, lambda key: ".experts." in key, quantise, **settings)
+    plain = requantise(tmp_path, lambda key: ".experts." in key, block_fp8, **settings)
     model = bsk.from_pretrained(tmp_path)
     assert_shares_experts(model)
     assert_same_state(model, plain.half())

@@ -13,7 +13,9 @@ from transformers.pytorch_utils import Conv1D
 
 from .._threads import interruptibly
 from . import files
+from .absorbed import halves_of, open_halves
 from .experts import expert_stacks, use_shared_experts
+from .latent_attention import use_latent_attention
 from .shared_tensor import SharedTensor, shared_tensor
 from .state_dict import add_state_dict_hooks
 from .version import Rows, Version
@@ -23,6 +25,7 @@ State = dict[str, Rows | torch.Tensor]
 _CPU = torch.device("cpu")
 # These only multiply by their weights. With those shared, the steps of a Decoder merge there too.
 _LINEAR_ROUTERS = ("MixtralTopKRouter", "Qwen3MoeTopKRouter", "GraniteMoeTopKRouter")
+FP32_ROUTERS = ("DeepseekV2TopkRouter", "DeepseekV3TopkRouter", "DeepseekV32TopkRouter")
 _IMPLEMENTATIONS = ("attn_implementation", "experts_implementation")
 
 
@@ -61,7 +64,7 @@ def matrix_layers(model: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module
     for path, module in model.named_modules(remove_duplicate=False):
         weight = module._parameters.get("weight")
         is_layer = isinstance(module, torch.nn.Linear | torch.nn.Embedding | Conv1D)
-        is_layer |= type(module).__name__ in _LINEAR_ROUTERS
+        is_layer |= type(module).__name__ in _LINEAR_ROUTERS + FP32_ROUTERS
         if is_layer and module not in fused and weight is not None and weight.dim() == 2:
             yield f"{path}.weight", module
 
@@ -91,7 +94,9 @@ def load(config: Any, generation_config: Any, tensors: dict[str, Any], recipe: R
 def stored_state(version: Version, contents: files.Contents) -> State:
     def open_all() -> dict[files.Place, Rows]:
         places = set(contents.places.values())
-        return {place: Rows(version.layer(place.layer), *place[1:]) for place in places}
+        rows = {place: Rows(version.layer(place.layer), *place[1:]) for place in places}
+        open_halves(version)
+        return rows
 
     rows = interruptibly(open_all)
     return {**contents.tensors, **{key: rows[place] for key, place in contents.places.items()}}
@@ -175,11 +180,14 @@ def build(version: Version, recipe: Recipe) -> Any:
     has_own_experts = recipe.settings.get("experts_implementation") is not None
     _unpack_others(model, slots, not has_own_experts)
     use_shared_experts(model)
+    if recipe.settings.get("attn_implementation") is None:
+        use_latent_attention(model)
     _mark_large_inputs(model, slots)
     shared = [slot for slot in slots.values() if isinstance(slot.tensor, SharedTensor)]
     for module in {slot.module for slot in shared}:
         add_state_dict_hooks(module)
-    version.layers = {slot.tensor.source.layer.name: slot.tensor.source.layer for slot in shared}
+    used = [slot.tensor.source.layer for slot in shared]
+    version.layers = {own.name: own for layer in used for own in (layer, *halves_of(layer))}
     return model
 
 

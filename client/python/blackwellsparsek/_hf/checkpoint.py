@@ -19,6 +19,7 @@ _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # the first that it 
 _QUANTISATION_FILES = ("hf_quant_config.json", "quantize_config.json")
 _EXPERTS = re.compile("expert|moe")
 _FIRST_EXPERTS_GATE = re.compile(r"\.experts\.0\.(gate_proj|w1)\.")
+_LATENT_MODELS = ("deepseek_v2", "deepseek_v3", "deepseek_v32")
 _FLOATS = {"F16": torch.float16, "BF16": torch.bfloat16, "F32": torch.float32}
 
 
@@ -87,6 +88,7 @@ class Checkpoint:
         self._files = [self.config, self.generation_config, index, *settings, *self._shards]
         config = json.loads(self.config.read_bytes())
         parts = (config, config.get("text_config") or {})
+        self.is_latent = config.get("model_type") in _LATENT_MODELS
         self.is_packed = bool(settings) or any(
             part.get(key) for part in parts for key in QUANTISATION_KEYS
         )

@@ -4,13 +4,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-import transformers
 
 from .._dispatch import recording
+from .._mla import TOKEN_BYTES
 from .._plan import Plan
 from .._sample import _sample, sampling
 from .._threads import prefetched
-from .step import PAGE_SIZE, Sequences, Step, cache_dtype, check_model, rope_table
+from .absorbed import is_latent
+from .decodable import check_model
+from .step import Step
+from .step_gqa import KeysAndValues
+from .step_mla import Latents
 
 _STEPS_AHEAD = 2  # of the caller, so that its own work does not hold up the steps
 
@@ -31,13 +35,20 @@ def _prompts(input_ids: torch.Tensor, attention_mask: torch.Tensor | None) -> li
 class Decoder:
     """Runs each decoding step of a model from from_pretrained() or open_model() in the daemon.
 
-    It takes Llama, Mistral, Qwen2, Qwen3, Mixtral, Qwen3-MoE and Granite MoE, and refuses any other
-    model.
+    It takes Llama, Mistral, Qwen2, Qwen3, Mixtral, Qwen3-MoE, Granite MoE, and DeepSeek-V2, V3 and
+    V3.2. It refuses any other model.
+
+    Args:
+        cache_format: "fp8", or for DeepSeek also "nvfp4". The default has 16 bits.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, cache_format: str | None = None) -> None:
         check_model(model)
-        self.model = model
+        self.model, self.cache_format = model, cache_format
+        self._is_latent = is_latent(model.model.layers[0].self_attn)
+        formats = [None, *(TOKEN_BYTES if self._is_latent else ["fp8"])]
+        if cache_format not in formats:
+            raise ValueError(f"this model's cache_format is one of {formats}, not {cache_format!r}")
 
     @property
     def _connection(self) -> Any:
@@ -97,10 +108,15 @@ class Decoder:
             raise ValueError("top_k and top_p need a temperature above 0")
         options = sampling(temperature, top_k, top_p, seed)
         check_model(self.model)
-        sequences = self._prefill(_prompts(input_ids, attention_mask), max_new_tokens)
+        prompts = _prompts(input_ids, attention_mask)
+        kind = Latents if self._is_latent else KeysAndValues
+        cache = kind(self.model, list(map(len, prompts)), max_new_tokens, self.cache_format)
+        for sequence, prompt in enumerate(prompts):
+            cache.fill(sequence, prompt[None].to(self.model.device))
+        fed = torch.stack([own[-1] for own in prompts]).long().cpu()  # to be read with no launch
         with recording() as works:
-            logits = Step(self.model, sequences).logits()
-            _sample(logits, sequences.ids, sequences.lengths, *options)
+            logits = Step(self.model, cache).logits(fed)
+            _sample(logits, fed, cache.lengths, *options)
         plan = Plan(self._connection, works)
         if logits.is_cuda:
             torch.cuda.current_stream(logits.device).synchronize()
@@ -111,32 +127,8 @@ class Decoder:
         ends = torch.tensor([] if ends is None else ends, dtype=torch.int64).view(-1).tolist()
         pads = (pad_token_id, defaults.pad_token_id, *ends, 0)
         pad = next(token for token in pads if token is not None)
-        steps = _steps(plan, sequences.ids, max_new_tokens, set(ends), pad)
+        steps = _steps(plan, fed, max_new_tokens, set(ends), pad)
         return (torch.tensor(ids) for ids in prefetched(steps, _STEPS_AHEAD))
-
-    def _prefill(self, prompts: list[torch.Tensor], new_tokens: int) -> Sequences:
-        """Each sequence has pages of its own. The first step does its last token again."""
-        config, body = self.model.config, self.model.model
-        device = self.model.device
-        length = max(map(len, prompts)) + new_tokens
-        table = torch.arange(len(prompts) * -(-length // PAGE_SIZE), dtype=torch.int32)
-        head = config.num_key_value_heads, body.layers[0].self_attn.head_dim
-        shape = len(body.layers), 2, len(table), PAGE_SIZE, *head
-        caches = torch.zeros(shape, dtype=cache_dtype(self.model), device=device)
-        by_sequence = caches.view(*caches.shape[:2], len(prompts), -1, *head).movedim(2, 0)
-        for prompt, own in zip(prompts, by_sequence, strict=True):
-            filled: Any = transformers.DynamicCache()  # with no configuration, it keeps every token
-            # The cache's keyword depends on the version.
-            body(prompt[None].to(device), None, None, filled)
-            for to, layer in zip(own, filled.layers, strict=True):
-                to[:, : len(prompt)] = torch.cat([layer.keys, layer.values]).transpose(1, 2)
-        return Sequences(
-            torch.stack([prompt[-1] for prompt in prompts]).long().cpu(),
-            torch.tensor([len(prompt) for prompt in prompts], dtype=torch.int32, device=device),
-            table.view(len(prompts), -1).to(device),
-            caches,
-            rope_table(self.model, length).to(device),
-        )
 
 
 def _steps(

@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import torch
 from transformers.pytorch_utils import Conv1D
 
+from .._matrix import HALVES
 from .._spec import WeightType
 from .._weight import Weight
-from .build import State, matrix_layers
+from .build import FP32_ROUTERS, State, matrix_layers
 from .experts import expert_stacks
 from .version import Rows
 
 _SMALL_TABLE = 0.01  # of the parameters. Such an embedding, as of positions, is not packed
-_ROUTERS = ("*.gate", "*.router", "*.router.*")  # a choice of experts is too delicate to quantise
+# A choice of experts, or of tokens to attend to, is too delicate to quantise.
+_ROUTERS = ("*.gate", "*.router", "*.router.*", "*.indexer.weights_proj")
 _FUSIONS = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
 
 
@@ -85,6 +87,12 @@ def _is_table(matrix: Matrix) -> bool:
     return all(isinstance(module, torch.nn.Embedding) for module in matrix.modules)
 
 
+def _exact_half(router: torch.Tensor, dtype: torch.dtype) -> torch.dtype | None:
+    """transformers keeps such a router in FP32, so it is shared only if that changes no value."""
+    half, values = dtype if dtype in HALVES else torch.float16, router.float() + 0
+    return half if torch.equal(values.to(half).float(), values) else None
+
+
 def _fuse(layers: dict[str, Layer]) -> None:
     for name, parts in _FUSIONS.items():
         for first in [path for path in layers if path.endswith(f".{parts[0]}")]:
@@ -108,6 +116,10 @@ def new_layout(model: Any, packing: Packing) -> dict[str, Layer]:
     layers = {}
     for matrix in matrices:
         if _is_table(matrix) and matrix.tensor.numel() < small:
+            continue
+        if type(matrix.modules[0]).__name__ in FP32_ROUTERS:
+            if dtype := _exact_half(matrix.tensor, model.dtype):
+                layers[matrix.path] = Layer(Format(dtype), [matrix])
             continue
         is_outer = any(m is head or isinstance(m, torch.nn.Embedding) for m in matrix.modules)
         is_kept = is_outer or matrix.matches((*packing.keep, *_ROUTERS))

@@ -100,6 +100,7 @@ def _bskctl_options(checkpoint: Checkpoint, request: Request) -> list[str]:
         "--prune": format.prune,
         "--keep=lm_head": format != Format() and checkpoint.has_head_in_floats(),
         "--fuse": request.packing.fuse,
+        "--mla": checkpoint.is_latent,
         "--shared": request.shared,
         "--trust-users": request.trust_users,
     }

@@ -20,6 +20,7 @@ from .._packing import pack_layers
 from .._spec import Spec, WeightType, weight_type
 from .._weight import Device, check_sharing, connect
 from . import files
+from .absorbed import pack_halves
 from .build import Recipe, contents_for, stored_state
 from .layout import Format, Layer, Matrix, Packing, layout_like, new_layout
 from .version import Version
@@ -83,8 +84,10 @@ def write_model(
     """Fills the draft. `dtype` is for the model's readers, if it is not the model's own."""
     packed = pack_layers(layers, lambda name: _spec_of(layers[name]), lambda _: draft.pack)
     progress = tqdm(packed, "Packing weights", len(layers), leave=False, delay=1, disable=None)
-    if warning := pruning_warning([energy for _, _, energy in progress]):
+    results = list(progress)
+    if warning := pruning_warning([energy for _, _, energy in results]):
         warnings.warn(warning, stacklevel=3)
+    pack_halves(draft, model, {name: weight for name, weight, _ in results}, dtype or model.dtype)
     places = _places(layers)
     tensors = {
         key: _values(key, tensor).to("cpu", copy=True, memory_format=torch.contiguous_format)

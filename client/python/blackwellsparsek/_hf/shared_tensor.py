@@ -219,6 +219,13 @@ def _transpose(tensor: Any) -> Any:
     return view
 
 
+def _widen(tensor: Any, dtype: object = None, **options: object) -> Any:
+    """DeepSeek's routers do this. A product has x's type, whatever the weight's is."""
+    if not isinstance(tensor, SharedMatrix) or dtype is not torch.float32 or options:
+        return None
+    return tensor if is_compiling() else tensor.float()
+
+
 # Each returns None for a call that it does not cover.
 _ON_PACKED_WEIGHTS: dict[Function, Function] = {
     functional.linear: _linear,
@@ -227,6 +234,7 @@ _ON_PACKED_WEIGHTS: dict[Function, Function] = {
     torch.matmul: _matmul,
     torch.Tensor.matmul: _matmul,
     torch.Tensor.__matmul__: _matmul,
+    torch.Tensor.type: _widen,
     torch.Tensor.t: _transpose,
     torch.ops.aten.t.default: _transpose,
     torch.ops.aten.alias.default: lambda tensor: tensor,
