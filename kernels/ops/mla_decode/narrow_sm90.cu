@@ -111,11 +111,14 @@ __global__ __launch_bounds__(TMA_THREADS,
         feed_by_tma(p, shared);
 }
 
-#define FEEDS(type, rows)                                                                          \
-    NARROW_KERNELS(Hopper, type, rows),                                                            \
-        kernel_of(mla_narrow_tma<type, rows>, TMA_THREADS,                                         \
-                  sizeof(NarrowShared<rows, Hopper::STAGES, MLA_16BIT>),                           \
-                  mla_kernel_key({type, MLA_16BIT, rows, true}))
+template <bsk_dtype Type, int Rows>
+kernel tma_kernel() noexcept {
+    return kernel_of(mla_narrow_tma<Type, Rows>, TMA_THREADS,
+                     sizeof(NarrowShared<Rows, Hopper::STAGES, MLA_16BIT>),
+                     mla_kernel_key({Type, MLA_16BIT, Rows, true}));
+}
+
+#define FEEDS(type, rows) NARROW_KERNELS(Hopper, type, rows), tma_kernel<type, rows>()
 
 const kernel kernels[] = {FEEDS(BSK_F16, 16), FEEDS(BSK_F16, 32), FEEDS(BSK_BF16, 16),
                           FEEDS(BSK_BF16, 32)};
