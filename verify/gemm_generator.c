@@ -20,6 +20,12 @@ static int64_t power_law_lengths(double fullest, int32_t *lengths, int64_t rows,
 static void choose_lengths(const struct gemm_case *shape, struct random *random, int32_t *lengths,
                            int64_t rows, int64_t cols) {
     int64_t mean = llround(shape->density * (double)cols);
+    if (shape->rows == ROWS_GIVEN) {
+        for (int64_t row = 0; row < rows; row++)
+            lengths[row] =
+                (int32_t)(shape->given.row_offsets[row + 1] - shape->given.row_offsets[row]);
+        return;
+    }
     if (shape->rows != ROWS_POWER_LAW) {
         for (int64_t row = 0; row < rows; row++)
             lengths[row] =
@@ -46,6 +52,8 @@ static void choose_columns(struct gemm_problem *problem, struct random *random,
     for (int64_t row = 0; row < rows; row++) {
         put(&problem->row_offsets, row, block);
         int64_t end = block + lengths[row];
+        for (; problem->shape.rows == ROWS_GIVEN && block < end; block++)
+            put(&problem->columns, block, problem->shape.given.columns[block]);
         for (int64_t col = 0; block < end; col++) {
             if (problem->shape.rows == ROWS_UNSORTED)
                 put(&problem->columns, block++, random_below(random, cols));

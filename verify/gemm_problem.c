@@ -29,11 +29,11 @@ double gemm_problem_flops(const struct gemm_problem *problem) {
     for (int64_t row = 0; row + 1 < problem->row_offsets.host.shape[0]; row++) {
         int64_t top = row % ceil_div(shape->features, shape->block_rows) * shape->block_rows;
         struct block_range blocks = gemm_problem_blocks(problem, row);
-        for (int64_t i = blocks.first; i < blocks.end; i++) {
-            int64_t left = gemm_problem_column(problem, i) * shape->block_cols;
-            stored += min64(shape->block_rows, shape->features - top) *
-                      min64(shape->block_cols, shape->depth - left);
-        }
+        int64_t cols = (blocks.end - blocks.first) * shape->block_cols;
+        for (int64_t i = blocks.first; shape->depth % shape->block_cols && i < blocks.end; i++)
+            cols -=
+                max64((gemm_problem_column(problem, i) + 1) * shape->block_cols - shape->depth, 0);
+        stored += min64(shape->block_rows, shape->features - top) * cols;
     }
     return 2 * (double)stored * (double)shape->tokens * (double)max64(shape->batch, 1) /
            (double)weight_matrices(shape);

@@ -10,6 +10,12 @@ enum row_pattern {
     ROWS_EVEN,      /* the same number of blocks in each, in order */
     ROWS_POWER_LAW, /* the nth fullest has 1/n as many, up to all; an eighth have none */
     ROWS_UNSORTED,  /* any number, unsorted, some of them repeated */
+    ROWS_GIVEN,     /* by the case */
+};
+
+/* The indices of one BSR matrix, sorted and with no repeats. */
+struct given_pattern {
+    const int64_t *row_offsets, *columns;
 };
 
 enum scaling { UNSCALED, ONE_SCALE, ROW_SCALES, BLOCK_SCALES };
@@ -41,6 +47,7 @@ struct gemm_case {
     float alpha, beta; /* an alpha of 0 means 1 */
     bsk_activation activation;
     struct format_case format;
+    struct given_pattern given;
 };
 
 static inline bool gemm_case_is_plain(const struct gemm_case *shape) {

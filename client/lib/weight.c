@@ -133,7 +133,8 @@ static bool create(bsk_client *client, const bsk_weight_spec *given, bsk_weight 
     if (!weight_read_spec(given, &spec, error) ||
         !check_known_flags(spec.flags,
                            BSK_WEIGHT_SHARED | BSK_WEIGHT_STAYS_SPARSE | BSK_WEIGHT_2_4 |
-                               BSK_WEIGHT_PRUNE | BSK_WEIGHT_TRUSTS_USERS | BSK_WEIGHT_ZERO_POINTS,
+                               BSK_WEIGHT_PRUNE | BSK_WEIGHT_TRUSTS_USERS | BSK_WEIGHT_ZERO_POINTS |
+                               BSK_WEIGHT_STORE_SPARSE | BSK_WEIGHT_STORE_DENSE,
                            error))
         return false;
     bool has_blocks = spec.structure == BSK_BSR || spec.row_offsets.rank || spec.columns.rank;
@@ -146,6 +147,10 @@ static bool create(bsk_client *client, const bsk_weight_spec *given, bsk_weight 
                                   .name = protocol_bytes(spec.name),
                                   .has_stays_sparse = (spec.flags & BSK_WEIGHT_STAYS_SPARSE) != 0,
                                   .stays_sparse = true,
+                                  .has_store_sparse = (spec.flags & BSK_WEIGHT_STORE_SPARSE) != 0,
+                                  .store_sparse = true,
+                                  .has_store_dense = (spec.flags & BSK_WEIGHT_STORE_DENSE) != 0,
+                                  .store_dense = true,
                                   .has_two_of_four = (spec.flags & BSK_WEIGHT_2_4) != 0,
                                   .two_of_four = true,
                                   .has_prune = (spec.flags & BSK_WEIGHT_PRUNE) != 0,
@@ -212,7 +217,8 @@ static bool describe(bsk_client *client, bsk_weight weight, bsk_weight_info *inf
                                      (reply->two_of_four ? BSK_WEIGHT_2_4 : 0) |
                                      (reply->block_scaled ? BSK_WEIGHT_BLOCK_SCALED : 0) |
                                      (reply->trusts_users ? BSK_WEIGHT_TRUSTS_USERS : 0) |
-                                     (reply->zero_points ? BSK_WEIGHT_ZERO_POINTS : 0),
+                                     (reply->zero_points ? BSK_WEIGHT_ZERO_POINTS : 0) |
+                                     (reply->store_sparse ? BSK_WEIGHT_STORE_SPARSE : 0),
                             .group_size = reply->group_size};
     response_free(&response);
     return growable_write(GROWABLE(bsk_weight_info, flags), &ours, info, error);

@@ -7,6 +7,7 @@
 #include "daemon/core/name.h"
 #include "daemon/core/weight_name.h"
 #include "kernels/device/memfd.h"
+#include "kernels/packing/device.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -57,6 +58,7 @@ static bool pack_mapped(struct packing *packing, char *file, struct error *error
     struct weight_source source = weight_request_source(&packing->wanted, file);
     struct pack_plan plan;
     bool ok = pack_plan_create(&source, &plan, error) &&
+              (!weight_request_has_buffers(&packing->wanted) || pack_suits_device(&plan, error)) &&
               charge(packing, QUOTA_WEIGHT_MEMORY, plan.packed.bytes, error) &&
               allocation_pool_place(packing->pool, plan.packed.bytes, packing->precedent,
                                     &weight->placement, &packing->spare, error) &&
@@ -156,6 +158,7 @@ static bool prepare(struct packing *packing, const Wire__CreateWeight *message,
     packing->shared = message->shared;
     packing->origin.model_handle = message->model;
     packing->pool->references++;
+    weight->drops_zeros = packing->wanted.source.drops_zeros;
     if (message->blocks) {
         weight->blocks = values->shape[0];
         weight->block_rows = values->shape[1];

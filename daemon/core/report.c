@@ -134,6 +134,7 @@ static Wire__Weight describe_weight(const struct weight *weight, const struct ac
                                 OPTIONAL(group_size, packed->type.group_size),
                                 OPTIONAL(zero_points, packed->type.zero_points),
                                 OPTIONAL(trusts_users, weight_trusts_users(weight)),
+                                OPTIONAL(store_sparse, weight->drops_zeros),
                                 OPTIONAL(mappings, 0),
                                 .mapped_by = storage->list,
                                 .former_name = weight->former_name};

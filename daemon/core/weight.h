@@ -12,6 +12,7 @@ struct weight {
     struct packed_weight packed;
     struct tuning tuning;                   /* for later handles */
     int64_t block_rows, block_cols, blocks; /* as its creator gave them */
+    bool drops_zeros;                       /* as its creator asked */
     uint64_t id;
     struct device *device;
     struct quota_charges charges; /* its account is the owner */

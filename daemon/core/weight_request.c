@@ -35,13 +35,19 @@ bool weight_request_read(const struct session *session, const Wire__CreateWeight
                    .type = {message->has_dtype ? (bsk_dtype)message->dtype : BSK_NO_DTYPE,
                             message->two_of_four, .zero_points = message->asymmetric},
                    .group_size = message->group_size, .prune = message->prune,
-                   .stays_sparse = message->stays_sparse},
+                   .stays_sparse = message->stays_sparse || message->store_sparse,
+                   .drops_zeros = message->store_sparse && !message->blocks,
+                   .becomes_dense = message->store_dense},
         .file_bytes = 1,
         .refs.session = session};
     bool in_buffer = message->values->buffer != 0;
     bool codes_in_buffer = in_buffer && message->values->dtype == WIRE__DTYPE__U8;
     if ((wanted->source.structure == BSK_BSR) != (message->blocks != NULL))
         return fail(error, BSK_INVALID, "a BSR weight has block indices, and a dense one has none");
+    if (in_buffer && wanted->source.drops_zeros)
+        return fail(
+            error, BSK_UNSUPPORTED,
+            "only the host finds a matrix's zeros, so values must lie in the request's memfd");
     return READ(message, values, in_buffer) && READ(blocks, row_offsets, false) &&
            READ(blocks, columns, false) && READ(message, scales, false) &&
            READ(message, block_scales, codes_in_buffer) &&
@@ -64,10 +70,10 @@ struct weight_source weight_request_source(const struct weight_request *wanted, 
  */
 uint64_t weight_request_host_bytes(const struct weight_request *wanted) {
     const struct weight_source *source = &wanted->source;
-    if (source->structure == BSK_DENSE && type_is_plain(source->type))
+    if (source->structure == BSK_DENSE && type_is_plain(source->type) && !source->drops_zeros)
         return wanted->file_bytes;
     int64_t rows = source->batch * source->rows;
-    int64_t tables = source_is_scanned(source) ? 9 * rows : rows / 4;
+    int64_t tables = source_is_scanned(source) || source->drops_zeros ? 9 * rows : rows / 4;
     uint64_t bytes = (uint64_t)(2 * tensor_elements(&source->values) + tables);
     return bytes > wanted->file_bytes ? bytes : wanted->file_bytes;
 }

@@ -8,7 +8,8 @@
  * For split-K, a group's K tiles are divided into K chunks.
  *
  * A column is 16 bits of x, so an 8-bit weight has two elements in each. 2:4 weights and narrow
- * formats store whole tiles (tile.h) in place of strips.
+ * formats store whole tiles (tile.h) in place of strips. The scattered forms (bitmap/ and coo/)
+ * have K tiles of their own, each of which has its size in the table.
  *
  * In memory come the strips, then three tables: the K tiles, the K chunks, and each matrix's groups
  * with the fullest first. Any scales follow. The dense form is a plain matrix with no tables, in
@@ -22,7 +23,7 @@
  * A direct client compares this with the daemon's before it reads a weight. It must rise with any
  * change to a weight's bytes or to struct packed_weight.
  */
-enum { LAYOUT_VERSION = 1 };
+enum { LAYOUT_VERSION = 2 };
 
 enum {
     STRIP_COLS = 16,
@@ -76,6 +77,15 @@ struct __attribute__((aligned(16))) k_tile {
 /* In bytes from the start of the weight. */
 HOST_DEVICE uint64_t k_tile_at(struct k_tile k_tile) {
     return (uint64_t)k_tile.offset * K_TILE_UNIT;
+}
+
+/* A scattered K tile's `strips` has its size too, above the bits of a coarse group's strips. */
+HOST_DEVICE uint64_t sized_strips(unsigned strips, int bytes) {
+    return (uint64_t)(bytes / K_TILE_UNIT) << 8 | strips;
+}
+
+HOST_DEVICE int sized_k_tile_bytes(uint64_t strips) {
+    return (int)(strips >> 8) * K_TILE_UNIT;
 }
 
 HOST_DEVICE int count_bits(uint64_t bits) {

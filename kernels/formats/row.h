@@ -1,6 +1,8 @@
 /* Reads a single row of any packed weight, eight columns at a time, on the host or the device. */
 #pragma once
 
+#include "kernels/formats/bitmap/codec.h"
+#include "kernels/formats/coo/codec.h"
 #include "kernels/formats/sparse24/codec.h"
 
 /* All that it takes to read a weight's rows. */
@@ -9,11 +11,13 @@ struct row_reader {
     struct layout layout;
     struct matrix dense; /* no data unless that is its form */
     struct matrix row_scales, block_scales;
+    enum scattering scattered;
 };
 
 static inline struct row_reader row_reader_of(const struct packed_weight *weight) {
     struct row_reader reader = {
-        weight->type, layout_of(weight), {NULL}, row_scales_of(weight), block_scales_of(weight)};
+        weight->type,          layout_of(weight),       {NULL},
+        row_scales_of(weight), block_scales_of(weight), weight->form.scattered};
     if (weight->form.dense)
         reader.dense = dense_matrix(weight);
     return reader;
@@ -60,6 +64,7 @@ struct tile_place {
     const uint8_t *bytes; /* of its tile, or NULL if it is not stored */
     struct tile tile;
     int row, col;
+    int k_tile_bytes; /* only in the bitmap form, where `bytes` and `row` are the K tile's */
 };
 
 /* Two K tiles can have the same columns, and then either may have the strip. */
@@ -77,10 +82,12 @@ HOST_DEVICE struct tile_place row_locate(const struct row_reader *reader,
             break;
         place.tile = tile_of(reader->type, layout->strip_rows, k_tile.strips >> index * K_BLOCKS);
         if (place.tile.k_blocks >> k_block & 1) {
+            int above = reader->scattered ? 0 : index;
             place.bytes =
                 (const uint8_t *)layout->strips + k_tile_at(k_tile) +
-                first_tiles_bytes(layout->tile_bytes, layout->strip_rows, k_tile.strips, index);
-            place.row = in_group - index * layout->strip_rows;
+                first_tiles_bytes(layout->tile_bytes, layout->strip_rows, k_tile.strips, above);
+            place.k_tile_bytes = sized_k_tile_bytes(k_tile.strips);
+            place.row = in_group - above * layout->strip_rows;
             place.col = col - k_tile.column * column_elements(reader->type.dtype);
             break;
         }
@@ -97,10 +104,17 @@ HOST_DEVICE void row_read_elements(const struct row_reader *reader, const struct
         load_eight(to, matrix_at(&reader->dense, row->matrix, row->row, col), dtype);
         return;
     }
+    if (reader->scattered == COO) {
+        coo_read_eight(coo_list_of(&reader->layout, row->group.first, row->group.count),
+                       row->row % COARSE_GROUP, col, to);
+        return;
+    }
     struct tile_place at = row_locate(reader, row, col);
     if (!at.bytes)
         for (int i = 0; i < 8; i++)
             to[i] = 0;
+    else if (reader->scattered)
+        bitmap_read_eight(at.bytes, at.k_tile_bytes, at.row, at.col, to);
     else if (reader->type.two_of_four)
         sparse24_read_eight(at.tile, at.bytes, at.row, at.col, to);
     else

@@ -1,5 +1,7 @@
 #include "kernels/formats/tile.h"
 
+#include "kernels/formats/bitmap/codec.h"
+#include "kernels/formats/coo/codec.h"
 #include "kernels/formats/format.h"
 #include "kernels/formats/sparse24/codec.h"
 
@@ -15,21 +17,43 @@ int tile_bytes(struct tile tile) {
     return count_bits(tile.k_blocks) * tile.rows * STRIP_ROW_BYTES;
 }
 
-int k_tile_bytes(struct weight_type type, int strip_rows, uint64_t strips) {
-    int bytes = 0;
-    for (; strips; strips >>= K_BLOCKS)
-        bytes += tile_bytes(tile_of(type, strip_rows, strips));
-    return bytes;
+int k_tile_bytes(struct weight_type type, const struct form *form, uint64_t strips) {
+    if (form->scattered)
+        return sized_k_tile_bytes(strips);
+    if (type_needs_tiles(type))
+        return 2 * whole_tile_bytes(type);
+    return k_tile_cells(strips, form->strip_rows) * CELL_BYTES;
+}
+
+int k_tile_elements(struct weight_type type, const struct form *form, uint64_t strips) {
+    switch (form->scattered) {
+    case BITMAP: return (sized_k_tile_bytes(strips) - 2 * (int)sizeof(struct bitmap_header)) / 2;
+    case COO: return sized_k_tile_bytes(strips) / (int)sizeof(struct coo_k_block) * COO_ENTRIES;
+    default:
+        return k_tile_cells(strips, form->strip_rows) * CELL_ROWS * STRIP_COLS *
+               column_elements(type.dtype);
+    }
+}
+
+static void decode_rows(bsk_dtype dtype, const element *elements, struct decoded_tile to) {
+    const struct format *format = format_of(dtype);
+    int depth = k_tile_depth(dtype);
+    for (int row = 0; row < to.rows; row++)
+        format->decode(&elements[row * depth], depth, &to.values[row * to.stride]);
 }
 
 static void decode_strips(struct tile tile, const uint8_t *from, struct decoded_tile to) {
-    const struct format *format = format_of(tile.type.dtype);
-    int depth = k_tile_depth(tile.type.dtype);
     element elements[TILE_ELEMENTS];
-    memset(elements, 0, (size_t)(tile.rows * depth) * sizeof *elements);
+    memset(elements, 0, (size_t)(tile.rows * k_tile_depth(tile.type.dtype)) * sizeof *elements);
     (tile.type.two_of_four ? sparse24_read : strips_read)(tile, from, elements);
-    for (int row = 0; row < to.rows; row++)
-        format->decode(&elements[row * depth], depth, &to.values[row * to.stride]);
+    decode_rows(tile.type.dtype, elements, to);
+}
+
+void tile_decode_bitmap(bsk_dtype dtype, const uint8_t *k_tile, int bytes, int tile,
+                        struct decoded_tile to) {
+    element elements[COARSE_STRIP * K_TILE_COLS];
+    bitmap_read_tile(k_tile, bytes, tile, elements);
+    decode_rows(dtype, elements, to);
 }
 
 void tile_decode(struct tile tile, const uint8_t *from, struct decoded_tile to) {

@@ -1,4 +1,5 @@
-/* Sizes and decodes a weight's tile of any kind: strips, 2:4, or a narrow format's own. */
+/* Sizes and decodes a weight's tile of any kind: strips, 2:4, a bitmap, or a narrow format's own.
+ */
 #pragma once
 
 #include "kernels/formats/strips.h"
@@ -9,8 +10,15 @@ BEGIN_C_LINKAGE
 int whole_tile_bytes(struct weight_type type);
 
 int tile_bytes(struct tile tile);
-int k_tile_bytes(struct weight_type type, int strip_rows, uint64_t strips);
+int k_tile_bytes(struct weight_type type, const struct form *form, uint64_t strips);
+
+/* The elements that a K tile has room for. */
+int k_tile_elements(struct weight_type type, const struct form *form, uint64_t strips);
 
 void tile_decode(struct tile tile, const uint8_t *from, struct decoded_tile to);
+
+/* The first or second tile of a K tile in the bitmap form, which has this many bytes. */
+void tile_decode_bitmap(bsk_dtype dtype, const uint8_t *k_tile, int bytes, int tile,
+                        struct decoded_tile to);
 
 END_C_LINKAGE

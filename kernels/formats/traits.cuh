@@ -10,6 +10,21 @@ struct alignas(4 * Count) Words {
     uint32_t at[Count];
 };
 
+// A tile in shared memory, as one thread of its warpgroup is to widen it.
+struct TileSource {
+    const char *tile;
+    unsigned thread;
+    const grouped_layout &shape;
+    int room; // in the bitmap form: from the tile's start to the K tile's end
+
+    // The `index`th tile of a K tile whose mask is `strips`.
+    DEVICE TileSource(const char *tile, unsigned thread, const grouped_layout &shape,
+                      uint64_t strips, int index)
+        : tile(tile), thread(thread), shape(shape),
+          room(sized_k_tile_bytes(strips) - index * shape.bytes) {
+    }
+};
+
 // With a TileBytes of 0 the weight lies in strips. Otherwise each K tile is two whole tiles, of
 // at most that size.
 template <bsk_dtype Weight, bool TwoOfFour, bsk_dtype Token, int TileBytes>
@@ -19,11 +34,11 @@ struct FormatTraits {
     static constexpr bool SCALED = !dtype_is_half(W);               // in the epilogue
     static constexpr bool K_TILE_SCALED = W == BSK_E4M3 && !SPARSE; // given block scales
     // Its codes become the type of x in registers, through its class Widener. A thread makes one
-    // from (tile, thread in the warpgroup, the weight's grouped_layout). Its operand(a, step) gives
-    // the fragment for one K block, or with 2:4 for two. Then it also has the metadata, as
-    // places().
+    // from a TileSource. Its operand(a, step) gives the fragment for one K block, or with 2:4 for
+    // two. Then it also has the metadata, as places().
     static constexpr bool WIDENS = W != X;
     static constexpr bool PROMOTES = W == BSK_E4M3; // see CoarseTile
+    static constexpr scattering SCATTERED = NOT_SCATTERED;
     static constexpr int TILE_BYTES = TileBytes;
     static constexpr int MOST_BYTES = TILED ? 2 * TILE_BYTES : K_TILE_BYTES; // of a K tile
     using Sum = SumOf<X>;

@@ -1,14 +1,25 @@
 #include "kernels/formats/weight.h"
 
+#include "kernels/formats/layout.h"
+
+double weight_token_flops(const struct packed_weight *weight) {
+    enum { COO_ENTRY_COST = 140 }; /* it brings its own x from the L2 */
+    switch (weight->form.scattered) {
+    case BITMAP: return 2.0 * (double)weight->k_tiles * COARSE_GROUP * K_TILE_COLS;
+    case COO: return 2.0 * (double)weight->stored * COO_ENTRY_COST;
+    default: return 2.0 * (double)weight->stored;
+    }
+}
+
 void weight_describe(const struct packed_weight *weight, struct packed_weight *description) {
     memset(description, 0, sizeof *description);
 #define COPY(member) description->member = weight->member
     COPY(structure), COPY(type.dtype), COPY(type.two_of_four), COPY(type.block_scaled);
     COPY(type.zero_points), COPY(type.group_size);
     COPY(batch), COPY(rows), COPY(cols);
-    COPY(form.group_rows), COPY(form.strip_rows), COPY(form.dense);
-    COPY(split_k), COPY(k_tiles), COPY(longest_group), COPY(tile_bytes), COPY(paired_groups);
-    COPY(given), COPY(stored), COPY(bytes), COPY(k_tiles_at), COPY(scales_at);
+    COPY(form.group_rows), COPY(form.strip_rows), COPY(form.dense), COPY(form.scattered);
+    COPY(split_k), COPY(k_tiles), COPY(longest_group), COPY(tile_bytes), COPY(largest_k_tile);
+    COPY(paired_groups), COPY(given), COPY(stored), COPY(bytes), COPY(k_tiles_at), COPY(scales_at);
 }
 
 int64_t row_scale_count(const struct packed_weight *weight) {

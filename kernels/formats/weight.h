@@ -17,12 +17,16 @@ static inline bool type_is_plain(struct weight_type type) {
     return dtype_is_half(type.dtype) && !type.two_of_four;
 }
 
+/* The forms that store single non-zeros. Each has a folder beside those of the formats. */
+enum scattering { NOT_SCATTERED, BITMAP, COO };
+
 /* How a weight is packed (layout.h). */
 struct form {
     const char *name;
     int32_t group_rows;
     int32_t strip_rows;
     bool dense;
+    enum scattering scattered;
 };
 
 /* How its groups of rows are split into K chunks, which fill a card even with few tokens. */
@@ -40,6 +44,7 @@ struct packed_weight {
     struct split_k split_k;
     int64_t k_tiles, longest_group; /* K tiles in all, and in the fullest group */
     int32_t tile_bytes;             /* 0 unless its tiles are whole */
+    int32_t largest_k_tile;         /* in bytes; 0 unless it is scattered */
     bool paired_groups;             /* each even group has the same K tiles as the next */
     int64_t given, stored;          /* elements, without and with the zeros that packing added */
     uint64_t bytes;
@@ -50,15 +55,19 @@ struct packed_weight {
 
 /* Each of its groups has every K tile, so kernels need no table to find them. */
 static inline bool weight_is_regular(const struct packed_weight *weight) {
-    return weight->form.dense || weight->structure == BSK_DENSE;
+    return weight->form.dense || (weight->structure == BSK_DENSE && weight->tile_bytes);
 }
 
-/* Its codes become the type of x in a kernel's registers. */
+/* Its codes become the type of x in a kernel's registers, or its zeros are put back there. */
 static inline bool weight_widens(const struct packed_weight *weight) {
-    return !dtype_is_half(weight->type.dtype) && !dtype_is_8_bit(weight->type.dtype);
+    return weight->form.scattered == BITMAP ||
+           (!dtype_is_half(weight->type.dtype) && !dtype_is_8_bit(weight->type.dtype));
 }
 
 BEGIN_C_LINKAGE
+
+/* The multiplications and additions of a dense weight that takes as long for each further token. */
+double weight_token_flops(const struct packed_weight *weight);
 
 /* A copy for another process. It has no addresses, and nothing in its padding. */
 void weight_describe(const struct packed_weight *weight, struct packed_weight *description);

@@ -150,6 +150,10 @@ static bool write_trailer(const struct pack_plan *plan, struct pack_device *devi
 }
 
 bool pack_suits_device(const struct pack_plan *plan, struct error *error) {
+    if (plan->packed.form.scattered)
+        return fail(error, BSK_UNSUPPORTED,
+                    "only the host packs the %s form; give the values in host memory",
+                    plan->packed.form.name);
     return plan->pattern.most_repeats <= PACK_DEVICE_MOST_REPEATS ||
            fail(error, BSK_UNSUPPORTED,
                 "a block is given %" PRId64 " times, and the limit on a device is %d; add the "

@@ -1,6 +1,7 @@
 #include "kernels/packing/pack.h"
 
 #include "kernels/packing/cpu.h"
+#include "kernels/packing/sparse/scattered.h"
 #include "kernels/packing/trailer.h"
 
 #include <stdlib.h>
@@ -16,6 +17,8 @@ static bool scan(const struct pack_plan *plan, struct pack_pass *pass, struct er
 
 static bool fill(const struct pack_plan *plan, const struct pack_pass *pass, struct writer *writer,
                  struct error *error) {
+    if (plan->packed.form.scattered)
+        return scattered_write(plan, pass, writer, error);
     for (int64_t index = 0; index < pass->parts; index++) {
         struct pack_part part = pack_part_of(pass, index);
         uint8_t *to = writer_claim(writer, (size_t)part.bytes, error);
@@ -23,7 +26,7 @@ static bool fill(const struct pack_plan *plan, const struct pack_pass *pass, str
             return false;
         pack_fill_part(pass, &part, to);
     }
-    return bad_values_report(pass->bad, plan->source, error);
+    return true;
 }
 
 bool pack_on_host(const struct pack_plan *plan, struct weight_sink *sink, struct error *error) {
@@ -35,6 +38,7 @@ bool pack_on_host(const struct pack_plan *plan, struct weight_sink *sink, struct
         return fail_no_memory(error);
     bool ok = writer_create(sink, plan->packed.bytes, &writer, error) &&
               (!pass.scans || scan(plan, &pass, error)) && fill(plan, &pass, &writer, error) &&
+              bad_values_report(pass.bad, plan->source, error) &&
               trailer_write(plan, pass.extents, &writer, error);
     writer_free(&writer);
     free(pass.extents);

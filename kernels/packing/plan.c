@@ -1,7 +1,7 @@
 #include "kernels/packing/plan.h"
 
 #include "kernels/formats/tile.h"
-#include "kernels/packing/bsr/regroup.h"
+#include "kernels/packing/sparse/regroup.h"
 #include "kernels/packing/split_k.h"
 
 #include <inttypes.h>
@@ -10,8 +10,9 @@
 static bool choose_form(struct pack_plan *plan, struct error *error) {
     struct packed_weight *packed = &plan->packed;
     if (packed->structure == BSK_BSR)
-        return bsr_pattern_read(plan->source, &plan->pattern, error) &&
-               bsr_regroup(&plan->pattern, packed, &plan->layout, error);
+        return bsr_pattern_read(plan->source, &plan->pattern, error) && sparse_regroup(plan, error);
+    if (plan->source->drops_zeros)
+        return mask_read(plan->source, &plan->mask, error) && sparse_regroup(plan, error);
     packed->form.dense = !type_needs_tiles(packed->type);
     return packed->form.dense || tables_for_dense(packed, &plan->layout, error);
 }
@@ -57,4 +58,5 @@ bool pack_plan_create(const struct weight_source *source, struct pack_plan *plan
 void pack_plan_free(struct pack_plan *plan) {
     tables_free(&plan->layout);
     bsr_pattern_free(&plan->pattern);
+    mask_free(&plan->mask);
 }

@@ -1,7 +1,8 @@
-/* All of a weight's layout, worked out before any of its values is read. */
+/* All of a weight's layout, worked out before any of it is written. */
 #pragma once
 
-#include "kernels/packing/bsr/pattern.h"
+#include "kernels/packing/sparse/mask.h"
+#include "kernels/packing/sparse/pattern.h"
 #include "kernels/packing/tables.h"
 
 struct pack_plan {
@@ -11,11 +12,13 @@ struct pack_plan {
     size_t table_bytes;          /* 0 for the dense form */
     struct weight_tables layout; /* which owns those bytes */
     struct bsr_pattern pattern;  /* if the source is BSR */
+    struct mask mask;            /* if it drops its zeros */
 };
 
 /*
  * The source must have passed weight_source_check(), and must outlive the plan. Of its tensors,
- * this reads only `row_offsets` and `columns`. Free the plan even on failure.
+ * this reads only `row_offsets` and `columns`, or `values` if it drops their zeros. Free the plan
+ * even on failure.
  */
 bool pack_plan_create(const struct weight_source *source, struct pack_plan *plan,
                       struct error *error);

@@ -101,6 +101,18 @@ static bool check_format(const struct weight_source *source, struct error *error
            fail(error, BSK_INVALID, "%s codes need block_scales", name);
 }
 
+static bool check_storage(const struct weight_source *source, struct error *error) {
+    const char *type = source->type.two_of_four ? "2:4" : dtype_name(source->type.dtype);
+    if (source->becomes_dense && (source->stays_sparse || source->drops_zeros))
+        return fail(error, BSK_INVALID, "the weight is to be stored both sparse and dense");
+    if (source->drops_zeros && !type_is_plain(source->type))
+        return fail(error, BSK_UNSUPPORTED,
+                    "scattered non-zeros are stored in f16 or bf16, and not in %s", type);
+    return !source->becomes_dense || source->structure == BSK_DENSE ||
+           !type_needs_tiles(source->type) ||
+           fail(error, BSK_UNSUPPORTED, "BSR in %s has no dense form", type);
+}
+
 static bool check_zero_points(const struct weight_source *source, struct error *error) {
     bsk_dtype given = source->values.dtype;
     if (!source->type.zero_points)
@@ -176,6 +188,7 @@ static bool check_block_scales(const struct weight_source *source, struct error 
 bool weight_source_check(struct weight_source *source, struct error *error) {
     return check_values(source, error) && choose_format(source, error) &&
            choose_group_size(source, error) && check_format(source, error) &&
-           check_zero_points(source, error) && check_size(source, error) &&
-           check_scales(source, error) && check_block_scales(source, error);
+           check_storage(source, error) && check_zero_points(source, error) &&
+           check_size(source, error) && check_scales(source, error) &&
+           check_block_scales(source, error);
 }

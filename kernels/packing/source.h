@@ -16,7 +16,9 @@ struct weight_source {
     int64_t group_size;      /* as it was asked for */
     struct weight_type type; /* with no dtype, it takes that of the values */
     bool prune;
-    bool stays_sparse; /* even if the dense form is faster */
+    bool stays_sparse;  /* BSR does, even if the dense form is faster */
+    bool drops_zeros;   /* a dense matrix is treated as a sparse one, of its non-zeros */
+    bool becomes_dense; /* BSR does, whatever it has */
 };
 
 /* Checks all but the numbers in its tensors, and fills in what follows from their shapes. */

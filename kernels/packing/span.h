@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernels/formats/sparse24/codec.h"
-#include "kernels/packing/bsr/values.h"
 #include "kernels/packing/pass.h"
+#include "kernels/packing/sparse/values.h"
 
 struct run_span {
     struct position first;

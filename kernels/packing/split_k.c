@@ -120,9 +120,13 @@ struct split_k split_k_for(const struct packed_weight *weight, const struct grou
                            struct k_chunk *k_chunks) {
     struct splitter splitter = {weight, groups,
                                 weight->batch * ceil_div(weight->rows, weight->form.group_rows)};
-    split_by_length(&splitter);
-    if (weight->form.group_rows == COARSE_GROUP)
-        prefer_clusters(&splitter);
+    if (weight->form.scattered == COO) { /* whose blocks wait for memory, so many must run */
+        split_into(&splitter, MOST_SPLIT_K_CHUNKS);
+    } else {
+        split_by_length(&splitter);
+        if (weight->form.group_rows == COARSE_GROUP)
+            prefer_clusters(&splitter);
+    }
     struct split_k split_k = count_k_chunks(&splitter);
     if (k_chunks)
         list_k_chunks(&splitter, split_k, k_chunks);

@@ -12,15 +12,12 @@ struct form only_form(struct weight_type type) {
                          COARSE_STRIP};
 }
 
-bool tables_create(const struct packed_weight *packed, int64_t cells, struct weight_tables *tables,
+bool tables_create(const struct packed_weight *packed, int64_t bytes, struct weight_tables *tables,
                    struct error *error) {
     if (packed->k_tiles > MOST_GROUPS)
         return fail(error, BSK_LIMIT,
                     "the blocks need %" PRId64 " steps of %d columns; the limit is %d",
                     packed->k_tiles, k_tile_depth(packed->type.dtype), MOST_GROUPS);
-    int64_t bytes = type_needs_tiles(packed->type)
-                        ? packed->k_tiles * k_tile_bytes(packed->type, COARSE_STRIP, WHOLE_K_TILE)
-                        : cells * CELL_BYTES;
     if (bytes / K_TILE_UNIT > UINT32_MAX)
         return fail(error, BSK_LIMIT,
                     "the weight's tiles need %" PRId64
@@ -49,10 +46,11 @@ void tables_add_k_tile(struct weight_tables *tables, struct group *group, struct
     k_tile.offset = (uint32_t)(packed->k_tiles_at / K_TILE_UNIT);
     tables->k_tile_groups[group->first + group->count] = (int32_t)(group - tables->groups);
     tables->k_tiles[group->first + group->count++] = k_tile;
-    packed->k_tiles_at +=
-        (uint64_t)k_tile_bytes(packed->type, packed->form.strip_rows, k_tile.strips);
-    packed->stored += (int64_t)k_tile_cells(k_tile.strips, packed->form.strip_rows) * CELL_ROWS *
-                      STRIP_COLS * column_elements(packed->type.dtype);
+    int bytes = k_tile_bytes(packed->type, &packed->form, k_tile.strips);
+    packed->k_tiles_at += (uint64_t)bytes;
+    packed->stored += k_tile_elements(packed->type, &packed->form, k_tile.strips);
+    if (packed->form.scattered)
+        packed->largest_k_tile = (int32_t)max64(packed->largest_k_tile, bytes);
     packed->longest_group = max64(packed->longest_group, group->count);
 }
 
@@ -63,7 +61,8 @@ bool tables_for_dense(struct packed_weight *packed, struct weight_tables *tables
     packed->form = only_form(packed->type);
     packed->k_tiles = packed->batch * groups * k_tiles;
     packed->paired_groups = groups % 2 == 0;
-    if (!tables_create(packed, 0, tables, error))
+    int64_t bytes = min64(packed->k_tiles, MOST_GROUPS) * 2 * packed->tile_bytes;
+    if (!tables_create(packed, bytes, tables, error))
         return false;
     for (int64_t g = 0; g < tables->group_count; g++) {
         tables->groups[g] = (struct group){(int32_t)(g % groups), (int32_t)(g * k_tiles)};

@@ -15,10 +15,10 @@ struct weight_tables {
 struct form only_form(struct weight_type type);
 
 /*
- * Once `packed` has its form and its number of K tiles. `cells` are those of all of its strips,
- * unless its tiles are whole. Free the tables even on failure.
+ * Once `packed` has its form and its number of K tiles. `bytes` are those of them all.
+ * Free the tables even on failure.
  */
-bool tables_create(const struct packed_weight *packed, int64_t cells, struct weight_tables *tables,
+bool tables_create(const struct packed_weight *packed, int64_t bytes, struct weight_tables *tables,
                    struct error *error);
 void tables_free(struct weight_tables *tables);
 

@@ -6,6 +6,7 @@
 
 enum { BUFFER = 2, DENSE_WEIGHT = 4, BSR_WEIGHT = 6, PLAN = 7, FP8_WEIGHT = 9, MODEL = 15 };
 enum { NVFP4_WEIGHT = 11, PRUNED_WEIGHT = 13, TRUSTING_MODEL = 18, DOWN_WEIGHT = 31 };
+enum { SCATTERED_WEIGHT = 33 };
 
 #define LIST(...) ((int64_t[]){__VA_ARGS__})
 #define TENSOR(buffer, offset, dtype, shape, stride)                                               \
@@ -87,6 +88,8 @@ void samples_of_setup(void (*use)(const Wire__Request *request)) {
                                  WIRE__DTYPE__I8};
     Wire__CreateWeight down = {MESSAGE(create_weight), WIRE__STRUCTURE__DENSE,
                                TENSOR(0, 64, F16, LIST(16, 8), LIST(8, 1))};
+    Wire__CreateWeight scattered = dense;
+    scattered.has_store_sparse = scattered.store_sparse = true;
     Wire__CreateModel model = {MESSAGE(create_model), protocol_bytes("m"), true};
     Wire__AddToModel layer = {MESSAGE(add_to_model), MODEL, protocol_bytes("a"), DENSE_WEIGHT};
     Wire__ModelFile file = {MESSAGE(model_file), MODEL, protocol_bytes("f")};
@@ -118,6 +121,7 @@ void samples_of_setup(void (*use)(const Wire__Request *request)) {
         REQUEST(CREATE_WEIGHT, create_weight, &fp8a16),
         REQUEST(CREATE_WEIGHT, create_weight, &int8a16),
         REQUEST(CREATE_WEIGHT, create_weight, &down),
+        REQUEST(CREATE_WEIGHT, create_weight, &scattered),
     };
     use_all(requests, COUNT_OF(requests), use);
 }
@@ -143,8 +147,8 @@ static void use_job(Wire__Job *job, void (*use)(const Wire__Request *)) {
 #define CALL(name, arguments)                                                                      \
     (&(Wire__Call){MESSAGE(call), protocol_bytes(name), COUNT_OF(arguments), arguments})
 
-static const uint64_t one_of_each[] = {DENSE_WEIGHT, BSR_WEIGHT, FP8_WEIGHT, NVFP4_WEIGHT,
-                                       PRUNED_WEIGHT};
+static const uint64_t one_of_each[] = {DENSE_WEIGHT, BSR_WEIGHT,    FP8_WEIGHT,
+                                       NVFP4_WEIGHT, PRUNED_WEIGHT, SCATTERED_WEIGHT};
 
 static void samples_of_jobs(void (*use)(const Wire__Request *request)) {
     Wire__Gemm gemm = {

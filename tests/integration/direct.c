@@ -19,12 +19,15 @@ static struct random draws = {1};
 static const struct {
     enum weight_kind weight;
     struct format_case format;
-    int64_t block; /* if not the case's own */
+    int64_t block;  /* if not the case's own */
+    double density; /* of those blocks, over the case's */
 } weight_formats[] = {
     {WEIGHT_IN_BUFFER},
     {WEIGHT_DENSE},
     {WEIGHT_BSR},
-    {WEIGHT_BSR, .block = 16},
+    {WEIGHT_BSR, .block = 16, 0.25},
+    {WEIGHT_BSR, .block = 1, 0.5},
+    {WEIGHT_BSR, .block = 1, 0.01},
     {WEIGHT_BSR, {.sparsity = GIVEN_2_4}},
     {WEIGHT_DENSE, {BSK_E4M3, .w_scales = ROW_SCALES, ROW_SCALES}},
     {WEIGHT_BSR, {BSK_E4M3, .w_scales = BLOCK_SCALES, BLOCK_SCALES}},
@@ -54,7 +57,7 @@ static void run_case(struct gemm_case shape, size_t format) {
     shape.stays_sparse = true;
     if (weight_formats[format].block) {
         shape.block_rows = shape.block_cols = weight_formats[format].block;
-        shape.density /= 4;
+        shape.density *= weight_formats[format].density;
     }
     if (dtype_is_8_bit(shape.format.dtype))
         shape.x = (struct placement){0, shape.x.padding, 0, shape.x.offset};

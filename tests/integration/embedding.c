@@ -96,7 +96,8 @@ TEST(each_format) {
     }
 }
 
-/* Fine strips, K tiles that are unaligned or share their columns, many groups, and nothing. */
+/* Fine strips, K tiles that are unaligned or share their columns, many groups, single elements, and
+ * nothing. */
 TEST(each_form) {
     static const struct gemm_case shapes[] = {
         {SIZE(0, 1024, 1024), BLOCKS(32, 32, 0.2), F16},
@@ -105,6 +106,8 @@ TEST(each_form) {
         {SIZE(0, 512, 1024), BLOCKS(32, 32, 0.55), F16},
         {SIZE(0, 1024, 1001), BLOCKS(512, 112, 0.3), F16},
         {SIZE(0, 70000, 40), BLOCKS(64, 8, 0.2), .rows = ROWS_UNSORTED, F16},
+        {SIZE(0, 300, 1001), BLOCKS(1, 1, 0.5), BF16, .batch = 2},
+        {SIZE(0, 300, 3001), BLOCKS(1, 1, 0.005), .rows = ROWS_POWER_LAW, F16, .batch = 2},
         {SIZE(0, 300, 77), BLOCKS(16, 16, 0), F16},
         {SIZE(0, 300, 0), BLOCKS(16, 16, 0), F16},
     };

@@ -169,6 +169,17 @@ TEST(each_format_in_each_kernel) {
 
 #define TO_F32 .in = BSK_F16, .out = BSK_F32
 
+TEST(scattered_non_zeros_in_each_kernel) {
+    const int64_t counts[] = {3, 40, 400};
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        run_grouped(
+            (struct gemm_case){SIZE(counts[i], 256, 200), BLOCKS(1, 1, 0.5), BF16, .batch = 3}, 2);
+        run_grouped(
+            (struct gemm_case){SIZE(counts[i], 200, 500), BLOCKS(1, 1, 0.008), BF16, .batch = 3},
+            2);
+    }
+}
+
 TEST(each_form_and_size) {
     run_grouped((struct gemm_case){SIZE(3, 600, 512), BLOCKS(16, 16, 0.05), TO_F32, .batch = 2}, 2);
     run_grouped((struct gemm_case){SIZE(3, 600, 512), BLOCKS(32, 32, 0.2), .rows = ROWS_POWER_LAW,
@@ -334,7 +345,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(jobs_merge_and_a_bad_choice_fails_only_its_own),
         cmocka_unit_test(wrong_operands_are_named),
     };
-    const struct CMUnitTest sliced[] = {cmocka_unit_test(each_form_and_size),
+    const struct CMUnitTest sliced[] = {cmocka_unit_test(scattered_non_zeros_in_each_kernel),
+                                        cmocka_unit_test(each_form_and_size),
                                         cmocka_unit_test(a_long_job_runs_in_slices)};
     const char *short_slices = "[daemon]\nslice_us = 1";
     return run_with_daemon(tests, COUNT_OF(tests),

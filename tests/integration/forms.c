@@ -42,10 +42,15 @@ TEST(each_pattern_gets_its_cheapest_form) {
         {SQUARE(2048, 64, 64, 0.2), "64x16", 1, 1},
         {SQUARE(2048, 32, 32, 0.2), "32x32", 1, 1},
         {SQUARE(2048, 16, 16, 0.02), "16x16", 1, 1},
-        {SQUARE(2048, 8, 8, 0.004), "16x16", 0.25, 0.3},
+        {SQUARE(2048, 8, 8, 0.02), "16x16", 0.25, 0.3},
+        {SQUARE(2048, 8, 8, 0.004), "coo", 1, 1},
         {SQUARE(2048, 128, 128, 0.94), "dense", 0.93, 0.94},
         {SQUARE(2048, 16, 16, 0.5), "dense", 0.5, 0.5},
-        {SQUARE(1024, 1, 1, 0.01), "dense", 0, 0.01},
+        {SQUARE(1024, 1, 1, 0.5), "dense", 0.5, 0.5},
+        {SQUARE(1024, 1, 1, 0.3), "bitmap", 0.98, 1},
+        {SQUARE(1024, 4, 4, 0.1), "bitmap", 0.95, 1},
+        {SQUARE(1024, 1, 1, 0.01), "coo", 0.9, 1},
+        {SQUARE(2048, 16, 16, 0.22), "16x16", 1, 1},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct packing packing = packing_of(cases[i].shape);
@@ -148,6 +153,8 @@ TEST(a_tokens_bits_depend_on_the_weight_alone) {
         {WEIGHT_BSR, .block_rows = 64, .block_cols = 48, 0.5, ROWS_POWER_LAW},
         {WEIGHT_BSR, .block_rows = 32, .block_cols = 32, 0.2},
         {WEIGHT_BSR, .block_rows = 16, .block_cols = 16, 0.1},
+        {WEIGHT_BSR, .block_rows = 1, .block_cols = 1, 0.3},
+        {WEIGHT_BSR, .block_rows = 1, .block_cols = 1, 0.008, ROWS_POWER_LAW},
     };
     struct guarded_tensor zeros;
     assert_works(guarded_create(target, BSK_F32, 2, (int64_t[]){5, FEATURES}, (struct placement){0},

@@ -8,7 +8,7 @@ enum { RANDOM_CASES = 150 };
 
 static struct memory_target target;
 
-static const char *const forms[] = {"dense", "64x16", "32x32", "16x16"};
+static const char *const forms[] = {"dense", "64x16", "32x32", "16x16", "bitmap", "coo"};
 static int form_uses[COUNT_OF(forms)][2]; /* with few tokens, and with many */
 
 static void count_form(const struct gemm_problem *problem) {
@@ -29,7 +29,8 @@ static void run_case(struct memory_target where, const struct gemm_case *shape, 
     gemm_problem_destroy(&problem);
 }
 
-/* Dense, packed and not; its own blocks in any form and in a sparse one; then fine blocks. */
+/* Dense, packed and not; its own blocks in any form and in a sparse one; then fine blocks, and
+ * single elements. */
 TEST(table_case) {
     struct gemm_case shape = *(const struct gemm_case *)*state;
     for (int kind = WEIGHT_KINDS - 1; kind >= 0; kind--) {
@@ -43,6 +44,11 @@ TEST(table_case) {
         shape.block_cols = shape.block_rows;
         run_case(target, &shape, 1);
     }
+    shape.block_rows = shape.block_cols = 1;
+    shape.density = 0.4;
+    run_case(target, &shape, 2);
+    shape.density = 0.008;
+    run_case(target, &shape, 3);
 }
 
 TEST(the_table_has_met_every_form) {

@@ -89,6 +89,8 @@ TEST(every_format_merges_and_no_bit_changes) {
         {WEIGHT(WEIGHT_DENSE, 0)},
         {WEIGHT(WEIGHT_BSR, 128)},
         {WEIGHT(WEIGHT_BSR, 16)},
+        {WEIGHT(WEIGHT_BSR, 1)},
+        {WEIGHT_BSR, 0, 260, 4096, 1, 1, 0.008, ROWS_POWER_LAW, .in = BSK_BF16},
         {WEIGHT(WEIGHT_DENSE, 0), .format.sparsity = PRUNED_TO_2_4},
         {WEIGHT(WEIGHT_DENSE, 0), .format = {BSK_NVFP4, .w_scales = ROW_SCALES}},
         {WEIGHT(WEIGHT_BSR, 128), .format = {BSK_E4M3, .w_scales = BLOCK_SCALES, BLOCK_SCALES}},

@@ -76,6 +76,8 @@ static void draw_values(const struct packing_case *wanted, struct random *random
     for (int64_t i = 0; i < tensor_elements(values); i++) {
         int64_t col = i % values->shape[2];
         int64_t row = i / values->shape[2] % values->shape[1];
+        if (wanted->non_zeros_percent && random_below(random, 100) >= wanted->non_zeros_percent)
+            continue;
         if (!wanted->two_of_four || pairs[(row + col / 4) % 7] >> col % 4 & 1)
             store(values, i / values->shape[2] / values->shape[1], row, col,
                   random_element(random, values->dtype, wanted->repeats));
@@ -151,7 +153,8 @@ struct weight_source source_create(const struct packing_case *wanted, uint64_t s
         .type = {wanted->format, wanted->two_of_four, .zero_points = wanted->zero_points},
         .group_size = wanted->group_size,
         .prune = wanted->prune,
-        .stays_sparse = wanted->stays_sparse};
+        .stays_sparse = wanted->stays_sparse,
+        .drops_zeros = wanted->non_zeros_percent > 0};
     if (source.structure == BSK_BSR)
         source.values = tensor_create(wanted->given, draw_pattern(wanted, &random, &source),
                                       wanted->blocks.rows, wanted->blocks.cols, wanted->order);

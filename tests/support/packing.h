@@ -28,6 +28,7 @@ struct packing_case {
     int repeats; /* some blocks are given this many more times, and out of order */
     enum value_order order;
     bool two_of_four, prune, stays_sparse, scales, block_scales, zero_points;
+    int non_zeros_percent; /* if not 0, a dense source has zeros, and drops them */
     int32_t group_size;
     enum flaw flaw;
     const char *outcome; /* the name of its form, or its error */

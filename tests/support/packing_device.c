@@ -80,6 +80,12 @@ static void compare(struct trial *trial, const struct weight_source *source,
                     const struct packing_result *host) {
     struct pack_plan plan;
     assert_works(pack_plan_create(source, &plan, &error));
+    if (plan.packed.form.scattered) {
+        assert_fails(pack_on_device(&plan, &trial->calls, &error), BSK_UNSUPPORTED,
+                     "only the host");
+        pack_plan_free(&plan);
+        return;
+    }
     struct guarded weight = guarded_create(trial, plan.packed.bytes);
     struct guarded workspace =
         guarded_create(trial, pack_workspace_bytes(&plan, trial->calls.values_are_on_device));
@@ -113,7 +119,8 @@ void assert_packs_as_host(const struct test_device *device, const struct packing
         move_to_device(&trial, wanted->given == BSK_U8 ? &moved.block_scales : &(bsk_tensor){0});
     struct guarded zero_points = move_to_device(&trial, &moved.zero_points);
     trial.calls.values_are_on_device = true;
-    compare(&trial, &moved, &host);
+    if (!source.drops_zeros) /* which the host has to find */
+        compare(&trial, &moved, &host);
     guarded_release(&trial, zero_points);
     guarded_release(&trial, scales);
     guarded_release(&trial, values);

@@ -1,12 +1,14 @@
 /* The packed bytes are those of LAYOUT_VERSION, whether the host or a device's jobs write them. */
 #include "tests/support/packing_device.h"
 
+#include "kernels/formats/row.h"
+#include "kernels/packing/pack.h"
 #include "tests/support/check.h"
 
 #include <inttypes.h>
 
 TEST(the_layout_is_that_of_its_version) {
-    assert_int_equal(LAYOUT_VERSION, 1); /* that the checksums are of */
+    assert_int_equal(LAYOUT_VERSION, 2); /* that the checksums are of */
     for (uint64_t i = 0; packing_cases[i].name; i++) {
         const struct packing_case *wanted = &packing_cases[i];
         struct weight_source source = source_create(wanted, i);
@@ -101,6 +103,48 @@ TEST(tiles_that_an_offset_cannot_reach_are_refused) {
     pack_plan_free(&plan);
 }
 
+/* With every bit set, each element is stored, and each start lies far past its K tile. */
+TEST(a_changed_bitmap_is_read_only_within_its_k_tile) {
+    const struct packing_case wanted = {"", 0, 1, 128, 64, BSK_F16, .non_zeros_percent = 10};
+    struct weight_source source = source_create(&wanted, 1);
+    struct packed_weight weight = packed_by_host(&source).packed;
+    char *packed = weight.data;
+    assert_int_equal(weight.form.scattered, BITMAP);
+    weight.tables = packed + weight.k_tiles_at;
+    weight.data = calloc(2, UINT16_MAX);
+    assert_non_null(weight.data);
+    memset(weight.data, 0xFF, weight.k_tiles_at);
+    struct row_reader reader = row_reader_of(&weight);
+    for (struct weight_row row = {0}; row.row < weight.rows; row.row++) {
+        element elements[K_TILE_COLS];
+        row_find_group(&reader.layout, 0, 1, &row);
+        for (int col = 0; col < K_TILE_COLS; col += 8)
+            row_read_elements(&reader, &row, col, &elements[col]);
+        assert_memory_equal(elements, weight.data, sizeof elements);
+    }
+    free(weight.data);
+    free(packed);
+    source_free(&source);
+}
+
+static bool discard(struct weight_sink *sink, const void *bytes, size_t count,
+                    struct error *error) {
+    (void)sink, (void)bytes, (void)count, (void)error;
+    return true;
+}
+
+TEST(values_that_outgrow_their_plan_are_refused) {
+    const struct packing_case wanted = {"", 0, 1, 128, 64, BSK_F16, .non_zeros_percent = 10};
+    struct weight_source source = source_create(&wanted, 1);
+    struct pack_plan plan;
+    assert_works(pack_plan_create(&source, &plan, &error));
+    memset(source.values.data, 1, sizeof(element[128][64]));
+    assert_fails(pack_on_host(&plan, &(struct weight_sink){.write = discard}, &error), BSK_INVALID,
+                 "changed");
+    pack_plan_free(&plan);
+    source_free(&source);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_layout_is_that_of_its_version),
@@ -109,6 +153,8 @@ int main(void) {
         cmocka_unit_test(a_sum_that_is_nan_is_always_the_same_one),
         cmocka_unit_test(a_device_refuses_too_many_repeats),
         cmocka_unit_test(tiles_that_an_offset_cannot_reach_are_refused),
+        cmocka_unit_test(a_changed_bitmap_is_read_only_within_its_k_tile),
+        cmocka_unit_test(values_that_outgrow_their_plan_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

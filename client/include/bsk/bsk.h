@@ -91,6 +91,9 @@ bsk_status bsk_unregister_range(bsk_client *client, const void *pointer, size_t 
 #define BSK_WEIGHT_BLOCK_SCALED 16U /* only in a bsk_weight_info: its x_scales may have groups */
 #define BSK_WEIGHT_TRUSTS_USERS 32U /* shared, and other users may map it, so could change it */
 #define BSK_WEIGHT_ZERO_POINTS 64U  /* quantise it with a zero point for each group */
+#define BSK_WEIGHT_STORE_SPARSE                                                                    \
+    128U                            /* as STAYS_SPARSE; and of dense values, store only non-zeros */
+#define BSK_WEIGHT_STORE_DENSE 256U /* store every element, however few of them are given */
 
 /* A handle on one version of a model. The weight of layer L in model M is named "M/L". */
 typedef struct bsk_model {

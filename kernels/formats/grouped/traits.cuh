@@ -16,14 +16,13 @@ struct Grouped : FormatTraits<Weight, TwoOfFour, Token,
 
     class Widener {
       public:
-        DEVICE Widener(const char *tile, unsigned thread, const grouped_layout &layout)
-            : tile(tile), thread(thread) {
+        DEVICE explicit Widener(const TileSource &from) : tile(from.tile), thread(from.thread) {
 #pragma unroll
             for (int i = 0; i < LOADS; i++)
                 codes[i] = reinterpret_cast<const Codes *>(tile + i * GROUPED_HALF_BYTES)[thread];
-            groups[0] = groups[1] = group_of(layout, 0);
-            if (layout.sets == 2)
-                groups[1] = group_of(layout, 1);
+            groups[0] = groups[1] = group_of(from.shape, 0);
+            if (from.shape.sets == 2)
+                groups[1] = group_of(from.shape, 1);
         }
 
         DEVICE void operand(uint32_t (&a)[4], int step) const {

@@ -40,9 +40,10 @@ struct E2m1 : FormatTraits<Weight, false, Token,
                            NVFP4_TILE_SCALES_AT + COARSE_STRIP * K_TILE_COLS / Block> {
     class Widener {
       public:
-        DEVICE Widener(const char *tile, unsigned thread, const grouped_layout &)
-            : codes(reinterpret_cast<const Codes *>(tile)[thread]),
-              scales(reinterpret_cast<const Scales *>(tile + NVFP4_TILE_SCALES_AT)[thread / 4]) {
+        DEVICE explicit Widener(const TileSource &from)
+            : codes(reinterpret_cast<const Codes *>(from.tile)[from.thread]),
+              scales(reinterpret_cast<const Scales *>(from.tile +
+                                                      NVFP4_TILE_SCALES_AT)[from.thread / 4]) {
         }
 
         DEVICE void operand(uint32_t (&a)[4], int k_block) const {

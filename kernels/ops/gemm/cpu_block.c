@@ -66,6 +66,15 @@ void cpu_block_accumulate(struct cpu_block *block, int64_t first, int depth) {
     }
 }
 
+void cpu_block_add_element(struct cpu_block *block, int feature, int64_t col, float value) {
+    for (int t = 0; t < block->token_count; t++) {
+        struct cpu_token token = block->tokens[t];
+        const struct matrix *x = &token.gemm->x;
+        block->sums[t][feature] +=
+            (double)value * scalar_load(matrix_at(x, token.batch, token.index, col), x->dtype);
+    }
+}
+
 /* The hardware prefetcher does not predict so many short runs of memory. */
 static void prefetch_row(const struct matrix *w, int64_t batch, int64_t row, int64_t first,
                          int count) {

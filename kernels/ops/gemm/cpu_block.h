@@ -33,6 +33,9 @@ void cpu_block_start(struct cpu_block *block, int64_t feature);
 /* Adds x[tokens, first...] * w to the sums, once the caller has filled `depth` columns of w. */
 void cpu_block_accumulate(struct cpu_block *block, int64_t first, int depth);
 
+/* Adds the products of one element of a 16-bit weight. `feature` counts from the block's first. */
+void cpu_block_add_element(struct cpu_block *block, int feature, int64_t col, float value);
+
 /* Accumulates over the whole depth of the product's dense matrix. */
 void cpu_block_add_dense(struct cpu_block *block);
 

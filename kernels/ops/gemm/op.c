@@ -15,10 +15,11 @@ static void run_cpu(const struct launch *launch, struct kernel_status *status) {
         dense_run_cpu(gemms, launch->parts);
 }
 
-const struct op gemm_op = {.signature = &gemm_signature,
-                           .label = "bsk gemm",
-                           .capabilities = {"weight.dense", "weight.bsr", "weight.2:4"},
-                           .check = gemm_check,
-                           .run_cpu = run_cpu,
-                           WITH_CUDA(.launch = gemm_launch, .kernels = gemm_kernels,
-                                     .start = gemm_start, .warm = gemm_warm, .stop = gemm_stop)};
+const struct op gemm_op = {
+    .signature = &gemm_signature,
+    .label = "bsk gemm",
+    .capabilities = {"weight.dense", "weight.bsr", "weight.2:4", "weight.scattered"},
+    .check = gemm_check,
+    .run_cpu = run_cpu,
+    WITH_CUDA(.launch = gemm_launch, .kernels = gemm_kernels, .start = gemm_start,
+              .warm = gemm_warm, .stop = gemm_stop)};

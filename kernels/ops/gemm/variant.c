@@ -26,6 +26,8 @@ static_assert(+COUNT <= VARIANT_MOST, "a list has room for all");
 static bool suits_weight(int index, const struct packed_weight *weight, struct card card) {
     bool hopper = card.hopper;
     bool fine = weight->form.group_rows == FINE_GROUP;
+    if (weight->form.scattered == COO)
+        return index == SPLIT || index == STREAM_64;
     switch (index) {
     case CUBLAS:
         return weight->form.dense &&
@@ -118,7 +120,7 @@ static int choose_by_count(const struct gemm *gemm, struct card card) {
 }
 
 static bool has_widths(const struct gemm *gemm, struct card card) {
-    return card.hopper && gemm->weight->form.group_rows == COARSE_GROUP && gemm->depth > 0 &&
+    return card.hopper && has_tile_widths(gemm->weight) && gemm->depth > 0 &&
            matrix_has_aligned_rows(&gemm->x);
 }
 
@@ -190,6 +192,9 @@ void variant_choose(struct gemm *gemm, const struct tuning *tuning, struct card 
         use(gemm, tuned);
         if (has_widths(gemm, card))
             try_variant(&(struct search){gemm, INFINITY, card, INT64_MAX}, tuned);
+    } else if (gemm->weight->form.scattered == COO) {
+        bool splits = gemm->weight->split_k.split_groups && suits_job(&variants[SPLIT], gemm);
+        use(gemm, &variants[splits ? SPLIT : STREAM_64]);
     } else if (prefers_cublas(gemm, card)) {
         use(gemm, &variants[CUBLAS]);
     } else if (has_widths(gemm, card)) {

@@ -71,7 +71,7 @@ static void add_cost(const struct routing *routing, const struct packed_weight *
                      struct cost *cost) {
     double choices = (double)routing->tokens * routing->k;
     double reads = fmin(choices, ceil(choices / CHUNK_CHOICES) * routing->experts);
-    cost->flops += 2 * choices * (double)weight->stored / routing->experts;
+    cost->flops += choices * weight_token_flops(weight) / routing->experts;
     cost->shared_bytes += (double)weight->bytes;
     cost->bytes += reads * (double)weight->bytes / routing->experts +
                    2 * choices * (double)(weight->rows + weight->cols);

@@ -83,9 +83,8 @@ struct tiling tiling_choose(const struct tiling_problem *problem) {
         return (struct tiling){problem->card, widest};
     double mean = (double)problem->choices / problem->experts;
     /* The persistent kernel stores only 16-bit sums by TMA, and only TMA clips its tiles. */
-    bool may_persist = first->form.group_rows == COARSE_GROUP &&
-                       problem->second->form.group_rows == COARSE_GROUP &&
-                       dtype_is_half(problem->sums);
+    bool may_persist =
+        has_tile_widths(first) && has_tile_widths(problem->second) && dtype_is_half(problem->sums);
     if (may_persist &&
         mean >= (weight_widens(first) ? PERSISTENT_FROM_IF_WIDENING : PERSISTENT_FROM))
         return (struct tiling){problem->card, persistent_width(mean), .persistent = true};

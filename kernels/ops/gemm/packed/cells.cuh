@@ -140,7 +140,8 @@ class MmaLoader<Format, Transposed, true>
   public:
     DEVICE MmaLoader(CellSource k_tile, int cell_row)
         : MmaLoader::TileCells(k_tile, cell_row),
-          widener(this->tile, this->thread(), k_tile.shape) {
+          widener({this->tile, static_cast<unsigned>(this->thread()), k_tile.shape, k_tile.strips,
+                   cell_row / 4}) {
     }
 
     DEVICE Weights load_weights(int k_block) const {

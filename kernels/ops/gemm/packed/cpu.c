@@ -9,6 +9,13 @@ static void unpack_k_tile(struct cpu_block *block, const struct layout *layout,
                           struct k_tile k_tile) {
     const struct gemm *gemm = block->tokens[0].gemm;
     const uint8_t *bytes = (const uint8_t *)layout->strips + k_tile_at(k_tile);
+    if (gemm->weight->form.scattered == BITMAP) {
+        tile_decode_bitmap(gemm->x.dtype, bytes, sized_k_tile_bytes(k_tile.strips),
+                           (int)(block->feature % COARSE_GROUP / COARSE_STRIP),
+                           (struct decoded_tile){gemm->x.dtype, block->features, (float *)block->w,
+                                                 CPU_BLOCK_DEPTH});
+        return;
+    }
     int top = -(int)(block->feature % layout->group_rows); /* of a tile, within the block */
     for (uint64_t rest = k_tile.strips; top < block->features; rest >>= K_BLOCKS) {
         struct tile tile = tile_of(gemm->weight->type, layout->strip_rows, rest);
@@ -23,9 +30,28 @@ static void unpack_k_tile(struct cpu_block *block, const struct layout *layout,
     }
 }
 
+static void add_entries(struct cpu_block *block, struct coo_list list) {
+    const struct gemm *gemm = block->tokens[0].gemm;
+    int top = (int)(block->feature % COARSE_GROUP);
+    for (int32_t i = 0; i < list.count; i++) {
+        const struct coo_k_block *k_block = &list.k_blocks[i];
+        for (int entry = 0; entry < COO_ENTRIES; entry++) {
+            int feature = coo_row(k_block->places[entry]) - top;
+            int32_t col = coo_col(k_block->places[entry]);
+            if (feature >= 0 && feature < block->features && col < gemm->depth)
+                cpu_block_add_element(block, feature, col,
+                                      element_value(k_block->values[entry], gemm->x.dtype));
+        }
+    }
+}
+
 static void add_k_tiles(struct cpu_block *block, const struct layout *layout,
                         struct k_chunk k_chunk) {
     bsk_dtype dtype = block->tokens[0].gemm->x.dtype;
+    if (block->tokens[0].gemm->weight->form.scattered == COO) {
+        add_entries(block, coo_list_of(layout, k_chunk.first, k_chunk.count));
+        return;
+    }
     for (int32_t i = k_chunk.first; i < k_chunk.first + k_chunk.count; i++) {
         struct k_tile k_tile = layout_k_tile(layout, i);
         unpack_k_tile(block, layout, k_tile);

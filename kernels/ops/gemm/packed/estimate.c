@@ -28,7 +28,7 @@ static double k_tile_time(const struct gemm *gemm, double busy) {
     double w_bytes = weight->tile_bytes
                          ? 2.0 * weight->tile_bytes
                          : (double)weight->k_tiles_at / (double)max64(weight->k_tiles, 1);
-    double fill = weight->tile_bytes ? 1 : w_bytes / K_TILE_BYTES;
+    double fill = weight->tile_bytes || weight->form.scattered ? 1 : w_bytes / K_TILE_BYTES;
     double arithmetic =
         ISSUE + WIDENING * weight_widens(weight) + PROMOTION * gemm_promotes(gemm) +
         (weight->type.two_of_four ? SPARSE_TOKEN : DENSE_TOKEN) * fill * gemm->tile_tokens;

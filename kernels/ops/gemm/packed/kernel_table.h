@@ -16,6 +16,7 @@ struct kernel_shape {
     bool transposed;  /* x is transposed */
     bool promotes;    /* its FP8 sums, to FP32 */
     bool all_sources; /* it takes more than tile_sources() */
+    bool bitmap;      /* is the weight's form */
 };
 
 FOLDABLE uint64_t kernel_key(bsk_dtype w, bool two_of_four, bsk_dtype x,
@@ -27,7 +28,7 @@ FOLDABLE uint64_t kernel_key(bsk_dtype w, bool two_of_four, bsk_dtype x,
                           shape.rows / CELL_ROWS,
                           shape.tokens / 16,
                           shape.transposed,
-                          shape.promotes | shape.all_sources << 1};
+                          shape.promotes | shape.all_sources << 1 | shape.bitmap << 2};
     uint64_t key = 0;
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         key = key << 8 | (uint64_t)fields[i];
@@ -39,13 +40,12 @@ BEGIN_C_LINKAGE
 #define DECLARE_KERNELS(name)                                                                      \
     extern const struct kernel_set name##_sm80_kernels, name##_sm90_kernels;
 FORMATS(DECLARE_KERNELS)
+DECLARE_KERNELS(bitmap)
 #undef DECLARE_KERNELS
-
-extern const struct kernel_set stream_reduce_kernels;
 
 /* For an initialiser: the address of every format's sets, each with a comma after it. */
 #define KERNELS_OF_FORMAT(name) &name##_sm80_kernels, &name##_sm90_kernels,
-#define FORMAT_KERNEL_SETS FORMATS(KERNELS_OF_FORMAT)
+#define FORMAT_KERNEL_SETS FORMATS(KERNELS_OF_FORMAT) KERNELS_OF_FORMAT(bitmap)
 
 /* NULL if there is none. */
 const struct kernel *kernel_with_key(uint64_t key);
@@ -55,6 +55,7 @@ END_C_LINKAGE
 static inline const struct kernel *kernel_for(const struct gemm *gemm, struct kernel_shape shape) {
     struct weight_type type = gemm->weight->type;
     shape.promotes = gemm_promotes(gemm);
+    shape.bitmap = gemm->weight->form.scattered == BITMAP;
     return kernel_with_key(kernel_key(type.dtype, type.two_of_four, gemm->x.dtype, shape));
 }
 
@@ -62,6 +63,7 @@ static inline const struct kernel *kernel_for(const struct gemm *gemm, struct ke
 template <class Format>
 constexpr uint64_t kernel_key_of(kernel_shape shape) {
     shape.promotes = Format::PROMOTES;
+    shape.bitmap = Format::SCATTERED == BITMAP;
     return kernel_key(Format::W, Format::SPARSE, Format::X, shape);
 }
 #endif

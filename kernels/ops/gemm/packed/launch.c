@@ -1,24 +1,19 @@
 #include "kernels/ops/gemm/packed/launch.h"
 
 #include "kernels/ops/gemm/dense/passes.h"
+#include "kernels/ops/gemm/packed/coo.h"
 #include "kernels/ops/gemm/packed/kernel_table.h"
+#include "kernels/ops/gemm/packed/reduce.h"
 #include "kernels/ops/gemm/packed/stack.h"
 #include "kernels/ops/gemm/packed/work.h"
 
 #include <assert.h>
 
 enum { RESERVED_BYTES = 1024 }; /* of shared memory, by CUDA, for each block */
-enum { ALIGNED_X_BYTES = GPU_SCRATCH_BYTES - SPLIT_SCRATCH_BYTES };
 
-static_assert(ALIGNED_X_BYTES > 0, "partial sums fit");
+static_assert(COPIED_X_BYTES > 0, "partial sums fit");
 static_assert(MOST_SPLIT_K_CHUNKS * FINE_GROUP * GEMM_FEW_TOKENS * 4 <= SPLIT_SCRATCH_BYTES,
               "those of few tokens always do");
-
-static struct grouped_layout tile_shape_of(const struct packed_weight *weight) {
-    struct grouped_layout shape = grouped_layout_of(weight->type);
-    shape.bytes = weight->tile_bytes;
-    return shape;
-}
 
 /*
  * A grouped product's tile must not store past its last token, which only the device knows. So its
@@ -141,7 +136,8 @@ static bool stream_launch_sm90(const struct gpu_context *context, const struct g
     int sharing = stream_sharing(context, weight, tokens, blocks);
     int room = (SM90_SHARED_BYTES + RESERVED_BYTES) / sharing - RESERVED_BYTES;
     p.x_bytes = (int)round_up(min64(work->tokens, tokens), 8) * 128;
-    int stage_bytes = p.x_bytes + k_tile_room(weight->type.dtype, weight->tile_bytes);
+    int tile_bytes = weight->form.scattered ? weight->largest_k_tile / 2 : weight->tile_bytes;
+    int stage_bytes = p.x_bytes + k_tile_room(weight->type.dtype, tile_bytes);
     int stages = (int)min64((room - HEADER_BYTES) / stage_bytes, STREAM_MOST_STAGES);
     p.stages = stages_in_use(weight, sharing, stages);
     p.next_stage = stage_bytes / 16;
@@ -165,15 +161,6 @@ static bool stream_launch_sm80(const struct gpu_context *context, const struct g
     struct kernel_shape shape = {KERNEL_STREAM_SM80, work->schedule.layout.group_rows, 0,
                                  matrix_is_transposed(&sources->x)};
     return gpu_launch(context, kernel_for(sources, shape), (struct grid){blocks}, &p, error);
-}
-
-static bool launch_reduce(const struct gpu_context *context, const struct stream_work *work,
-                          struct error *error) {
-    const struct layout *layout = &work->schedule.layout;
-    int64_t blocks = layout->split_k.split_groups *
-                     ceil_div(work->tokens, 4 * REDUCE_THREADS / layout->group_rows);
-    return !blocks || gpu_launch(context, stream_reduce_kernels.kernels,
-                                 (struct grid){blocks, .overlaps = true}, work, error);
 }
 
 /* With few tokens, the narrowest tile that holds them all. */
@@ -215,12 +202,12 @@ static int64_t aligned_x_bytes(const struct gemm *gemm, int64_t tokens) {
 static bool has_hopper_kernel(const struct gpu_context *context, const struct gemm *gemm) {
     return context->gpu->hopper && gemm->depth > 0 &&
            (gemm->variant->kind != VARIANT_SPLIT ||
-            aligned_x_bytes(gemm, GEMM_FEW_TOKENS) <= ALIGNED_X_BYTES);
+            aligned_x_bytes(gemm, GEMM_FEW_TOKENS) <= COPIED_X_BYTES);
 }
 
 static bool should_align_x(const struct gpu_context *context, const struct gemm *gemm) {
     return has_hopper_kernel(context, gemm) && !matrix_has_aligned_rows(&gemm->x) &&
-           aligned_x_bytes(gemm, (int64_t)gemm->batch * gemm->out.tokens) <= ALIGNED_X_BYTES;
+           aligned_x_bytes(gemm, (int64_t)gemm->batch * gemm->out.tokens) <= COPIED_X_BYTES;
 }
 
 /* Replaces x with a copy at `to`. */
@@ -232,26 +219,12 @@ static bool align_x(const struct gpu_context *context, struct gemm *gemm, char *
     return dense_gather(context, given, gemm->x, gemm->batch, gemm->out.tokens, gemm->depth, error);
 }
 
-/* With room for partial sums it runs a range of K chunks, and without it a range of parts. */
+/* With split-K it runs a range of K chunks, and else a range of parts. */
 static bool stream_launch(const struct gpu_context *context, const struct gemm *sources, int count,
                           struct matrix stacked, struct range range, float *partials,
                           struct error *error) {
-    bool split = partials != NULL;
-    struct stream_work work = {tile_schedule_for(sources),
-                               .source_count = count,
-                               .shape = tile_shape_of(sources->weight),
-                               .items = split ? ITEMS_ARE_K_CHUNKS : ITEMS_ARE_PARTS,
-                               .first = (uint32_t)range.begin,
-                               .cluster = 1,
-                               .partials = partials,
-                               .integers = sources->x.dtype == BSK_I8,
-                               .block_scales = block_scales_of(sources->weight)};
-    for (int i = 0; i < count; i++) {
-        work.sources[i] =
-            (struct stream_source){.x = sources[i].x, sources[i].out, sources[i].group_scales};
-        work.tokens += sources[i].out.tokens;
-    }
-
+    bool split = sources->variant->kind == VARIANT_SPLIT;
+    struct stream_work work = stream_work_of(sources, count, range.begin, partials);
     bool hopper = has_hopper_kernel(context, sources) && matrix_has_aligned_rows(&sources->x);
     int tile = hopper ? hopper_tile_tokens(&work, sources)
                       : persistent_tokens(work.schedule.layout.group_rows) / 2;
@@ -267,8 +240,7 @@ static bool stream_launch(const struct gpu_context *context, const struct gemm *
     }
     return (hopper ? stream_launch_sm90(context, sources, stacked, &work, tile, blocks, error)
                    : stream_launch_sm80(context, sources, &work, blocks, error)) &&
-           (work.items != ITEMS_ARE_K_CHUNKS || range.begin ||
-            launch_reduce(context, &work, error));
+           stream_reduce_launch(context, &work, error);
 }
 
 /* A source that would straddle two tiles of tokens is divided in two. Returns the new count. */
@@ -297,9 +269,7 @@ static bool should_stack_x(const struct gpu_context *context, const struct round
 static bool launch_round(const struct gpu_context *context, struct round *round,
                          struct error *error) {
     struct gemm *first = round->sources;
-    int64_t tokens = 0;
-    for (int i = 0; i < round->count; i++)
-        tokens += round->sources[i].out.tokens;
+    int64_t tokens = round_tokens(round);
     int64_t sums_bytes = partial_sum_bytes(first->weight, tokens);
     bool aligns_x = should_align_x(context, first);
     bool stacks_x = should_stack_x(context, round);
@@ -319,6 +289,8 @@ static bool launch_round(const struct gpu_context *context, struct round *round,
 
 bool packed_launch(const struct gpu_context *context, const struct gemm *gemms, int count,
                    struct range parts, struct error *error) {
+    if (gemms->weight->form.scattered == COO)
+        return coo_launch(context, gemms, count, parts, error);
     if (gemms->variant->kind == VARIANT_PERSISTENT)
         return persistent_launch(context, gemms, parts, error);
     if (gemms->variant->kind == VARIANT_STREAM)

@@ -1,5 +1,6 @@
 // The split-K reduction: adds up the partial sums of each split group's K chunks, in order, and
 // runs the epilogue. A thread has four features of one token.
+#include "kernels/ops/gemm/packed/reduce.h"
 #include "kernels/ops/gemm/packed/stream_sums.cuh"
 
 namespace {
@@ -44,3 +45,12 @@ const kernel kernels[] = {kernel_of(stream_reduce, REDUCE_THREADS)};
 } // namespace
 
 const kernel_set stream_reduce_kernels = {kernels, COUNT_OF(kernels), false};
+
+// The split groups' K chunks come first, and all lie in the first part.
+bool stream_reduce_launch(const gpu_context *context, const stream_work *work, error *error) {
+    const layout &layout = work->schedule.layout;
+    int64_t blocks = layout.split_k.split_groups *
+                     ceil_div(work->tokens, 4 * REDUCE_THREADS / layout.group_rows);
+    return work->items != ITEMS_ARE_K_CHUNKS || work->first || !blocks ||
+           gpu_launch(context, kernels, {blocks, 0, true}, work, error);
+}

@@ -47,7 +47,7 @@ DEVICE WorkItem block_work_item(const stream_work &work, int tile_tokens) {
         matrix = static_cast<int>(part.batch);
         token += static_cast<int>(part.token_block) * work.schedule.part_tokens;
         if (work.schedule.experts.bands)
-            end_token = token + static_cast<int>(part.tokens);
+            end_token = static_cast<int>(part.token_block + part.tokens);
         group = {static_cast<int>(part.group), part.first, part.count};
     }
     k_chunk k_chunk =

@@ -16,7 +16,7 @@ class PortableStreamer {
     static constexpr int PANELS = FINE_GROUP / Features;
     static constexpr int STAGES = PANELS == 1 ? 4 : 3;
     static constexpr int BLOCKS =
-        Format::W == BSK_E4M3 || Format::W != Format::X ? 1 : 2; // converting takes registers
+        Format::W == BSK_E4M3 || Format::WIDENS ? 1 : 2; // converting takes registers
 
     // A row of an x panel is one token or, if x is transposed, one index along the depth.
     struct Stage {

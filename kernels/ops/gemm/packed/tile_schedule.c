@@ -8,6 +8,8 @@ enum { ROUND_BYTES = 8 << 20 }; /* what a large card could read in the time of a
  * uneven groups need a lighter band after them.
  */
 static int64_t band_features(const struct packed_weight *weight, int64_t groups) {
+    if (weight->form.scattered == COO) /* which is small beside x, and needs a copy of each block */
+        return GEMM_MAX_LENGTH;
     bool even = 2 * weight->longest_group * groups * weight->batch <= 3 * weight->k_tiles;
     double fill =
         (double)weight->stored / (double)max64(weight->batch * weight->rows * weight->cols, 1);
@@ -101,7 +103,7 @@ int64_t packed_parts(const struct gemm *gemm) {
 struct cost packed_cost(const struct gemm *gemm) {
     const struct packed_weight *weight = gemm->weight;
     double uses = weight->batch == 1 ? gemm->batch : 1;
-    struct cost cost = {2 * (double)weight->stored * uses * gemm->out.tokens,
+    struct cost cost = {weight_token_flops(weight) * uses * gemm->out.tokens,
                         (double)weight->bytes + gemm_token_bytes(gemm), wave_parts(gemm->variant),
                         (double)weight->bytes};
     if (gemm->variant->kind == VARIANT_SPLIT) {

@@ -23,6 +23,10 @@ static inline int64_t partial_sum_bytes(const struct packed_weight *weight, int6
         X(256, __VA_ARGS__)
 #define WIDTH_ALONE(tokens, ...) tokens
 
+static inline bool has_tile_widths(const struct packed_weight *weight) {
+    return weight->form.group_rows == COARSE_GROUP && weight->form.scattered != COO;
+}
+
 /* The most tokens in one block's tile, in a persistent kernel. */
 HOST_DEVICE int32_t persistent_tokens(int32_t group_rows) {
     return 32768 / group_rows;
@@ -100,6 +104,13 @@ struct round {
     int count;
     struct range k_chunks;
 };
+
+static inline int64_t round_tokens(const struct round *round) {
+    int64_t tokens = 0;
+    for (int i = 0; i < round->count; i++)
+        tokens += round->sources[i].out.tokens;
+    return tokens;
+}
 
 /* Takes one round off the front of `parts`, which must not be empty. Merged jobs have one round. */
 void round_take(const struct gemm *gemm, int count, struct range *parts, struct round *round);

@@ -92,9 +92,9 @@ struct WgmmaLoader<Format, Tokens, true, Sparse> {
     static constexpr int STEPS = (Sparse ? 2 : K_BLOCKS) / PARTS; // wgmmas in a part
 
     template <Major X, class Run>
-    static DEVICE void with_operands(const Operands<X> &at, uint32_t, int, Run run) {
-        typename Format::Widener tile(static_cast<const char *>(__cvta_shared_to_generic(at.tile)),
-                                      at.thread, at.shape);
+    static DEVICE void with_operands(const Operands<X> &at, uint32_t strips, int share, Run run) {
+        typename Format::Widener tile({static_cast<const char *>(__cvta_shared_to_generic(at.tile)),
+                                       at.thread, at.shape, strips, share});
         run([&](auto &d, Operand<X> x, bool) {
             multiply_part<0>(d, tile, x);
             if constexpr (PARTS > 1)

@@ -1,6 +1,7 @@
 /* The parameters of the kernels for packed weights. */
 #pragma once
 
+#include "kernels/common/gpu.h"
 #include "kernels/common/tensor_map.h"
 #include "kernels/formats/grouped/layout.h"
 #include "kernels/ops/gemm/packed/tile_schedule.h"
@@ -63,6 +64,18 @@ struct stream_work {
 };
 
 enum { REDUCE_THREADS = 256, SUMS_PADDING = 4 }; /* after each token's sums, in shared memory */
+
+enum { COPIED_X_BYTES = GPU_SCRATCH_BYTES - SPLIT_SCRATCH_BYTES }; /* at most */
+
+BEGIN_C_LINKAGE
+
+struct grouped_layout tile_shape_of(const struct packed_weight *weight);
+
+/* For the items from `first` on, with no cluster. The caller sets `token_tiles`. */
+struct stream_work stream_work_of(const struct gemm *sources, int count, int64_t first,
+                                  float *partials);
+
+END_C_LINKAGE
 
 struct stream_sm80_work {
     struct stream_work work;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernels/packing/bad_values.h"
-#include "kernels/packing/bsr/pattern.h"
 #include "kernels/packing/run.h"
+#include "kernels/packing/sparse/pattern.h"
 
 struct bsr_cursor {
     struct range blocks; /* the block row's, less some that lie left of the next run */
@@ -50,6 +50,18 @@ HOST_DEVICE bool bsr_sum(const struct matrix *values, const struct bsr_block *bl
     return true;
 }
 
+/* An element of a block that is given `repeats` times. `at` is its place in the matrix. */
+HOST_DEVICE element bsr_element(const struct matrix *values, const struct bsr_block *block,
+                                int64_t repeats, int64_t row, int64_t col, struct position at,
+                                struct bad_values *bad) {
+    element value = 0;
+    if (repeats == 1)
+        value = element_load(matrix_at(values, block->index, row, col), values->dtype);
+    else if (!bsr_sum(values, block, repeats, row, col, &value))
+        bad_value_note(bad, SUM_OVERFLOWS, at);
+    return value;
+}
+
 /* Reads `count` elements into a run that starts as zeros. */
 HOST_DEVICE void bsr_read_run(const struct bsr_pattern *pattern, const struct matrix *values,
                               struct bsr_cursor *cursor, struct position first, int count,
@@ -71,15 +83,9 @@ HOST_DEVICE void bsr_read_run(const struct bsr_pattern *pattern, const struct ma
             return;
         }
         ROLLED
-        for (int64_t col = cols.begin; col < cols.end; col++) {
-            element value = 0;
-            if (repeats == 1)
-                value = element_load(matrix_at(values, block->index, cursor->row, col - left),
-                                     values->dtype);
-            else if (!bsr_sum(values, block, repeats, cursor->row, col - left, &value))
-                bad_value_note(bad, SUM_OVERFLOWS,
-                               (struct position){first.matrix, first.row, (int32_t)col});
-            run_set(run, (int)(col - first.col), value);
-        }
+        for (int64_t col = cols.begin; col < cols.end; col++)
+            run_set(run, (int)(col - first.col),
+                    bsr_element(values, block, repeats, cursor->row, col - left,
+                                (struct position){first.matrix, first.row, (int32_t)col}, bad));
     }
 }

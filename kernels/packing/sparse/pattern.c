@@ -1,4 +1,4 @@
-#include "kernels/packing/bsr/pattern.h"
+#include "kernels/packing/sparse/pattern.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -54,6 +54,7 @@ static bool read_columns(const struct weight_source *source, int64_t rows,
     for (int64_t row = 0; row < rows; row++) {
         int32_t first = pattern->offsets[row];
         int32_t end = pattern->offsets[row + 1];
+        bool is_sorted = true;
         for (int32_t i = first; i < end; i++) {
             int64_t column = read_index(&source->columns, i);
             if (column < 0 || column >= block_cols)
@@ -62,8 +63,11 @@ static bool read_columns(const struct weight_source *source, int64_t rows,
                             " is outside the matrix's %" PRId64 " block columns",
                             column, row, block_cols);
             pattern->blocks[i] = (struct bsr_block){(int32_t)column, i};
+            is_sorted &= i == first || pattern->blocks[i - 1].column <= column;
         }
-        qsort(pattern->blocks + first, (size_t)(end - first), sizeof *pattern->blocks, by_column);
+        if (!is_sorted)
+            qsort(pattern->blocks + first, (size_t)(end - first), sizeof *pattern->blocks,
+                  by_column);
         for (int64_t i = first, repeats; i < end; i += repeats) {
             repeats = bsr_pattern_repeats(pattern, i, end);
             pattern->most_repeats = max64(pattern->most_repeats, repeats);
