@@ -13,7 +13,7 @@ add_executable(bskctl
     bskctl/bench/gemm.c bskctl/bench/handoff.c bskctl/bench/mla.c bskctl/bench/neighbour.c
     bskctl/bench/neighbour_command.c bskctl/bench/prepare.c bskctl/bench/product.c
     bskctl/bench/report.c bskctl/bench/settings.c bskctl/bench/sweep.c bskctl/bench/tenants.c
-    bskctl/bench/direct_timing.c bskctl/bench/timing.c
+    bskctl/bench/direct_timing.c bskctl/bench/scattered.c bskctl/bench/timing.c
     bskctl/bench/layers.c bskctl/bench/layers_cases.c bskctl/bench/layers_check.c
     bskctl/bench/layers_point.c bskctl/bench/layers_pools.c bskctl/bench/layers_sequence.c
     bskctl/bench/layers_step.c bskctl/bench/layers_summary.c bskctl/bench/layers_weight.c

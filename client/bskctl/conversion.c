@@ -21,7 +21,11 @@ bool conversion_read(const struct options *options, struct conversion *conversio
                      struct error *error) {
     *conversion =
         (struct conversion){.flags = (options->value[OPTION_2_4] ? BSK_WEIGHT_2_4 : 0) |
-                                     (options->value[OPTION_PRUNE] ? BSK_WEIGHT_PRUNE : 0)};
+                                     (options->value[OPTION_PRUNE] ? BSK_WEIGHT_PRUNE : 0) |
+                                     (options->value[OPTION_SPARSE] ? BSK_WEIGHT_STORE_SPARSE : 0) |
+                                     (options->value[OPTION_DENSE] ? BSK_WEIGHT_STORE_DENSE : 0)};
+    if (options->value[OPTION_SPARSE] && options->value[OPTION_DENSE])
+        return fail(error, WRONG_USAGE, "give --sparse or --dense, but not both");
     return option_dtype(options, &conversion->dtype, error) &&
            read_groups(options, conversion, error) &&
            option_sizes(options, OPTION_BLOCK, 2, GEMM_MAX_LENGTH, conversion->block, error);
@@ -64,6 +68,8 @@ static bool keep_codes(const struct conversion *conversion, bsk_weight_spec *spe
 
 bool conversion_apply(const struct conversion *conversion, bsk_weight_spec *spec,
                       struct error *error) {
+    if (!conversion_is_plain(conversion)) /* the options overrule a file of scattered non-zeros */
+        spec->flags &= ~BSK_WEIGHT_STORE_SPARSE;
     spec->flags |= conversion->flags;
     if (!(file_dtype_is_float(spec->values.dtype) ? convert_floats : keep_codes)(conversion, spec,
                                                                                  error))
@@ -81,7 +87,7 @@ bool conversion_apply_plain(const struct conversion *conversion, bsk_weight_spec
                             struct error *error) {
     if (!file_dtype_is_float(spec->values.dtype))
         return true;
-    spec->flags &= ~BSK_WEIGHT_2_4;
+    spec->flags &= ~(BSK_WEIGHT_2_4 | BSK_WEIGHT_STORE_SPARSE);
     return array_convert(&spec->values, conversion_half_type(conversion, spec->values.dtype),
                          error);
 }

@@ -28,6 +28,7 @@ static const char usage[] =
     "      --zero-points         give each of those groups a zero point too\n"
     "      --block RxC           keep just the blocks that hold a non-zero\n"
     "      --2:4  --prune        it is 2:4 already, or is to be made so\n"
+    "      --sparse  --dense     store just its non-zeros, or every element\n"
     "      --fuse                join a model's q, k and v projections, and its gate and up\n"
     "      --stack-experts       make two batches of a layer's experts, as the MoE job takes them\n"
     "      --mla                 add W_UK and W_UV to DeepSeek's attention, to decode on its "
@@ -43,7 +44,7 @@ static const char usage[] =
     "      --cache FILE          where results are kept (~/.cache/bsk/tuning.json)\n"
     "      --again               measure, even if the cache has results\n"
     "  bench [SUITE...]          time and check: bsr dense sparse24 nvfp4 mla handoff tenants,\n"
-    "                            and only if named: layers moe step\n"
+    "                            and only if named: layers moe step scattered\n"
     "      --device D\n"
     "      --compare OLD.json    fail if a case is slower than in that --json report\n"
     "      --repeats N           launches to take the median of (21)\n"
@@ -56,6 +57,7 @@ static const char usage[] =
     "      --batch N  --heads N  --tokens N  --context N  --cache 16-bit|fp8|nvfp4    for mla\n"
     "      --format NAME  --model NAME    for layers and moe: just that one\n"
     "      --format NAME  --context N     for step\n"
+    "      --density SHARE  --power-law  --file MATRIX.mtx    for scattered\n"
     "\n"
     "The socket is --socket, else $BSK_SOCKET, else /run/bsk/bsk.sock.\n";
 
@@ -75,9 +77,10 @@ static const struct command {
     {"metrics", 0, 0, OPTION(OUTPUT), command_metrics, NULL, true},
     {"doctor", 0, 0, OPTION(DEVICE), command_doctor, NULL, true},
     {"load", 2, 2,
-     OPTION(DEVICE) | OPTION(TENSOR) | OPTION(BLOCK) | OPTION(2_4) | OPTION(PRUNE) | OPTION(DTYPE) |
-         OPTION(GROUP_SIZE) | OPTION(ZERO_POINTS) | OPTION(FUSE) | OPTION(STACK_EXPERTS) |
-         OPTION(MLA) | OPTION(KEEP) | OPTION(FILE) | OPTION(SHARED) | OPTION(TRUST_USERS),
+     OPTION(DEVICE) | OPTION(TENSOR) | OPTION(BLOCK) | OPTION(2_4) | OPTION(PRUNE) |
+         OPTION(SPARSE) | OPTION(DENSE) | OPTION(DTYPE) | OPTION(GROUP_SIZE) | OPTION(ZERO_POINTS) |
+         OPTION(FUSE) | OPTION(STACK_EXPERTS) | OPTION(MLA) | OPTION(KEEP) | OPTION(FILE) |
+         OPTION(SHARED) | OPTION(TRUST_USERS),
      command_load, command_load_check},
     {"gemm", 2, 2, OPTION(DEVICE) | OPTION(OUTPUT), command_gemm, command_gemm_check},
     {"unload", 1, 1, OPTION(DEVICE), command_unload, NULL},

@@ -56,8 +56,9 @@ static const struct setting {
     {"weight_block_size weights.block_structure", "[[]128,128]"},
 
     /* compressed-tensors */
-    {"format", "dense fakequant float-quantized int-quantized naive-quantized mixed-precision "
-               "pack-quantized nvfp4-pack-quantized mxfp4-pack-quantized sparse-24-bitmask"},
+    {"format",
+     "dense fakequant float-quantized int-quantized naive-quantized mixed-precision "
+     "pack-quantized nvfp4-pack-quantized mxfp4-pack-quantized sparse-24-bitmask sparse-bitmask"},
     {"weights.type", "float int"},
     {"weights.num_bits", "4 8"},
     {"weights.strategy", "channel group", "pack-quantized mxfp4-pack-quantized"},

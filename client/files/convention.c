@@ -1,12 +1,12 @@
 #include "client/files/convention.h"
 
+#include "client/files/bitmask.h"
 #include "client/files/groups.h"
 #include "client/files/pack_quantized.h"
 #include "client/files/qweight.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 static bool load_scales(const struct layer *layer, const char *suffix, bsk_tensor *scales,
                         struct error *error) {
@@ -121,67 +121,21 @@ static bool read_8_bit_scales(const struct layer *layer, bsk_weight_spec *spec,
     return groups_find_size(layer, spec->values.shape[1], spec, error);
 }
 
-/* ---- The 2:4 bitmask ---- */
+/* ---- Bitmasks ---- */
 
-static bool expand_row(const bsk_tensor *kept, const bsk_tensor *mask, int64_t row,
-                       const bsk_tensor *whole, struct error *error) {
-    size_t size = (size_t)file_dtype_size(kept->dtype);
-    const uint8_t *bits = (const uint8_t *)mask->data + row * mask->shape[1];
-    int64_t used = 0;
-    for (int64_t col = 0; col < whole->shape[1]; col++) {
-        if (bits[col / 8] >> col % 8 & 1 && used++ < kept->shape[1])
-            memcpy((char *)whole->data + (size_t)(row * whole->shape[1] + col) * size,
-                   (const char *)kept->data + (size_t)(row * kept->shape[1] + used - 1) * size,
-                   size);
-    }
-    return used == kept->shape[1] ||
-           fail(error, BSK_INVALID,
-                "row %" PRId64 " of its bitmask has %" PRId64 " bits set, for %" PRId64 " values",
-                row, used, kept->shape[1]);
+static bool read_8_bit_2_4(const struct layer *layer, bsk_weight_spec *spec, struct error *error) {
+    return bitmask_read_2_4(layer, spec, error) && read_8_bit_scales(layer, spec, error);
 }
 
-static bool check_bitmask(const bsk_tensor *kept, const bsk_tensor *mask, const bsk_tensor *shape,
-                          struct error *error) {
-    int64_t rows = kept->shape[0];
-    int64_t cols = 2 * kept->shape[1];
-    bool has_shape = (shape->dtype == BSK_I64 || shape->dtype == BSK_I32) &&
-                     tensor_elements(shape) == 2 && array_get(shape, 0) == (double)rows &&
-                     array_get(shape, 1) == (double)cols;
-    return (kept->rank == 2 && has_shape && mask->dtype == BSK_U8 && mask->rank == 2 &&
-            mask->shape[0] == rows && mask->shape[1] == ceil_div(cols, 8)) ||
-           fail(error, BSK_INVALID,
-                "compressed is %s and bitmask %s; 2:4 needs [rows, cols / 2], U8 [rows, cols / 8], "
-                "and a shape that agrees",
-                tensor_shape(kept).text, tensor_shape(mask).text);
-}
-
-static bool read_bitmask(const struct layer *layer, bsk_weight_spec *spec, struct error *error) {
-    bsk_tensor kept = spec->values;
-    bsk_tensor mask = {0};
-    bsk_tensor shape = {0};
-    spec->values = (bsk_tensor){0};
-    spec->flags |= BSK_WEIGHT_2_4;
-    bool ok = layer_read_tensor(layer, "bitmask", &mask, error) &&
-              layer_read_tensor(layer, "shape", &shape, error) &&
-              check_bitmask(&kept, &mask, &shape, error) &&
-              array_create(kept.dtype, 2, (int64_t[]){kept.shape[0], 2 * kept.shape[1]},
-                           &spec->values, error);
-    for (int64_t row = 0; ok && row < kept.shape[0]; row++)
-        ok = expand_row(&kept, &mask, row, &spec->values, error);
-    free(kept.data);
-    free(mask.data);
-    free(shape.data);
-    return ok;
-}
-
-static bool read_8_bit_bitmask(const struct layer *layer, bsk_weight_spec *spec,
-                               struct error *error) {
-    return read_bitmask(layer, spec, error) && read_8_bit_scales(layer, spec, error);
+static bool read_8_bit_scattered(const struct layer *layer, bsk_weight_spec *spec,
+                                 struct error *error) {
+    return bitmask_read_scattered(layer, spec, error) && read_8_bit_scales(layer, spec, error);
 }
 
 /* ---- The conventions ---- */
 
 #define SCALES "weight_scale", "weight_scale_inv"
+#define BITMASK "bitmask", "shape"
 
 /* Of those that fit a layer, the last counts. */
 static const struct convention conventions[] = {
@@ -200,9 +154,27 @@ static const struct convention conventions[] = {
     {"qweight", BSK_I32, {"scales"}, {"qzeros"}, qweight_read, {"g_idx"}, .has_fixed_axes = true},
     {"_blocks", BSK_U8, {"_scales"}, {0}, read_mxfp4_blocks, .has_blocks = true},
     {"blocks", BSK_U8, {"scales"}, {0}, read_mxfp4_blocks, .has_blocks = true},
-    {"compressed", BSK_NO_DTYPE, {0}, {"bitmask", "shape"}, read_bitmask},
-    {"compressed", BSK_E4M3, {SCALES}, {"bitmask", "shape"}, read_8_bit_bitmask},
-    {"compressed", BSK_I8, {SCALES}, {"bitmask", "shape"}, read_8_bit_bitmask},
+    {"compressed", BSK_NO_DTYPE, {0}, {BITMASK}, bitmask_read_2_4},
+    {"compressed", BSK_E4M3, {SCALES}, {BITMASK}, read_8_bit_2_4},
+    {"compressed", BSK_I8, {SCALES}, {BITMASK}, read_8_bit_2_4},
+    {"compressed",
+     BSK_NO_DTYPE,
+     {0},
+     {BITMASK, "row_offsets"},
+     bitmask_read_scattered,
+     .is_flat = true},
+    {"compressed",
+     BSK_E4M3,
+     {SCALES},
+     {BITMASK, "row_offsets"},
+     read_8_bit_scattered,
+     .is_flat = true},
+    {"compressed",
+     BSK_I8,
+     {SCALES},
+     {BITMASK, "row_offsets"},
+     read_8_bit_scattered,
+     .is_flat = true},
     {""},
 };
 
@@ -213,7 +185,6 @@ static const struct {
 } unsupported[] = {
     {"qweight qzeros scaled_zeros g_idx", "another layout of GPTQ or AWQ"},
     {"weight_packed weight_shape weight_g_idx", "another layout of pack-quantized"},
-    {"row_offsets", "compressed-tensors' sparse-bitmask"},
     {"*_blocks *_proj_scales", "another layout of MXFP4"},
     {"zero_point zero_points weight_zero_point zeros", "asymmetric quantisation in another layout"},
     {"pre_quant_scale", "a scaled input"},
@@ -273,9 +244,11 @@ static const char *scale_of(const struct layer *layer) {
 struct layer convention_match(const struct checkpoint *checkpoint, const char *name) {
     const char *values = convention_values(checkpoint, name);
     struct layer layer = {checkpoint, name, values ? values : ""};
-    bsk_dtype dtype = entry_dtype(checkpoint_entry(checkpoint, name, layer.values));
+    const json_t *entry = checkpoint_entry(checkpoint, name, layer.values);
+    bsk_dtype dtype = entry_dtype(entry);
     for (const struct convention *c = conventions; c < conventions + COUNT_OF(conventions); c++) {
         if (!strcmp(c->values, layer.values) && scale_type_fits(&layer, c) &&
+            (!c->is_flat || entry_rank(entry) == 1) &&
             (c->dtype ? c->dtype == dtype : file_dtype_is_float(dtype))) {
             layer.convention = c;
             layer.scale = scale_of(&layer);
@@ -286,6 +259,8 @@ struct layer convention_match(const struct checkpoint *checkpoint, const char *n
 
 size_t convention_rank(const struct layer *layer) {
     size_t rank = entry_rank(checkpoint_entry(layer->checkpoint, layer->name, layer->values));
+    if (layer->convention && layer->convention->is_flat)
+        return 2;
     return rank - (rank && layer->convention && layer->convention->has_blocks);
 }
 
@@ -293,9 +268,9 @@ bool convention_uses(const struct layer *layer, const char *tensor) {
     const struct convention *convention = layer->convention;
     if (!convention)
         return false;
-    const char *used[] = {layer->values,           layer->scale,
-                          convention->others[0],   convention->others[1],
-                          convention->optional[0], convention->optional[1]};
+    const char *used[] = {layer->values,          layer->scale,          convention->others[0],
+                          convention->others[1],  convention->others[2], convention->optional[0],
+                          convention->optional[1]};
     for (size_t i = 0; i < COUNT_OF(used); i++)
         if (used[i] && !strcmp(used[i], tensor))
             return true;

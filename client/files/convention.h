@@ -9,13 +9,14 @@ struct convention {
     const char *values;
     bsk_dtype dtype;       /* of the values. None: any float type */
     const char *scales[3]; /* if there are any, a layer has exactly one of these */
-    const char *others[2];
+    const char *others[3];
     /* Completes a spec that has the values. NULL if there is nothing to add. */
     bool (*read)(const struct layer *layer, bsk_weight_spec *spec, struct error *error);
     const char *optional[2];
     const char *scale_types; /* if not NULL, patterns for the scale's type as the file spells it */
     bool has_blocks;         /* the values have a last axis more, for the bytes of a block */
     bool has_fixed_axes;     /* they are the same for a Conv1D as for a Linear */
+    bool is_flat;            /* they are a vector of the non-zeros, and `bitmask` has the rows */
 };
 
 /* The name of the tensor that holds this module's elements, or NULL if it has none. */

@@ -9,7 +9,7 @@
 #define BATCHED_LAYERS "input_linear.weight output_linear.weight"
 
 /* What quantisation parameters are called, where there is no module to group them. */
-#define PARAMETERS "*scale* *zero* weight[._]* bitmask shape g_idx"
+#define PARAMETERS "*scale* *zero* weight[._]* bitmask shape row_offsets g_idx"
 
 /* ---- Choosing layers ---- */
 

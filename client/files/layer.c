@@ -24,9 +24,10 @@ static bool check_parts(const struct layer *layer, const json_t *values, struct 
         !checkpoint_has(layer->checkpoint, layer->name, optional))
         return fail(error, BSK_NOT_FOUND, "another shard may hold its %s; give the whole folder",
                     optional);
-    if (require(layer, layer->scale, error) &&
-        require(layer, layer->convention->others[0], error) &&
-        require(layer, layer->convention->others[1], error))
+    bool has_all = require(layer, layer->scale, error);
+    for (size_t i = 0; has_all && i < COUNT_OF(layer->convention->others); i++)
+        has_all = require(layer, layer->convention->others[i], error);
+    if (has_all)
         return true;
     struct error lack = *error;
     return fail(error, lack.code, "it has %s, but %s", layer->values, lack.text);
@@ -83,6 +84,8 @@ struct plain_tensor layer_plain_tensor(const struct checkpoint *checkpoint, cons
         conv1d_recognise(checkpoint, name, &is_conv1d, &in_doubt);
     if (layer.convention && layer.convention->has_fixed_axes)
         rows = entry_length(checkpoint_entry(checkpoint, name, layer.scale), 1);
+    else if (layer.convention && layer.convention->is_flat)
+        rows = entry_length(checkpoint_entry(checkpoint, name, "bitmask"), 0);
     else if (is_conv1d)
         rows = entry_length(values, 1);
     return (struct plain_tensor){dotted(name, "weight"), rows, is_conv1d};
@@ -90,6 +93,8 @@ struct plain_tensor layer_plain_tensor(const struct checkpoint *checkpoint, cons
 
 int64_t layer_bytes(const struct checkpoint *checkpoint, const char *name) {
     struct layer layer = convention_match(checkpoint, name);
+    if (layer.convention && layer.convention->is_flat) /* about, once it is expanded */
+        return 16 * entry_bytes(checkpoint_entry(checkpoint, name, "bitmask"));
     return entry_bytes(checkpoint_entry(checkpoint, name, layer.values));
 }
 

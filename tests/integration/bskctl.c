@@ -256,6 +256,17 @@ TEST(bench_times_every_format_on_a_layer_of_experts) {
     }
 }
 
+TEST(bench_times_scattered_non_zeros) {
+    json_t *report = ask("bench scattered --repeats 1 --small");
+    const json_t *rows = json_object_get(json_object_get(report, "suites"), "scattered");
+    const json_t *half = json_array_get(rows, 0);
+    assert_int_equal(json_array_size(rows), 6 * 4 + 2);
+    assert_string_equal(json_string_value(json_object_get(half, "form")), "bitmap");
+    assert_in_range(100 * json_number(half, "size_over_dense"), 56, 58);
+    assert_int_equal(json_number(half, "speedup_over_cublas") > 0, backend_is_gpu());
+    assert_int_equal(json_number(half, "speedup_over_cusparse") > 0, backend_is_gpu());
+}
+
 TEST(wrong_usage) {
     const char *const wrong[] = {"",
                                  "nonsense",
@@ -278,6 +289,9 @@ TEST(wrong_usage) {
                                  "bench moe --format int8",
                                  "bench moe --model llama3-8b",
                                  "bench moe --shape 128",
+                                 "bench scattered --dtype fp8",
+                                 "bench scattered --file a.mtx --density 0.1",
+                                 "load a a.mtx --sparse --dense",
                                  "bench --repeats"};
     for (size_t i = 0; i < COUNT_OF(wrong); i++)
         assert_int_equal(process_run("bskctl %s", wrong[i])->status, 2);
@@ -313,6 +327,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(bench_runs_the_usual_suites),
         cmocka_unit_test(bench_times_every_format_on_the_layers),
         cmocka_unit_test(bench_times_every_format_on_a_layer_of_experts),
+        cmocka_unit_test(bench_times_scattered_non_zeros),
         cmocka_unit_test(wrong_usage),
         cmocka_unit_test(examples),
     };

@@ -26,7 +26,7 @@ struct suite {
     bool (*run)(struct bench *bench, json_t *rows, struct error *error); /* see report_keep() */
     const char *legend; /* lines to go under its table, or NULL */
     bool (*check_options)(const struct options *options, struct error *error); /* or NULL */
-    bool only_if_named; /* it needs direct mode, and many gigabytes */
+    bool only_if_named; /* it takes minutes, or needs direct mode and many gigabytes */
 };
 
 /* With `options` and the target's client set, fills in the rest down to `rest_ns`. */

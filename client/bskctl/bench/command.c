@@ -8,8 +8,8 @@
 #include "client/bskctl/daemon.h"
 
 static const struct suite *const suites[] = {
-    &bsr_suite,     &dense_suite,   &sparse24_suite, &nvfp4_suite, &mla_suite,
-    &handoff_suite, &tenants_suite, &layers_suite,   &moe_suite,   &step_suite};
+    &bsr_suite,     &dense_suite,  &sparse24_suite, &nvfp4_suite, &mla_suite,      &handoff_suite,
+    &tenants_suite, &layers_suite, &moe_suite,      &step_suite,  &scattered_suite};
 
 static bool is_chosen(const struct options *options, const struct suite *suite) {
     for (int word = 1; word < options->word_count; word++)

@@ -86,12 +86,19 @@ static bool select_device(const char *uuid, struct error *error) {
 }
 
 bool peers_start(const char *uuid, const struct peers **peers, struct error *error) {
-    static const struct peers table = {time_dense,         cublaslt_time,
-                                       cusparse_time_bsr,  cusparse_time_blocked_ell,
-                                       measure_copy,       cublas_launch_and_wait,
-                                       time_stream_rounds, time_graph_pair,
-                                       cublas_linear,      clone_view,
-                                       free_clone,         query_l2};
+    static const struct peers table = {time_dense,
+                                       cublaslt_time,
+                                       cusparse_time_bsr,
+                                       cusparse_time_blocked_ell,
+                                       cusparse_time_csr,
+                                       measure_copy,
+                                       cublas_launch_and_wait,
+                                       time_stream_rounds,
+                                       time_graph_pair,
+                                       cublas_linear,
+                                       clone_view,
+                                       free_clone,
+                                       query_l2};
     if (!select_device(uuid, error) || !cublas_open_default(error))
         return false;
     *peers = &table;

@@ -23,6 +23,10 @@ struct peers {
     bool (*blocked_ell)(const struct bench *bench, const struct gemm_problem *problem,
                         struct timing *timing, struct error *error);
 
+    /* The same for single elements, with the fastest of its algorithms. */
+    bool (*csr)(const struct bench *bench, const struct gemm_problem *problem,
+                struct timing *timing, struct error *error);
+
     /* Bytes read and written by a large copy on the device. */
     bool (*copy_gbps)(const struct bench *bench, double *gbps, struct error *error);
 

@@ -7,3 +7,5 @@ bool cusparse_time_bsr(const struct bench *bench, const struct gemm_problem *pro
                        struct timing *timing, struct error *error);
 bool cusparse_time_blocked_ell(const struct bench *bench, const struct gemm_problem *problem,
                                struct timing *timing, struct error *error);
+bool cusparse_time_csr(const struct bench *bench, const struct gemm_problem *problem,
+                       struct timing *timing, struct error *error);

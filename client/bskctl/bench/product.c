@@ -19,7 +19,15 @@ static double dense_flops(const struct gemm_case *shape) {
     return 2 * (double)shape->tokens * (double)shape->features * (double)shape->depth;
 }
 
+/* A graph may be far too large to multiply as a dense matrix. */
+static bool suits_cublas(const struct bench *bench, const struct gemm_case *shape) {
+    return bench->peers &&
+           (shape->rows != ROWS_GIVEN || shape->features * shape->depth <= INT32_MAX);
+}
+
 static json_t *describe(const struct gemm_problem *problem) {
+    static const char *const patterns[] = {
+        [ROWS_EVEN] = "even", [ROWS_POWER_LAW] = "power-law", [ROWS_GIVEN] = "given"};
     const struct gemm_case *shape = &problem->shape;
     json_t *row = json_pack("{so ss ss}", "shape",
                             json_sprintf("%" PRId64 "x%" PRId64 "x%" PRId64, shape->tokens,
@@ -32,7 +40,7 @@ static json_t *describe(const struct gemm_problem *problem) {
             json_pack("{so sf ss}", "block",
                       json_sprintf("%" PRId64 "x%" PRId64, shape->block_rows, shape->block_cols),
                       "density", gemm_problem_flops(problem) / dense_flops(shape), "rows",
-                      shape->rows == ROWS_EVEN ? "even" : "power-law"));
+                      patterns[shape->rows]));
     return row;
 }
 
@@ -83,10 +91,20 @@ static bool compare_with_plain(const struct bench *bench, const struct gemm_prob
     return true;
 }
 
+static void keep_if_faster(const struct gemm_problem *problem, struct timing timing,
+                           const char *format, json_t *row) {
+    const json_t *best = json_object_get(row, "cusparse");
+    if (best && json_number(best, "kernel_us") <= timing.us)
+        return;
+    json_t *result = timing_json(timing, gemm_problem_flops(problem));
+    json_object_set_new(result, "format", json_string(format));
+    json_object_update_new(row, json_pack("{so sf}", "cusparse", result, "speedup_over_cusparse",
+                                          timing.us / json_number(row, "kernel_us")));
+}
+
 /* Reports the faster of its two formats, or neither if it takes neither. BSR has no INT8. */
 static bool add_cusparse(const struct bench *bench, const struct gemm_problem *problem, json_t *row,
                          struct error *error) {
-    double best_us = INFINITY;
     for (int ell = problem->x.host.dtype == BSK_I8; ell < 2; ell++) {
         struct timing timing;
         if (!(ell ? bench->peers->blocked_ell : bench->peers->bsr)(bench, problem, &timing,
@@ -97,14 +115,43 @@ static bool add_cusparse(const struct bench *bench, const struct gemm_problem *p
         }
         if (!check(problem, "cuSPARSE", error))
             return false;
-        if (timing.us < best_us) {
-            json_t *result = timing_json(timing, gemm_problem_flops(problem));
-            json_object_set_new(result, "format", json_string(ell ? "blocked-ell" : "bsr"));
-            json_object_set_new(row, "cusparse", result);
-            best_us = timing.us;
-        }
+        keep_if_faster(problem, timing, ell ? "blocked-ell" : "bsr", row);
     }
     return true;
+}
+
+/* The problem again, with a y of its own in this type. Destroy that y even on failure. */
+static bool with_other_y(const struct bench *bench, bsk_dtype dtype, struct gemm_problem *view,
+                         struct error *error) {
+    const int64_t shape[] = {view->shape.tokens, view->shape.features};
+    view->y = (struct guarded_tensor){0};
+    bool ok = guarded_create(bench->target, dtype, 2, shape, view->shape.y, &view->y, error);
+    view->job.y = view->y.shared;
+    return ok && guarded_upload(&view->y, error);
+}
+
+/*
+ * An algorithm that adds partial sums into a 16-bit y fails the check. If the fastest does, it is
+ * timed with a y of FP32 instead.
+ */
+static bool add_cusparse_csr(const struct bench *bench, struct gemm_problem view, json_t *row,
+                             struct error *error) {
+    struct timing timing;
+    struct error inaccurate;
+    if (!bench->peers->csr(bench, &view, &timing, error))
+        return error->code == BSK_UNSUPPORTED;
+    if (check(&view, "cuSPARSE", &inaccurate)) {
+        keep_if_faster(&view, timing, "csr", row);
+        return true;
+    }
+    if (!guarded_upload(&view.y, error))
+        return false;
+    bool ok = with_other_y(bench, BSK_F32, &view, error) &&
+              bench->peers->csr(bench, &view, &timing, error) && check(&view, "cuSPARSE", error);
+    if (ok)
+        keep_if_faster(&view, timing, "csr, into f32", row);
+    guarded_destroy(&view.y);
+    return ok;
 }
 
 /* `scales` says which of the job's it applies. Adds nothing for a product that it does not take. */
@@ -139,13 +186,10 @@ static bool compare_in_fp8(const struct bench *bench, struct gemm_problem view, 
 
 static bool compare_in_int8(const struct bench *bench, struct gemm_problem view, json_t *row,
                             struct error *error) {
-    const int64_t shape[] = {view.shape.tokens, view.shape.features};
-    view.scales = view.x_scales = view.y = (struct guarded_tensor){0};
-    bool ok =
-        guarded_create(bench->target, BSK_I32, 2, shape, (struct placement){0}, &view.y, error);
-    view.job.y = view.y.shared;
-    ok = ok && guarded_upload(&view.y, error) && add_cublaslt(bench, &view, "none", row, error) &&
-         (view.shape.weight != WEIGHT_BSR || add_cusparse(bench, &view, row, error));
+    view.scales = view.x_scales = (struct guarded_tensor){0};
+    bool ok = with_other_y(bench, BSK_I32, &view, error) &&
+              add_cublaslt(bench, &view, "none", row, error) &&
+              (view.shape.weight != WEIGHT_BSR || add_cusparse(bench, &view, row, error));
     guarded_destroy(&view.y);
     return ok;
 }
@@ -159,8 +203,11 @@ static bool compare_in_own_type(const struct bench *bench, const struct gemm_pro
         return compare_in_fp8(bench, unpruned, row, error);
     if (problem->x.host.dtype == BSK_I8)
         return compare_in_int8(bench, unpruned, row, error);
-    bool for_cusparse = problem->shape.weight == WEIGHT_BSR && gemm_case_is_plain(&problem->shape);
-    return !for_cusparse || add_cusparse(bench, problem, row, error);
+    if (problem->shape.weight != WEIGHT_BSR || !gemm_case_is_plain(&problem->shape))
+        return true;
+    return problem->shape.block_rows * problem->shape.block_cols == 1
+               ? add_cusparse_csr(bench, *problem, row, error)
+               : add_cusparse(bench, problem, row, error);
 }
 
 static bool add_packing(const struct gemm_problem *problem, json_t *row, struct error *error) {
@@ -171,6 +218,13 @@ static bool add_packing(const struct gemm_problem *problem, json_t *row, struct 
                                           "weight_bytes", json_object_get(weight, "bytes"),
                                           "pack_ms", problem->pack_seconds * 1e3));
     json_decref(weight);
+    if (problem->shape.weight == WEIGHT_BSR && gemm_case_is_plain(&problem->shape)) {
+        double share = json_number(row, "weight_bytes") /
+                       (2 * (double)problem->shape.features * (double)problem->shape.depth);
+        json_object_set_new(row, "size_over_dense", json_real(share));
+        json_object_set_new(row, "size_over_values",
+                            json_real(share / json_number(row, "density")));
+    }
     return true;
 }
 
@@ -205,6 +259,8 @@ static bool measure(const struct bench *bench, const struct product *product, js
         return false;
     json_t *row = describe(problem);
     json_array_append_new(rows, row);
+    if (product->name)
+        json_object_set_new(row, "case", json_string(product->name));
     json_object_update_new(row, timing_json(kernel, gemm_problem_flops(problem)));
     json_object_update_new(row, json_pack("{sf ss ss}", "client_us", client.us, "checksum",
                                           checksum.text, "kernel",
@@ -216,8 +272,9 @@ static bool measure(const struct bench *bench, const struct product *product, js
     if (product->plain.x.bytes &&
         !compare_with_plain(bench, &product->plain, kernel.us, row, error))
         return false;
-    return !bench->peers || (compare_with_cublas(bench, product, kernel.us, row, error) &&
-                             compare_in_own_type(bench, problem, row, error));
+    return (!suits_cublas(bench, &problem->shape) ||
+            compare_with_cublas(bench, product, kernel.us, row, error)) &&
+           (!bench->peers || compare_in_own_type(bench, problem, row, error));
 }
 
 bool product_measure(const struct bench *bench, const struct product *product, int64_t tokens,
@@ -240,8 +297,8 @@ bool product_create(const struct bench *bench, const struct gemm_case *shape, ui
     struct gemm_case full = plain;
     full.weight = WEIGHT_IN_BUFFER;
     bool blocks = shape->weight == WEIGHT_BSR;
-    bool needs_full =
-        bench->peers && (!gemm_case_is_plain(shape) || (blocks && shape->tokens > FEW_TOKENS));
+    bool needs_full = suits_cublas(bench, shape) &&
+                      (!gemm_case_is_plain(shape) || (blocks && shape->tokens > FEW_TOKENS));
     *product = (struct product){0};
     return gemm_problem_create(bench->target, shape, seed, &product->ours, error) &&
            (!needs_full || gemm_problem_create(bench->target, &full, 0, &product->full, error)) &&

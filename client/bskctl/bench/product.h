@@ -10,6 +10,7 @@ struct product {
     struct gemm_problem full;  /* its shape, dense and in 16 bits, if cuBLAS needs that */
     struct gemm_problem plain; /* its blocks in 16 bits, if they have another format */
     const char *kernel;        /* that was forced, or NULL */
+    const char *name;          /* of its matrix, or NULL */
 };
 
 /* Destroy it even on failure. */
