@@ -82,7 +82,11 @@ class Spec:
         block_scales: torch.Tensor | None = None,
         zero_points: bool | torch.Tensor = False,
         group_size: int | None = None,
+        sparse: bool | None = None,
     ) -> None:
+        if sparse is not None and not isinstance(sparse, bool):
+            raise TypeError(f"sparse is True, False or None, not {sparse!r}")
+        self._storage = {None: 0, True: structs.STORE_SPARSE, False: structs.STORE_DENSE}[sparse]
         if not isinstance(zero_points, bool | torch.Tensor):
             raise TypeError(f"zero_points is True, False or a tensor, not {type(zero_points)}")
         self._group_size = 0 if group_size is None else operator.index(group_size)
@@ -105,7 +109,7 @@ class Spec:
         """A bsk_weight_spec, valid while this and `layer` live. `model` is a draft's handle."""
         values, row_offsets, columns, *all_scales, zero_points = map(_pack, self._tensors)
         flags = structs.TWO_OF_FOUR * self._two_of_four | structs.PRUNE * self._prune
-        flags |= structs.ZERO_POINTS * self._wants_zero_points
+        flags |= structs.ZERO_POINTS * self._wants_zero_points | self._storage
         return structs.WEIGHT_SPEC.pack(
             structs.WEIGHT_SPEC.size, 0, flags | structs.TRUSTS_USERS * trust_users,
             structs.DENSE if self._matrix.row_offsets is None else structs.BSR,

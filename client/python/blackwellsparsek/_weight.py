@@ -59,6 +59,8 @@ class Weight:
         zero_points: True to quantise with one for each group. With uint8 codes, a tensor of them.
         two_of_four: the matrix is 2:4.
         prune: make it so, by magnitude. It warns of what that removes.
+        sparse: True to store just the non-zeros, even of a dense tensor, or False to store every
+            element. By default a sparse matrix stays so if that is faster or it is under a third full.
         scales, block_scales: of a matrix that is quantised already.
         device: the default is the matrix's GPU, or else the daemon's first.
         direct: map it into this process, so that calls with it need no hand-off. It raises Error if
@@ -86,6 +88,7 @@ class Weight:
         zero_points: bool | torch.Tensor = False,
         two_of_four: bool = False,
         prune: bool = False,
+        sparse: bool | None = None,
         scales: torch.Tensor | None = None,
         block_scales: torch.Tensor | None = None,
         device: Device = None,
@@ -95,7 +98,7 @@ class Weight:
         if name is not None:
             check_sharing(shared, trust_users)
         spec = Spec(
-            matrix, dtype, two_of_four, prune, scales, block_scales, zero_points, group_size
+            matrix, dtype, two_of_four, prune, scales, block_scales, zero_points, group_size, sparse
         )
         self._create(connect(spec.device if device is None else device), spec, trust_users)
         if direct:
@@ -123,6 +126,7 @@ class Weight:
         zero_points: bool | Sequence[torch.Tensor] = False,
         two_of_four: bool = False,
         prune: bool = False,
+        sparse: bool | None = None,
         scales: Sequence[torch.Tensor] | None = None,
         block_scales: Sequence[torch.Tensor] | None = None,
         device: Device = None,
@@ -135,7 +139,17 @@ class Weight:
             [zero_points] * len(matrices) if isinstance(zero_points, bool) else zero_points
         )
         specs = [
-            Spec(matrix, dtype, two_of_four, prune, of_rows, of_blocks, own_points, group_size)
+            Spec(
+                matrix,
+                dtype,
+                two_of_four,
+                prune,
+                of_rows,
+                of_blocks,
+                own_points,
+                group_size,
+                sparse,
+            )
             for matrix, of_rows, of_blocks, own_points in zip(
                 matrices, scales or absent, block_scales or absent, points, strict=True
             )
@@ -223,6 +237,7 @@ class Weight:
         self.nbytes = info.bytes
         self._block_scaled = bool(info.flags & structs.BLOCK_SCALED)
         self._two_of_four = bool(info.flags & structs.TWO_OF_FOUR)
+        self._drops_zeros = bool(info.flags & structs.STORE_SPARSE)
         self._connection, self._handle, self._key = connection, handle, next(_keys)
         _by_key[self._key] = self
 

@@ -287,6 +287,7 @@ def offload(
     zero_points: bool = False,
     prune: bool = False,
     two_of_four: bool = False,
+    sparse: bool | None = None,
     fast_accumulation: bool = False,
     shared: bool = False,
     trust_users: bool = False,
@@ -314,6 +315,7 @@ def offload(
         dtype=dtype,
         two_of_four=two_of_four,
         prune=prune,
+        sparse=sparse,
         zero_points=zero_points,
         group_size=group_size,
     )

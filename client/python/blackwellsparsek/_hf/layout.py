@@ -29,12 +29,13 @@ class Format(NamedTuple):
     zero_points: bool = False
     two_of_four: bool = False
     prune: bool = False
+    sparse: bool | None = None
 
     @classmethod
     def of(cls, weight: Weight, prune: bool) -> "Format":
-        is_sparse = weight._two_of_four
+        is_2_4 = weight._two_of_four
         grouping = weight.group_size, weight.has_zero_points
-        return cls(weight.dtype, *grouping, is_sparse, prune and is_sparse)
+        return cls(weight.dtype, *grouping, is_2_4, prune and is_2_4, weight._drops_zeros or None)
 
 
 class Packing(NamedTuple):

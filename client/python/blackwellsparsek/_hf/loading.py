@@ -44,6 +44,7 @@ class Request(NamedTuple):
         given = {
             **format._asdict(),
             "dtype": format.dtype and type_name(format.dtype),
+            "dense": format.sparse is False,
             "keep": self.packing.keep,
             "fuse": self.packing.fuse,
             "model_class": recipe.model_class and recipe.model_class.__name__,
@@ -98,6 +99,8 @@ def _bskctl_options(checkpoint: Checkpoint, request: Request) -> list[str]:
         "--zero-points": format.zero_points,
         "--2:4": format.two_of_four,
         "--prune": format.prune,
+        "--sparse": format.sparse,
+        "--dense": format.sparse is False,
         "--keep=lm_head": format != Format() and checkpoint.has_head_in_floats(),
         "--fuse": request.packing.fuse,
         "--mla": checkpoint.is_latent,

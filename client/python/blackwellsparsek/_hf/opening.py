@@ -83,6 +83,7 @@ def from_pretrained(
     zero_points: bool = False,
     two_of_four: bool = False,
     prune: bool = False,
+    sparse: bool | None = None,
     keep: Collection[str] = (),
     fuse: bool = False,
     shared: bool = False,
@@ -100,7 +101,7 @@ def from_pretrained(
         source: a model on the Hugging Face Hub, or a checkpoint's folder.
         name: the model's in the daemon. The default is made from the source and the options.
         format: of the linear layers, as Weight's `dtype`. The default is the checkpoint's own.
-        group_size, zero_points, two_of_four, prune, shared, trust_users: as for Weight.
+        group_size, zero_points, two_of_four, prune, sparse, shared, trust_users: as for Weight.
         keep: patterns of layers that stay dense, in 16 bits, such as "*.down_proj". Embeddings,
             the output layer and the routers of experts always do.
         fuse: store q, k and v as one weight, and gate and up as another, for fewer launches.
@@ -111,7 +112,7 @@ def from_pretrained(
     """
     check_sharing(shared, trust_users)
     choice = ModeChoice(direct)
-    packing = packing_from(format, group_size, zero_points, two_of_four, prune, keep, fuse)
+    packing = packing_from(format, group_size, zero_points, two_of_four, prune, sparse, keep, fuse)
     hub_options = {key: settings.pop(key, default) for key, default in _HUB_OPTIONS.items()}
     connection, device = _connect(device, settings)
     recipe = _recipe(model_class, dtype, settings)

@@ -32,12 +32,15 @@ def packing_from(
     zero_points: bool,
     two_of_four: bool,
     prune: bool,
+    sparse: bool | None,
     keep: Collection[str],
     fuse: bool,
 ) -> Packing:
     dtype = None if format is None else weight_type(format)
     patterns = (keep,) if isinstance(keep, str) else tuple(sorted(keep))
-    return Packing(Format(dtype, group_size, zero_points, two_of_four, prune), patterns, fuse)
+    return Packing(
+        Format(dtype, group_size, zero_points, two_of_four, prune, sparse), patterns, fuse
+    )
 
 
 def _values(key: str, tensor: Any) -> torch.Tensor:
@@ -145,6 +148,7 @@ def publish_model(
     zero_points: bool = False,
     two_of_four: bool = False,
     prune: bool = False,
+    sparse: bool | None = None,
     keep: Collection[str] = (),
     fuse: bool = False,
     shared: bool | None = None,
@@ -159,7 +163,7 @@ def publish_model(
     layer keeps the format that it has in the current version. The sharing stays as it is, too.
     """
     source = _unwrapped(model)
-    packing = packing_from(format, group_size, zero_points, two_of_four, prune, keep, fuse)
+    packing = packing_from(format, group_size, zero_points, two_of_four, prune, sparse, keep, fuse)
     device = torch.device(source.device if device is None else device)
     connection = connect(device)
     with contextlib.ExitStack() as handles:
