@@ -18,8 +18,8 @@ def thinned(matrix, share):
 
 
 def form_of(weight):
-    weight.publish("w")
-    return ask("weights", "w")["weights"][0]["form"]
+    weight.publish("scattered")
+    return forms_of("scattered")["scattered"]
 
 
 def forms_of(name):
@@ -89,14 +89,14 @@ def half_pruned(model):
 
 def test_a_model_stays_sparse_through_an_update():
     plain = half_pruned(llama(hidden_size=128))
-    model = opened(plain, "updated", sparse=True, fuse=True)
+    model = opened(plain, "thinned", sparse=True, fuse=True)
     assert_agrees(model, plain)
     plain = half_pruned(plain)
-    bsk.publish_model(plain, "updated")
+    bsk.publish_model(plain, "thinned")
     assert bsk.refresh(model)
     assert_agrees(model, plain)
     assert_same_state(model, plain)
-    forms = forms_of("updated")
+    forms = forms_of("thinned")
     assert (forms["qkv_proj"], forms["embed_tokens"]) == ("bitmap", "dense")
 
 
@@ -104,8 +104,8 @@ def test_a_model_stays_sparse_through_an_update():
 def test_from_pretrained_and_the_decoder(model_type, tmp_path):
     plain = half_pruned(tiny(model_type, hidden_size=256))
     plain.save_pretrained(tmp_path)
-    model = bsk.from_pretrained(tmp_path, model_type, sparse=True)
-    assert forms_of(model_type)["down_proj"] == "bitmap"
+    model = bsk.from_pretrained(tmp_path, f"thinned {model_type}", sparse=True)
+    assert forms_of(f"thinned {model_type}")["down_proj"] == "bitmap"
     assert_agrees(model, plain)
     prompt = torch.tensor([[3, 9, 4]], device=DEVICE)
     tokens = bsk.Decoder(model).generate(prompt, max_new_tokens=4).cpu()
@@ -118,8 +118,8 @@ def test_offloading():
     layers = torch.nn.Sequential(torch.nn.Linear(256, 128, bias=False)).half().requires_grad_(False)
     w = layers[0].weight.copy_(thinned(layers[0].weight, 0.3))
     x = torch.randn(3, 256).half()
-    assert_product(bsk.nn.offload(layers, "offloaded", sparse=True)(x), x, w)
-    assert forms_of("offloaded") == {"offloaded/0": "bitmap"}
+    assert_product(bsk.nn.offload(layers, "thinned layers", sparse=True)(x), x, w)
+    assert forms_of("thinned layers") == {"thinned layers/0": "bitmap"}
 
 
 # ---- Files ----
@@ -192,8 +192,8 @@ def test_a_checkpoint_in_sparse_bitmask(tmp_path):
     settings = {"quant_method": "compressed-tensors", "sparsity_config": sparsity}
     config = json.loads((tmp_path / "config.json").read_text())
     write_json(tmp_path, config | {"quantization_config": settings})
-    assert len(load_model("fused", tmp_path, "--fuse")) == 9
-    model = bsk.from_pretrained(tmp_path, "masked")
-    assert forms_of("masked")["q_proj"] == forms_of("fused")["qkv_proj"] == "bitmap"
+    assert len(load_model("fused bitmasks", tmp_path, "--fuse")) == 9
+    model = bsk.from_pretrained(tmp_path, "bitmasks")
+    assert forms_of("bitmasks")["q_proj"] == forms_of("fused bitmasks")["qkv_proj"] == "bitmap"
     assert_agrees(model, plain)
     assert_same_state(model, plain)

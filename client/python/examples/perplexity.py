@@ -21,6 +21,7 @@ FORMATS: dict[str, dict[str, Any]] = {
     "int4, groups of 32, zero points": {"format": "int4", "group_size": 32, "zero_points": True},
     "pruned to 2:4": {"prune": True},
 }
+PRUNED: dict[str, dict[str, Any]] = {"scattered": {"sparse": True}, "2:4": {"two_of_four": True}}
 
 
 @torch.no_grad()
@@ -35,6 +36,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--window", type=int, default=512, help="in tokens")
     parser.add_argument("--windows", type=int, default=16, help="from the start of the text")
+    parser.add_argument("--pruned", choices=PRUNED, help="the model is, so measure only that")
     options = parser.parse_args()
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(options.model)
     wanted = options.windows * options.window
@@ -45,8 +47,9 @@ def main() -> None:
 
     plain = transformers.AutoModelForCausalLM.from_pretrained(options.model)
     print(f"plain transformers: {perplexity(plain, windows):.2f}", flush=True)
+    formats = {options.pruned: PRUNED[options.pruned]} if options.pruned else FORMATS
     with bsk.local_daemon():
-        for label, format in FORMATS.items():
+        for label, format in formats.items():
             model = bsk.from_pretrained(options.model, "measured", **format)
             size = bsk.sharing(model).shared_bytes / 2**20
             print(f"{label}: {perplexity(model, windows):.2f}, in {size:.0f} MiB", flush=True)
