@@ -31,3 +31,12 @@ struct matrix dense_matrix(const struct packed_weight *weight) {
                            .row_stride = dense_row_length(weight),
                            .col_stride = 1};
 }
+
+double weight_token_flops(const struct packed_weight *weight) {
+    enum { COO_ENTRY_COST = 140 }; /* it brings its own x from the L2 */
+    switch (weight->form.scattered) {
+    case BITMAP: return 2.0 * (double)weight->k_tiles * COARSE_GROUP * K_TILE_COLS;
+    case COO: return 2.0 * (double)weight->stored * COO_ENTRY_COST;
+    default: return 2.0 * (double)weight->stored;
+    }
+}

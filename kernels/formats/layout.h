@@ -137,6 +137,9 @@ struct layout layout_of(const struct packed_weight *weight);
 int64_t dense_row_length(const struct packed_weight *weight);
 struct matrix dense_matrix(const struct packed_weight *weight);
 
+/* The multiplications and additions of a dense weight that takes as long for each further token. */
+double weight_token_flops(const struct packed_weight *weight);
+
 END_C_LINKAGE
 
 HOST_DEVICE struct k_tile layout_k_tile(const struct layout *layout, int32_t index) {

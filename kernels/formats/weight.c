@@ -1,16 +1,5 @@
 #include "kernels/formats/weight.h"
 
-#include "kernels/formats/layout.h"
-
-double weight_token_flops(const struct packed_weight *weight) {
-    enum { COO_ENTRY_COST = 140 }; /* it brings its own x from the L2 */
-    switch (weight->form.scattered) {
-    case BITMAP: return 2.0 * (double)weight->k_tiles * COARSE_GROUP * K_TILE_COLS;
-    case COO: return 2.0 * (double)weight->stored * COO_ENTRY_COST;
-    default: return 2.0 * (double)weight->stored;
-    }
-}
-
 void weight_describe(const struct packed_weight *weight, struct packed_weight *description) {
     memset(description, 0, sizeof *description);
 #define COPY(member) description->member = weight->member

@@ -66,9 +66,6 @@ static inline bool weight_widens(const struct packed_weight *weight) {
 
 BEGIN_C_LINKAGE
 
-/* The multiplications and additions of a dense weight that takes as long for each further token. */
-double weight_token_flops(const struct packed_weight *weight);
-
 /* A copy for another process. It has no addresses, and nothing in its padding. */
 void weight_describe(const struct packed_weight *weight, struct packed_weight *description);
 

@@ -9,10 +9,13 @@
 /* Unless the form is dense, this lists the K tiles too. */
 static bool choose_form(struct pack_plan *plan, struct error *error) {
     struct packed_weight *packed = &plan->packed;
+    struct band band = {plan->source, &plan->pattern, &plan->mask};
     if (packed->structure == BSK_BSR)
-        return bsr_pattern_read(plan->source, &plan->pattern, error) && sparse_regroup(plan, error);
+        return bsr_pattern_read(plan->source, &plan->pattern, error) &&
+               sparse_regroup(band, packed, &plan->layout, error);
     if (plan->source->drops_zeros)
-        return mask_read(plan->source, &plan->mask, error) && sparse_regroup(plan, error);
+        return mask_read(plan->source, &plan->mask, error) &&
+               sparse_regroup(band, packed, &plan->layout, error);
     packed->form.dense = !type_needs_tiles(packed->type);
     return packed->form.dense || tables_for_dense(packed, &plan->layout, error);
 }

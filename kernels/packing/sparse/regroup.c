@@ -48,9 +48,9 @@ static bool regroup(struct band *band, struct packed_weight *packed, struct weig
     return true;
 }
 
-bool sparse_regroup(struct pack_plan *plan, struct error *error) {
-    struct band band = {plan->source, &plan->pattern, &plan->mask};
-    bool ok = band_create(&band, error) && regroup(&band, &plan->packed, &plan->layout, error);
+bool sparse_regroup(struct band band, struct packed_weight *packed, struct weight_tables *tables,
+                    struct error *error) {
+    bool ok = band_create(&band, error) && regroup(&band, packed, tables, error);
     band_free(&band);
     return ok;
 }

@@ -1,10 +1,12 @@
 /* Regroups a sparse matrix's elements into the K tiles of a packed weight. */
 #pragma once
 
-#include "kernels/packing/plan.h"
+#include "kernels/packing/sparse/band.h"
+#include "kernels/packing/tables.h"
 
 /*
- * Once the plan has its pattern or its mask. Chooses the form, and unless that is dense fills in
- * the tables.
+ * Chooses the form of `packed`, and unless that is dense fills in its tables. Of `band`, set the
+ * first three members.
  */
-bool sparse_regroup(struct pack_plan *plan, struct error *error);
+bool sparse_regroup(struct band band, struct packed_weight *packed, struct weight_tables *tables,
+                    struct error *error);
