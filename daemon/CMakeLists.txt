@@ -1,4 +1,4 @@
-file(GLOB parts CONFIGURE_DEPENDS core/*.c scheduler/*.c server/*.c)
+file(GLOB parts CONFIGURE_DEPENDS core/*.c scheduler/*.c server/*.c store/*.c)
 add_library(bsk_daemon STATIC config.c log.c self_test.c ${parts})
 target_link_libraries(bsk_daemon PUBLIC
     bsk_kernels bsk_proto PkgConfig::uv PkgConfig::inih PkgConfig::systemd Threads::Threads)

@@ -68,12 +68,12 @@ static void raise_descriptor_limit(void) {
     }
 }
 
-static bool run(const struct options *options, struct error *error) {
+static bool run(const struct options *options, struct inherited *inherited, struct error *error) {
     struct config config;
     struct listener listener;
     struct device_list devices;
     if (!config_load(options->config, &config, error) ||
-        !listener_claim(options->socket, &listener, error))
+        !listener_claim(options->socket, inherited, &listener, error))
         return false;
     bool ok = backend_open(options->device, !strcmp(options->kernels, "portable"), &devices, error);
     for (size_t i = 0; ok && i < devices.count; i++) {
@@ -86,7 +86,7 @@ static bool run(const struct options *options, struct error *error) {
     }
     if (!ok)
         backend_close_all(&devices);
-    ok = ok && server_run(&listener, &devices, &config, error);
+    ok = ok && server_run(&listener, &inherited->stored, &devices, &config, error);
     listener_close(&listener);
     return ok;
 }
@@ -99,7 +99,10 @@ int main(int argc, char **argv) {
     signal(SIGPIPE, SIG_IGN); /* whoever reads the log may go away */
     raise_descriptor_limit();
     struct error error;
-    if (!run(&options, &error)) {
+    struct inherited inherited;
+    bool ok = inherited_take(&inherited, &error) && run(&options, &inherited, &error);
+    fd_table_free(&inherited.stored);
+    if (!ok) {
         log_error("%s", error.text);
         return EXIT_FAILURE;
     }

@@ -14,6 +14,35 @@ enum {
     SLACK_BYTES = 512 << 20,
 };
 
+/* It has no memory yet. Even on failure, this may set `allocation`, with a reference. */
+static bool allocation_new(struct allocation start, struct allocation **allocation,
+                           struct error *error) {
+    struct allocation *made = malloc(sizeof *made);
+    if (!made)
+        return fail_no_memory(error);
+    *made = start;
+    made->references = 1;
+    *allocation = made;
+    made->device->allocations++;
+    made->device->allocated_bytes += made->bytes;
+    uint64_t total = made->owner->allocated_bytes += made->bytes;
+    uint64_t quota = made->owner->rights[QUOTA_WEIGHT_MEMORY];
+    return total / 2 <= quota + SLACK_BYTES / 2 ||
+           fail(error, BSK_LIMIT,
+                "user %u's weights would be scattered over %" PRIu64
+                " bytes of allocations, which is too many for its weight_memory of %" PRIu64
+                "; unload some, or load small ones as one model",
+                made->owner->uid, total, quota);
+}
+
+bool allocation_import(struct allocation start, int fd, struct allocation **allocation,
+                       struct error *error) {
+    struct backend_device *hardware = start.device->hardware;
+    return allocation_new(start, allocation, error) &&
+           hardware->backend->import_exported(hardware, fd, start.bytes,
+                                              &(*allocation)->release.memory, error);
+}
+
 static void allocation_released(struct task *task) {
     struct allocation *allocation = CONTAINER_OF(task, struct allocation, release.task);
     struct device *device = allocation->device;
@@ -94,25 +123,10 @@ static uint64_t whole_pages(uint64_t bytes) {
 static bool allocate(const struct allocation_pool *pool, uint64_t bytes, uint64_t used,
                      struct allocation **allocation, struct error *error) {
     struct backend_device *hardware = pool->device->hardware;
-    struct allocation *made = malloc(sizeof *made);
-    if (!made)
-        return fail_no_memory(error);
-    *made = (struct allocation){
-        .bytes = bytes, pool->device, pool->owner, pool->trusts_users, .references = 1};
-    *allocation = made;
-    pool->device->allocations++;
-    pool->device->allocated_bytes += bytes;
-    uint64_t total = pool->owner->allocated_bytes += bytes;
-    uint64_t quota = pool->owner->rights[QUOTA_WEIGHT_MEMORY];
-    if (total / 2 > quota + SLACK_BYTES / 2)
-        return fail(error, BSK_LIMIT,
-                    "user %u's weights would be scattered over %" PRIu64
-                    " bytes of allocations, which is too many "
-                    "for its weight_memory of %" PRIu64
-                    "; unload some, or load small ones as one model",
-                    pool->owner->uid, total, quota);
-    return hardware->backend->allocate_exported(hardware, bytes, used, &made->release.memory,
-                                                error);
+    struct allocation start = {.bytes = bytes, pool->device, pool->owner, pool->trusts_users};
+    return allocation_new(start, allocation, error) &&
+           hardware->backend->allocate_exported(hardware, bytes, used,
+                                                &(*allocation)->release.memory, error);
 }
 
 /* ---- With the pool's lock held ---- */

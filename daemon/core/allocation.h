@@ -23,10 +23,23 @@ struct allocation {
 
     /* The event loop's own, once a weight in it is listed. */
     uint64_t lineage;     /* an id that its twins share. 0 until one is planned */
-    uint64_t id;          /* 0 until it is first mapped */
+    uint64_t id;          /* 0 until allocation_id() is first asked */
     int mappings;         /* of its weights, by clients */
     uint64_t stale_bytes; /* of weights that have gone, but that those mappings keep in memory */
 };
+
+static inline uint64_t allocation_id(struct allocation *allocation) {
+    if (!allocation->id)
+        allocation->id = core_new_id(allocation->device->core);
+    return allocation->id;
+}
+
+/*
+ * Maps one that an earlier daemon left as `fd`. The caller sets all that describes it in `start`.
+ * Even on failure, this may set `allocation`, with a reference.
+ */
+bool allocation_import(struct allocation start, int fd, struct allocation **allocation,
+                       struct error *error);
 
 /* Where a weight lies. */
 struct placement {

@@ -63,13 +63,14 @@ static void finish_import(struct pool_work *work, struct error *error) {
     struct import *import = CONTAINER_OF(work, struct import, work);
     struct session *session = work->request.session;
     struct buffer *buffer = import->buffer;
-    uint64_t id = core_new_id(session->core);
+    uint64_t id;
     buffer->device->buffers++;
     buffer->device->buffer_bytes += buffer->release.memory.bytes;
-    if (!error->code && table_insert(&session->buffers, id, buffer, error)) {
+    if (!error->code && request_new_id(work->request, &session->buffers, &id, error) &&
+        table_insert(&session->buffers, id, buffer, error)) {
         buffer->listed = true;
         session->buffer_bytes += buffer->bytes;
-        request_created(work->request, id);
+        request_conclude(work->request, (struct outcome){id});
     } else {
         if (buffer->release.memory.kind == MEMORY_NONE) /* or else once that is released */
             charges_refund(&buffer->charges);
@@ -145,7 +146,7 @@ bool buffer_add(struct request request, const Wire__AddBuffer *message, struct f
 bool buffer_find(const struct session *session, uint64_t id, struct buffer **buffer,
                  struct error *error) {
     *buffer = table_find(&session->buffers, id);
-    return *buffer || fail(error, BSK_NOT_FOUND, "this connection has no buffer %" PRIu64, id);
+    return *buffer || session_lacks(session, "buffer", id, error);
 }
 
 struct buffer *buffer_next(const struct buffer *buffer) {

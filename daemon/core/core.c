@@ -52,7 +52,7 @@ void core_stay_awake(struct core *core) {
 /* Sets the thread pool's size, so it must come before the pool's first use. */
 static void work_queues_init(struct core *core) {
     char text[16];
-    int threads = 0;
+    int threads = 1; /* for the store's updates */
     core->work_queues[WORK_IMPORT].width = 2;
     core->work_queues[WORK_PACKING].width = (int)min64(max64(uv_available_parallelism() / 2, 2), 8);
     for (struct work_queue *queue = core->work_queues; queue < core->work_queues + WORK_KINDS;
@@ -71,6 +71,7 @@ bool core_start(struct core *core, uv_loop_t *loop, const struct config *config,
                           .events = events,
                           .started_at = clock_now(),
                           .device_count = devices->count};
+    list_init(&core->keeping.answers);
     work_queues_init(core);
     uv_async_init(loop, &core->alarm, on_alarm);
     uv_idle_init(loop, &core->spinner);
@@ -115,6 +116,13 @@ void core_stop(struct core *core) {
 
 uint64_t core_new_id(struct core *core) {
     return ++core->last_id;
+}
+
+struct device *core_find_device(struct core *core, ProtobufCBinaryData uuid) {
+    for (size_t i = 0; i < core->device_count; i++)
+        if (protocol_bytes_equal(uuid, core->devices[i].hardware->uuid))
+            return &core->devices[i];
+    return NULL;
 }
 
 bool core_account(struct core *core, uid_t uid, struct account **account, struct error *error) {

@@ -40,10 +40,21 @@ struct core_events {
     void *context;
 };
 
+/* What the core knows of the descriptor store (store/store.h). */
+struct keeping {
+    void (*update)(
+        void *context); /* after a change of names or tuning. NULL if there is no store */
+    void *context;
+    struct list answers;   /* that wait for the next update */
+    uint32_t kept, unkept; /* named weights */
+    struct error failure;  /* of the last update */
+};
+
 struct core {
     uv_loop_t *loop;
     const struct config *config;
     struct core_events events;
+    struct keeping keeping;
     uint64_t instance;
     int64_t started_at;
     uint64_t last_id;
@@ -80,6 +91,9 @@ void core_stay_awake(struct core *core);
 
 /* Never repeats within one start of the daemon, and almost surely not across starts. */
 uint64_t core_new_id(struct core *core);
+
+/* NULL if it does not serve that one. */
+struct device *core_find_device(struct core *core, ProtobufCBinaryData uuid);
 
 bool core_account(struct core *core, uid_t uid, struct account **account, struct error *error);
 

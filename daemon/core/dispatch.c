@@ -9,6 +9,7 @@
 #include "daemon/core/model_handle.h"
 #include "daemon/core/model_report.h"
 #include "daemon/core/packing.h"
+#include "daemon/core/reopen.h"
 #include "daemon/core/report.h"
 #include "daemon/core/submission.h"
 #include "daemon/core/tuning.h"
@@ -26,6 +27,10 @@ static bool admit(const struct session *session, const Wire__Request *message, s
     if (fd_count && body != WIRE__REQUEST__BODY_ADD_BUFFER &&
         body != WIRE__REQUEST__BODY_CREATE_WEIGHT && body != WIRE__REQUEST__BODY_ADD_FILE)
         return fail(error, BSK_PROTOCOL, "this request takes no descriptors");
+    if (message->has_former_id && body != WIRE__REQUEST__BODY_ADD_BUFFER &&
+        body != WIRE__REQUEST__BODY_CREATE_PLAN && body != WIRE__REQUEST__BODY_REOPEN_MODEL &&
+        body != WIRE__REQUEST__BODY_REOPEN_WEIGHT)
+        return fail(error, BSK_PROTOCOL, "this request takes no former id");
     return true;
 }
 
@@ -54,6 +59,7 @@ static bool handle(struct request request, const Wire__Request *m, struct frame_
     case WIRE__REQUEST__BODY_CREATE_MODEL: return draft_create(request, m->create_model, error);
     case WIRE__REQUEST__BODY_ADD_TO_MODEL: return draft_add_weight(request, m->add_to_model, error);
     case WIRE__REQUEST__BODY_ADD_FILE: return draft_add_file(request, m->add_file, fds, error);
+    case WIRE__REQUEST__BODY_SET_SOURCE: return draft_set_source(request, m->set_source, error);
     case WIRE__REQUEST__BODY_PUBLISH_MODEL:
         return draft_publish(request, m->publish_model->id, error);
     case WIRE__REQUEST__BODY_OPEN_MODEL: return model_open(request, m->open_model, error);
@@ -64,6 +70,8 @@ static bool handle(struct request request, const Wire__Request *m, struct frame_
     case WIRE__REQUEST__BODY_CLOSE_MODEL: return model_close(request, m->close_model->id, error);
     case WIRE__REQUEST__BODY_UNLOAD_MODEL:
         return model_unload(request, m->unload_model->name, error);
+    case WIRE__REQUEST__BODY_REOPEN_MODEL: return reopen_model(request, m->reopen_model->id, error);
+    case WIRE__REQUEST__BODY_REOPEN_WEIGHT: return reopen_weight(request, m->reopen_weight, error);
     case WIRE__REQUEST__BODY_GET_TUNING: return tuning_report(request, m->get_tuning->id, error);
     case WIRE__REQUEST__BODY_SET_TUNING: return tuning_set(request, m->set_tuning, error);
     case WIRE__REQUEST__BODY_SUBMIT: return submission_start(request, m->submit, error);
@@ -93,7 +101,7 @@ bool dispatch_frame(struct session *session, struct frame *frame, struct error *
         if (session->doorbells)
             launcher_wake(session->device->launcher);
     } else if (answerable) {
-        struct request request = request_begin(session, message->id);
+        struct request request = request_begin(session, message);
         struct error refusal;
         if (!admit(session, message, frame->fds.count, &refusal) ||
             !handle(request, message, &frame->fds, &refusal))

@@ -3,13 +3,13 @@
 #include "daemon/core/name.h"
 #include "daemon/core/weight_name.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
-static bool add_handle(struct session *session, struct weight *weight, struct origin origin,
+static bool add_handle(struct request request, struct weight *weight, struct origin origin,
                        uint64_t *id, struct error *error) {
-    *id = core_new_id(session->core);
-    if (!account_charge(session->account, QUOTA_WEIGHT_HANDLES, 1, error))
+    struct session *session = request.session;
+    if (!request_new_id(request, &session->handles, id, error) ||
+        !account_charge(session->account, QUOTA_WEIGHT_HANDLES, 1, error))
         return false;
     struct handle *handle = malloc(sizeof *handle);
     if (!(handle ? table_insert(&session->handles, *id, handle, error) : fail_no_memory(error))) {
@@ -59,28 +59,26 @@ static void drop_handle(struct session *session, struct handle *handle) {
 bool weight_answer_with_handle(struct request request, struct weight *weight, struct origin origin,
                                struct error *error) {
     uint64_t handle;
-    if (!add_handle(request.session, weight, origin, &handle, error))
+    if (!add_handle(request, weight, origin, &handle, error))
         return false;
-    request_created(request, handle);
+    request_conclude(request, (struct outcome){handle, weight->id});
     return true;
 }
 
 bool weight_deliver(struct request request, struct weight *weight, struct origin origin, char *name,
                     struct error *error) {
     struct session *session = request.session;
-    weight->id = core_new_id(session->core);
-    weight->device->weights++;
-    weight->device->weight_bytes += weight->packed.bytes;
     uint64_t handle;
     if ((name && !weight_may_name(session, name, error)) ||
-        !table_insert(&session->core->weights, weight->id, weight, error) ||
-        !add_handle(session, weight, origin, &handle, error))
+        !weight_list(weight, core_new_id(session->core), error) ||
+        !add_handle(request, weight, origin, &handle, error))
         return false;
     if (name && !weight_give_name(weight, name, error)) {
         drop_handle(session, table_remove(&session->handles, handle));
         return false;
     }
-    request_created(request, handle);
+    (name ? request_conclude_once_kept : request_conclude)(request,
+                                                           (struct outcome){handle, weight->id});
     return true;
 }
 
@@ -99,7 +97,7 @@ bool weight_publish(struct request request, const Wire__PublishWeight *message,
         return false;
     }
     weight_share(weight, message->shared);
-    request_succeed(request);
+    request_conclude_once_kept(request, (struct outcome){0});
     return true;
 }
 
@@ -113,8 +111,7 @@ bool weight_open(struct request request, ProtobufCBinaryData name, struct error 
 bool handle_find(const struct session *session, uint64_t id, struct handle **handle,
                  struct error *error) {
     *handle = table_find(&session->handles, id);
-    return *handle ||
-           fail(error, BSK_NOT_FOUND, "this connection has no weight handle %" PRIu64, id);
+    return *handle || session_lacks(session, "weight handle", id, error);
 }
 
 bool handle_close(struct request request, uint64_t id, struct error *error) {

@@ -10,16 +10,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static struct device *find_device(struct core *core, ProtobufCBinaryData uuid) {
-    for (size_t i = 0; i < core->device_count; i++)
-        if (protocol_bytes_equal(uuid, core->devices[i].hardware->uuid))
-            return &core->devices[i];
-    return NULL;
-}
-
 static bool choose_device(struct core *core, const Wire__Hello *hello, struct device **device,
                           struct error *error) {
-    *device = find_device(core, hello->has_device ? hello->device : hello->preferred_device);
+    *device = core_find_device(core, hello->has_device ? hello->device : hello->preferred_device);
     if (*device)
         return true;
     if (!hello->has_device) {
@@ -78,6 +71,7 @@ bool hello_accept(struct request request, const Wire__Hello *hello, struct error
         return false;
     }
     session->name = name;
+    session->has_reconnected = hello->reconnects;
     session->device = device;
     device->clients++;
     launcher_count_client(device->launcher, session->client.tenant.priority, 1);

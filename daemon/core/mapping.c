@@ -47,10 +47,8 @@ static Wire__Mapping *describe(const struct handle *handle, struct description *
     weight_describe(&handle->weight->packed, &storage->packed);
     for (int i = 0; i < TUNING_CLASSES; i++)
         storage->choices[i] = (char *)tuning_choice(&handle->tuning, i);
-    if (!allocation->id)
-        allocation->id = core_new_id(handle->session->core);
     storage->message = (Wire__Mapping){MESSAGE(mapping),
-                                       allocation->id,
+                                       allocation_id(allocation),
                                        allocation->bytes,
                                        placement.offset,
                                        {sizeof storage->packed, (uint8_t *)&storage->packed},

@@ -48,16 +48,15 @@ bool model_insert_layer(struct model *model, const char *name, struct weight *we
 
 /* ---- Lifetimes ---- */
 
-bool model_new(const struct session *session, const char *name, enum model_state state,
-               struct model **model, struct error *error) {
+bool model_new(struct model start, struct model **model, struct error *error) {
     struct model *made = malloc(sizeof *made);
     if (!made)
         return fail_no_memory(error);
-    *made = (struct model){
-        core_new_id(session->core),          strdup(name),   state, .device = session->device,
-        .charges.account = session->account, .references = 1};
+    *made = start;
+    made->name = strdup(start.name);
+    made->references = 1;
     list_init(&made->handles);
-    if (!(made->name ? table_insert(&session->core->models, made->id, made, error)
+    if (!(made->name ? table_insert(&made->device->core->models, made->id, made, error)
                      : fail_no_memory(error))) {
         model_unref(made);
         return false;

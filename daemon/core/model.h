@@ -29,6 +29,7 @@ struct model {
     uint64_t version; /* 0 unless it is current or old */
     uint64_t latest;  /* the last version to have been published under its name */
     bool shared, trusts_users, is_exclusive;
+    uint64_t source; /* as in the protocol's SetSource, or 0 */
     struct device *device;
     struct quota_charges charges; /* its account is the owner */
     struct table by_weight;       /* its layers, by their weights' ids */
@@ -39,9 +40,15 @@ struct model {
     int references; /* its handles, the weight handles that came from them, and being current */
 };
 
-/* It is empty, belongs to the session's user, and starts with one reference. */
-bool model_new(const struct session *session, const char *name, enum model_state state,
-               struct model **model, struct error *error);
+/* The start of a new model of the session's user. */
+static inline struct model model_of(const struct session *session, const char *name,
+                                    enum model_state state) {
+    return (struct model){core_new_id(session->core), (char *)name, state,
+                          .device = session->device, .charges.account = session->account};
+}
+
+/* It is empty, has its own copy of the name, and starts with one reference. */
+bool model_new(struct model start, struct model **model, struct error *error);
 
 /* `model` may be NULL. */
 void model_unref(struct model *model);

@@ -51,7 +51,7 @@ static bool start(struct request request, const char *name, const Wire__CreateMo
     struct model *draft;
     if (!check_may_replace(session, name, error) ||
         (message->exclusive && !check_is_only_draft(session, name, error)) ||
-        !model_new(session, name, MODEL_DRAFT, &draft, error))
+        !model_new(model_of(session, name, MODEL_DRAFT), &draft, error))
         return false;
     draft->shared = message->shared || message->trusts_users;
     draft->trusts_users = message->trusts_users;
@@ -176,7 +176,7 @@ bool draft_add_weight(struct request request, const Wire__AddToModel *message,
               model_insert_layer(draft, name, handle->weight, error);
     free(name);
     if (ok)
-        request_succeed(request);
+        request_conclude(request, (struct outcome){.subject = handle->weight->id});
     return ok;
 }
 
@@ -189,13 +189,23 @@ bool draft_add_file(struct request request, const Wire__ModelFile *message, stru
     if (!find_draft(request.session, message->model, &draft, error) ||
         !name_copy(message->name, &name, error))
         return false;
-    bool ok = model_files_add(&draft->files, draft->charges.account, name, fds->fd[0], error);
+    bool ok = model_files_add(&draft->files, draft->charges.account,
+                              core_new_id(request.session->core), name, fds->fd[0], error);
     free(name);
     if (ok) {
         fds->fd[0] = -1;
         request_succeed(request);
     }
     return ok;
+}
+
+bool draft_set_source(struct request request, const Wire__SetSource *message, struct error *error) {
+    struct model *draft;
+    if (!find_draft(request.session, message->model, &draft, error))
+        return false;
+    draft->source = message->source;
+    request_succeed(request);
+    return true;
 }
 
 /* ---- Publishing ---- */
@@ -278,6 +288,6 @@ bool draft_publish(struct request request, uint64_t id, struct error *error) {
     model->version = take_version(session->device, model->name);
     replace_old_model(model);
     model_make_current(model);
-    request_succeed(request);
+    request_conclude_once_kept(request, (struct outcome){0});
     return true;
 }

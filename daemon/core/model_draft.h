@@ -14,5 +14,6 @@ bool draft_find_place(const struct session *session, const Wire__CreateWeight *m
 bool draft_add_weight(struct request request, const Wire__AddToModel *message, struct error *error);
 bool draft_add_file(struct request request, const Wire__ModelFile *message, struct frame_fds *fds,
                     struct error *error);
+bool draft_set_source(struct request request, const Wire__SetSource *message, struct error *error);
 
 bool draft_publish(struct request request, uint64_t id, struct error *error);

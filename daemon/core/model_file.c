@@ -35,8 +35,8 @@ static void file_free(struct model_file *file) {
     free(file);
 }
 
-bool model_files_add(struct model_file **files, struct account *owner, const char *name, int fd,
-                     struct error *error) {
+bool model_files_add(struct model_file **files, struct account *owner, uint64_t id,
+                     const char *name, int fd, struct error *error) {
     uint64_t bytes;
     if (!check_has_room(*files, name, error) || !check_sealed(fd, error) ||
         !memfd_measure(fd, &bytes, error) || !protocol_check_file_bytes(bytes, error))
@@ -44,7 +44,7 @@ bool model_files_add(struct model_file **files, struct account *owner, const cha
     struct model_file *file = malloc(sizeof *file);
     if (!file)
         return fail_no_memory(error);
-    *file = (struct model_file){*files, strdup(name), fd, bytes, {owner}};
+    *file = (struct model_file){*files, id, strdup(name), fd, bytes, {owner}};
     if (!(file->name || fail_no_memory(error)) ||
         !charges_add(&file->charges, QUOTA_HOST_BUFFERS, 1, error) ||
         !charges_add(&file->charges, QUOTA_HOST_MEMORY, bytes, error)) {

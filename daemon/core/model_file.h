@@ -5,6 +5,7 @@
 
 struct model_file {
     struct model_file *next;
+    uint64_t id;
     char *name;
     int fd;
     uint64_t bytes;
@@ -13,8 +14,8 @@ struct model_file {
 };
 
 /* Adds a file to a list. Success takes `fd`. */
-bool model_files_add(struct model_file **files, struct account *owner, const char *name, int fd,
-                     struct error *error);
+bool model_files_add(struct model_file **files, struct account *owner, uint64_t id,
+                     const char *name, int fd, struct error *error);
 
 /* NULL if there is none. */
 const struct model_file *model_files_find(const struct model_file *files, const char *name);

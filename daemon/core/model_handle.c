@@ -13,10 +13,10 @@
 bool model_find(const struct session *session, uint64_t id, struct model **model,
                 struct error *error) {
     const struct model_handle *handle = table_find(&session->models, id);
+    *model = handle ? handle->model : NULL;
     if (!handle)
-        return fail(error, BSK_NOT_FOUND, "this connection has no model handle %" PRIu64, id);
-    *model = handle->model;
-    return true;
+        session_lacks(session, "model handle", id, error);
+    return handle != NULL;
 }
 
 static void drop_handle(struct model_handle *handle) {
@@ -38,12 +38,13 @@ bool model_answer_with_handle(struct request request, struct model *model, struc
     *handle = (struct model_handle){.model = model, session};
     list_append(&model->handles, &handle->link);
     model->references++;
-    uint64_t id = core_new_id(session->core);
-    if (!table_insert(&session->models, id, handle, error)) {
+    uint64_t id;
+    if (!request_new_id(request, &session->models, &id, error) ||
+        !table_insert(&session->models, id, handle, error)) {
         drop_handle(handle);
         return false;
     }
-    request_created(request, id);
+    request_conclude(request, (struct outcome){id, model->id});
     return true;
 }
 
@@ -86,7 +87,7 @@ static bool open_current(struct request request, const char *name, struct error 
     struct model *model = model_current(session->device, name);
     if (model && model_is_visible(model, session->account))
         return model_answer_with_handle(request, model, error);
-    if (!model_new(session, name, MODEL_LOOSE, &model, error))
+    if (!model_new(model_of(session, name, MODEL_LOOSE), &model, error))
         return false;
     bool ok =
         gather_loose(session, model, error) && model_answer_with_handle(request, model, error);
@@ -177,6 +178,6 @@ bool model_unload(struct request request, ProtobufCBinaryData name, struct error
     bool removed = remove_names(request.session, text, error);
     free(text);
     if (removed)
-        request_succeed(request);
+        request_conclude_once_kept(request, (struct outcome){0});
     return removed;
 }

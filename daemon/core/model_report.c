@@ -70,6 +70,8 @@ static void describe(const struct model *model, const struct account *viewer,
     Wire__Model *message = &description->message;
     *message = (Wire__Model){MESSAGE(model),
                              .id = model->id,
+                             .has_source = model->source != 0,
+                             .source = model->source,
                              .name = model->name,
                              .device = model->device->hardware->uuid,
                              .version = model->version,

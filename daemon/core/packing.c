@@ -5,6 +5,7 @@
 #include "daemon/core/handle.h"
 #include "daemon/core/model_draft.h"
 #include "daemon/core/name.h"
+#include "daemon/core/weight_checksum.h"
 #include "daemon/core/weight_name.h"
 #include "kernels/device/memfd.h"
 #include "kernels/packing/device.h"
@@ -43,14 +44,17 @@ static bool charge(struct packing *packing, enum quota quota, uint64_t amount,
     }
 }
 
-/* A client that maps the weight could change its tables, so the daemon's kernels read a copy. */
-static bool copy_tables(struct weight *weight, const struct pack_plan *plan, struct error *error) {
-    struct backend_device *hardware = weight->device->hardware;
-    struct memory *copy = &weight->release.memory;
-    return !plan->table_bytes || weight_is_regular(&plan->packed) ||
-           (hardware->backend->allocate(hardware, plan->table_bytes, copy, error) &&
-            hardware->backend->upload(hardware, copy->data, plan->tables, plan->table_bytes,
-                                      error));
+/* The weight has its place. */
+static bool write_weight(struct packing *packing, const struct pack_plan *plan,
+                         struct error *error) {
+    struct weight *weight = packing->weight;
+    weight->packed = plan->packed;
+    weight->packed.data = placement_address(weight->placement);
+    return (!plan->table_bytes || weight_is_regular(&plan->packed) ||
+            weight_copy_tables(weight, plan->tables, plan->table_bytes, error)) &&
+           fill_weight(&packing->fill, plan, weight->packed.data, error) &&
+           (!weight->device->core->keeping.update ||
+            weight_take_checksums(weight, plan->tables, error));
 }
 
 static bool pack_mapped(struct packing *packing, char *file, struct error *error) {
@@ -62,13 +66,7 @@ static bool pack_mapped(struct packing *packing, char *file, struct error *error
               charge(packing, QUOTA_WEIGHT_MEMORY, plan.packed.bytes, error) &&
               allocation_pool_place(packing->pool, plan.packed.bytes, packing->precedent,
                                     &weight->placement, &packing->spare, error) &&
-              copy_tables(weight, &plan, error) &&
-              fill_weight(&packing->fill, &plan, placement_address(weight->placement), error);
-    if (ok) {
-        weight->packed = plan.packed;
-        weight->packed.data = placement_address(weight->placement);
-        weight->packed.tables = weight->release.memory.data;
-    }
+              write_weight(packing, &plan, error);
     pack_plan_free(&plan);
     return ok;
 }
@@ -151,7 +149,8 @@ static bool prepare(struct packing *packing, const Wire__CreateWeight *message,
     if (!weight_request_read(session, message, &packing->wanted, error) ||
         (message->has_name && !(name_copy(message->name, &packing->name, error) &&
                                 weight_may_name(session, packing->name, error))) ||
-        !find_place(packing, message, error) || !weight_new(session, &packing->weight, error))
+        !find_place(packing, message, error) ||
+        !weight_new(session->device, session->account, &packing->weight, error))
         return false;
     struct weight *weight = packing->weight;
     const bsk_tensor *values = &packing->wanted.source.values;

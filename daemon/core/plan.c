@@ -1,6 +1,5 @@
 #include "daemon/core/plan.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 bool plan_new(const struct session *session, const Wire__Submit *message, enum quota quota,
@@ -37,9 +36,10 @@ static void pin_buffers(const struct plan *plan, int change) {
 
 bool plan_create(struct request request, const Wire__Submit *message, struct error *error) {
     struct session *session = request.session;
-    uint64_t id = core_new_id(session->core);
+    uint64_t id;
     struct plan *plan;
-    if (!plan_new(session, message, QUOTA_PLANNED_JOBS, &plan, error))
+    if (!request_new_id(request, &session->plans, &id, error) ||
+        !plan_new(session, message, QUOTA_PLANNED_JOBS, &plan, error))
         return false;
     if (!charges_add(&plan->program.charges, QUOTA_PLANS, 1, error) ||
         !table_insert(&session->plans, id, plan, error)) {
@@ -47,14 +47,14 @@ bool plan_create(struct request request, const Wire__Submit *message, struct err
         return false;
     }
     pin_buffers(plan, 1);
-    request_created(request, id);
+    request_conclude(request, (struct outcome){id});
     return true;
 }
 
 bool plan_find(const struct session *session, uint64_t id, struct plan **plan,
                struct error *error) {
     *plan = table_find(&session->plans, id);
-    return *plan || fail(error, BSK_NOT_FOUND, "this connection has no plan %" PRIu64, id);
+    return *plan || session_lacks(session, "plan", id, error);
 }
 
 bool plan_take(struct session *session, uint64_t id, struct plan **plan, struct error *error) {

@@ -23,8 +23,8 @@ static void add_capability(struct capabilities *list, const char *name) {
 }
 
 static void list_capabilities(struct capabilities *list) {
-    *list = (struct capabilities){
-        {"calls", "plans", "vmm", "priorities", "tuning", "cohorts", "models", "direct"}};
+    *list = (struct capabilities){{"calls", "plans", "vmm", "priorities", "tuning", "cohorts",
+                                   "models", "direct", "reconnect", "sources"}};
     while (list->names[list->count])
         list->count++;
     for (const struct op *const *op = ops; *op; op++) {
@@ -169,6 +169,7 @@ void report_welcome(struct request request, int doorbell_page) {
     struct counts counts[2];
     struct capabilities capabilities;
     list_capabilities(&capabilities);
+    add_capability(&capabilities, request.session->core->keeping.update ? "keeps_weights" : NULL);
     Wire__Device device = describe_device(request.session->device, counts);
     Wire__Welcome welcome = {MESSAGE(welcome),
                              .version = BSK_VERSION,
@@ -192,6 +193,9 @@ void report_status(struct request request) {
         devices[i] = describe_device(&core->devices[i], counts[i]);
         list[i] = &devices[i];
     }
+    const struct keeping *state = &core->keeping;
+    Wire__Keeping keeping = {MESSAGE(keeping), state->kept, state->unkept,
+                             state->failure.code ? (char *)state->failure.text : NULL};
     Wire__Status status = {MESSAGE(status),
                            .version = BSK_VERSION,
                            .instance = core->instance,
@@ -200,7 +204,8 @@ void report_status(struct request request) {
                            .n_devices = core->device_count,
                            .devices = list,
                            .n_limits = QUOTA_COUNT,
-                           .limits = list_limits(request.session->account, &limits)};
+                           .limits = list_limits(request.session->account, &limits),
+                           .keeping = state->update ? &keeping : NULL};
     request_answer(request, &REPLY(STATUS, status, &status));
 }
 

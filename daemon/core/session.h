@@ -18,6 +18,7 @@ struct session {
     struct device *device;
     char *name;
     struct doorbells *doorbells; /* NULL again once they are closed */
+    bool has_reconnected;        /* so it may still use the ids of what an earlier daemon had */
 
     struct table buffers, reservations, handles, models, plans;
     struct allocation_pool *pools[2]; /* by whether they trust other users. NULL until needed */
@@ -28,6 +29,10 @@ struct session {
 };
 
 void session_unref(struct session *session);
+
+/* For an id that is not among its own. `kind` is such as "plan". Always returns false. */
+bool session_lacks(const struct session *session, const char *kind, uint64_t id,
+                   struct error *error);
 
 static inline bool session_is_visible(const struct session *session, const struct account *viewer) {
     return account_may_act_for(viewer, session->account);
@@ -40,11 +45,28 @@ static inline bool session_is_visible(const struct session *session, const struc
 struct request {
     struct session *session;
     uint64_t id;
+    uint64_t former_id; /* as in the protocol, or 0 */
 };
 
-struct request request_begin(struct session *session, uint64_t id);
+struct request request_begin(struct session *session, const Wire__Request *message);
 void request_answer(struct request request, Wire__Reply *reply);
 void request_answer_with(struct request request, Wire__Reply *reply, int fd); /* which stays open */
 void request_succeed(struct request request);
-void request_created(struct request request, uint64_t id);
 void request_fail(struct request request, const struct error *error);
+
+/* The id for what the request adds to `table`, which is one of its session's. */
+bool request_new_id(struct request request, const struct table *table, uint64_t *id,
+                    struct error *error);
+
+/* A successful reply, with what it has of these. */
+struct outcome {
+    uint64_t created, subject;
+};
+
+void request_conclude(struct request request, struct outcome outcome);
+
+/* After a change of names or tuning: the answer waits until the change would outlive the daemon. */
+void request_conclude_once_kept(struct request request, struct outcome outcome);
+
+/* Empties a list of the answers that have waited. */
+void request_send_answers(struct list *answers);

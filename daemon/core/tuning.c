@@ -59,6 +59,7 @@ bool tuning_set(struct request request, const Wire__SetTuning *message, struct e
         handle->weight->tuning = tuning;
     }
     handle->tuning = tuning;
-    request_succeed(request);
+    (message->for_later_handles ? request_conclude_once_kept
+                                : request_conclude)(request, (struct outcome){0});
     return true;
 }

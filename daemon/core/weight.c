@@ -2,16 +2,33 @@
 
 #include <stdlib.h>
 
-bool weight_new(const struct session *session, struct weight **weight, struct error *error) {
+bool weight_new(struct device *device, struct account *owner, struct weight **weight,
+                struct error *error) {
     struct weight *made = malloc(sizeof *made);
     if (!made)
         return fail_no_memory(error);
-    *made = (struct weight){
-        .device = session->device, .charges.account = session->account, .references = 1};
+    *made = (struct weight){.device = device, .charges.account = owner, .references = 1};
     list_init(&made->handles);
     list_init(&made->mappings);
     *weight = made;
     return true;
+}
+
+bool weight_copy_tables(struct weight *weight, const void *tables, size_t bytes,
+                        struct error *error) {
+    struct backend_device *hardware = weight->device->hardware;
+    struct memory *copy = &weight->release.memory;
+    bool ok = hardware->backend->allocate(hardware, bytes, copy, error) &&
+              hardware->backend->upload(hardware, copy->data, tables, bytes, error);
+    weight->packed.tables = copy->data;
+    return ok;
+}
+
+bool weight_list(struct weight *weight, uint64_t id, struct error *error) {
+    weight->id = id;
+    weight->device->weights++;
+    weight->device->weight_bytes += weight->packed.bytes;
+    return table_insert(&weight->device->core->weights, id, weight, error);
 }
 
 void weight_set_former_name(struct weight *weight, char *name) {

@@ -5,11 +5,17 @@
 #include "daemon/core/session.h"
 #include "kernels/ops/gemm/variant.h"
 
+/* Taken only if the daemon has a descriptor store. No client learns them. */
+struct weight_checksums {
+    uint64_t key, data, tables;
+};
+
 struct weight {
     struct placement placement;
     /* Owns the copy of its tables that the daemon's kernels read, which no client can map. */
     struct release release;
     struct packed_weight packed;
+    struct weight_checksums checksums;
     struct tuning tuning;                   /* for later handles */
     int64_t block_rows, block_cols, blocks; /* as its creator gave them */
     bool drops_zeros;                       /* as its creator asked */
@@ -28,8 +34,16 @@ struct weight {
 };
 
 /* Starts with one reference, and no memory. */
-bool weight_new(const struct session *session, struct weight **weight, struct error *error);
+bool weight_new(struct device *device, struct account *owner, struct weight **weight,
+                struct error *error);
 void weight_unref(struct weight *weight);
+
+/* A client that maps the weight could change its tables, so the daemon's kernels read a copy. */
+bool weight_copy_tables(struct weight *weight, const void *tables, size_t bytes,
+                        struct error *error);
+
+/* Once it is packed: counts it, and puts it in the core's table. */
+bool weight_list(struct weight *weight, uint64_t id, struct error *error);
 
 /* Takes `name`, which may be NULL. */
 void weight_set_former_name(struct weight *weight, char *name);

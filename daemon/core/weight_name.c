@@ -85,7 +85,7 @@ bool weight_unload(struct request request, ProtobufCBinaryData name, struct erro
         !weight_may_name(request.session, weight->name, error))
         return false;
     weight_remove_name(weight);
-    request_succeed(request);
+    request_conclude_once_kept(request, (struct outcome){0});
     return true;
 }
 

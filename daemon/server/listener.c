@@ -49,9 +49,10 @@ static bool remove_stale_socket(const struct sockaddr_un *address, struct error 
            fail_errno(error, "cannot remove the stale socket %s", address->sun_path);
 }
 
-static bool inherit(int count, struct listener *listener, struct error *error) {
-    int fd = SD_LISTEN_FDS_START;
-    if (count != 1 || sd_is_socket_unix(fd, SOCK_STREAM, true, NULL, 0) <= 0)
+static bool inherit(const struct inherited *passed, struct listener *listener,
+                    struct error *error) {
+    int fd = passed->socket;
+    if (passed->sockets != 1 || sd_is_socket_unix(fd, SOCK_STREAM, true, NULL, 0) <= 0)
         return fail(error, BSK_INVALID,
                     "the service manager must pass one listening Unix stream socket");
     listener->socket = fd;
@@ -62,10 +63,10 @@ static bool inherit(int count, struct listener *listener, struct error *error) {
            fail_errno(error, "cannot use the socket that was passed");
 }
 
-bool listener_claim(const char *path, struct listener *listener, struct error *error) {
+bool listener_claim(const char *path, const struct inherited *passed, struct listener *listener,
+                    struct error *error) {
     *listener = (struct listener){.lock = -1, .socket = -1};
-    int passed = sd_listen_fds(true);
-    if (passed)
+    if (passed->sockets)
         return inherit(passed, listener, error);
     if (protocol_address(path, &listener->address, error) && take_lock(listener, error) &&
         remove_stale_socket(&listener->address, error))

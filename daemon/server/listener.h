@@ -1,7 +1,7 @@
 /* The listening socket. A lock beside it tells a live daemon from a stale file, without a race. */
 #pragma once
 
-#include "base/error.h"
+#include "daemon/store/fd_store.h"
 
 #include <sys/types.h>
 #include <sys/un.h>
@@ -17,7 +17,8 @@ struct listener {
  * Takes the socket that a service manager has passed. With none, makes the path this process's, and
  * removes a stale socket from it. `path` may be NULL.
  */
-bool listener_claim(const char *path, struct listener *listener, struct error *error);
+bool listener_claim(const char *path, const struct inherited *passed, struct listener *listener,
+                    struct error *error);
 
 /* The socket appears only now, so whoever can connect has a daemon that is ready. */
 bool listener_listen(struct listener *listener, mode_t mode, struct error *error);

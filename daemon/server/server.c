@@ -6,6 +6,7 @@
 #include "daemon/server/connection.h"
 #include "daemon/server/notify.h"
 #include "daemon/server/watchdog.h"
+#include "daemon/store/store.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -24,6 +25,7 @@ struct server {
     uv_timer_t timer; /* ends a pause in accepting, or a drain's wait for clients to read */
     uv_signal_t signals[2];
     struct watchdog watchdog;
+    struct store store;
 };
 
 static void on_arrivals(uv_poll_t *poll, int status, int events);
@@ -56,7 +58,10 @@ static void stop_waiting_for_readers(uv_timer_t *timer) {
     connections_dismiss(&CONTAINER_OF(timer, struct server, timer)->connections, &reason);
 }
 
-/* A drain finishes the open requests, then closes the connections, then releases all memory. */
+/*
+ * A drain finishes the open requests, then closes the connections, then releases all memory. What
+ * the descriptor store has stays there.
+ */
 static void advance_drain(void *context) {
     struct server *server = context;
     if (!server->core.draining || server->core.busy)
@@ -103,7 +108,7 @@ static void on_device_lost(void *context, const struct error *error) {
     _exit(EXIT_FAILURE);
 }
 
-static bool start_serving(struct server *server, struct error *error) {
+static bool start_serving(struct server *server, struct table *stored, struct error *error) {
     const int numbers[COUNT_OF(server->signals)] = {SIGTERM, SIGINT};
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         uv_signal_init(&server->loop, &server->signals[i]);
@@ -117,6 +122,8 @@ static bool start_serving(struct server *server, struct error *error) {
     int status = uv_poll_init(&server->loop, &server->arrivals, server->listener->socket);
     if (status)
         return fail(error, BSK_SYSTEM, "cannot watch the socket: %s", uv_strerror(status));
+    store_start(&server->store, &server->core, stored);
+    fd_table_free(stored);
     resume_accepting(&server->timer);
     log_info("ready on %s", server->listener->address.sun_path);
     sd_notify(false, "READY=1");
@@ -130,7 +137,7 @@ static void close_handle(uv_handle_t *handle, void *unused) {
         uv_close(handle, NULL);
 }
 
-bool server_run(struct listener *listener, const struct device_list *devices,
+bool server_run(struct listener *listener, struct table *stored, const struct device_list *devices,
                 const struct config *config, struct error *error) {
     struct server server = {.listener = listener};
     server.connections = (struct connections){.core = &server.core, .closed = on_connection_closed};
@@ -142,10 +149,11 @@ bool server_run(struct listener *listener, const struct device_list *devices,
 
     struct core_events events = {advance_drain, on_device_lost, &server};
     bool ok = core_start(&server.core, &server.loop, config, devices, events, error) &&
-              start_serving(&server, error);
+              start_serving(&server, stored, error);
     if (ok)
         uv_run(&server.loop, UV_RUN_DEFAULT);
 
+    store_stop(&server.store);
     core_stop(&server.core);
     uv_walk(&server.loop, close_handle, NULL);
     uv_run(&server.loop, UV_RUN_DEFAULT);

@@ -5,6 +5,8 @@
 #include "kernels/common/status.h"
 #include "kernels/ops/job.h"
 
+#include <fcntl.h>
+
 enum memory_kind {
     MEMORY_NONE,
     MEMORY_OWNED,
@@ -22,6 +24,13 @@ struct memory {
     void *mapping; /* MEMORY_HOST: as the daemon addresses it */
     int fd;        /* MEMORY_EXPORTED: with which another process can map it */
 };
+
+/* For memory that was mapped from `fd`: gives it a copy of that, to export. */
+static inline bool memory_make_exported(struct memory *memory, int fd, struct error *error) {
+    memory->kind = MEMORY_EXPORTED;
+    memory->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return memory->fd >= 0 || fail_errno(error, "cannot copy a descriptor");
+}
 
 enum { BACKEND_PAGE_BYTES = 2 << 20 };
 enum { BACKEND_SLOTS = 4, BACKEND_MAX_DEVICES = 64, BACKEND_IPC_HANDLE_BYTES = 64 };
@@ -95,6 +104,12 @@ struct backend {
     /* `bytes` is whole pages. The caller will write the first `used`, and the rest are zeros. */
     bool (*allocate_exported)(struct backend_device *device, uint64_t bytes, uint64_t used,
                               struct memory *memory, struct error *error);
+    /* Maps, to be read, what an earlier daemon exported. It makes its own copy of `fd`. */
+    bool (*import_exported)(struct backend_device *device, int fd, uint64_t bytes,
+                            struct memory *memory, struct error *error);
+    /* As in checksum.h. `data` and `bytes` are multiples of CHECKSUM_UNIT. */
+    bool (*checksum)(struct backend_device *device, const char *data, uint64_t bytes, uint64_t key,
+                     uint64_t *sum, struct error *error);
     bool (*download)(struct backend_device *device, void *to, const char *from, size_t bytes,
                      struct error *error);
     bool (*upload)(struct backend_device *device, char *to, const void *from, size_t bytes,

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/memfd.h"
+#include "kernels/device/checksum.h"
 #include "kernels/device/memfd.h"
 #include "kernels/ops/op_table.h"
 
@@ -53,6 +54,21 @@ static bool cpu_allocate_exported(struct backend_device *device, uint64_t bytes,
     *memory = (struct memory){MEMORY_EXPORTED, data, bytes, data, fd};
     return !fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SEAL) ||
            fail_errno(error, "cannot seal a weight's memory, which takes Linux 5.1");
+}
+
+static bool cpu_import_exported(struct backend_device *device, int fd, uint64_t bytes,
+                                struct memory *memory, struct error *error) {
+    (void)device;
+    return memfd_map(fd, NULL, bytes, PROT_READ, memory, error) &&
+           memory_make_exported(memory, fd, error);
+}
+
+static bool cpu_checksum(struct backend_device *device, const char *data, uint64_t bytes,
+                         uint64_t key, uint64_t *sum, struct error *error) {
+    (void)device;
+    (void)error;
+    *sum = checksum_on_host(data, bytes, key);
+    return true;
 }
 
 static bool cpu_download(struct backend_device *device, void *to, const char *from, size_t bytes,
@@ -165,6 +181,8 @@ static const struct backend cpu_backend = {
     .close = cpu_close,
     .allocate = cpu_allocate,
     .allocate_exported = cpu_allocate_exported,
+    .import_exported = cpu_import_exported,
+    .checksum = cpu_checksum,
     .download = cpu_download,
     .upload = cpu_upload,
     .import_host = cpu_import_host,

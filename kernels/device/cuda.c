@@ -1,6 +1,7 @@
 /* The cuda backend: finding and opening GPUs, and launching on them. One stream a device. */
 #include "kernels/device/cuda.h"
 
+#include "kernels/device/checksum_kernel.h"
 #include "kernels/device/cuda_memory.h"
 #include "kernels/ops/gpu_ops.h"
 #include "kernels/packing/op.h"
@@ -110,6 +111,8 @@ static const struct backend cuda_backend = {
     .close = cuda_close,
     .allocate = cuda_allocate,
     .allocate_exported = cuda_allocate_exported,
+    .import_exported = cuda_import_exported,
+    .checksum = cuda_checksum,
     .download = cuda_download,
     .upload = cuda_upload,
     .import_host = cuda_import_host,
@@ -143,13 +146,17 @@ static bool give_scratch(const struct gpu_context *context, size_t bytes, char *
     return true;
 }
 
-/* The counters and the flags follow it. */
+/* The counters, the flags and the checksum follow it. */
 static bool allocate_scratch(struct cuda_device *cuda, struct error *error) {
-    enum { BYTES = GPU_SCRATCH_BYTES + GPU_COUNTER_BYTES + BACKEND_FLAGS * sizeof(int32_t) };
+    enum {
+        FLAGS_END = GPU_SCRATCH_BYTES + GPU_COUNTER_BYTES + BACKEND_FLAGS * sizeof(int32_t),
+        BYTES = FLAGS_END + sizeof *cuda->checksum
+    };
     if (!gpu_check(cudaMalloc((void **)&cuda->scratch, BYTES), "allocate scratch memory", error))
         return false;
     cuda->context.counters = (unsigned *)(cuda->scratch + GPU_SCRATCH_BYTES);
     cuda->flags = (int32_t *)(cuda->scratch + GPU_SCRATCH_BYTES + GPU_COUNTER_BYTES);
+    cuda->checksum = (unsigned long long *)(cuda->scratch + FLAGS_END);
     cuda->context.scratch = give_scratch;
     return gpu_check(cudaMemsetAsync(cuda->scratch, 0, BYTES, cuda->context.stream),
                      "clear scratch memory", error);
@@ -168,7 +175,9 @@ static bool start_device(struct cuda_device *cuda, bool portable, struct error *
         (PFN_cuStreamWriteValue32_v11070)gpu_driver_function("cuStreamWriteValue32");
     cuda->context.gpu = &cuda->gpu;
     if (!allocate_scratch(cuda, error) || !gpu_start(&cuda->gpu, portable, error) ||
-        !gpu_start_op(&cuda->gpu, &pack_op, error) || !gpu_warm(&cuda->context, error))
+        !gpu_start_op(&cuda->gpu, &pack_op, error) ||
+        !gpu_start_op(&cuda->gpu, &(struct op){.kernels = KERNEL_SETS(&checksum_kernels)}, error) ||
+        !gpu_warm(&cuda->context, error))
         return false;
     cuda->base.card = gpu_card(&cuda->gpu);
     return true;
@@ -214,6 +223,7 @@ static bool describe(int ordinal, struct cuda_device *cuda, struct error *error)
                  .speed = speed_of(ordinal, &properties),
                  .mps = attribute(ordinal, cudaDevAttrMpsEnabled)},
         .ordinal = ordinal,
+        .checksum_lock = PTHREAD_MUTEX_INITIALIZER,
     };
     uuid_text(properties.uuid.bytes, cuda->base.uuid);
     snprintf(cuda->base.name, sizeof cuda->base.name, "%.95s", properties.name);

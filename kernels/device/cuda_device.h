@@ -5,6 +5,7 @@
 #include "kernels/device/cuda_graphs.h"
 
 #include <cudaTypedefs.h>
+#include <pthread.h>
 #include <stdatomic.h>
 
 struct cuda_slot {
@@ -23,8 +24,10 @@ struct cuda_device {
     struct gpu gpu;
     struct gpu_context context; /* of every launch */
     char *scratch;
-    char *large_scratch; /* NULL until a launch needs more than GPU_SCRATCH_BYTES */
-    cudaStream_t copies; /* for the threads that pack weights */
+    char *large_scratch;          /* NULL until a launch needs more than GPU_SCRATCH_BYTES */
+    cudaStream_t copies;          /* for the threads that pack weights */
+    unsigned long long *checksum; /* in device memory, for whoever has the lock */
+    pthread_mutex_t checksum_lock;
     struct cuda_slot slots[BACKEND_SLOTS];
     struct graph_cache graphs;
     int32_t *flags;              /* in device memory */

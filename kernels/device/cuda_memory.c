@@ -1,5 +1,7 @@
 #include "kernels/device/cuda_memory.h"
 
+#include "kernels/device/checksum.h"
+#include "kernels/device/checksum_kernel.h"
 #include "kernels/device/cuda_vmm.h"
 #include "kernels/device/memfd.h"
 
@@ -37,6 +39,20 @@ bool cuda_allocate_exported(struct backend_device *device, uint64_t bytes, uint6
            gpu_check(cudaStreamSynchronize(stream), "clear memory", error);
 }
 
+bool cuda_import_exported(struct backend_device *device, int fd, uint64_t bytes,
+                          struct memory *memory, struct error *error) {
+    struct memory mapped = {0};
+    struct error ignored;
+    if (!cuda_reserve(device, bytes, memory, error))
+        return false;
+    if (vmm_import(cuda_of(device)->ordinal, fd, (struct vmm_place){memory->data, bytes}, &mapped,
+                   error))
+        return memory_make_exported(memory, fd, error);
+    if (mapped.kind != MEMORY_NONE)
+        vmm_release(&mapped, &ignored);
+    return false;
+}
+
 static bool copy(struct backend_device *device, void *to, const void *from, size_t bytes,
                  enum cudaMemcpyKind kind, struct error *error) {
     cudaStream_t stream = cuda_of(device)->copies;
@@ -53,6 +69,31 @@ bool cuda_upload(struct backend_device *device, char *to, const void *from, size
 bool cuda_download(struct backend_device *device, void *to, const char *from, size_t bytes,
                    struct error *error) {
     return copy(device, to, from, bytes, cudaMemcpyDeviceToHost, error);
+}
+
+/* In slices of some tens of microseconds, so that clients' launches get in between. */
+static bool add_up(const struct cuda_device *cuda, const char *data, uint64_t units, uint64_t key,
+                   struct error *error) {
+    enum { SLICE_UNITS = (128 << 20) / CHECKSUM_UNIT };
+    const struct gpu_context context = {&cuda->gpu, cuda->copies};
+    struct checksum_slice slice = {data, .key = key, .sum = cuda->checksum};
+    bool ok = gpu_check(cudaMemsetAsync(slice.sum, 0, sizeof *slice.sum, context.stream),
+                        "clear a checksum", error);
+    for (; ok && slice.begin < units; slice.begin = slice.end) {
+        slice.end = (uint64_t)min64((int64_t)units, (int64_t)slice.begin + SLICE_UNITS);
+        ok = checksum_launch(&context, slice, error);
+    }
+    return ok;
+}
+
+bool cuda_checksum(struct backend_device *device, const char *data, uint64_t bytes, uint64_t key,
+                   uint64_t *sum, struct error *error) {
+    struct cuda_device *cuda = cuda_of(device);
+    pthread_mutex_lock(&cuda->checksum_lock);
+    bool ok = cuda_enter(device, error) && add_up(cuda, data, bytes / CHECKSUM_UNIT, key, error) &&
+              cuda_download(device, sum, (const char *)cuda->checksum, sizeof *sum, error);
+    pthread_mutex_unlock(&cuda->checksum_lock);
+    return ok;
 }
 
 bool cuda_import_host(struct backend_device *device, int memfd, uint64_t bytes,

@@ -11,6 +11,10 @@ bool cuda_download(struct backend_device *device, void *to, const char *from, si
                    struct error *error);
 bool cuda_upload(struct backend_device *device, char *to, const void *from, size_t bytes,
                  struct error *error);
+bool cuda_import_exported(struct backend_device *device, int fd, uint64_t bytes,
+                          struct memory *memory, struct error *error);
+bool cuda_checksum(struct backend_device *device, const char *data, uint64_t bytes, uint64_t key,
+                   uint64_t *sum, struct error *error);
 bool cuda_import_host(struct backend_device *device, int memfd, uint64_t bytes,
                       struct memory *memory, struct error *error);
 bool cuda_import_ipc(struct backend_device *device, const void *handle, struct memory *memory,

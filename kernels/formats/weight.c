@@ -6,6 +6,7 @@ void weight_describe(const struct packed_weight *weight, struct packed_weight *d
     COPY(structure), COPY(type.dtype), COPY(type.two_of_four), COPY(type.block_scaled);
     COPY(type.zero_points), COPY(type.group_size);
     COPY(batch), COPY(rows), COPY(cols);
+    memcpy(description->form.name, weight->form.name, sizeof weight->form.name);
     COPY(form.group_rows), COPY(form.strip_rows), COPY(form.dense), COPY(form.scattered);
     COPY(split_k), COPY(k_tiles), COPY(longest_group), COPY(tile_bytes), COPY(largest_k_tile);
     COPY(paired_groups), COPY(given), COPY(stored), COPY(bytes), COPY(k_tiles_at), COPY(scales_at);

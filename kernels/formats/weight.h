@@ -22,7 +22,7 @@ enum scattering { NOT_SCATTERED, BITMAP, COO };
 
 /* How a weight is packed (layout.h). */
 struct form {
-    const char *name;
+    char name[12];
     int32_t group_rows;
     int32_t strip_rows;
     bool dense;

@@ -7,9 +7,12 @@
 #include <stdlib.h>
 
 struct form only_form(struct weight_type type) {
-    static const char *const names[2][2] = {{"128x64", "64x32"}, {"128x64 2:4", "128x128 2:4"}};
-    return (struct form){names[type.two_of_four][dtype_is_8_bit(type.dtype)], COARSE_GROUP,
-                         COARSE_STRIP};
+    static const struct form forms[2][2] = {{{"128x64"}, {"64x32"}},
+                                            {{"128x64 2:4"}, {"128x128 2:4"}}};
+    struct form form = forms[type.two_of_four][dtype_is_8_bit(type.dtype)];
+    form.group_rows = COARSE_GROUP;
+    form.strip_rows = COARSE_STRIP;
+    return form;
 }
 
 bool tables_create(const struct packed_weight *packed, int64_t bytes, struct weight_tables *tables,

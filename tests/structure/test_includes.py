@@ -22,7 +22,15 @@ LAYERS = {
     "daemon/": ["kernels/", "proto/"],
     "daemon/scheduler/": ["kernels/", "proto/", "daemon/log.h"],
     "daemon/core/": ["daemon/scheduler/", "kernels/", "proto/", "daemon/config.h", "daemon/log.h"],
-    "daemon/server/": ["daemon/core/", "kernels/", "proto/", "daemon/config.h", "daemon/log.h"],
+    "daemon/store/": ["daemon/core/", "kernels/", "proto/", "daemon/log.h"],
+    "daemon/server/": [
+        "daemon/core/",
+        "daemon/store/",
+        "kernels/",
+        "proto/",
+        "daemon/config.h",
+        "daemon/log.h",
+    ],
     "client/include/": [],
     "client/examples/": ["client/include/"],
     "client/lib/": [
@@ -51,7 +59,7 @@ def includes_of(path):
     for quote, name in re.findall(r'^\s*#\s*include (["<])(.+?)[">]', path.read_text(), re.M):
         if name in PUBLIC_HEADERS:
             yield PUBLIC_HEADERS[name]
-        elif quote == '"' and name != "bsk.pb-c.h":
+        elif quote == '"' and not name.endswith(".pb-c.h"):
             yield next(file for file in (SOURCE / name, path.parent / name) if file.exists())
 
 

@@ -20,7 +20,8 @@
     X(BSK_DEVICE_LOST, 10, "device lost")                                                          \
     X(BSK_PROTOCOL, 11, "protocol error")                                                          \
     X(BSK_SYSTEM, 12, "system error")                                                              \
-    X(BSK_IN_USE, 13, "in use")
+    X(BSK_IN_USE, 13, "in use")                                                                    \
+    X(BSK_RESTARTED, 14, "lost in a restart of the daemon")
 
 #define BSK_STATUS_ENUMERATOR(name, value, text) name = (value),
 typedef enum bsk_status { BSK_STATUS_LIST(BSK_STATUS_ENUMERATOR) } bsk_status;
