@@ -8,7 +8,8 @@ add_executable(bskctl
     bskctl/admin.c bskctl/conversion.c bskctl/doctor.c bskctl/holders.c bskctl/load.c bskctl/main.c
     bskctl/metrics.c bskctl/multiply.c bskctl/options.c bskctl/pipeline.c bskctl/print.c
     bskctl/progress.c bskctl/top.c
-    bskctl/absorbed.c bskctl/keep.c bskctl/load_weights.c bskctl/model_files.c
+    bskctl/absorbed.c bskctl/keep.c bskctl/keeping.c bskctl/load_weights.c bskctl/model_files.c
+    bskctl/source.c
     bskctl/bench/bench.c bskctl/bench/command.c bskctl/bench/comparison.c bskctl/bench/decoders.c
     bskctl/bench/gemm.c bskctl/bench/handoff.c bskctl/bench/mla.c bskctl/bench/neighbour.c
     bskctl/bench/neighbour_command.c bskctl/bench/prepare.c bskctl/bench/product.c
@@ -26,6 +27,8 @@ target_link_libraries(bskctl PRIVATE bskctl_requests bsk_client bsk_files bsk_fo
 
 add_executable(example_sparse_gemm examples/sparse_gemm.c)
 target_link_libraries(example_sparse_gemm PRIVATE bsk)
+add_executable(example_reconnect examples/reconnect.c)
+target_link_libraries(example_reconnect PRIVATE bsk)
 add_executable(example_decode examples/decode.c)
 target_link_libraries(example_decode PRIVATE bsk PkgConfig::jansson m)
 

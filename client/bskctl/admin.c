@@ -2,6 +2,7 @@
 #include "client/bskctl/commands.h"
 #include "client/bskctl/daemon.h"
 #include "client/bskctl/holders.h"
+#include "client/bskctl/keeping.h"
 #include "client/bskctl/print.h"
 #include "verify/status.h"
 
@@ -32,6 +33,9 @@ bool command_status(bsk_client *client, const struct options *options, struct er
                json_text(status, "version"), json_integer_value(json_object_get(status, "pid")),
                json_number(status, "uptime_seconds"));
         print_table(columns, json_object_get(status, "devices"));
+        struct keeping_report keeping = keeping_report(status);
+        const char *failure = json_text(json_object_get(status, "store"), "failure");
+        printf("\n%s%s%s\n", keeping.finding, failure ? ": " : "", failure ? failure : "");
     }
     json_decref(status);
     return true;

@@ -9,6 +9,7 @@
 #include "verify/status.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #define TIMEOUT_NS (30 * SECOND)
 
@@ -90,12 +91,41 @@ bool daemon_status(bsk_client *client, json_t **status, struct error *error) {
     for (size_t i = 0; i < reply->n_limits; i++)
         json_object_set_new(quota, reply->limits[i]->name,
                             json_integer((json_int_t)reply->limits[i]->value));
-    *status =
-        json_pack("{ss sI sI sf so so}", "version", reply->version, "instance",
-                  (json_int_t)reply->instance, "pid", (json_int_t)reply->pid, "uptime_seconds",
-                  (double)reply->uptime_ns / SECOND, "devices", devices, "quota", quota);
+    const Wire__Keeping *keeping = reply->keeping;
+    json_t *store = keeping ? json_pack("{sI sI ss?}", "kept_weights", (json_int_t)keeping->kept,
+                                        "unkept_weights", (json_int_t)keeping->unkept, "failure",
+                                        keeping->failure)
+                            : json_null();
+    *status = json_pack("{ss sI sI sf so so so}", "version", reply->version, "instance",
+                        (json_int_t)reply->instance, "pid", (json_int_t)reply->pid,
+                        "uptime_seconds", (double)reply->uptime_ns / SECOND, "devices", devices,
+                        "quota", quota, "store", store);
     response_free(&response);
     return *status || fail_no_memory(error);
+}
+
+bool daemon_set_source(bsk_client *client, bsk_model draft, uint64_t stamp, struct error *error) {
+    Wire__SetSource message = {MESSAGE(set_source), draft.id, stamp};
+    return !client->daemon_has_sources ||
+           client_call(client, &REQUEST(SET_SOURCE, set_source, &message), error);
+}
+
+bool daemon_has_source(bsk_client *client, const char *name, uint64_t stamp) {
+    bsk_model model;
+    struct response response;
+    struct error ignored; /* the load that follows meets it again */
+    if (bsk_model_open(client, name, &model) != BSK_OK)
+        return false;
+    Wire__Id id = {MESSAGE(id), model.id};
+    bool is_same = ask(client, &REQUEST(DESCRIBE_MODEL, describe_model, &id),
+                       WIRE__REPLY__BODY_MODEL, &response, &ignored);
+    if (is_same) {
+        is_same =
+            response.reply->model->source == stamp && response.reply->model->owner == geteuid();
+        response_free(&response);
+    }
+    bsk_model_close(client, model);
+    return is_same;
 }
 
 bool daemon_device(bsk_client *client, json_t **device, struct error *error) {

@@ -29,6 +29,12 @@ bool daemon_device(bsk_client *client, json_t **device, struct error *error);
 bool daemon_weight(bsk_client *client, bsk_weight weight, json_t **description,
                    struct error *error);
 
+/* A daemon that is too old for this is left alone. `stamp` is from source_stamp(). */
+bool daemon_set_source(bsk_client *client, bsk_model draft, uint64_t stamp, struct error *error);
+
+/* True if the current model of this name is this user's, and has this stamp. */
+bool daemon_has_source(bsk_client *client, const char *name, uint64_t stamp);
+
 /* In one bucket (base/histogram.h) of a histogram among those replies. */
 static inline double daemon_bucket_count(const json_t *histogram, int bucket) {
     return json_number_value(json_array_get(json_object_get(histogram, "counts"), (size_t)bucket));

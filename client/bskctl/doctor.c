@@ -3,6 +3,7 @@
 #include "client/bskctl/bench/prepare.h"
 #include "client/bskctl/commands.h"
 #include "client/bskctl/daemon.h"
+#include "client/bskctl/keeping.h"
 
 #include <grp.h>
 #include <sys/stat.h>
@@ -106,6 +107,19 @@ static void check_handoff(struct doctor *doctor, bsk_client *client, bool mps) {
                    : "Use MPS, or hand over more work at a time.");
 }
 
+static void check_keeping(struct doctor *doctor, bsk_client *client) {
+    json_t *status;
+    struct error error;
+    if (!daemon_status(client, &status, &error)) {
+        report(doctor, "restarts", PROBLEM, json_string(error.text), "See `journalctl -u bskd`.");
+        return;
+    }
+    struct keeping_report keeping = keeping_report(status);
+    report(doctor, "restarts", keeping.remedy ? WARNING : FINE, json_string(keeping.finding),
+           keeping.remedy);
+    json_decref(status);
+}
+
 static void check_daemon(struct doctor *doctor) {
     bsk_client *client = NULL;
     json_t *device;
@@ -114,6 +128,7 @@ static void check_daemon(struct doctor *doctor) {
         daemon_device(client, &device, &error)) {
         check_device(doctor, device);
         check_handoff(doctor, client, json_is_true(json_object_get(device, "mps")));
+        check_keeping(doctor, client);
         json_decref(device);
     } else {
         report(doctor, "device", PROBLEM, json_string(error.text),

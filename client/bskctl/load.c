@@ -5,6 +5,7 @@
 #include "client/bskctl/keep.h"
 #include "client/bskctl/load_weights.h"
 #include "client/bskctl/print.h"
+#include "client/bskctl/source.h"
 #include "client/files/embeddings.h"
 #include "client/files/experts.h"
 #include "client/files/folder.h"
@@ -221,14 +222,25 @@ static void print_outcome(const struct load *load, json_t *loaded) {
     }
 }
 
-static bool create_model(struct load *load, struct error *error) {
+static void print_unchanged(const struct options *options) {
+    json_t *answer = json_pack("{s[] sb}", "loaded", "unchanged", true);
+    if (options->value[OPTION_JSON])
+        print_json(answer);
+    else
+        print_note("bskctl: %s is loaded already, and its files have not changed",
+                   options->words[1]);
+    json_decref(answer);
+}
+
+static bool create_model(struct load *load, uint64_t stamp, struct error *error) {
     const struct options *options = load->options;
     uint32_t flags = (options->value[OPTION_SHARED] ? BSK_WEIGHT_SHARED : 0) |
                      (options->value[OPTION_TRUST_USERS] ? BSK_WEIGHT_TRUSTS_USERS : 0);
     if (!succeeded(bsk_model_create(load->client, options->words[1], flags, &load->model), error))
         return false;
     load->files = (struct model_files){load->client, load->model, json_array()};
-    return model_files_add_given(&load->files, options, error);
+    return daemon_set_source(load->client, load->model, stamp, error) &&
+           model_files_add_given(&load->files, options, error);
 }
 
 bool command_load_check(const struct options *options, struct error *error) {
@@ -237,10 +249,17 @@ bool command_load_check(const struct options *options, struct error *error) {
 }
 
 bool command_load(bsk_client *client, const struct options *options, struct error *error) {
+    uint64_t stamp =
+        source_stamp(options); /* first, so that a change during the load shows later */
+    if (options->value[OPTION_IF_CHANGED] && daemon_has_source(client, options->words[1], stamp)) {
+        print_unchanged(options);
+        return true;
+    }
     struct load load = {client, options, .weights = json_object(), .stacks = json_object(),
                         .kept = json_object()};
     json_t *loaded = json_array();
-    bool ok = conversion_read(options, &load.conversion, error) && create_model(&load, error) &&
+    bool ok = conversion_read(options, &load.conversion, error) &&
+              create_model(&load, stamp, error) &&
               (load_path(&load, options->words[2], error) ||
                fail_within(error, "%s", options->words[2])) &&
               succeeded(bsk_model_publish(client, load.model), error) &&

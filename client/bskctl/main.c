@@ -37,6 +37,8 @@ static const char usage[] =
     "      --file PATH           store this file with the model; may be repeated\n"
     "      --shared              other users may open it\n"
     "      --trust-users         they may also map it for direct mode, and so could change it\n"
+    "      --if-changed          do nothing if NAME was loaded from the same files, with these "
+    "options\n"
     "      --device D            a UUID, or a place in the list that status prints\n"
     "  gemm NAME IN -o OUT       read tensor x from a safetensors file, and write y = x * W'\n"
     "  unload NAME [--device D]  remove NAME and NAME/..., from every device unless D is given\n"
@@ -80,7 +82,7 @@ static const struct command {
      OPTION(DEVICE) | OPTION(TENSOR) | OPTION(BLOCK) | OPTION(2_4) | OPTION(PRUNE) |
          OPTION(SPARSE) | OPTION(DENSE) | OPTION(DTYPE) | OPTION(GROUP_SIZE) | OPTION(ZERO_POINTS) |
          OPTION(FUSE) | OPTION(STACK_EXPERTS) | OPTION(MLA) | OPTION(KEEP) | OPTION(FILE) |
-         OPTION(SHARED) | OPTION(TRUST_USERS),
+         OPTION(SHARED) | OPTION(TRUST_USERS) | OPTION(IF_CHANGED),
      command_load, command_load_check},
     {"gemm", 2, 2, OPTION(DEVICE) | OPTION(OUTPUT), command_gemm, command_gemm_check},
     {"unload", 1, 1, OPTION(DEVICE), command_unload, NULL},

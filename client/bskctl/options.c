@@ -44,6 +44,7 @@ static const struct option known[OPTION_COUNT + 1] = {
     [OPTION_FILE] = {"file", required_argument},
     [OPTION_SHARED] = {"shared", no_argument},
     [OPTION_TRUST_USERS] = {"trust-users", no_argument},
+    [OPTION_IF_CHANGED] = {"if-changed", no_argument},
     [OPTION_OUTPUT] = {"output", required_argument},
     [OPTION_COMPARE] = {"compare", required_argument},
     [OPTION_INTERVAL] = {"interval", required_argument},
@@ -73,6 +74,10 @@ bool options_parse(int argc, char **argv, struct options *options, struct error 
     options->words = argv + optind;
     options->word_count = argc - optind;
     return true;
+}
+
+const char *option_name(enum option_id id) {
+    return known[id].name;
 }
 
 uint64_t options_given(const struct options *options) {

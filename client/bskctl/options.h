@@ -38,6 +38,7 @@ enum option_id {
     OPTION_FILE,
     OPTION_SHARED,
     OPTION_TRUST_USERS,
+    OPTION_IF_CHANGED,
     OPTION_OUTPUT,
     OPTION_COMPARE,
     OPTION_INTERVAL,
@@ -69,6 +70,9 @@ struct options {
 #define WRONG_USAGE ((bsk_status) - 1)
 
 bool options_parse(int argc, char **argv, struct options *options, struct error *error);
+
+/* Without its dashes. */
+const char *option_name(enum option_id id);
 
 /* The set of those that were given. */
 uint64_t options_given(const struct options *options);

@@ -1,6 +1,7 @@
 /* The edge of the public API: statuses, the thread's last error, and structs that may grow. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/growable.h"
 
 #include <bsk/bsk.h>
@@ -10,6 +11,10 @@ struct error *api_error(void);
 
 static inline bsk_status api_status(bool ok) {
     return ok ? BSK_OK : api_error()->code;
+}
+
+static inline int64_t api_deadline(int timeout_ms) {
+    return timeout_ms < 0 ? NEVER : clock_now() + timeout_ms * MILLISECOND;
 }
 
 /* Fails unless `pointer`, the argument of this name, is set. */

@@ -4,6 +4,7 @@
 #include "client/lib/client.h"
 #include "client/lib/cuda/allocation.h"
 
+/* `*buffer` is 0, or the id that it had before the client reconnected. */
 bool buffer_add_host(bsk_client *client, int memfd, size_t bytes, uint64_t *buffer,
                      struct error *error);
 

@@ -19,6 +19,8 @@ bool client_call(bsk_client *client, Wire__Request *request, struct error *error
 bool client_create(bsk_client *client, Wire__Request *request, int fd, uint64_t *id,
                    struct error *error) {
     struct response response;
+    request->has_former_id = *id != 0;
+    request->former_id = *id;
     if (!rpc_call(&client->rpc, request, fd, WIRE__REPLY__BODY_CREATED, NEVER, &response, error))
         return false;
     *id = response.reply->created->id;

@@ -1,4 +1,6 @@
 /* Opens and closes a connection, with all that it holds. */
+#include "client/lib/connect.h"
+
 #include "base/clock.h"
 #include "client/lib/direct.h"
 #include "client/lib/plan.h"
@@ -24,14 +26,16 @@ static bool has_capability(const Wire__Welcome *welcome, const char *name) {
     return false;
 }
 
-static bool say_hello(bsk_client *client, const bsk_connect_options *options, struct error *error) {
+static bool say_hello(bsk_client *client, const char *device, bool reconnects,
+                      struct error *error) {
+    const struct greeting *options = &client->greeting;
     char current[UUID_TEXT_BYTES] = "";
-    if (!options->device)
+    if (!device)
         driver_current_device(current);
     Wire__Hello hello = {MESSAGE(hello),
                          .protocol = PROTOCOL_VERSION,
-                         .has_device = options->device != NULL,
-                         .device = protocol_bytes(options->device),
+                         .has_device = device != NULL,
+                         .device = protocol_bytes(device),
                          .has_preferred_device = current[0] != '\0',
                          .preferred_device = protocol_bytes(current),
                          .has_name = options->name != NULL,
@@ -39,7 +43,9 @@ static bool say_hello(bsk_client *client, const bsk_connect_options *options, st
                          .has_priority = options->priority != BSK_PRIORITY_DEFAULT,
                          .priority = (Wire__Priority)options->priority,
                          .has_share = options->share != 0,
-                         .share = options->share};
+                         .share = options->share,
+                         .has_reconnects = reconnects,
+                         .reconnects = true};
     struct response response;
     if (!rpc_call(&client->rpc, &REQUEST(HELLO, hello, &hello), -1, WIRE__REPLY__BODY_WELCOME,
                   clock_now() + HELLO_NS, &response, error))
@@ -51,8 +57,10 @@ static bool say_hello(bsk_client *client, const bsk_connect_options *options, st
     info->max_jobs = (uint32_t)min64(welcome->max_jobs, PROTOCOL_MAX_JOBS);
     info->priority = options->priority;
     info->mps = welcome->device->mps != 0;
+    info->keeps_weights = has_capability(welcome, "keeps_weights");
     client->daemon_takes_calls = has_capability(welcome, "calls");
     client->daemon_has_direct = has_capability(welcome, "direct");
+    client->daemon_has_sources = has_capability(welcome, "sources");
     snprintf(client->kernels, sizeof client->kernels, "%s", welcome->device->kernels);
     snprintf(info->version, sizeof info->version, "%s", welcome->version);
     snprintf(info->device, sizeof info->device, "%s", welcome->device->uuid);
@@ -63,34 +71,52 @@ static bool say_hello(bsk_client *client, const bsk_connect_options *options, st
     return ok;
 }
 
-static bool connect_client(const bsk_connect_options *given, bsk_client **client,
-                           struct error *error) {
-    bsk_connect_options options = {0};
-    struct sockaddr_un address;
-    if (!REQUIRE(client, error) ||
-        (given && !growable_read(GROWABLE(bsk_connect_options, share), given, given->size, &options,
-                                 error)) ||
-        !read_priority(&options.priority, error) ||
-        !protocol_address(options.socket, &address, error))
-        return false;
-    bsk_client *made = malloc(sizeof *made);
+/* It copies the name. `device` may be NULL. */
+static bool open_client(struct greeting greeting, const char *device, bool reconnects,
+                        bsk_client **client, struct error *error) {
+    size_t name_bytes = greeting.name ? strlen(greeting.name) + 1 : 0;
+    bsk_client *made = malloc(sizeof *made + name_bytes);
     if (!made)
         return fail_no_memory(error);
-    *made = (bsk_client){.register_lock = PTHREAD_MUTEX_INITIALIZER,
+    *made = (bsk_client){greeting,
+                         .reconnect_lock = PTHREAD_MUTEX_INITIALIZER,
+                         .connection_lock = PTHREAD_RWLOCK_INITIALIZER,
+                         .register_lock = PTHREAD_MUTEX_INITIALIZER,
                          .regions_lock = PTHREAD_MUTEX_INITIALIZER,
+                         .handles_lock = PTHREAD_MUTEX_INITIALIZER,
                          .miss_lock = PTHREAD_MUTEX_INITIALIZER,
                          .direct_lock = PTHREAD_MUTEX_INITIALIZER};
+    if (greeting.name)
+        made->greeting.name = memcpy(made + 1, greeting.name, name_bytes);
+    list_init(&made->old_doorbells);
     plan_cache_init(&made->cache);
-    if (!rpc_open(&made->rpc, &address, error)) {
+    if (!rpc_open(&made->rpc, &greeting.address, error)) {
         free(made);
         return false;
     }
-    if (!say_hello(made, &options, error)) {
+    if (!say_hello(made, device, reconnects, error)) {
         bsk_disconnect(made);
         return false;
     }
     *client = made;
     return true;
+}
+
+bool connect_again(const bsk_client *client, bsk_client **fresh, struct error *error) {
+    return open_client(client->greeting, client->info.device, true, fresh, error);
+}
+
+static bool connect_client(const bsk_connect_options *given, bsk_client **client,
+                           struct error *error) {
+    bsk_connect_options options = {0};
+    struct sockaddr_un address;
+    return REQUIRE(client, error) &&
+           (!given || growable_read(GROWABLE(bsk_connect_options, share), given, given->size,
+                                    &options, error)) &&
+           read_priority(&options.priority, error) &&
+           protocol_address(options.socket, &address, error) &&
+           open_client((struct greeting){address, options.name, options.priority, options.share},
+                       options.device, false, client, error);
 }
 
 bsk_status bsk_connect(const bsk_connect_options *options, bsk_client **client) {
@@ -107,8 +133,12 @@ void bsk_disconnect(bsk_client *client) {
         plan_destroy_all(client);
         rpc_drain(&client->rpc);
         region_release_all(client);
+        doorbell_set_stop(client->doorbells);
         doorbell_set_close(client->doorbells);
     }
+    for (struct list *link; (link = list_pop(&client->old_doorbells));)
+        doorbell_set_close(CONTAINER_OF(link, struct doorbell_set, link));
+    table_free_with_values(&client->handles);
     rpc_close(&client->rpc);
     free(client);
 }
@@ -117,7 +147,11 @@ bsk_status bsk_get_info(bsk_client *client, bsk_info *info) {
     struct error *error = api_error();
     if (!client_check(client, error) || !REQUIRE(info, error))
         return error->code;
+    HOLD_CONNECTION(client);
     bsk_info ours = client->info;
     ours.graph_nodes = doorbell_set_count_in_graphs(client->doorbells);
+    list_for_each (link, &client->old_doorbells)
+        ours.graph_nodes +=
+            doorbell_set_count_in_graphs(CONTAINER_OF(link, struct doorbell_set, link));
     return api_status(growable_write(GROWABLE(bsk_info, max_jobs), &ours, info, error));
 }

@@ -1,5 +1,6 @@
 #include "client/lib/direct.h"
 
+#include "client/lib/handles.h"
 #include "client/lib/kernels_library.h"
 
 #include <assert.h>
@@ -100,8 +101,8 @@ void direct_trim(bsk_client *client) {
     }
     if (!direct || !direct_enter(direct, &guard, &ignored))
         return;
-    for (Wire__Id id = {MESSAGE(id)}; (id.id = direct->library->trim(direct->device));)
-        client_call(client, &REQUEST(CLOSE_WEIGHT, close_weight, &id), &ignored);
+    for (uint64_t handle; (handle = direct->library->trim(direct->device));)
+        handle_close(client, WEIGHT_HANDLE, handle, &ignored);
     direct_leave(direct, &guard);
 }
 

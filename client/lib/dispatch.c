@@ -102,7 +102,7 @@ static bool hold_plan_if_possible(struct dispatch *call, struct resource_ids *us
 
 static bool prepare(struct dispatch *call, struct error *error) {
     struct resource_ids used = {0};
-    if (bsk_check(call->client) != BSK_OK)
+    if (!ring_check_served(call->client, error))
         return false;
     pthread_mutex_lock(&call->client->miss_lock);
     bool ok = encode_and_register(call, &used, error) && hold_plan_if_possible(call, &used, error);
@@ -141,13 +141,23 @@ static bool prepare_only(struct dispatch *call, struct error *error) {
     return ok;
 }
 
+/* A direct job does not wait for bsk_reconnect(), which leaves any failure to bsk_check(). */
+static bool has_failed_job(bsk_client *client) {
+    if (pthread_rwlock_tryrdlock(&client->connection_lock))
+        return false;
+    bool has_failed = client->doorbells->page->failed;
+    client_let_go(&client);
+    return has_failed;
+}
+
 /* Only a served job's failure needs the daemon, to say what it was. */
 static bsk_status dispatch_direct(bsk_client *client, const bsk_job *const *jobs, size_t count,
                                   bsk_stream stream,
                                   bool (*action)(struct dispatch *, struct error *)) {
-    if (client->doorbells->page->failed && action == run_if_prepared)
+    bool has_failed = has_failed_job(client);
+    if (has_failed && action == run_if_prepared)
         return api_status(fail_as_unprepared(api_error()));
-    bsk_status status = client->doorbells->page->failed ? bsk_check(client) : BSK_OK;
+    bsk_status status = has_failed ? bsk_check(client) : BSK_OK;
     return status || action == prepare_only ? status
                                             : bsk_enqueue_direct(client, jobs, count, stream);
 }
@@ -164,6 +174,7 @@ static bsk_status dispatch(bsk_client *client, const bsk_job *const *jobs, size_
         return error->code;
     if (handle && direct_takes(client, jobs, count))
         return dispatch_direct(client, jobs, count, *handle, action);
+    HOLD_CONNECTION(client);
     if (!ring_check_alive(client, error) || !direct_check(client, error) ||
         (handle && !stream_open(*handle, client->info.device, &stream, error)))
         return error->code;

@@ -66,12 +66,16 @@ static void destroy(struct doorbell_set *doorbells) {
     free(doorbells);
 }
 
+void doorbell_set_stop(struct doorbell_set *doorbells) {
+    shutdown(doorbells->rpc->socket.fd, SHUT_RDWR);
+    if (doorbells->watched && !doorbells->is_stopped)
+        pthread_join(doorbells->watcher, NULL);
+    doorbells->is_stopped = true;
+}
+
 void doorbell_set_close(struct doorbell_set *doorbells) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static struct list closed = {&closed, &closed};
-    shutdown(doorbells->rpc->socket.fd, SHUT_RDWR);
-    if (doorbells->watched)
-        pthread_join(doorbells->watcher, NULL);
     if (!doorbells->pinned.context) {
         destroy(doorbells);
         return;
@@ -155,6 +159,25 @@ uint32_t doorbell_set_count_in_graphs(struct doorbell_set *doorbells) {
         count += binding_is_in_a_graph(doorbells->all.entries[i].value);
     pthread_mutex_unlock(&doorbells->lock);
     return count;
+}
+
+bool doorbell_set_may_have_lost_runs(struct doorbell_set *doorbells) {
+    bool any = doorbells->page->failed;
+    for (size_t i = 0; i < doorbells->all.count; i++)
+        any |= !binding_is_idle(doorbells, doorbells->all.entries[i].value);
+    return any;
+}
+
+bool doorbell_set_take_graph_rings(struct doorbell_set *doorbells) {
+    bool any = false;
+    pthread_mutex_lock(&doorbells->lock);
+    for (size_t i = 0; i < doorbells->all.count; i++) {
+        const struct doorbell_binding *binding = doorbells->all.entries[i].value;
+        if (binding->ringer == RUNG_BY_GRAPH)
+            any |= atomic_exchange(&doorbells->page->doorbells[i].state, 0) == DOORBELL_RUNG;
+    }
+    pthread_mutex_unlock(&doorbells->lock);
+    return any;
 }
 
 bool doorbell_set_any_planless_is_queued(struct doorbell_set *doorbells) {

@@ -18,22 +18,28 @@ struct doorbell_binding {
 };
 
 struct doorbell_set {
-    struct list link; /* among the closed sets that a graph may still ring */
+    struct list
+        link; /* among its client's old sets, or the closed ones that a graph may still ring */
     struct rpc *rpc;
     struct doorbell_page *page;
-    atomic_bool watched, dead; /* `watcher` has started; it has seen the daemon go */
+    atomic_bool watched, dead;   /* `watcher` has started; it has seen the daemon go */
+    atomic_bool end_is_reported; /* by bsk_check() */
 
     pthread_mutex_t lock; /* guards the rest, the bindings, and the client's plans */
     struct table all;     /* by index */
     struct list planless; /* bound to no plan; each can be reused once it is idle */
     struct pinned_page pinned;
     pthread_t watcher; /* from the first binding on */
+    bool is_stopped;
 };
 
 bool doorbell_set_open(struct rpc *rpc, int memfd, struct doorbell_set **doorbells,
                        struct error *error);
 
-/* Shuts the connection down. The page stays for as long as some graph could ring in it. */
+/* Shuts the connection down, and so releases every doorbell for good. */
+void doorbell_set_stop(struct doorbell_set *doorbells);
+
+/* Once it has stopped. The page stays for as long as some graph could ring in it. */
 void doorbell_set_close(struct doorbell_set *doorbells);
 
 /* ---- With the lock held ---- */
@@ -60,6 +66,12 @@ bool doorbell_set_daemon_has_gone(const struct doorbell_set *doorbells);
 
 /* How many doorbells are in graphs that still exist. */
 uint32_t doorbell_set_count_in_graphs(struct doorbell_set *doorbells);
+
+/* Once it has stopped: true if a stream's job has failed or has not run, or a graph's may have. */
+bool doorbell_set_may_have_lost_runs(struct doorbell_set *doorbells);
+
+/* Once the daemon has gone: true if a graph has rung since the last call. */
+bool doorbell_set_take_graph_rings(struct doorbell_set *doorbells);
 
 /* True if a doorbell with no plan is waiting only for its stream to pass it. */
 bool doorbell_set_any_planless_is_queued(struct doorbell_set *doorbells);

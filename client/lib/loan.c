@@ -10,6 +10,7 @@ static bool find_on_device(const char *at, struct allocation *allocation, struct
 static bool add_buffer(bsk_client *client, struct loan *loan, const struct allocation *allocation,
                        uint64_t *buffer, struct error *error) {
     struct error ignored;
+    *buffer = 0;
     /* No reservation of the program's starts at the loan's own address. */
     if (!buffer_add_device(client, allocation, (uintptr_t)loan + loan->reservations, buffer, error))
         return false;

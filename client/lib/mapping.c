@@ -1,6 +1,7 @@
 /* Gets weights from the daemon, for the kernels' library to map. */
 #include "base/clock.h"
 #include "client/lib/direct.h"
+#include "client/lib/handles.h"
 
 #include <stdlib.h>
 
@@ -63,7 +64,9 @@ static bool map(bsk_client *client, bsk_weight weight, struct error *error) {
         return false;
     bool ok = import(client->direct, weight, &response, error);
     response_free(&response);
-    if (!ok)
+    if (ok)
+        handle_set_mapped(client, weight.id, true);
+    else
         report_unmapped(client, weight);
     return ok;
 }
@@ -130,6 +133,10 @@ static void report_moved(const struct remap *remap) {
     uint64_t from[PROTOCOL_MAX_MAPPINGS];
     uint64_t to[PROTOCOL_MAX_MAPPINGS];
     struct error ignored;
+    for (size_t i = 0; i < remap->count; i++) {
+        handle_set_mapped(remap->client, remap->old[i].id, false);
+        handle_set_mapped(remap->client, remap->weights[i].id, true);
+    }
     for (size_t first = 0; first < remap->count; first += PROTOCOL_MAX_MAPPINGS) {
         Wire__MoveMappings message = {MESSAGE(move_mappings),
                                       page_of_ids(remap->old, first, remap->count, from), from,

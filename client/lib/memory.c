@@ -4,16 +4,14 @@
 #include "client/lib/plan_cache.h"
 #include "client/lib/region.h"
 
-#include <unistd.h>
-
 static bool allocate(bsk_client *client, bsk_memory kind, size_t bytes, void **pointer,
                      struct error *error) {
+    HOLD_CONNECTION(client);
     struct region region = {.memory.bytes = bytes ? bytes : 1};
-    int memfd = -1;
     bool ok;
     if (kind == BSK_MEMORY_HOST) {
         region.origin = ALLOCATED_ON_HOST;
-        ok = memfd_allocate(region.memory.bytes, &memfd, &region.memory.base, error);
+        ok = memfd_allocate(region.memory.bytes, &region.memfd, &region.memory.base, error);
     } else if (kind != BSK_MEMORY_DEVICE) {
         ok = fail(error, BSK_INVALID, "%d is not a kind of memory", (int)kind);
     } else if (client->info.memory != BSK_MEMORY_DEVICE) {
@@ -22,9 +20,7 @@ static bool allocate(bsk_client *client, bsk_memory kind, size_t bytes, void **p
         region.origin = ALLOCATED_ON_DEVICE;
         ok = allocation_create(client->info.device, region.memory.bytes, &region.memory, error);
     }
-    ok = ok && region_add(client, region, memfd, error);
-    if (memfd >= 0)
-        close(memfd);
+    ok = ok && region_add(client, region, error);
     if (ok)
         *pointer = region.memory.base;
     return ok;
@@ -37,6 +33,7 @@ bsk_status bsk_alloc(bsk_client *client, bsk_memory kind, size_t bytes, void **p
 }
 
 static bool deallocate(bsk_client *client, void *pointer, struct error *error) {
+    HOLD_CONNECTION(client);
     pthread_mutex_lock(&client->regions_lock);
     struct region *region = table_find(&client->regions, (uintptr_t)pointer);
     bool ours = region && region->origin != REGISTERED;
@@ -65,6 +62,7 @@ static bsk_status change_range(bsk_client *client, const char *first, size_t byt
     bool ok = client_check(client, error);
     if (!ok)
         return error->code;
+    HOLD_CONNECTION(client);
     pthread_mutex_lock(&client->register_lock);
     while (ok && (uintptr_t)at - (uintptr_t)first < bytes)
         ok = change(client, &at, error);
@@ -94,6 +92,7 @@ bsk_status bsk_trim(bsk_client *client) {
     struct error *error = api_error();
     if (!client_check(client, error))
         return error->code;
+    HOLD_CONNECTION(client);
     plan_cache_trim(client);
     region_trim(client, NULL);
     direct_trim(client);

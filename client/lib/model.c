@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/memfd.h"
-#include "client/lib/client.h"
+#include "client/lib/handles.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -32,18 +32,22 @@ bsk_status bsk_model_create(bsk_client *client, const char *name, uint32_t flags
         !check_known_flags(flags, BSK_WEIGHT_SHARED | BSK_WEIGHT_TRUSTS_USERS | BSK_MODEL_EXCLUSIVE,
                            error))
         return error->code;
-    return first_request_status(client_create(client,
-                                              &REQUEST(CREATE_MODEL, create_model, &message), -1,
-                                              &model->id, error),
-                                error);
+    struct opening opening = {MODEL_HANDLE, &REQUEST(CREATE_MODEL, create_model, &message), -1};
+    return first_request_status(handle_open(client, opening, &model->id, error), error);
 }
 
 bsk_status bsk_model_add_weight(bsk_client *client, bsk_model model, const char *layer,
                                 bsk_weight weight) {
     struct error *error = api_error();
     Wire__AddToModel message = {MESSAGE(add_to_model), model.id, protocol_bytes(layer), weight.id};
-    return api_status(client_check(client, error) && REQUIRE(layer, error) &&
-                      client_call(client, &REQUEST(ADD_TO_MODEL, add_to_model, &message), error));
+    struct response response;
+    if (!client_check(client, error) || !REQUIRE(layer, error) ||
+        !rpc_call(&client->rpc, &REQUEST(ADD_TO_MODEL, add_to_model, &message), -1,
+                  WIRE__REPLY__BODY__NOT_SET, NEVER, &response, error))
+        return error->code;
+    handle_set_subject(client, weight.id, response.reply->subject);
+    response_free(&response);
+    return BSK_OK;
 }
 
 bsk_status bsk_model_add_file(bsk_client *client, bsk_model model, const char *name,
@@ -73,11 +77,11 @@ static bsk_status open_model(bsk_client *client, const char *name, const uint64_
     struct error *error = api_error();
     Wire__OpenModel message = {MESSAGE(open_model), protocol_bytes(name), version != NULL,
                                version ? *version : 0};
-    return first_request_status(
-        client_check(client, error) && REQUIRE(name, error) && REQUIRE(model, error) &&
-            client_create(client, &REQUEST(OPEN_MODEL, open_model, &message), -1, &model->id,
-                          error),
-        error);
+    struct opening opening = {MODEL_HANDLE, &REQUEST(OPEN_MODEL, open_model, &message), -1};
+    return first_request_status(client_check(client, error) && REQUIRE(name, error) &&
+                                    REQUIRE(model, error) &&
+                                    handle_open(client, opening, &model->id, error),
+                                error);
 }
 
 bsk_status bsk_model_open(bsk_client *client, const char *name, bsk_model *model) {
@@ -104,18 +108,20 @@ bsk_status bsk_model_get_info(bsk_client *client, bsk_model model, bsk_model_inf
                                     (reply->trusts_users ? BSK_WEIGHT_TRUSTS_USERS : 0),
                            .weights = reply->weights,
                            .weight_bytes = reply->weight_bytes,
-                           .file_bytes = reply->file_bytes};
+                           .file_bytes = reply->file_bytes,
+                           .id = reply->id};
     response_free(&response);
-    return api_status(growable_write(GROWABLE(bsk_model_info, file_bytes), &ours, info, error));
+    return api_status(growable_write(GROWABLE(bsk_model_info, id), &ours, info, error));
 }
 
 bsk_status bsk_model_get_weight(bsk_client *client, bsk_model model, const char *layer,
                                 bsk_weight *weight) {
     struct error *error = api_error();
     Wire__Layer message = {MESSAGE(layer), model.id, protocol_bytes(layer)};
-    return api_status(
-        client_check(client, error) && REQUIRE(layer, error) && REQUIRE(weight, error) &&
-        client_create(client, &REQUEST(OPEN_LAYER, open_layer, &message), -1, &weight->id, error));
+    struct opening opening = {WEIGHT_HANDLE, &REQUEST(OPEN_LAYER, open_layer, &message), -1,
+                              model.id};
+    return api_status(client_check(client, error) && REQUIRE(layer, error) &&
+                      REQUIRE(weight, error) && handle_open(client, opening, &weight->id, error));
 }
 
 /* The descriptor that came shares its offset with every other reader's. */
@@ -146,9 +152,8 @@ bsk_status bsk_model_open_file(bsk_client *client, bsk_model model, const char *
 
 bsk_status bsk_model_close(bsk_client *client, bsk_model model) {
     struct error *error = api_error();
-    Wire__Id id = {MESSAGE(id), .id = model.id};
     return api_status(client_check(client, error) &&
-                      client_call(client, &REQUEST(CLOSE_MODEL, close_model, &id), error));
+                      handle_close(client, MODEL_HANDLE, model.id, error));
 }
 
 bsk_status bsk_model_unload(bsk_client *client, const char *name) {

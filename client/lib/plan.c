@@ -10,11 +10,14 @@ static void send_destroy(bsk_client *client, uint64_t id, Wire__LastRun **last_r
     client_call(client, &REQUEST(DESTROY_PLAN, destroy_plan, &message), &ignored);
 }
 
-static bool remember(bsk_client *client, uint64_t id, struct error *error) {
-    struct plan *plan = malloc(sizeof *plan);
+/* `jobs` may be NULL. */
+static bool remember(bsk_client *client, uint64_t id, const Wire__Submit *jobs,
+                     struct error *error) {
+    struct plan *plan = malloc(sizeof *plan + (jobs ? wire__submit__get_packed_size(jobs) : 0));
     if (!plan)
         return fail_no_memory(error);
     list_init(&plan->bindings);
+    plan->size = jobs ? wire__submit__pack(jobs, plan->jobs) : 0;
     pthread_mutex_lock(&client->doorbells->lock);
     bool ok = table_insert(&client->plans, id, plan, error);
     pthread_mutex_unlock(&client->doorbells->lock);
@@ -23,11 +26,12 @@ static bool remember(bsk_client *client, uint64_t id, struct error *error) {
     return ok;
 }
 
-bool plan_create(bsk_client *client, Wire__Submit *message, bsk_plan *plan, struct error *error) {
-    uint64_t id;
+bool plan_create(bsk_client *client, Wire__Submit *message, enum plan_owner owner, bsk_plan *plan,
+                 struct error *error) {
+    uint64_t id = 0;
     if (!client_create(client, &REQUEST(CREATE_PLAN, create_plan, message), -1, &id, error))
         return false;
-    if (!remember(client, id, error)) {
+    if (!remember(client, id, owner == OWNED_BY_PROGRAM ? message : NULL, error)) {
         send_destroy(client, id, NULL, 0);
         return false;
     }
@@ -98,4 +102,23 @@ void plan_destroy_all(bsk_client *client) {
            plan_drop(client, client->plans.entries[client->plans.count - 1].key, &ignored))
         continue;
     table_free(&client->plans);
+}
+
+void plan_create_all_again(const bsk_client *client, bsk_client *fresh) {
+    struct error refusal;
+    for (size_t i = 0; i < client->plans.count; i++) {
+        uint64_t id = client->plans.entries[i].key;
+        const struct plan *plan = client->plans.entries[i].value;
+        struct arena arena = {.cap = PROTOCOL_DECODED_BYTES};
+        Wire__Submit *jobs =
+            protocol_decode(&wire__submit__descriptor, plan->jobs, plan->size, &arena, &refusal);
+        if (jobs)
+            client_create(fresh, &REQUEST(CREATE_PLAN, create_plan, jobs), -1, &id, &refusal);
+        arena_free(&arena);
+    }
+}
+
+void plan_forget_doorbells(bsk_client *client) {
+    for (size_t i = 0; i < client->plans.count; i++)
+        list_init(&((struct plan *)client->plans.entries[i].value)->bindings);
 }

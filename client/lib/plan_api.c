@@ -8,14 +8,19 @@ bsk_status bsk_plan_create(bsk_client *client, const bsk_job *const *jobs, size_
     struct error *error = api_error();
     struct arena arena = {.cap = PROTOCOL_DECODED_BYTES};
     Wire__Submit message = {MESSAGE(submit)};
-    bool ok = client_check(client, error) && REQUIRE(plan, error) &&
-              encode_jobs(client, &arena, jobs, count, &message, NULL, error) &&
-              plan_create_evicting(client, &message, plan, error);
+    if (!client_check(client, error) || !REQUIRE(plan, error))
+        return error->code;
+    HOLD_CONNECTION(client);
+    bool ok = encode_jobs(client, &arena, jobs, count, &message, NULL, error) &&
+              plan_create_evicting(client, &message, OWNED_BY_PROGRAM, plan, error);
     arena_free(&arena);
     return api_status(ok);
 }
 
 bsk_status bsk_plan_destroy(bsk_client *client, bsk_plan plan) {
     struct error *error = api_error();
-    return api_status(client_check(client, error) && plan_drop(client, plan.id, error));
+    if (!client_check(client, error))
+        return error->code;
+    HOLD_CONNECTION(client);
+    return api_status(plan_drop(client, plan.id, error));
 }

@@ -1,7 +1,6 @@
 #include "client/lib/plan_cache.h"
 
 #include "base/hash.h"
-#include "client/lib/plan.h"
 
 #include <stdlib.h>
 
@@ -110,7 +109,7 @@ struct cached_plan *plan_cache_take(bsk_client *client, Wire__Submit *message,
     pthread_mutex_lock(&client->cache.lock);
     struct cached_plan *known = take_equal(&client->cache, fresh);
     pthread_mutex_unlock(&client->cache.lock);
-    if (known || !plan_create_evicting(client, message, &fresh->plan, error)) {
+    if (known || !plan_create_evicting(client, message, OWNED_BY_CACHE, &fresh->plan, error)) {
         free(fresh);
         return known;
     }
@@ -138,9 +137,9 @@ bool plan_cache_evict(bsk_client *client) {
     return evicted;
 }
 
-bool plan_create_evicting(bsk_client *client, Wire__Submit *message, bsk_plan *plan,
-                          struct error *error) {
-    while (!plan_create(client, message, plan, error))
+bool plan_create_evicting(bsk_client *client, Wire__Submit *message, enum plan_owner owner,
+                          bsk_plan *plan, struct error *error) {
+    while (!plan_create(client, message, owner, plan, error))
         if (error->code != BSK_LIMIT || !plan_cache_evict(client))
             return false;
     return true;
@@ -180,4 +179,11 @@ void plan_cache_forget_weight(bsk_client *client, uint64_t handle) {
 
 void plan_cache_trim(bsk_client *client) {
     sweep(client, 0, 0);
+}
+
+void plan_cache_forget_all(bsk_client *client) {
+    pthread_mutex_lock(&client->cache.lock);
+    list_for_each (link, &client->cache.entries)
+        drop(client, CONTAINER_OF(link, struct cached_plan, link), true);
+    pthread_mutex_unlock(&client->cache.lock);
 }

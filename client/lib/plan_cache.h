@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "client/lib/client.h"
+#include "client/lib/plan.h"
 
 struct cached_plan {
     struct list link; /* the least recently used first */
@@ -41,8 +41,8 @@ static inline void plan_cache_put_back(struct cached_plan *entry) {
 bool plan_cache_evict(bsk_client *client);
 
 /* As plan_create(), but at a quota it evicts cached plans. The new plan is not cached. */
-bool plan_create_evicting(bsk_client *client, Wire__Submit *message, bsk_plan *plan,
-                          struct error *error);
+bool plan_create_evicting(bsk_client *client, Wire__Submit *message, enum plan_owner owner,
+                          bsk_plan *plan, struct error *error);
 
 /* Adds the id of each buffer that a cached plan uses, as a key. */
 bool plan_cache_list_buffers(bsk_client *client, struct table *buffers, struct error *error);
@@ -56,3 +56,6 @@ void plan_cache_forget_weight(bsk_client *client, uint64_t handle);
 
 /* Drops the forgotten plans that graphs have let go of since. */
 void plan_cache_trim(bsk_client *client);
+
+/* Drops the plans of graphs too. No call may be using one. */
+void plan_cache_forget_all(bsk_client *client);

@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 static char *end_of(const struct region *region) {
     return region->memory.base + region->memory.bytes;
@@ -23,6 +25,8 @@ static bool insert(bsk_client *client, struct region *region, struct error *erro
 }
 
 static void free_memory(const struct region *region) {
+    if (region->origin == ALLOCATED_ON_HOST && region->memfd >= 0)
+        close(region->memfd);
     if (region->origin == ALLOCATED_ON_HOST)
         munmap(region->memory.base, region->memory.bytes);
     else if (region->origin == ALLOCATED_ON_DEVICE)
@@ -70,26 +74,46 @@ static bool evict_overlaps(bsk_client *client, const struct region *live, struct
     }
 }
 
-static bool add_buffer(bsk_client *client, struct region *region, int memfd, struct error *error) {
+static bool add_buffer(bsk_client *client, struct region *region, struct error *error) {
     return region->origin == ALLOCATED_ON_HOST
-               ? buffer_add_host(client, memfd, region->memory.bytes, &region->buffer, error)
+               ? buffer_add_host(client, region->memfd, region->memory.bytes, &region->buffer,
+                                 error)
                : buffer_add_device(client, &region->memory, (uintptr_t)region->memory.reservation,
                                    &region->buffer, error);
 }
 
-bool region_add(bsk_client *client, struct region start, int memfd, struct error *error) {
+/* Keeping memfds must not leave the program short of descriptors. */
+static bool may_keep(int memfd) {
+    struct rlimit limit;
+    return !getrlimit(RLIMIT_NOFILE, &limit) && (rlim_t)memfd < limit.rlim_cur / 4;
+}
+
+bool region_add(bsk_client *client, struct region start, struct error *error) {
     struct region *region = malloc(sizeof *region);
-    if (!(region ? evict_overlaps(client, &start, error) && add_buffer(client, &start, memfd, error)
+    if (!(region ? evict_overlaps(client, &start, error) && add_buffer(client, &start, error)
                  : fail_no_memory(error))) {
         free_memory(&start);
         free(region);
         return false;
+    }
+    if (start.origin == ALLOCATED_ON_HOST && !may_keep(start.memfd)) {
+        close(start.memfd);
+        start.memfd = -1;
     }
     *region = start;
     if (insert(client, region, error))
         return true;
     region_release(client, region, error);
     return false;
+}
+
+void region_add_all_again(const bsk_client *client, bsk_client *fresh) {
+    struct error refusal;
+    for (size_t i = 0; i < client->regions.count; i++) {
+        struct region region = *(const struct region *)client->regions.entries[i].value;
+        if (region.origin == ALLOCATED_ON_HOST ? region.memfd >= 0 : !region_is_stale(&region))
+            add_buffer(fresh, &region, &refusal);
+    }
 }
 
 static bool copy_region(bsk_client *client, const void *pointer, struct region *copy,
@@ -149,7 +173,7 @@ static bool add_registration(bsk_client *client, const char **at, bool is_explic
         return fail(error, BSK_INVALID,
                     "%p is not CUDA device memory; shareable host memory comes from bsk_alloc()",
                     (const void *)*at);
-    if (!nested && !region_add(client, region, -1, error))
+    if (!nested && !region_add(client, region, error))
         return false;
     *at = end_of(&region);
     return true;

@@ -10,6 +10,7 @@ struct region {
     struct allocation memory; /* on the host: only its base and bytes */
     enum origin origin;
     uint64_t buffer;
+    int memfd; /* of host memory, for bsk_reconnect(); or -1 */
     size_t registrations;
     bool implicit; /* registered by bsk_dispatch(), and not by the program */
 };
@@ -22,8 +23,11 @@ static inline bool region_is_stale(const struct region *region) {
     return region->origin == REGISTERED && !allocation_is_live(&region->memory);
 }
 
-/* `memfd` is for host memory only. If this fails, memory that libbsk allocated is freed. */
-bool region_add(bsk_client *client, struct region start, int memfd, struct error *error);
+/* It takes the memfd of host memory. If this fails, memory that libbsk allocated is freed. */
+bool region_add(bsk_client *client, struct region start, struct error *error);
+
+/* For bsk_reconnect(): gives `fresh` the client's buffers, with the ids that they had. */
+void region_add_all_again(const bsk_client *client, bsk_client *fresh);
 
 /* Waits for the region's jobs. It must be out of the table, and goes back in if a plan uses it. */
 bool region_release(bsk_client *client, struct region *region, struct error *error);

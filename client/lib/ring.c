@@ -86,7 +86,7 @@ static bool take_error(bsk_client *client, const struct doorbell_binding *bindin
 bool ring_check_alive(bsk_client *client, struct error *error) {
     if (!doorbell_set_daemon_has_gone(client->doorbells))
         return true;
-    rpc_await_failure(&client->rpc, error);
+    rpc_await_failure(&client->rpc, NEVER, error);
     return false;
 }
 
@@ -124,6 +124,7 @@ bool ring_held(bsk_client *client, struct doorbell_target target, const struct s
 
 static bool run(bsk_client *client, struct doorbell_target target, const struct stream *stream,
                 struct error *error) {
+    HOLD_CONNECTION(client);
     struct doorbell_binding *binding;
     return ring_hold(client, target, stream, &binding, error) &&
            ring_held(client, target, stream, binding, error);
@@ -137,6 +138,7 @@ bsk_status bsk_plan_run(bsk_client *client, bsk_plan plan) {
 
 static bool enqueue(bsk_client *client, struct doorbell_target target, bsk_stream handle,
                     struct error *error) {
+    HOLD_CONNECTION(client);
     struct stream stream;
     if (!ring_check_alive(client, error) ||
         !stream_open(handle, client->info.device, &stream, error))
@@ -171,15 +173,44 @@ bsk_status bsk_enqueue(bsk_client *client, const bsk_job *const *jobs, size_t co
     return api_status(ok);
 }
 
-static bool check_served(bsk_client *client, struct error *error) {
-    return ring_check_alive(client, error) &&
+static bool check_none_lost(bsk_client *client, struct error *error) {
+    return !client->has_lost_jobs || !atomic_exchange(&client->has_lost_jobs, false) ||
+           fail(error, BSK_RESTARTED,
+                "a restart of the daemon cut off jobs on a stream, so their results are not valid; "
+                "run them again");
+}
+
+bool ring_check_served(bsk_client *client, struct error *error) {
+    return check_none_lost(client, error) && ring_check_alive(client, error) &&
            (!client->doorbells->page->failed || take_error(client, NULL, error));
+}
+
+static bool check_no_old_graph(bsk_client *client, struct error *error) {
+    bool any = false;
+    list_for_each (link, &client->old_doorbells) {
+        struct doorbell_set *set = CONTAINER_OF(link, struct doorbell_set, link);
+        any |= doorbell_set_take_graph_rings(set);
+        any |= doorbell_set_count_in_graphs(set) > 0;
+    }
+    if (any)
+        client->has_lost_jobs = false;
+    return !any || fail(error, BSK_RESTARTED,
+                        "a CUDA graph has jobs for a daemon that has gone, and its replays skip "
+                        "them; delete the graph, and capture it again");
 }
 
 bsk_status bsk_check(bsk_client *client) {
     struct error *error = api_error();
     if (!client_check(client, error) || !direct_check(client, error))
         return error->code;
-    bool is_only_direct = client->direct && !client->doorbells->watched;
-    return api_status(is_only_direct || check_served(client, error));
+    HOLD_CONNECTION(client);
+    struct doorbell_set *doorbells = client->doorbells;
+    bool is_only_direct = client->direct && !doorbells->watched;
+    bool ok = check_no_old_graph(client, error) &&
+              (is_only_direct ? check_none_lost : ring_check_served)(client, error);
+    if (!ok && doorbells->dead) {
+        doorbells->end_is_reported = true;
+        doorbell_set_take_graph_rings(doorbells);
+    }
+    return api_status(ok);
 }

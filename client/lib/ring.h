@@ -1,4 +1,5 @@
-/* The two halves of a run through a doorbell. `stream` is NULL for a run from the CPU. */
+/* The two halves of a run through a doorbell. `stream` is NULL for a run from the CPU.
+ * The caller holds the connection. */
 #pragma once
 
 #include "client/lib/client.h"
@@ -23,3 +24,6 @@ bool ring_held(bsk_client *client, struct doorbell_target target, const struct s
 
 /* Fails if the daemon has gone. */
 bool ring_check_alive(bsk_client *client, struct error *error);
+
+/* Also fails if a job on a stream has failed, or was cut off, since the last call. */
+bool ring_check_served(bsk_client *client, struct error *error);

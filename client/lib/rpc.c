@@ -88,6 +88,8 @@ static bool deliver(struct rpc *rpc, const struct response *response, struct err
         return reply_succeeded(response->reply, error) &&
                fail(error, BSK_PROTOCOL, "the daemon answered a request that is not open");
     call->response = *response;
+    rpc->is_refused |= response->reply->body_case == WIRE__REPLY__BODY_ERROR &&
+                       response->reply->error->code == BSK_UNAVAILABLE;
     mark_finished(rpc, call);
     return true;
 }
@@ -183,7 +185,10 @@ static bool call_succeeded(const struct rpc *rpc, const struct call *call,
                            Wire__Reply__BodyCase expected, struct error *error) {
     const Wire__Reply *reply = call->response.reply;
     if (!reply)
-        return check_alive(rpc, error) && fail(error, BSK_TIMEOUT, "the daemon did not answer");
+        return check_alive(rpc, error) &&
+               (call->finished
+                    ? fail(error, BSK_RESTARTED, "a restart of the daemon cut the request off")
+                    : fail(error, BSK_TIMEOUT, "the daemon did not answer"));
     return reply_succeeded(reply, error) &&
            (reply->body_case == expected || expected == WIRE__REPLY__BODY__NOT_SET ||
             fail(error, BSK_PROTOCOL, "the daemon's reply is of the wrong kind"));
@@ -204,19 +209,14 @@ static bool retire(struct rpc *rpc, struct call *call, struct error *error) {
 
 /* ---- Without it ---- */
 
-static enum frame_result send_request(struct rpc *rpc, const Wire__Request *request, int fd,
-                                      struct error *error) {
-    pthread_mutex_lock(&rpc->send_lock);
-    enum frame_result result = socket_send(&rpc->socket, &request->base, fd, error);
-    pthread_mutex_unlock(&rpc->send_lock);
-    return result;
-}
-
 void rpc_notify(struct rpc *rpc, Wire__Request *request) {
     struct error ignored;
     request->id = UINT64_MAX;
-    if (poll(&(struct pollfd){rpc->socket.fd, POLLOUT}, 1, 0) == 1)
-        send_request(rpc, request, -1, &ignored);
+    if (poll(&(struct pollfd){rpc->socket.fd, POLLOUT}, 1, 0) != 1)
+        return;
+    pthread_mutex_lock(&rpc->send_lock);
+    socket_send(&rpc->socket, &request->base, -1, &ignored);
+    pthread_mutex_unlock(&rpc->send_lock);
 }
 
 /* If the daemon has gone, this still succeeds: whoever waits then reads why. */
@@ -227,17 +227,18 @@ static bool send_call(struct rpc *rpc, struct call start, Wire__Request *request
         return fail_no_memory(error);
     *call = start;
     list_init(&call->link);
+    pthread_mutex_lock(&rpc->send_lock); /* so that it goes on the connection that it is added to */
     pthread_mutex_lock(&rpc->lock);
     bool added = add_call(rpc, call, error);
     request->id = call->id;
     pthread_mutex_unlock(&rpc->lock);
-    if (!added) {
+    bool sent = added && socket_send(&rpc->socket, &request->base, fd, error) != FRAME_FAILED;
+    pthread_mutex_unlock(&rpc->send_lock);
+    if (!added)
         free(call);
-        return false;
-    }
+    if (sent || !added)
+        return sent;
 
-    if (send_request(rpc, request, fd, error) != FRAME_FAILED)
-        return true;
     pthread_mutex_lock(&rpc->lock);
     call = table_find(&rpc->calls, request->id);
     if (call)
@@ -298,38 +299,68 @@ bool rpc_wait_any(struct rpc *rpc, int64_t deadline, uint64_t *ticket, struct er
     return ok;
 }
 
-void rpc_await_failure(struct rpc *rpc, struct error *error) {
+bool rpc_is_ending(struct rpc *rpc) {
     pthread_mutex_lock(&rpc->lock);
-    await(rpc, never, 0, NEVER);
-    *error = rpc->failure;
+    bool is_known = rpc->failure.code || rpc->is_refused;
     pthread_mutex_unlock(&rpc->lock);
+    return is_known || poll(&(struct pollfd){rpc->socket.fd, POLLRDHUP}, 1, 0) == 1;
+}
+
+bool rpc_await_failure(struct rpc *rpc, int64_t deadline, struct error *reason) {
+    pthread_mutex_lock(&rpc->lock);
+    await(rpc, never, 0, deadline);
+    bool has_failed = !check_alive(rpc, reason);
+    pthread_mutex_unlock(&rpc->lock);
+    return has_failed;
 }
 
 static void *read_until_failure(void *rpc) {
     struct error ignored;
-    rpc_await_failure(rpc, &ignored);
+    rpc_await_failure(rpc, NEVER, &ignored);
     return NULL;
 }
 
+/* With the lock held. */
 static bool start_reader_thread(struct rpc *rpc, struct error *error) {
-    int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (fd < 0)
+    if (rpc->completion_fd < 0)
+        rpc->completion_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (rpc->completion_fd < 0)
         return fail_errno(error, "cannot create a descriptor");
-    if (!thread_start(&rpc->reader_thread, read_until_failure, rpc, error)) {
-        close(fd);
-        return false;
-    }
-    rpc->completion_fd = fd;
     update_completion_fd(rpc);
-    return true;
+    rpc->has_reader_thread = thread_start(&rpc->reader_thread, read_until_failure, rpc, error);
+    return rpc->has_reader_thread;
+}
+
+/* The connection must have ended. */
+static void join_reader_thread(struct rpc *rpc) {
+    if (rpc->has_reader_thread)
+        pthread_join(rpc->reader_thread, NULL);
+    rpc->has_reader_thread = false;
 }
 
 bool rpc_completion_fd(struct rpc *rpc, int *fd, struct error *error) {
     pthread_mutex_lock(&rpc->lock);
-    bool ok = rpc->completion_fd >= 0 || start_reader_thread(rpc, error);
+    bool ok = rpc->has_reader_thread || start_reader_thread(rpc, error);
     if (ok)
         *fd = rpc->completion_fd;
     pthread_mutex_unlock(&rpc->lock);
+    return ok;
+}
+
+/* The reader thread waits for the lock, so it sees only how this ends. */
+bool rpc_take_socket(struct rpc *rpc, struct rpc *from, struct error *error) {
+    join_reader_thread(rpc);
+    pthread_mutex_lock(&rpc->send_lock);
+    pthread_mutex_lock(&rpc->lock);
+    bool ok = (rpc->completion_fd < 0 || start_reader_thread(rpc, error)) &&
+              socket_take_over(&rpc->socket, &from->socket, error);
+    if (ok) {
+        rpc->failure = (struct error){0};
+        rpc->is_refused = false;
+        update_completion_fd(rpc);
+    }
+    pthread_mutex_unlock(&rpc->lock);
+    pthread_mutex_unlock(&rpc->send_lock);
     return ok;
 }
 
@@ -341,11 +372,11 @@ void rpc_drain(struct rpc *rpc) {
 
 void rpc_close(struct rpc *rpc) {
     rpc_drain(rpc);
-    shutdown(rpc->socket.fd, SHUT_RDWR);
-    if (rpc->completion_fd >= 0) {
-        pthread_join(rpc->reader_thread, NULL);
+    if (!rpc->socket.is_taken)
+        shutdown(rpc->socket.fd, SHUT_RDWR);
+    join_reader_thread(rpc);
+    if (rpc->completion_fd >= 0)
         close(rpc->completion_fd);
-    }
     socket_close(&rpc->socket);
     for (struct call *call; (call = table_pop(&rpc->calls));) {
         response_free(&call->response);

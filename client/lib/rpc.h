@@ -27,18 +27,19 @@ struct job_times {
 
 struct rpc {
     struct client_socket socket;
-    pthread_mutex_t send_lock;
+    pthread_mutex_t send_lock; /* taken first */
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
     bool reading;         /* some thread is receiving from the socket */
     struct error failure; /* once set, every call fails with it */
+    bool is_refused;      /* the daemon has said that it is shutting down */
 
     struct table calls;
     size_t tickets, pending;
     struct list completed; /* tickets that are answered but not retired */
     int completion_fd;     /* -1 until asked for; `reader_thread` then keeps reading */
-    bool signalled;
+    bool signalled, has_reader_thread;
     pthread_t reader_thread;
 };
 
@@ -62,8 +63,17 @@ void response_free(struct response *response);
 /* For a hint that is never answered. It is dropped if the daemon is far behind in its reading. */
 void rpc_notify(struct rpc *rpc, Wire__Request *request);
 
-/* Reads until the connection ends, and gives the reason. */
-void rpc_await_failure(struct rpc *rpc, struct error *error);
+/* True if the connection has ended, or the daemon is about to end it. */
+bool rpc_is_ending(struct rpc *rpc);
+
+/* Reads until the connection ends, and gives the reason. False if it outlasts the deadline. */
+bool rpc_await_failure(struct rpc *rpc, int64_t deadline, struct error *reason);
+
+/*
+ * Once its own connection has failed: takes over that of `from`, which must have no open request
+ * and is then only good for rpc_close(). The tickets that the failure cut off stay, and still fail.
+ */
+bool rpc_take_socket(struct rpc *rpc, struct rpc *from, struct error *error);
 
 /* A ticket is a request whose reply is collected later. */
 bool rpc_start(struct rpc *rpc, Wire__Request *request, struct job_times times, uint64_t *ticket,

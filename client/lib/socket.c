@@ -3,6 +3,7 @@
 #include "base/clock.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
@@ -80,6 +81,18 @@ void socket_close(struct client_socket *socket) {
     unlock_all();
     frame_reader_free(&socket->reader);
     frame_writer_free(&socket->writer);
+}
+
+bool socket_take_over(struct client_socket *socket, struct client_socket *from,
+                      struct error *error) {
+    if (dup3(from->fd, socket->fd, O_CLOEXEC) < 0)
+        return fail_errno(error, "cannot copy a descriptor");
+    frame_reader_free(&socket->reader);
+    frame_writer_free(&socket->writer);
+    socket->reader = from->reader;
+    from->reader = (struct frame_reader){0};
+    from->is_taken = true;
+    return true;
 }
 
 static void wait_for(const struct client_socket *socket, short events, int64_t deadline) {

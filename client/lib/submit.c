@@ -1,10 +1,5 @@
 /* Submissions, and the ways to wait for them. */
-#include "base/clock.h"
 #include "client/lib/encode.h"
-
-static int64_t deadline_after(int timeout_ms) {
-    return timeout_ms < 0 ? NEVER : clock_now() + timeout_ms * MILLISECOND;
-}
 
 static bool submit(bsk_client *client, const bsk_job *const *jobs, size_t count,
                    const bsk_submit_options *given, bsk_ticket *ticket, struct error *error) {
@@ -32,19 +27,21 @@ bsk_status bsk_submit(bsk_client *client, const bsk_job *const *jobs, size_t cou
 bsk_status bsk_wait(bsk_client *client, bsk_ticket ticket, int timeout_ms) {
     struct error *error = api_error();
     return api_status(client_check(client, error) &&
-                      rpc_wait(&client->rpc, ticket.id, deadline_after(timeout_ms), error));
+                      rpc_wait(&client->rpc, ticket.id, api_deadline(timeout_ms), error));
 }
 
 bsk_status bsk_wait_any(bsk_client *client, int timeout_ms, bsk_ticket *ticket) {
     struct error *error = api_error();
     return api_status(client_check(client, error) && REQUIRE(ticket, error) &&
-                      rpc_wait_any(&client->rpc, deadline_after(timeout_ms), &ticket->id, error));
+                      rpc_wait_any(&client->rpc, api_deadline(timeout_ms), &ticket->id, error));
 }
 
 bsk_status bsk_completion_fd(bsk_client *client, int *fd) {
     struct error *error = api_error();
-    return api_status(client_check(client, error) && REQUIRE(fd, error) &&
-                      rpc_completion_fd(&client->rpc, fd, error));
+    if (!client_check(client, error) || !REQUIRE(fd, error))
+        return error->code;
+    HOLD_CONNECTION(client);
+    return api_status(rpc_completion_fd(&client->rpc, fd, error));
 }
 
 /* It takes no ticket, so another thread's bsk_wait_any() never sees it. */

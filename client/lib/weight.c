@@ -10,6 +10,7 @@
 #include "client/lib/cuda/allocation.h"
 #include "client/lib/direct.h"
 #include "client/lib/encode.h"
+#include "client/lib/handles.h"
 #include "client/lib/loan.h"
 #include "client/lib/plan_cache.h"
 
@@ -60,8 +61,9 @@ static bool upload_send(bsk_client *client, const struct upload_buffer *upload,
         ok = upload_copy(fd, copy, upload->items[i].offset, upload->items[i].data,
                          upload->items[i].bytes, error);
     munmap(copy, upload->bytes);
-    ok = ok && client_create(client, &REQUEST(CREATE_WEIGHT, create_weight, message), fd,
-                             &weight->id, error);
+    struct opening opening = {WEIGHT_HANDLE, &REQUEST(CREATE_WEIGHT, create_weight, message), fd,
+                              message->model};
+    ok = ok && handle_open(client, opening, &weight->id, error);
     close(fd);
     return ok;
 }
@@ -192,10 +194,9 @@ bsk_status bsk_weight_publish(bsk_client *client, bsk_weight weight, const char 
 bsk_status bsk_weight_open(bsk_client *client, const char *name, bsk_weight *weight) {
     struct error *error = api_error();
     Wire__Name message = {MESSAGE(name), .name = protocol_bytes(name)};
+    struct opening opening = {WEIGHT_HANDLE, &REQUEST(OPEN_WEIGHT, open_weight, &message), -1};
     return api_status(client_check(client, error) && REQUIRE(name, error) &&
-                      REQUIRE(weight, error) &&
-                      client_create(client, &REQUEST(OPEN_WEIGHT, open_weight, &message), -1,
-                                    &weight->id, error));
+                      REQUIRE(weight, error) && handle_open(client, opening, &weight->id, error));
 }
 
 static bool describe(bsk_client *client, bsk_weight weight, bsk_weight_info *info,
@@ -232,12 +233,12 @@ bsk_status bsk_weight_get_info(bsk_client *client, bsk_weight weight, bsk_weight
 
 bsk_status bsk_weight_close(bsk_client *client, bsk_weight weight) {
     struct error *error = api_error();
-    Wire__Id id = {MESSAGE(id), .id = weight.id};
     if (!client_check(client, error))
         return error->code;
+    HOLD_CONNECTION(client);
     plan_cache_forget_weight(client, weight.id);
     if (!direct_retire(client, weight))
-        return api_status(client_call(client, &REQUEST(CLOSE_WEIGHT, close_weight, &id), error));
+        return api_status(handle_close(client, WEIGHT_HANDLE, weight.id, error));
     direct_trim(client);
     return BSK_OK;
 }

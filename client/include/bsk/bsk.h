@@ -46,19 +46,33 @@ typedef enum bsk_memory {
 
 typedef struct bsk_info {
     size_t size;
-    uint64_t instance;     /* differs for each start of the daemon */
-    char version[32];      /* the daemon's */
-    char device[48];       /* the UUID of the connection's device */
-    char device_name[96];  /* "NVIDIA H200", or "cpu" */
-    bsk_memory memory;     /* the kind that this device reads fastest */
-    uint32_t max_jobs;     /* in one submission */
-    uint32_t graph_nodes;  /* the places in live CUDA graphs with jobs for the daemon */
-    bsk_priority priority; /* that the connection asked for, or BSK_PRIORITY_DEFAULT */
-    uint32_t mps;          /* 1 if the daemon runs under MPS, which makes a hand-off far cheaper */
+    uint64_t instance;      /* differs for each start of the daemon */
+    char version[32];       /* the daemon's */
+    char device[48];        /* the UUID of the connection's device */
+    char device_name[96];   /* "NVIDIA H200", or "cpu" */
+    bsk_memory memory;      /* the kind that this device reads fastest */
+    uint32_t max_jobs;      /* in one submission */
+    uint32_t graph_nodes;   /* the places in live CUDA graphs with jobs for the daemon */
+    bsk_priority priority;  /* that the connection asked for, or BSK_PRIORITY_DEFAULT */
+    uint32_t mps;           /* 1 if the daemon runs under MPS, which makes a hand-off far cheaper */
+    uint32_t keeps_weights; /* 1 if the daemon's named weights outlive it */
 } bsk_info;
 
 /* `options` may be NULL. A connection does not survive fork(): the child makes its own. */
 bsk_status bsk_connect(const bsk_connect_options *options, bsk_client **client);
+
+/*
+ * After BSK_UNAVAILABLE or BSK_DEVICE_LOST: connects to the next daemon, trying for `timeout_ms`,
+ * or for ever if that is negative. Even with 0 it waits up to 10 s for a daemon that is stopping,
+ * and as long for one that is starting. If the connection is still open, it returns at once.
+ *
+ * The client keeps its memory, its plans, and its handles on the weights and models that the daemon
+ * has kept. Any other handle, and any plan that needs one, fails with BSK_RESTARTED from then on.
+ * So does a ticket that was cut off. Mapped weights go on working in any case.
+ *
+ * It waits for the streams that have had served jobs, so do not call it while one is capturing.
+ */
+bsk_status bsk_reconnect(bsk_client *client, int timeout_ms);
 
 /* Waits for the client's jobs, then releases all it holds, bsk_alloc()'s memory too. */
 void bsk_disconnect(bsk_client *client);
@@ -229,6 +243,7 @@ typedef struct bsk_model_info {
     uint32_t flags;   /* BSK_WEIGHT_SHARED and BSK_WEIGHT_TRUSTS_USERS */
     uint64_t weights;
     uint64_t weight_bytes, file_bytes;
+    uint64_t id; /* of this version alone. A restart that keeps the version keeps its id */
 } bsk_model_info;
 
 bsk_status bsk_model_get_info(bsk_client *client, bsk_model model, bsk_model_info *info);
@@ -313,6 +328,9 @@ bsk_status bsk_enqueue(bsk_client *client, const bsk_job *const *jobs, size_t co
  * gone. Call it after waiting for a step, before trusting its results. Once the connection has
  * used a doorbell, success costs no system call. A connection whose streams have had only direct
  * jobs does not need the daemon, so it is not told that the daemon has gone.
+ *
+ * After bsk_reconnect(), it fails with BSK_RESTARTED: once if jobs on a stream were cut off, and
+ * for as long as a CUDA graph has served jobs from before.
  */
 bsk_status bsk_check(bsk_client *client);
 
