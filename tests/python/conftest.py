@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import shutil
 import signal
 import socket
 import struct
@@ -127,6 +128,11 @@ def bskctl(*arguments):
     return subprocess.run(
         ["bskctl", *map(str, arguments)], capture_output=True, text=True, errors="replace"
     )
+
+
+def example(name):
+    """A C example's program, which no package has."""
+    return shutil.which(f"example_{name}") or f"{os.environ['BSK_BUILD']}/bin/example_{name}"
 
 
 def ask(*arguments):

@@ -2,14 +2,13 @@
 
 import contextlib
 import os
-import shutil
 import subprocess
 
 import blackwellsparsek as bsk
 import pytest
 import torch
 import transformers
-from conftest import HAS_GPU, ask, bskctl, device_status, eventually, fork, own_daemon
+from conftest import HAS_GPU, ask, bskctl, device_status, eventually, example, fork, own_daemon
 from tiny_models import TOKENS, llama, opened, tiny
 
 
@@ -103,7 +102,7 @@ def test_a_published_model():
 
 def test_the_c_example(tmp_path):
     def run(*ids):
-        built = shutil.which("example_decode") or f"{os.environ['BSK_BUILD']}/bin/example_decode"
+        built = example("decode")
         return subprocess.run([built, "decoded", *ids], capture_output=True, text=True, check=False)
 
     plain = lively("llama", dtype=torch.bfloat16)

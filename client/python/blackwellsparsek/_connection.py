@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from ._library import DEVICE_LOST, NOT_FOUND, UNAVAILABLE, Error, last_error, libbsk
+from ._library import DAEMON_GONE, NOT_FOUND, UNAVAILABLE, Error, last_error, libbsk
 from ._structs import HOST_MEMORY, ConnectOptions, Info
 from ._threads import interruptibly
 
@@ -25,6 +25,7 @@ Closer: TypeAlias = "weakref.finalize[Any, Any]"
 
 _TRIM_SECONDS = 0.25
 _RELEASE_SECONDS = 0.25  # the longest that freeing an object waits for the daemon
+_RESTART_MS = 30_000  # the longest that a call waits for a daemon that keeps its weights
 _HOW_TO_START = (
     "Start one with `systemctl start bskd` or `bskd`, or a private one for this script "
     "with `with bsk.local_daemon():`"
@@ -46,23 +47,39 @@ class Connection:
         self.is_current = True  # calls that name no weight use it
         self.has_ended = False  # its daemon has gone, and the program has been told
         self.uses_direct = False  # such jobs outlive the daemon, and may still fail
+        self.uses_served = self.uses_streams = False  # streams for served jobs, that is
         self._pool = _pool
         weakref.finalize(self, _pool.release, partial(libbsk.bsk_disconnect, client)).atexit = False
 
         info = self._info()
         self.uuid: str = info.device.decode()
-        self.instance: int = info.instance
         self.on_gpu: bool = info.memory != HOST_MEMORY
-        self.has_priority, self.has_mps = bool(info.priority), bool(info.mps)
+        self.has_priority = bool(info.priority)
+        self._note_daemon(info)
         self.staging_lock = threading.Lock()
         self._staging = ctypes.c_void_p()
         self._staging_bytes = 0
+
+    def _note_daemon(self, info: Info) -> None:
+        self.instance: int = info.instance
+        self.has_mps, self.is_expected_back = bool(info.mps), bool(info.keeps_weights)
+
+    def recover(self) -> bool:
+        """Reconnects if the daemon has gone. False if there is no other; the next call says why."""
+        if libbsk.bsk_reconnect(self.client, _RESTART_MS if self.is_expected_back else 0):
+            self.is_expected_back = False  # so that it does not wait again
+            return False
+        if (info := self._info()).instance != self.instance:
+            self._note_daemon(info)
+        if self.has_ended:
+            self.is_current, self.has_ended = self in _pool.by_index.copy().values(), False
+        return True
 
     def expect(self, status: int) -> None:
         """Raises unless a call succeeded. If the daemon has gone, later calls connect afresh."""
         if status:
             error = last_error(status)
-            if status in (UNAVAILABLE, DEVICE_LOST):
+            if status in DAEMON_GONE:
                 self.is_current, self.has_ended = False, True
             raise error
 
@@ -70,6 +87,7 @@ class Connection:
         """For a function of libbsk's that waits for the daemon. `keep` lives until that returns."""
 
         def call_and_check(_kept: object) -> None:
+            self.recover()
             self.expect(function(self.client, *arguments))
 
         interruptibly(partial(call_and_check, keep))
@@ -86,6 +104,7 @@ class Connection:
 
         def make_and_own(_kept: object) -> "tuple[int, Closer]":
             handle = ctypes.c_uint64()
+            self.recover()
             self.expect(make(self.client, *arguments, ctypes.byref(handle)))
             return handle.value, self.own(owner, close, handle.value)
 
@@ -113,14 +132,19 @@ class Connection:
             )
 
     def check_jobs(self) -> None:
+        interruptibly(self._check_jobs)
+
+    def _check_jobs(self) -> None:
+        if self.uses_served or not self.uses_direct:  # direct jobs need not wait for a daemon
+            self.recover()
         if not self.has_ended:
-            self.call(libbsk.bsk_check)
+            self.expect(libbsk.bsk_check(self.client))
             return
         try:
             if self.uses_direct:
-                self.call(libbsk.bsk_check)
+                self.expect(libbsk.bsk_check(self.client))
         except Error as error:
-            if error.status not in (UNAVAILABLE, DEVICE_LOST):  # which it has been told
+            if error.status not in DAEMON_GONE:  # which it has been told
                 raise
         if self.is_in_a_graph():
             raise Error(
@@ -165,7 +189,10 @@ def _connect_to_default() -> Connection:
 
 
 class _Pool:
-    """Its thread closes handles, and tells the daemon of the memory that PyTorch has released."""
+    """Its thread closes handles, and tells the daemon of the memory that PyTorch has released.
+
+    It also reconnects those that run direct, so that the next daemon counts their mappings.
+    """
 
     def __init__(self) -> None:
         self.by_index: dict[int, Connection] = {}
@@ -225,8 +252,14 @@ class _Pool:
             while not self._is_stopping and (left := trim_at - time.monotonic()) > 0:
                 with contextlib.suppress(queue.Empty):
                     self._release_next(left)
-            for client in [connection.client for connection in self.connections()]:
+            # Reconnecting waits for the streams of served jobs, which would spoil a capture.
+            for client, reconnects in [
+                (each.client, each.uses_direct and not each.uses_streams)
+                for each in self.connections()
+            ]:
                 libbsk.bsk_trim(client)  # only this thread disconnects
+                if reconnects:
+                    libbsk.bsk_reconnect(client, 0)
 
     def _release_next(self, timeout: float) -> None:
         if self._releases.empty():
@@ -243,14 +276,20 @@ def connection_for(index: int, direct: bool = False) -> Connection:
     """For a CUDA device, or with -1 the daemon's default."""
     known = _pool.by_index.get(index)
     direct = direct and known is not None and known.on_gpu == (index >= 0)
-    return known if known is not None and known.is_usable(direct) else _pool.connect(index)
+    if known is not None and known.is_usable(direct):
+        return known
+    is_same_socket = known is not None and known.socket == os.environ.get("BSK_SOCKET")
+    if known is not None and is_same_socket and interruptibly(known.recover) and known.is_current:
+        return known
+    return _pool.connect(index)
 
 
 def forget_connections(ending: str | None = None) -> None:
     """Later calls connect afresh. `ending` is the socket of a daemon that is about to stop."""
     for connection in _pool.connections():
         connection.is_current = False
-        connection.has_ended |= ending is not None and connection.socket == ending
+        if ending is not None and connection.socket == ending:
+            connection.has_ended, connection.is_expected_back = True, False
     _pool.keep_those_in_graphs()
     _pool.by_index.clear()
 
@@ -258,7 +297,8 @@ def forget_connections(ending: str | None = None) -> None:
 def check() -> None:
     """Raises if a job on a stream has failed. Call it after synchronising.
 
-    It also raises while the daemon is away, and while a CUDA graph has calls for one that has gone.
+    It also raises if a restart cut a job off, while the daemon is away, and while a CUDA graph has
+    calls for one that has gone.
     A process that has run only direct jobs does not need the daemon, and is not told.
     """
     _pool.keep_those_in_graphs()

@@ -81,6 +81,8 @@ def _stop_guard(guard: "subprocess.Popen[bytes]", pipe: IO[bytes]) -> None:
 def _running(arguments: list[str]) -> Iterator[str]:
     """Yields the socket. Both processes have their own sessions, out of the reach of Ctrl-C."""
     (program, environment), owner = find_program("bskd"), os.getpid()
+    environment = dict(environment or os.environ)
+    environment.pop("NOTIFY_SOCKET", None)  # this script's service manager is not the daemon's
     with tempfile.TemporaryFile("w+") as log, contextlib.ExitStack() as clean_up:
         folder = tempfile.mkdtemp(prefix="bsk-")
         clean_up.callback(shutil.rmtree, folder, ignore_errors=True)

@@ -11,7 +11,7 @@ from typing import Any, ParamSpec
 import torch
 
 from ._connection import Connection, connection_for
-from ._library import TIMEOUT, WRONG_DEVICE, Error, enqueue_direct, libbsk
+from ._library import DAEMON_GONE, TIMEOUT, WRONG_DEVICE, Error, enqueue_direct, libbsk
 from ._staging import run_on_copies
 from ._structs import pack_pointers
 from ._work import AddressSet, Work, encode, extent, present
@@ -37,8 +37,9 @@ def _hand_off(connection: Connection, works: Sequence[Work], index: int) -> None
     encoder = encode(works, torch.Tensor.data_ptr)
     jobs, count = pack_pointers(encoder.jobs), len(encoder.jobs)
     stream = torch._C._cuda_getCurrentRawStream(index)
+    connection.uses_served = connection.uses_streams = True
     status = libbsk.bsk_try_dispatch(connection.client, jobs, count, stream)
-    if status == TIMEOUT:
+    if status == TIMEOUT or status in DAEMON_GONE:  # nothing is queued, and call() reconnects
         connection.call(libbsk.bsk_prepare_dispatch, jobs, count, stream, keep=(works, encoder))
         status = libbsk.bsk_dispatch(connection.client, jobs, count, stream)
     return connection.expect(status)

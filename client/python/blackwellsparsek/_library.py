@@ -7,10 +7,13 @@ from typing import Any
 
 TIMEOUT, UNSUPPORTED, NOT_FOUND, DENIED = 1, 3, 4, 5
 WRONG_DEVICE, UNAVAILABLE, DEVICE_LOST, IN_USE = 8, 9, 10, 13
+_RESTARTED = 14
+DAEMON_GONE = UNAVAILABLE, DEVICE_LOST
 
 _SONAME = "libbsk.so.1"
 _ARGUMENTS: dict[str, list[Any]] = {
     "bsk_connect": [c_void_p, c_void_p],
+    "bsk_reconnect": [c_void_p, c_int],
     "bsk_disconnect": [c_void_p],
     "bsk_get_info": [c_void_p, c_void_p],
     "bsk_alloc": [c_void_p, c_int, c_size_t, c_void_p],
@@ -72,7 +75,9 @@ class Error(RuntimeError):
 
 
 def last_error(status: int) -> Error:
-    return Error(libbsk.bsk_last_error().decode(errors="replace"), status)
+    """What a restart has lost is unavailable, whether or not the next daemon is there yet."""
+    message = libbsk.bsk_last_error().decode(errors="replace")
+    return Error(message, UNAVAILABLE if status == _RESTARTED else status)
 
 
 def c_text(text: str) -> bytes:

@@ -21,7 +21,7 @@ class Plan:
 
     def __init__(self, connection: Connection, works: Sequence[Work]) -> None:
         connection.check_process()
-        self._connection = connection
+        self._connection, connection.uses_served = connection, True
         tensors = [tensor for work in works for tensor in present(work.inputs + work.outputs)]
         self._copies = Copies([tensor for tensor in tensors if tensor.is_cpu], self._allocate)
         encoder = encode(works, self._address)
@@ -49,6 +49,7 @@ class Plan:
 
         connection = self._connection
         connection.own(self, unregister, 0)
+        connection.recover()
         for storage in (tensor.untyped_storage() for tensor in tensors):
             address = storage.data_ptr()
             if address not in registered:
@@ -66,3 +67,12 @@ class Plan:
     def read_ids(self, tensor: torch.Tensor) -> list[int]:
         """What the copy of a contiguous int64 CPU tensor holds now."""
         return (ctypes.c_int64 * len(tensor)).from_address(self._address(tensor))[:]
+
+    def write(self, tensor: torch.Tensor, values: torch.Tensor) -> None:
+        """Sets what the next run finds in a contiguous tensor. `values` are like it, on the CPU."""
+        if tensor.is_cpu:
+            ctypes.memmove(self._address(tensor), values.data_ptr(), tensor.nbytes)
+        else:
+            with torch.inference_mode():  # in which the tensor may have been made
+                tensor.copy_(values)
+            torch.cuda.current_stream(tensor.device).synchronize()

@@ -74,6 +74,8 @@ def run_on_copies(connection: Connection, works: Sequence[Work]) -> None:
         with connection.staging_lock:
             if not is_wanted:
                 return
+            connection.uses_served = True
+            connection.recover()
             copies = Copies(tensors, connection.staging)
             encoder = encode(works, copies.address)
             connection.expect(

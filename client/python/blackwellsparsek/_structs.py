@@ -107,6 +107,7 @@ class Info(ctypes.Structure):
         ("graph_nodes", c_uint32),
         ("priority", c_int),
         ("mps", c_uint32),
+        ("keeps_weights", c_uint32),
     )
 
 
@@ -134,6 +135,7 @@ class ModelInfo(ctypes.Structure):
         ("weights", c_uint64),
         ("weight_bytes", c_uint64),
         ("file_bytes", c_uint64),
+        ("id", c_uint64),
     )
 
 

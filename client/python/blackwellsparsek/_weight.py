@@ -60,7 +60,8 @@ class Weight:
         two_of_four: the matrix is 2:4.
         prune: make it so, by magnitude. It warns of what that removes.
         sparse: True to store just the non-zeros, even of a dense tensor, or False to store every
-            element. By default a sparse matrix stays so if that is faster or it is under a third full.
+            element. By default a sparse matrix stays so if that is faster, or if it is
+            under a third full.
         scales, block_scales: of a matrix that is quantised already.
         device: the default is the matrix's GPU, or else the daemon's first.
         direct: map it into this process, so that calls with it need no hand-off. It raises Error if
@@ -299,7 +300,7 @@ class _Snapshots:
     """
 
     def __init__(self) -> None:
-        self._by_id: dict[tuple[int, bool], tuple[int, Weight, object]] = {}
+        self._by_id: dict[tuple[int, bool], tuple[int, Weight, int, object]] = {}
 
     def clear(self) -> None:
         self._by_id.clear()
@@ -308,7 +309,8 @@ class _Snapshots:
         key = id(tensor), direct
         known = self._by_id.get(key)
         is_fresh = known is not None and known[0] == tensor._version
-        if known and is_fresh and known[1]._connection.is_usable(direct):
+        is_held = known is not None and (direct or known[2] == known[1]._connection.instance)
+        if known and is_fresh and is_held and known[1]._connection.is_usable(direct):
             check_computed(tensor, "a sparse tensor is to be packed")
             return known[1]
         if tensor.dtype not in HALVES:
@@ -321,6 +323,7 @@ class _Snapshots:
             self._by_id[key] = (
                 tensor._version,
                 weight,
+                weight._connection.instance,  # the next daemon has no weight without a name
                 weakref.ref(tensor, lambda _: self._by_id.pop(key, None)),
             )
         return weight

@@ -1,21 +1,26 @@
 """Generates tokens with one plan for each step, so that the daemon can merge replicas' steps."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import torch
 
+from .._connection import Connection
 from .._dispatch import recording
+from .._library import DAEMON_GONE, Error
 from .._mla import TOKEN_BYTES
 from .._plan import Plan
 from .._sample import _sample, sampling
-from .._threads import prefetched
+from .._threads import interruptibly, prefetched
 from .absorbed import is_latent
 from .decodable import check_model
 from .step import Step
 from .step_gqa import KeysAndValues
 from .step_mla import Latents
 
+T = TypeVar("T")
+
+_MOST_RESTARTS = 5  # in one step, which may be what brings the daemon down
 _STEPS_AHEAD = 2  # of the caller, so that its own work does not hold up the steps
 
 
@@ -117,28 +122,69 @@ class Decoder:
         with recording() as works:
             logits = Step(self.model, cache).logits(fed)
             _sample(logits, fed, cache.lengths, *options)
-        plan = Plan(self._connection, works)
+        connection = self._connection
         if logits.is_cuda:
             torch.cuda.current_stream(logits.device).synchronize()
-        self._connection.check_jobs()  # those of the prompts
+        connection.check_jobs()  # those of the prompts
+        plan = _through_restarts(connection, lambda _: Plan(connection, works))
 
         defaults = self.model.generation_config
         ends = defaults.eos_token_id if eos_token_id is None else eos_token_id
         ends = torch.tensor([] if ends is None else ends, dtype=torch.int64).view(-1).tolist()
         pads = (pad_token_id, defaults.pad_token_id, *ends, 0)
         pad = next(token for token in pads if token is not None)
-        steps = _steps(plan, fed, max_new_tokens, set(ends), pad)
+        tokens = _Tokens(connection, plan, fed, cache.lengths)
+        steps = _steps(tokens, max_new_tokens, set(ends), pad)
         return (torch.tensor(ids) for ids in prefetched(steps, _STEPS_AHEAD))
 
 
-def _steps(
-    plan: Plan, fed: torch.Tensor, count: int, ends: set[int], pad: int
-) -> Iterator[list[int]]:
-    """The plan itself replaces the tokens that it is fed, and adds 1 to the lengths."""
+def _through_restarts(connection: Connection, attempt: Callable[[bool], T]) -> T:
+    """Tries again if a restart cuts `attempt` off, and tells it whether one has."""
+    for cut_off in range(_MOST_RESTARTS):
+        instance = connection.instance
+        try:
+            return attempt(cut_off > 0)
+        except Error as error:
+            has_restarted = (
+                error.status in DAEMON_GONE
+                and interruptibly(connection.recover)
+                and connection.instance != instance
+            )
+            if not has_restarted:
+                raise
+    return attempt(True)
+
+
+class _Tokens:
+    """The plan itself replaces the tokens that it is fed, and adds 1 to the lengths.
+
+    It makes all else from those two, so a step that was cut off can run again once they are reset.
+    """
+
+    def __init__(
+        self, connection: Connection, plan: Plan, fed: torch.Tensor, lengths: torch.Tensor
+    ) -> None:
+        self._connection, self._plan, self._fed, self._lengths = connection, plan, fed, lengths
+        self._ids: list[int] = fed.tolist()
+        self._first_lengths, self._steps = lengths.cpu().clone(), 0
+
+    def next(self) -> list[int]:
+        self._ids = _through_restarts(self._connection, self._step)
+        self._steps += 1
+        return self._ids
+
+    def _step(self, was_cut_off: bool) -> list[int]:
+        if was_cut_off:
+            self._plan.write(self._fed, torch.tensor(self._ids, device="cpu"))
+            self._plan.write(self._lengths, self._first_lengths + self._steps)
+        self._plan.run()
+        return self._plan.read_ids(self._fed)
+
+
+def _steps(tokens: _Tokens, count: int, ends: set[int], pad: int) -> Iterator[list[int]]:
     ended: set[int] = set()
     for _ in range(count):
-        plan.run()
-        ids = plan.read_ids(fed)
+        ids = tokens.next()
         yield [pad if row in ended else token for row, token in enumerate(ids)]
         ended.update(row for row, token in enumerate(ids) if token in ends)
         if len(ended) == len(ids):

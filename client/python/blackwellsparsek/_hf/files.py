@@ -45,11 +45,10 @@ def is_whole(snapshot: Model) -> bool:
     return all(snapshot.read(name) is not None for name in (CONFIG, _WEIGHTS))
 
 
-def identity_of(snapshot: Model) -> tuple[int, int, int]:
-    """A number alone could come again, once every version of the name has gone."""
-    with snapshot.file(_WEIGHTS) as path:
-        inode = path.stat().st_ino if path else 0
-    return snapshot.connection.instance, snapshot.info().version, inode
+def identity_of(snapshot: Model) -> tuple[int, int]:
+    """Its id and its number. A number alone could come again, once every version has gone."""
+    info = snapshot.info()
+    return info.id, info.version
 
 
 def read_contents(snapshot: Model) -> Contents:
