@@ -4,15 +4,11 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/stat.h>
 
-static uint64_t joined(uint64_t stamp, const void *bytes, size_t count) {
-    const uint64_t pair[] = {stamp, hash_of(bytes, count)};
-    return hash_of(pair, sizeof pair);
-}
-
 static uint64_t with_text(uint64_t stamp, const char *text) {
-    return joined(stamp, text, text ? strlen(text) + 1 : 0);
+    return stamp * 0x9E3779B97F4A7C15 + hash_of(text, strlen(text));
 }
 
 /* The time of the last change of status catches a copy that has kept its original's time. */
@@ -20,19 +16,21 @@ static uint64_t file_stamp(int folder, const char *path) {
     struct stat file;
     if (fstatat(folder, path, &file, 0) || !S_ISREG(file.st_mode))
         return 0;
-    const int64_t facts[] = {file.st_size,         (int64_t)file.st_ino, file.st_mtim.tv_sec,
-                             file.st_mtim.tv_nsec, file.st_ctim.tv_sec,  file.st_ctim.tv_nsec};
-    return joined(with_text(0, path), facts, sizeof facts);
+    char facts[160];
+    snprintf(facts, sizeof facts, "%ld %lu %ld.%ld %ld.%ld", file.st_size, file.st_ino,
+             file.st_mtim.tv_sec, file.st_mtim.tv_nsec, file.st_ctim.tv_sec, file.st_ctim.tv_nsec);
+    return with_text(with_text(0, path), facts);
 }
 
 /* A sum, because a folder's entries come in any order. */
 static uint64_t path_stamp(const char *path) {
-    DIR *folder = opendir(path);
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
     if (!folder)
         return file_stamp(AT_FDCWD, path);
     uint64_t sum = 0;
     for (const struct dirent *entry; (entry = readdir(folder));)
-        sum += file_stamp(dirfd(folder), entry->d_name);
+        sum += file_stamp(fd, entry->d_name);
     closedir(folder);
     return sum;
 }

@@ -13,10 +13,10 @@
 bool model_find(const struct session *session, uint64_t id, struct model **model,
                 struct error *error) {
     const struct model_handle *handle = table_find(&session->models, id);
-    *model = handle ? handle->model : NULL;
     if (!handle)
-        session_lacks(session, "model handle", id, error);
-    return handle != NULL;
+        return session_lacks(session, "model handle", id, error);
+    *model = handle->model;
+    return true;
 }
 
 static void drop_handle(struct model_handle *handle) {

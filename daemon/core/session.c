@@ -10,14 +10,14 @@ void session_unref(struct session *session) {
     free(session);
 }
 
-bool session_lacks(const struct session *session, const char *kind, uint64_t id,
-                   struct error *error) {
+void session_explain_lack(const struct session *session, const char *kind, uint64_t id,
+                          struct error *error) {
     const struct core *core = session->core;
     if (session->has_reconnected && id && (id <= core->instance || id > core->last_id))
-        return fail(error, BSK_RESTARTED,
-                    "the %s did not outlive a restart of the daemon; open or create it again",
-                    kind);
-    return fail(error, BSK_NOT_FOUND, "this connection has no %s %" PRIu64, kind, id);
+        error_set(error, BSK_RESTARTED,
+                  "the %s did not outlive a restart of the daemon; open or create it again", kind);
+    else
+        error_set(error, BSK_NOT_FOUND, "this connection has no %s %" PRIu64, kind, id);
 }
 
 struct request request_begin(struct session *session, const Wire__Request *message) {

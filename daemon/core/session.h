@@ -30,9 +30,11 @@ struct session {
 
 void session_unref(struct session *session);
 
-/* For an id that is not among its own. `kind` is such as "plan". Always returns false. */
-bool session_lacks(const struct session *session, const char *kind, uint64_t id,
-                   struct error *error);
+/* As fail(), for an id that is not among its own. `kind` is such as "plan". */
+#define session_lacks(session, kind, id, error)                                                    \
+    (session_explain_lack(session, kind, id, error), false)
+void session_explain_lack(const struct session *session, const char *kind, uint64_t id,
+                          struct error *error);
 
 static inline bool session_is_visible(const struct session *session, const struct account *viewer) {
     return account_may_act_for(viewer, session->account);

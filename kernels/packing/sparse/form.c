@@ -42,8 +42,8 @@ static int64_t coarse_groups(const struct weight_source *source) {
 }
 
 static double dense_cells(const struct weight_source *source) {
-    return (double)(coarse_groups(source) * (COARSE_GROUP / CELL_ROWS) *
-                    ceil_div(source->cols, k_block_depth(source)));
+    int64_t rows = coarse_groups(source) * (COARSE_GROUP / CELL_ROWS);
+    return (double)(rows * ceil_div(source->cols, k_block_depth(source)));
 }
 
 /* With some hundreds of tokens cuBLASLt fills a card better: by far, if groups are tall and few. */
