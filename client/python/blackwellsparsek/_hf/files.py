@@ -12,7 +12,7 @@ from .._model import Model
 
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 SOURCE = "source.json"  # of from_pretrained(): the checkpoint and the options
-_TENSORS, _WEIGHTS = "tensors.safetensors", "weights.json"
+TENSORS, _WEIGHTS = "tensors.safetensors", "weights.json"
 _FORMAT_VERSION = 1
 QUANTISATION_KEYS = ("quantization_config", "compression_config")
 
@@ -61,7 +61,7 @@ def read_contents(snapshot: Model) -> Contents:
             f'"{snapshot.name}" has version {listing["version"]} of {_WEIGHTS}, but this package '
             f"reads version {_FORMAT_VERSION}; upgrade it"
         )
-    with snapshot.file(_TENSORS) as path:
+    with snapshot.file(TENSORS) as path:
         tensors = safetensors.torch.load_file(path) if path else {}
     places = {key: Place(**place) for key, place in listing["tensors"].items()}
     return Contents(places, tensors, listing.get("converted", False))
@@ -72,7 +72,7 @@ def write_contents(draft: Model, contents: Contents) -> None:
     listing = {"version": _FORMAT_VERSION, "converted": contents.converted, "tensors": places}
     draft.add_file(_WEIGHTS, json.dumps(listing).encode())
     if contents.tensors:
-        draft.add_file(_TENSORS, safetensors.torch.save(contents.tensors))
+        draft.add_file(TENSORS, safetensors.torch.save(contents.tensors))
 
 
 def config_from(path: object, overrides: dict[str, Any]) -> Any:

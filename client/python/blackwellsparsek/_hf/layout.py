@@ -17,7 +17,7 @@ from .version import Rows
 
 _SMALL_TABLE = 0.01  # of the parameters. Such an embedding, as of positions, is not packed
 # A choice of experts, or of tokens to attend to, is too delicate to quantise.
-_ROUTERS = ("*.gate", "*.router", "*.router.*", "*.indexer.weights_proj")
+ROUTERS = ("*.gate", "*.router", "*.router.*", "*.indexer.weights_proj")
 _FUSIONS = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
 
 
@@ -123,7 +123,7 @@ def new_layout(model: Any, packing: Packing) -> dict[str, Layer]:
                 layers[matrix.path] = Layer(Format(dtype), [matrix])
             continue
         is_outer = any(m is head or isinstance(m, torch.nn.Embedding) for m in matrix.modules)
-        is_kept = is_outer or matrix.matches((*packing.keep, *_ROUTERS))
+        is_kept = is_outer or matrix.matches((*packing.keep, *ROUTERS))
         layers[matrix.path] = Layer(Format() if is_kept else packing.format, [matrix])
     if packing.fuse:
         _fuse(layers)

@@ -28,6 +28,12 @@ _POLL_SECONDS = 0.05
 _LONGEST_STEM = 80  # characters of a default name, which leaves room for the layers'
 
 
+def stem_of(source: str) -> str:
+    """For a default name: a folder's own name, or a Hub id, if a name can hold that."""
+    stem = Path(source).resolve().name if Path(source).is_dir() else source
+    return stem if len(stem) <= _LONGEST_STEM and stem.isascii() and stem.isprintable() else "model"
+
+
 class Request(NamedTuple):
     """All that decides what the daemon holds, apart from the checkpoint's files."""
 
@@ -60,22 +66,23 @@ class Request(NamedTuple):
 
     def default_name(self) -> str:
         """The source and the format, and a hash of whatever else sets it apart."""
-        stem, others = self.source, self.options()
+        stem, others = stem_of(self.source), self.options()
         format = others.pop("dtype", None)
-        if Path(stem).is_dir():
-            others["folder"] = str(Path(stem).resolve())
-            stem = Path(others["folder"]).name
-        if len(stem) > _LONGEST_STEM or not (stem.isascii() and stem.isprintable()):
-            others["stem"], stem = stem, "model"
+        if Path(self.source).is_dir():
+            others["folder"] = str(Path(self.source).resolve())
+        elif stem != self.source:
+            others["stem"] = self.source
         digest = hashlib.sha256(json.dumps(others, sort_keys=True).encode()).hexdigest()[:8]
         return ":".join(filter(None, (stem, format, digest if others else None)))
 
 
-def _lock(connection: Connection, name: str, request: Request) -> Model:
+def locked_draft(
+    connection: Connection, name: str, shared: bool = False, trust_users: bool = False
+) -> Model:
     """Waits for any other process of this user's that is loading the same name."""
     while True:
         try:
-            return Model.create(connection, name, request.shared, request.trust_users, True)
+            return Model.create(connection, name, shared, trust_users, True)
         except Error as error:
             if error.status != IN_USE:
                 raise
@@ -151,7 +158,7 @@ def _load(draft: Model, checkpoint: Checkpoint, request: Request, record: bytes)
     return Model.open(draft.connection, draft.name, draft.info().version)
 
 
-def _is_anothers(connection: Connection, name: str) -> bool:
+def is_anothers(connection: Connection, name: str) -> bool:
     """Another user could give anything a name that a script is going to choose for itself."""
     try:
         with contextlib.closing(Model.create(connection, name)) as draft:
@@ -168,11 +175,12 @@ def ensure_loaded(connection: Connection, name: str | None, request: Request) ->
     checkpoint = Checkpoint(request.source, request.hub_options)
     if name is None:
         name = request.default_name()
-        name += f"@{os.geteuid()}" if _is_anothers(connection, name) else ""
+        name += f"@{os.geteuid()}" if is_anothers(connection, name) else ""
     record = _record(checkpoint, request)
     if (current := open_if_present(connection, name)) and current.read(files.SOURCE) == record:
         return current, False
-    with contextlib.closing(_lock(connection, name, request)) as draft:
+    draft = locked_draft(connection, name, request.shared, request.trust_users)
+    with contextlib.closing(draft):
         current = open_if_present(connection, name)
         source = current and current.read(files.SOURCE)
         if current and source == record:
