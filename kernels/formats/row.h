@@ -86,7 +86,7 @@ HOST_DEVICE struct tile_place row_locate(const struct row_reader *reader,
             place.bytes =
                 (const uint8_t *)layout->strips + k_tile_at(k_tile) +
                 first_tiles_bytes(layout->tile_bytes, layout->strip_rows, k_tile.strips, above);
-            place.k_tile_bytes = sized_k_tile_bytes(k_tile.strips);
+            place.k_tile_bytes = reader->scattered ? sized_k_tile_bytes(k_tile.strips) : 0;
             place.row = in_group - above * layout->strip_rows;
             place.col = col - k_tile.column * column_elements(reader->type.dtype);
             break;
