@@ -3,10 +3,15 @@
 #include "client/lib/buffer.h"
 #include "client/lib/plan_cache.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
+
+enum { MEMFDS_ALWAYS_KEPT = 32 };
+
+static atomic_int open_memfds; /* of all of the process's clients */
 
 static char *end_of(const struct region *region) {
     return region->memory.base + region->memory.bytes;
@@ -24,9 +29,15 @@ static bool insert(bsk_client *client, struct region *region, struct error *erro
     return ok;
 }
 
-static void free_memory(const struct region *region) {
+static void close_memfd(struct region *region) {
+    close(region->memfd);
+    region->memfd = -1;
+    open_memfds--;
+}
+
+static void free_memory(struct region *region) {
     if (region->origin == ALLOCATED_ON_HOST && region->memfd >= 0)
-        close(region->memfd);
+        close_memfd(region);
     if (region->origin == ALLOCATED_ON_HOST)
         munmap(region->memory.base, region->memory.bytes);
     else if (region->origin == ALLOCATED_ON_DEVICE)
@@ -85,21 +96,21 @@ static bool add_buffer(bsk_client *client, struct region *region, struct error *
 /* Keeping memfds must not leave the program short of descriptors. */
 static bool may_keep(int memfd) {
     struct rlimit limit;
-    return !getrlimit(RLIMIT_NOFILE, &limit) && (rlim_t)memfd < limit.rlim_cur / 4;
+    return open_memfds <= MEMFDS_ALWAYS_KEPT ||
+           (!getrlimit(RLIMIT_NOFILE, &limit) && (rlim_t)memfd < limit.rlim_cur / 4);
 }
 
 bool region_add(bsk_client *client, struct region start, struct error *error) {
     struct region *region = malloc(sizeof *region);
+    open_memfds += start.origin == ALLOCATED_ON_HOST;
     if (!(region ? evict_overlaps(client, &start, error) && add_buffer(client, &start, error)
                  : fail_no_memory(error))) {
         free_memory(&start);
         free(region);
         return false;
     }
-    if (start.origin == ALLOCATED_ON_HOST && !may_keep(start.memfd)) {
-        close(start.memfd);
-        start.memfd = -1;
-    }
+    if (start.origin == ALLOCATED_ON_HOST && !may_keep(start.memfd))
+        close_memfd(&start);
     *region = start;
     if (insert(client, region, error))
         return true;

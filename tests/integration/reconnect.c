@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 enum { THREADS = 3, RESTARTS = 10, STRANGER = 12345 };
 
@@ -154,6 +155,28 @@ TEST(host_buffers_leave_the_program_its_descriptors) {
     assert_false(setrlimit(RLIMIT_NOFILE, &before));
 }
 
+TEST(a_program_with_many_open_files_keeps_its_first_buffers) {
+    enum { LIMIT = 256 };
+    struct rlimit before;
+    struct counter counter;
+    int files[LIMIT / 2];
+    assert_false(getrlimit(RLIMIT_NOFILE, &before));
+    assert_false(setrlimit(RLIMIT_NOFILE, &(struct rlimit){LIMIT, before.rlim_max}));
+    for (int i = 0; i < LIMIT / 2; i++)
+        files[i] = dup(STDERR_FILENO);
+    struct memory_target target = connect_default();
+    counter_create(target, &counter);
+    for (int i = 0; i < LIMIT / 2; i++)
+        assert_false(close(files[i]));
+    assert_false(setrlimit(RLIMIT_NOFILE, &before));
+    restart(*state);
+    assert_ok(bsk_reconnect(target.client, 0));
+    assert_ok(bsk_plan_run(target.client, counter.plan));
+    assert_int_equal(counter_read(&counter), 1);
+    counter_destroy(&counter);
+    bsk_disconnect(target.client);
+}
+
 static uint64_t weight_id, model_id;
 
 static const Wire__Reply *reopen_weight(struct raw *raw, uint64_t handle) {
@@ -210,6 +233,7 @@ int main(int argc, char **argv) {
         WITH_DAEMON(it_tries_until_its_time_is_up_and_a_failure_changes_nothing),
         WITH_DAEMON(threads_reconnect_at_once_and_each_success_is_one_run),
         WITH_DAEMON(host_buffers_leave_the_program_its_descriptors),
+        WITH_DAEMON(a_program_with_many_open_files_keeps_its_first_buffers),
         cmocka_unit_test(an_id_opens_nothing_that_a_name_would_not),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;

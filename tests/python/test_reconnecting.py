@@ -1,8 +1,11 @@
 """Clients, through restarts of a daemon that keeps its weights."""
 
+import contextlib
+import ctypes
 import gc
 import os
 import pickle
+import resource
 import signal
 import subprocess
 import threading
@@ -12,6 +15,9 @@ from pathlib import Path
 import blackwellsparsek as bsk
 import pytest
 import torch
+from blackwellsparsek._connection import connection_for
+from blackwellsparsek._library import libbsk
+from blackwellsparsek._structs import HOST_MEMORY
 from conftest import ask, assert_product, device_status, eventually, example, needs_gpu
 from restarting import killing, managed
 from tiny_models import DEVICE, TOKENS, llama, logits, tiny
@@ -44,6 +50,24 @@ def test_served_calls_go_on(manager, device, how):
     assert len(ask("clients")["clients"]) == 1
     del weight
     eventually(lambda: ask("weights")["weights"][0]["handles"] == 0)
+
+
+def test_a_process_that_is_short_of_descriptors_goes_on(manager):
+    x, w = operands()
+    weight = bsk.Weight(w, name="w", direct=False)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.ExitStack() as stack:
+        for _ in range(256):
+            stack.enter_context(Path(os.devnull).open("rb"))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        client = connection_for(-1).client
+        for memory in [ctypes.c_void_p() for _ in range(40)]:
+            assert not libbsk.bsk_alloc(client, HOST_MEMORY, 1, ctypes.byref(memory))
+            stack.callback(libbsk.bsk_free, client, memory)
+        for _ in range(2):
+            assert_product(bsk.linear(x, weight), x, w)
+            manager.restart()
 
 
 def test_a_call_waits_for_the_next_daemon(manager):

@@ -58,11 +58,11 @@ class Connection:
         self._note_daemon(info)
         self.staging_lock = threading.Lock()
         self._staging = ctypes.c_void_p()
-        self._staging_bytes = 0
 
     def _note_daemon(self, info: Info) -> None:
         self.instance: int = info.instance
         self.has_mps, self.is_expected_back = bool(info.mps), bool(info.keeps_weights)
+        self._staging_bytes = 0  # the buffer may not have outlived the last daemon
 
     def recover(self) -> bool:
         """Reconnects if the daemon has gone. False if there is no other; the next call says why."""
