@@ -27,7 +27,7 @@ struct mapped_weight {
     atomic_int users; /* calls and graphs. It rises from 0 only with the lock held */
 };
 
-/* How a back end maps an allocation, read-only. */
+/* How a backend maps an allocation, read-only. */
 struct mapper {
     bool (*map)(int fd, uint64_t bytes, struct memory *memory, struct error *error);
     /* With another of its size. After a failure nothing may be there, but these calls still work.

@@ -1,4 +1,4 @@
-"""The package and its units under a real systemd, in a container, on the CPU back end.
+"""The package and its units under a real systemd, in a container, on the cpu backend.
 
 `tests/run --systemd` makes the container's root. The tests take root's rights.
 """

@@ -1,4 +1,4 @@
-"""The plugin in real vLLM, on the CPU back end. `tests/run --vllm` installs both."""
+"""The plugin in real vLLM, on the cpu backend. `tests/run --vllm` installs both."""
 
 import contextlib
 import json

@@ -20,7 +20,7 @@ from loading import contents, stored_file, write
 from restarting import managed
 from tiny_models import llama, logits, opened
 
-on_cpu_only = pytest.mark.skipif(HAS_GPU, reason="it is for the CPU back end")
+on_cpu_only = pytest.mark.skipif(HAS_GPU, reason="it is for the cpu backend")
 
 
 @pytest.fixture
