@@ -4,9 +4,10 @@
 #include "kernels/formats/layout.h"
 #include "proto/released.h"
 
+/* The ids that the daemon gives out during the setup, which it counts from 1. */
 enum { BUFFER = 2, DENSE_WEIGHT = 4, BSR_WEIGHT = 6, PLAN = 7, FP8_WEIGHT = 9, MODEL = 15 };
-enum { NVFP4_WEIGHT = 11, PRUNED_WEIGHT = 13, TRUSTING_MODEL = 18, DOWN_WEIGHT = 31 };
-enum { SCATTERED_WEIGHT = 33 };
+enum { NVFP4_WEIGHT = 11, PRUNED_WEIGHT = 13, TRUSTING_MODEL = 19, DOWN_WEIGHT = 32 };
+enum { SCATTERED_WEIGHT = 34, BSR_SUBJECT = 5, MODEL_SUBJECT = 14, UNUSED = 100 };
 
 #define LIST(...) ((int64_t[]){__VA_ARGS__})
 #define TENSOR(buffer, offset, dtype, shape, stride)                                               \
@@ -389,12 +390,18 @@ void samples_of_use(void (*use)(const Wire__Request *request)) {
     Wire__ModelFile file = {MESSAGE(model_file), MODEL, protocol_bytes("f")};
     Wire__Layer layer = {MESSAGE(layer), MODEL, protocol_bytes("a")};
     Wire__PublishWeight publish = {MESSAGE(publish_weight), FP8_WEIGHT, protocol_bytes("v"), true};
+    Wire__SetSource source = {MESSAGE(set_source), MODEL, 1};
+    Wire__ReopenWeight former = {MESSAGE(reopen_weight), BSR_SUBJECT};
+    Wire__Request reopen = REQUEST(REOPEN_WEIGHT, reopen_weight, &former);
+    reopen.has_former_id = true;
+    reopen.former_id = UNUSED;
     Wire__Request requests[] = {
         REQUEST(ADD_BUFFER, add_buffer, &vmm),
         REQUEST(BIND_DOORBELL, bind_doorbell, &bind),
         REQUEST(TAKE_ERROR, take_error, &(Wire__TakeError){MESSAGE(take_error)}),
         REQUEST(DESTROY_PLAN, destroy_plan, &destroy),
         REQUEST(OPEN_WEIGHT, open_weight, &name),
+        reopen,
         REQUEST(GET_TUNING, get_tuning, ID(BSR_WEIGHT)),
         REQUEST(SET_TUNING, set_tuning, &tuning),
         REQUEST(MAP_WEIGHT, map_weight, &map),
@@ -403,7 +410,9 @@ void samples_of_use(void (*use)(const Wire__Request *request)) {
         REQUEST(UNMAP_WEIGHT, unmap_weight, ID(DENSE_WEIGHT)),
         REQUEST(UNLOAD_WEIGHT, unload_weight, &name),
         REQUEST(PUBLISH_WEIGHT, publish_weight, &publish),
+        REQUEST(SET_SOURCE, set_source, &source),
         REQUEST(PUBLISH_MODEL, publish_model, ID(MODEL)),
+        REQUEST(REOPEN_MODEL, reopen_model, ID(MODEL_SUBJECT)),
         REQUEST(OPEN_MODEL, open_model, &current),
         REQUEST(OPEN_MODEL, open_model, &first),
         REQUEST(OPEN_FILE, open_file, &file),
