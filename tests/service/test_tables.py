@@ -39,7 +39,8 @@ def load(tmp_path):
 
 
 def test_status(daemon):
-    [title], table = printed("status")
+    [title], table, [kept] = printed("status")
+    assert kept.startswith("weights are not kept across restarts")
     assert re.fullmatch(rf"bskd [\d.]+, process {daemon.pid}, up \d+ s", title)
     headings = "DEVICE NAME KERNELS MPS MEMORY CLIENTS WEIGHTS BUFFERS JOBS"
     [row] = cells(table, headings.split())
@@ -92,7 +93,7 @@ def test_clients_and_top(busy_client):
 def test_doctor():
     table, *remedies = printed("doctor")
     rows = cells(table, ["CHECK", "VERDICT", "FINDING"])
-    assert column(rows, "CHECK") == ["driver", "socket", "device", "hand-off"]
+    assert column(rows, "CHECK") == ["driver", "socket", "device", "hand-off", "restarts"]
     assert list(rows[2].values()) == ["device", "warning", "cpu, with the cpu kernels"]
     assert [line.split(":")[0] for [line] in remedies] == [
         row["CHECK"] for row in rows if row["VERDICT"] != "ok"
