@@ -6,7 +6,6 @@ import json
 import os
 import random
 import signal
-import subprocess
 import threading
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import pytest
 import torch
 from blackwellsparsek._connection import connection_for
 from blackwellsparsek._model import Model
-from conftest import HAS_GPU, ask, bskctl, names
+from conftest import HAS_GPU, ask, bskctl, fork, names
 from loading import contents, stored_file, write
 from restarting import managed
 from tiny_models import llama, logits, opened
@@ -96,14 +95,17 @@ def test_tuning_comes_back(manager, tmp_path):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 def test_owners_and_their_quotas_come_back(manager, tmp_path):
-    folder = os.open(tmp_path, os.O_PATH)  # another user cannot reach it by its path
-    write(tmp_path, {"w": matrix()}).chmod(0o644)
+    def load_as_another_user():
+        os.chdir(tmp_path)  # that user cannot reach it by its path
+        os.environ["BSK_SOCKET"] = Path(manager.path).name
+        os.seteuid(12345)
+        connection_for(-1)
+        os.seteuid(0)
+        bsk.nn.offload(torch.nn.Sequential(torch.nn.Linear(128, 64).half()), "theirs", direct=False)
+
     for path in (tmp_path, manager.path):
         Path(path).chmod(0o777)
-    own = f"/proc/self/fd/{folder}"
-    command = ["bskctl", "--socket", f"{own}/bsk.sock", "load", "theirs", f"{own}/file.safetensors"]
-    subprocess.run(command, user=12345, pass_fds=[folder], check=True, capture_output=True)
-    os.close(folder)
+    assert os.waitpid(fork(load_as_another_user), 0)[1] == 0
     manager.restart()
     [weight] = ask("weights")["weights"]
     assert (weight["owner"], weight["shared"]) == (12345, False)
