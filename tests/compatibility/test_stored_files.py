@@ -2,6 +2,7 @@
 
 import json
 import os
+import struct
 import subprocess
 from pathlib import Path
 
@@ -68,22 +69,37 @@ def test_a_configuration(name, release, today, tmp_path):
 
 
 def test_a_load_list(release, today, matrix):
+    """The release stored this matrix as dense, and today it stays sparse by default."""
+    (matrix.parent / "full.mtx").write_text("%%MatrixMarket matrix array real general\n1 2\n3\n4\n")
+    header = json.dumps({"x": {"dtype": "F32", "shape": [8, 8], "data_offsets": [0, 256]}}).encode()
+    identity = [row == col for row in range(8) for col in range(8)]
+    x, y = matrix.parent / "x", matrix.parent / "y"
+    x.write_bytes(struct.pack(f"<Q{len(header)}s64f", len(header), header, *identity))
+    names = ["plain", "$HOME/*#1", "pruned", "full"]
     lines = [
         "\ufeff# name, file, options",
         "",
         f'plain "{matrix.name}" --shared ',
         f"\t'$HOME/*#1' '{matrix.name}' --block 2x2 --dtype bf16",
         r"pruned a\ b.mtx --prune",
+        "full full.mtx",
     ]
     (matrix.parent / "weights").write_text("\r\n".join(lines))
+
+    def values(name):
+        release.run("bskctl", "gemm", name, x, "-o", y)
+        return y.read_bytes()
 
     def meaning(version):
         with version.serving():
             version.run("bsk-load-list", "weights", cwd=matrix.parent)
-            return [weight | {"handles": 0} for weight in ask(release, "weights")["weights"]]
+            weights = [weight | {"handles": 0} for weight in ask(release, "weights")["weights"]]
+            for key in ("form", "bytes", "stored_elements", "fill"):
+                del weights[0][key], weights[1][key]
+            return weights, [values(name) for name in names[:3]]
 
     old = meaning(release)
-    assert [weight["name"] for weight in old] == ["plain", "$HOME/*#1", "pruned"]
+    assert [weight["name"] for weight in old[0]] == names
     assert meaning(today) == old
 
 
@@ -111,11 +127,15 @@ def test_a_benchmark_report(release, today, tmp_path):
 
 
 def test_a_tuning_cache(release, today, matrix, tmp_path):
-    def tuned(version):
+    """A result is for one form, so it serves today only if the weight is stored as it was."""
+    cache = tmp_path / "cache"
+
+    def tuned(version, *options):
         with version.serving():
-            version.run("bskctl", "load", "w", matrix)
-            rows = ask(version, "tune", "w", "--cache", tmp_path / "cache")["tuned"]
+            version.run("bskctl", "load", "w", matrix, *options)
+            rows = ask(version, "tune", "w", "--cache", cache)["tuned"]
             return [(row["tokens"], row["kernel"], row["cached"]) for row in rows]
 
     measured = tuned(release)
-    assert tuned(today) == [(tokens, kernel, True) for tokens, kernel, _ in measured]
+    assert {cached for _, _, cached in tuned(today)} == {False}
+    assert tuned(today, "--dense") == [(tokens, kernel, True) for tokens, kernel, _ in measured]
