@@ -138,9 +138,10 @@ def nvfp4(key, tensor):
     ids=["fp8", "nvfp4"],
 )
 def test_a_quantised_checkpoint(name, quantise, settings, margin, tmp_path):
-    """FP8 quantises x too, unlike the plain model, so an indexer would choose otherwise."""
+    """FP8 quantises x too, which turns near ties. So there an indexer or a router takes all."""
     name += " with long lists" * (name == "v3.2" and quantise is block_fp8)
-    deepseek(name, moe_intermediate_size=128).save_pretrained(tmp_path)
+    routing = {"num_experts_per_tok": 8, "topk_group": 2} if quantise is block_fp8 else {}
+    deepseek(name, moe_intermediate_size=128, **routing).save_pretrained(tmp_path)
     is_linear = re.compile(r"((?<!weights)_proj|mqa|wq_b|wk)\.weight").search
     plain = requantise(tmp_path, is_linear, quantise, **settings)
     model = bsk.from_pretrained(tmp_path, "deepseek")
