@@ -1,6 +1,7 @@
 #include "daemon/store/restore.h"
 
 #include "base/clock.h"
+#include "base/descriptor.h"
 #include "daemon/core/model.h"
 #include "daemon/core/model_file.h"
 #include "daemon/core/weight_checksum.h"
@@ -12,7 +13,6 @@
 #include "kernels/formats/layout.h"
 #include "manifest.pb-c.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -135,11 +135,9 @@ static bool restore_weight(struct restorer *restorer, const Manifest__Weight *en
 static bool restore_file(const struct restorer *restorer, const Manifest__File *entry,
                          struct model *model, struct error *error) {
     int stored;
-    if (!find_fd(restorer, entry->id, &stored, error))
+    int fd;
+    if (!find_fd(restorer, entry->id, &stored, error) || !descriptor_copy(stored, &fd, error))
         return false;
-    int fd = fcntl(stored, F_DUPFD_CLOEXEC, 0);
-    if (fd < 0)
-        return fail_errno(error, "cannot copy a descriptor");
     if (model_files_add(&model->files, model->charges.account, entry->id, entry->name, fd, error))
         return true;
     close(fd);

@@ -1,9 +1,9 @@
 #include "daemon/store/update.h"
 
+#include "base/descriptor.h"
 #include "base/memfd.h"
 #include "daemon/store/fd_store.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 bool update_prepare(struct update *update, const struct core *core, struct error *error) {
@@ -12,9 +12,9 @@ bool update_prepare(struct update *update, const struct core *core, struct error
     for (size_t i = 0; ok && i < needed->count; i++) {
         if (table_find(update->held, needed->entries[i].key))
             continue;
-        int fd = fcntl(*(int *)needed->entries[i].value, F_DUPFD_CLOEXEC, 0);
-        ok = fd >= 0 ? fd_table_add(&update->missing, needed->entries[i].key, fd, error)
-                     : fail_errno(error, "cannot copy a descriptor");
+        int fd;
+        ok = descriptor_copy(*(int *)needed->entries[i].value, &fd, error) &&
+             fd_table_add(&update->missing, needed->entries[i].key, fd, error);
     }
     return ok;
 }

@@ -1,11 +1,10 @@
 /* A device, behind one table of functions. There are two tables: cuda and cpu. */
 #pragma once
 
+#include "base/descriptor.h"
 #include "base/uuid.h"
 #include "kernels/common/status.h"
 #include "kernels/ops/job.h"
-
-#include <fcntl.h>
 
 enum memory_kind {
     MEMORY_NONE,
@@ -28,8 +27,7 @@ struct memory {
 /* For memory that was mapped from `fd`: gives it a copy of that, to export. */
 static inline bool memory_make_exported(struct memory *memory, int fd, struct error *error) {
     memory->kind = MEMORY_EXPORTED;
-    memory->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    return memory->fd >= 0 || fail_errno(error, "cannot copy a descriptor");
+    return descriptor_copy(fd, &memory->fd, error);
 }
 
 enum { BACKEND_PAGE_BYTES = 2 << 20 };
