@@ -488,8 +488,7 @@ static void outlive_the_daemon(int signal) {
     struct gemm_problem problem;
     small_problem(daemon->target, &problem);
     map_problem(&problem);
-    kill(daemon->pid, signal);
-    process_wait(daemon->process);
+    daemon_kill(daemon, signal);
     assert_right_directly(&problem);
     assert_ok(bsk_dispatch(daemon->target.client, &(const bsk_job *){&problem.job.job}, 1, NULL));
     wait_for_stream();

@@ -97,8 +97,7 @@ TEST(a_check_needs_no_doorbell_to_see_the_death) {
     struct daemon *daemon = *state;
     bsk_client *client = connect_on_host().client;
     assert_ok(bsk_check(client));
-    kill(daemon->pid, SIGKILL);
-    process_wait(daemon->process);
+    daemon_kill(daemon, SIGKILL);
     for (int i = 0; i < 2; i++)
         assert_int_equal(bsk_check(client), BSK_UNAVAILABLE);
     daemon_restart(daemon, "");

@@ -163,8 +163,7 @@ TEST(no_old_id_means_anything_after_a_restart) {
     bsk_plan old_plan = plan_of(old.client, &before.job.job);
     bsk_ticket old_ticket = submit(old.client, &before.job.job);
     assert_ok(bsk_plan_run(old.client, old_plan));
-    kill(daemon->pid, SIGKILL);
-    process_wait(daemon->process);
+    daemon_kill(daemon, SIGKILL);
     assert_refused(bsk_plan_run(old.client, old_plan), BSK_UNAVAILABLE, "closed the connection");
     assert_refused(bsk_check(old.client), BSK_UNAVAILABLE, "closed the connection");
 

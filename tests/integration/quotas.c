@@ -87,8 +87,7 @@ TEST(a_weight_counts_until_it_is_freed) {
     assert_eventually(*created || device_status("clients") == 3);
     clock_sleep(300 * MILLISECOND);
     assert_in_range(device_status("weight_bytes"), 512 << 10, 800 << 10);
-    kill(daemon->pid, SIGKILL);
-    process_wait(daemon->process);
+    daemon_kill(daemon, SIGKILL);
     assert_int_equal(child_wait(loader), 0);
     assert_false(*created);
     gemm_problem_destroy(&endless);

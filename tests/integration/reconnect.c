@@ -11,13 +11,8 @@
 
 enum { THREADS = 3, RESTARTS = 10, STRANGER = 12345 };
 
-static void kill_daemon(struct daemon *daemon, int how) {
-    kill(daemon->pid, how);
-    process_wait(daemon->process);
-}
-
 static void restart(struct daemon *daemon) {
-    kill_daemon(daemon, SIGKILL);
+    daemon_kill(daemon, SIGKILL);
     daemon_restart(daemon, "");
 }
 
@@ -83,7 +78,7 @@ TEST(it_tries_until_its_time_is_up_and_a_failure_changes_nothing) {
     struct memory_target target = connect_default();
     struct counter counter;
     counter_create(target, &counter);
-    kill_daemon(*state, SIGTERM);
+    daemon_kill(*state, SIGTERM);
     int64_t start = clock_now();
     assert_refused(bsk_reconnect(target.client, 100), BSK_UNAVAILABLE, "no daemon is listening");
     assert_true(clock_now() - start >= 100 * MILLISECOND);

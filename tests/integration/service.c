@@ -89,8 +89,7 @@ TEST(a_stuck_launch_thread_starves_the_watchdog) {
     submit(daemon->target.client, &problem.job.job);
     assert_eventually(!*next_notice(2 * WATCHDOG_MS));
     assert_int_equal(device_status("clients"), 2); /* the event loop still answers */
-    kill(daemon->pid, SIGKILL);
-    assert_contains(process_wait(daemon->process)->err, "has finished nothing for");
+    assert_contains(daemon_kill(daemon, SIGKILL)->err, "has finished nothing for");
     gemm_problem_destroy(&problem);
     daemon_forget(daemon);
 }

@@ -80,9 +80,13 @@ void daemon_forget(struct daemon *daemon) {
     free(daemon);
 }
 
+const struct outcome *daemon_kill(struct daemon *daemon, int signal) {
+    kill(daemon->pid, signal);
+    return process_wait(daemon->process);
+}
+
 void daemon_stop(struct daemon *daemon) {
-    kill(daemon->pid, SIGTERM);
-    const struct outcome *outcome = process_wait(daemon->process);
+    const struct outcome *outcome = daemon_kill(daemon, SIGTERM);
     fputs(outcome->out, stdout); /* a wrapper's verdict */
     if (outcome->status)
         fail_test("bskd ended with status %d: %s", outcome->status, outcome->err);

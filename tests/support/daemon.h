@@ -26,6 +26,9 @@ struct daemon *daemon_start(const char *config, const char *flags);
 /* Starts another on the same socket, once the last has been waited for. */
 void daemon_restart(struct daemon *daemon, const char *flags);
 
+/* Sends the signal, and waits for it to end. */
+const struct outcome *daemon_kill(struct daemon *daemon, int signal);
+
 /* Sends SIGTERM, and asserts a clean exit. */
 void daemon_stop(struct daemon *daemon);
 
