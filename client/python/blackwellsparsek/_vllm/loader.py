@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import warnings
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -38,12 +39,18 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
+def _layers(model: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module, OnBsk]]:
+    """Those that run on bsk, each with its path and its method."""
+    for path, module in model.named_modules():
+        if isinstance(method := getattr(module, "quant_method", None), OnBsk):
+            yield path, module, method
+
+
 def _matrices(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     """Those that become weights, by their keys in the state."""
     return {
         f"{path}.{key}": getattr(module, key)
-        for path, module in model.named_modules()
-        if isinstance(method := getattr(module, "quant_method", None), OnBsk)
+        for path, module, method in _layers(model)
         for key in method.matrices
     }
 
@@ -61,9 +68,7 @@ def _other_tensors(model: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 def _use_weights(model: torch.nn.Module, snapshot: Model) -> None:
     """Code that reads a matrix itself then finds an empty one, and fails."""
-    for path, module in model.named_modules():
-        if not isinstance(method := getattr(module, "quant_method", None), OnBsk):
-            continue
+    for path, module, method in _layers(model):
         method.names = []
         for key in method.matrices:
             weight = snapshot.weight(f"{path}.{key}")
