@@ -13,8 +13,9 @@ SOURCE = Path(__file__).parents[2]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(autouse=True)
 def daemon():
+    """One for each case, because only the first load of a model warns."""
     with bsk.local_daemon("cpu"):
         yield
 
@@ -26,7 +27,6 @@ def loss_of(model):
     return float(model(tokens[:, :512], labels=tokens[:, :512]).loss)
 
 
-@pytest.mark.filterwarnings("ignore:prune=True removed")
 @pytest.mark.parametrize(
     ("flags", "options"), [([], {"sparse": True}), (["--2:4"], {"two_of_four": True})]
 )
@@ -35,6 +35,7 @@ def test_it_shrinks_the_model_and_loses_far_less_than_magnitudes_do(flags, optio
     command = [os.environ["BSK_TEST_PRUNER"], script, MODEL, text, tmp_path, "--windows=8"]
     subprocess.run([*command, *flags], check=True)
     whole, pruned = bsk.from_pretrained(MODEL), bsk.from_pretrained(tmp_path, **options)
-    by_magnitude = bsk.from_pretrained(MODEL, prune=True)
+    with pytest.warns(UserWarning, match="prune=True removed"):
+        by_magnitude = bsk.from_pretrained(MODEL, prune=True)
     assert bsk.sharing(pruned).shared_bytes < 0.7 * bsk.sharing(whole).shared_bytes
     assert loss_of(pruned) < (loss_of(whole) + loss_of(by_magnitude)) / 2
