@@ -10,6 +10,7 @@ import signal
 import subprocess
 import threading
 import time
+import weakref
 from pathlib import Path
 
 import blackwellsparsek as bsk
@@ -50,6 +51,20 @@ def test_served_calls_go_on(manager, device, how):
     assert len(ask("clients")["clients"]) == 1
     del weight
     eventually(lambda: ask("weights")["weights"][0]["handles"] == 0)
+
+
+def test_an_error_keeps_nothing_of_its_caller_alive(manager):
+    def fail():
+        held = torch.ones(1)
+        with pytest.raises(bsk.Error):
+            bsk.Weight.open("absent")
+        return weakref.ref(held)
+
+    gc.disable()
+    try:
+        assert fail()() is None
+    finally:
+        gc.enable()
 
 
 def test_a_process_that_is_short_of_descriptors_goes_on(manager):

@@ -77,11 +77,10 @@ class Connection:
 
     def expect(self, status: int) -> None:
         """Raises unless a call succeeded. If the daemon has gone, later calls connect afresh."""
+        if status in DAEMON_GONE:
+            self.is_current, self.has_ended = False, True
         if status:
-            error = last_error(status)
-            if status in DAEMON_GONE:
-                self.is_current, self.has_ended = False, True
-            raise error
+            raise last_error(status)  # a variable would keep the caller's frames in a cycle
 
     def call(self, function: Callable[..., int], *arguments: object, keep: object = None) -> None:
         """For a function of libbsk's that waits for the daemon. `keep` lives until that returns."""
