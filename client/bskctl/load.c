@@ -78,7 +78,8 @@ static bool choose_weights(struct load *load, struct error *error) {
     if (load->options->value[OPTION_STACK_EXPERTS] &&
         !experts_group_layers(load->weights, load->stacks, error))
         return false;
-    if (load->options->value[OPTION_FUSE] && !fusion_group_layers(load->weights, error))
+    if (load->options->value[OPTION_FUSE] &&
+        !fusion_group_layers(load->weights, load->options->value[OPTION_MLA], error))
         return false;
     add_one_weight_each(load->weights, load->inventory.tables);
     return keep_choose(load->options, &load->checkpoint, load->weights, load->kept, error);

@@ -6,7 +6,10 @@
 /* By the last parts of their names. */
 static const struct fusion {
     const char *whole, *parts[MOST_FUSED_LAYERS];
+    bool is_mla;
 } fusions[] = {{"qkv_proj", {"q_proj", "k_proj", "v_proj"}},
+               {"qkv_a_proj", {"q_proj", "kv_a_proj_with_mqa"}, true},
+               {"qkv_a_proj", {"q_a_proj", "kv_a_proj_with_mqa"}, true},
                {"gate_up_proj", {"gate_proj", "up_proj"}}};
 
 /* It changes nothing unless the module has every part. */
@@ -29,14 +32,15 @@ static bool fuse(json_t *weights, const char *module, const struct fusion *fusio
     return !json_object_set_new(weights, whole.text, parts) || fail_no_memory(error);
 }
 
-bool fusion_group_layers(json_t *weights, struct error *error) {
+bool fusion_group_layers(json_t *weights, bool with_mla, struct error *error) {
     json_t *before = json_copy(weights);
     bool ok = before || fail_no_memory(error);
     const char *layer;
     json_t *unused;
     json_object_foreach (before, layer, unused)
         for (size_t i = 0; ok && i < COUNT_OF(fusions); i++)
-            ok = fuse(weights, module_of(layer).text, &fusions[i], error);
+            ok = (fusions[i].is_mla && !with_mla) ||
+                 fuse(weights, module_of(layer).text, &fusions[i], error);
     json_decref(before);
     return ok;
 }

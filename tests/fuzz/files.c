@@ -48,7 +48,7 @@ static void read_layers(const struct checkpoint *checkpoint, struct inventory *i
             use(&spec);
         spec_free(&spec);
     }
-    fusion_group_layers(inventory->layers, &error);
+    fusion_group_layers(inventory->layers, true, &error);
     inventory_free(inventory);
 }
 

@@ -96,13 +96,26 @@ def absorbed_calls(monkeypatch):
 def test_a_checkpoint(name, tmp_path, absorbed_calls):
     plain = deepseek(name)
     plain.save_pretrained(tmp_path)
-    model = bsk.from_pretrained(tmp_path, "deepseek", fuse=name == "v3")
+    model = bsk.from_pretrained(tmp_path, "deepseek", fuse=name in ("v2-lite", "v3"))
     assert "mlp.gate" in repr(model.model.layers[1].mlp.gate.weight)  # so it is shared
     padding = torch.arange(16) >= torch.tensor([[0], [4]])
     for mask in None, padding.long():
         assert_agrees_stepwise(model, plain, mask)
     assert len(absorbed_calls) == 2 * 3 * 2 * 2  # masks, steps, layers, and W_UK and W_UV
     assert_decodes(plain, model)
+
+
+@pytest.mark.parametrize("name", ["v2-lite", "v2"])
+def test_bskctl_fuses_the_projections_of_x_only_for_mla(name, tmp_path):
+    def weights(*options):
+        loaded = ask("load", "deepseek", tmp_path, "--stack-experts", "--fuse", *options)["loaded"]
+        return {weight["name"].rpartition(".")[2] for weight in loaded}
+
+    plain = deepseek(name, attention_bias=False)
+    plain.save_pretrained(tmp_path)
+    assert weights() & {"qkv_a_proj", "kv_a_proj_with_mqa"} == {"kv_a_proj_with_mqa"}
+    assert weights("--mla") & {"qkv_a_proj", "kv_a_proj_with_mqa"} == {"qkv_a_proj"}
+    assert_decodes(plain, bsk.open_model("deepseek"))
 
 
 def test_a_batch_gives_each_prompts_own_tokens():

@@ -29,7 +29,7 @@ def is_latent(module: Any) -> bool:
 
 def has_sizes_of_the_jobs(attention: Any) -> bool:
     channels = attention.kv_lora_rank, attention.qk_rope_head_dim
-    is_aligned = attention.qk_nope_head_dim % 8 == 0
+    is_aligned = attention.qk_nope_head_dim % 8 == (attention.q_lora_rank or 0) % 8 == 0
     return channels == (LATENT, ROPE) and is_aligned and attention.num_heads <= MOST_HEADS
 
 

@@ -18,7 +18,12 @@ from .version import Rows
 _SMALL_TABLE = 0.01  # of the parameters. Such an embedding, as of positions, is not packed
 # A choice of experts, or of tokens to attend to, is too delicate to quantise.
 ROUTERS = ("*.gate", "*.router", "*.router.*", "*.indexer.weights_proj")
-_FUSIONS = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
+_FUSIONS = (
+    ("qkv_proj", ("q_proj", "k_proj", "v_proj")),
+    ("qkv_a_proj", ("q_proj", "kv_a_proj_with_mqa")),
+    ("qkv_a_proj", ("q_a_proj", "kv_a_proj_with_mqa")),
+    ("gate_up_proj", ("gate_proj", "up_proj")),
+)
 
 
 class Format(NamedTuple):
@@ -95,7 +100,7 @@ def _exact_half(router: torch.Tensor, dtype: torch.dtype) -> torch.dtype | None:
 
 
 def _fuse(layers: dict[str, Layer]) -> None:
-    for name, parts in _FUSIONS.items():
+    for name, parts in _FUSIONS:
         for first in [path for path in layers if path.endswith(f".{parts[0]}")]:
             parent = first.removesuffix(parts[0])
             found = [layers[parent + part] for part in parts if parent + part in layers]

@@ -58,13 +58,23 @@ class Calls:
         for weight, group in itertools.groupby(modules, lambda module: self.weight(module.weight)):
             parts = list(group)
             check_fusion(weight, parts)
-            biases = [getattr(part, "bias", None) for part in parts]
-            bias = None if biases[0] is None else alpha * torch.cat(biases).float()  # type: ignore[arg-type]
+            bias = _bias_of(parts, alpha)
             columns = y[:, first : first + weight.shape[0]]
             flags, self._starts_step = STARTS_STEP * self._starts_step, False
             _gemm(x, weight._key, None, bias, columns, alpha, beta, 0, False, flags)
             first += weight.shape[0]
         return y
+
+
+def _bias_of(modules: list[Any], alpha: float) -> torch.Tensor | None:
+    """A module that has none gets zeros, if another has one."""
+    given = [bias for module in modules if (bias := getattr(module, "bias", None)) is not None]
+    if not given:
+        return None
+    biases = [
+        given[0].new_zeros(own.weight.shape[0]) if own.bias is None else own.bias for own in modules
+    ]
+    return alpha * torch.cat(biases).float()
 
 
 def check_fusion(weight: Weight, modules: list[Any]) -> None:

@@ -57,13 +57,15 @@ class Latents(PagedCache):
 
     def attend(self, calls: Calls, layer: int, x: torch.Tensor) -> torch.Tensor:
         module, table = self.model.model.layers[layer].self_attn, (self.page_table, self.lengths)
-        q_input, q_proj = x, module.q_proj if module.q_lora_rank is None else module.q_b_proj
+        first = module.q_proj if module.q_lora_rank is None else module.q_a_proj
+        both = calls.linear([first, module.kv_a_proj_with_mqa], x, self._dtype)
+        heads, kv = both.tensor_split([-LATENT - ROPE], dim=1)
+        q_input = x
         if module.q_lora_rank is not None:
-            q_input = calls.norm(module.q_a_layernorm, calls.linear([module.q_a_proj], x, None))
-        heads = calls.linear([q_proj], q_input, self._dtype).view(len(x), 1, module.num_heads, -1)
-        q, q_rope = heads.tensor_split([-ROPE], dim=3)
-        kv = calls.linear([module.kv_a_proj_with_mqa], x, self._dtype)[:, None]
-        self._append(layer, q_rope, kv, self.cos_sin, table)
+            q_input = calls.norm(module.q_a_layernorm, heads)
+            heads = calls.linear([module.q_b_proj], q_input, self._dtype)
+        q, q_rope = heads.view(len(x), 1, module.num_heads, -1).tensor_split([-ROPE], dim=3)
+        self._append(layer, q_rope, kv[:, None], self.cos_sin, table)
 
         w_uk, w_uv = _halves(module)
         absorbed = times_heads(q, w_uk, self._dtype)
