@@ -48,6 +48,12 @@ struct Barrier {
         arrive_if(lane_id() == 0);
     }
 
+    // Makes the phase wait for this thread's copy_async()s so far, too.
+    DEVICE void expect_copies() {
+        asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(this))
+                     : "memory");
+    }
+
     // Whether the phase of this parity has ended. A new barrier counts phase 1 as ended.
     DEVICE bool has_ended(uint32_t parity) {
         int ended;

@@ -59,11 +59,26 @@ DEVICE uint4 nan_if(uint32_t nans, uint4 chunk) {
     return chunk;
 }
 
-// Two bytes as F16: the values themselves, and NaN for a NaN.
+// Bytes 0 and 1, or 2 and 3, as F16: the values themselves, and NaN for a NaN.
 DEVICE uint32_t e4m3_as_f16(uint32_t codes, int low) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    uint16_t halves[2];
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(codes));
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(codes) : "h"(halves[low / 2]));
+    return codes;
+#else
     uint32_t pair = e4m3_pair<BSK_F16>(codes, low, low + 1);
     uint32_t nans = ((pair & 0x3F803F80) + 0x00800080) & 0x40004000;
     return multiply_pairs<BSK_F16>(pair | nans, 0x5C005C00); // NARROW_GAIN
+#endif
+}
+
+// Nibbles n and n + 4 of `codes`, in F16 divided by 2^14.
+DEVICE uint32_t e2m1_across(uint32_t codes, int n) {
+    uint32_t magnitudes = n % 2 ? codes >> 3 : codes << 1;
+    uint32_t signs = n % 2 ? codes : codes << 4;
+    asm("lop3.b32 %0, %0, %1, 0x0E0E0E0E, 0xE4;" : "+r"(magnitudes) : "r"(signs)); // a bit select
+    return magnitudes << (n / 2 ? 0 : 8) & 0x8E00 * BOTH;
 }
 
 // The factor that e2m1_times() takes for the E4M3 scale in this byte of `codes`.

@@ -11,6 +11,12 @@ constexpr int WARP = 32;
 constexpr int WARPGROUP = 4 * WARP;
 constexpr unsigned ALL_LANES = 0xFFFFFFFF;
 
+// What a thread loads with one instruction.
+template <int Count>
+struct alignas(4 * Count) Words {
+    uint32_t at[Count];
+};
+
 DEVICE int lane_id() {
     return static_cast<int>(threadIdx.x % WARP);
 }
@@ -28,6 +34,13 @@ DEVICE int fresh_thread_id() {
 // use uniform registers and branches, as wgmma's descriptors need.
 DEVICE int uniform(int value) {
     return __shfl_sync(ALL_LANES, value, 0);
+}
+
+template <class Value>
+DEVICE Value *from_lane(Value *pointer, int lane) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): only integers can be shuffled.
+    return reinterpret_cast<Value *>(
+        __shfl_sync(ALL_LANES, reinterpret_cast<uintptr_t>(pointer), lane));
 }
 
 DEVICE int warp_id() {
@@ -124,15 +137,17 @@ DEVICE uint32_t doubled(uint32_t pair, bool high) {
     return pair;
 }
 
+constexpr uint32_t MINUS_ZEROS = 0x80008000;
+
+// a * b + c, rounded once.
 template <bsk_dtype Type>
-DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b) {
-    constexpr uint32_t minus_zeros = 0x80008000;
-    uint32_t product;
+DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b, uint32_t c = MINUS_ZEROS) {
+    uint32_t result;
     if constexpr (Type == BSK_F16)
-        asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(product) : "r"(a), "r"(b), "r"(minus_zeros));
+        asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
     else
-        asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(product) : "r"(a), "r"(b), "r"(minus_zeros));
-    return product;
+        asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+    return result;
 }
 
 template <bsk_dtype Type>
@@ -213,6 +228,11 @@ DEVICE void copy_async_commit() {
 template <int Pending>
 DEVICE void copy_async_wait() {
     asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+// For a warp that is about to exit.
+DEVICE void copy_async_finish() {
+    asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
 // ---- Warp-wide matrix instructions ----

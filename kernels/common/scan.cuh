@@ -3,7 +3,19 @@
 
 #include "kernels/common/ptx.cuh"
 
-// The sum over this lane and those before it.
+// The sum over this lane and those before it. A shuffle also says whether its lane exists.
+DEVICE uint32_t warp_scan(uint32_t value) {
+#pragma unroll
+    for (int distance = 1; distance < WARP; distance *= 2)
+        asm volatile(
+            "{ .reg .pred exists; .reg .b32 earlier;"
+            "shfl.sync.up.b32 earlier | exists, %0, %1, 0, -1; @exists add.u32 %0, %0, earlier; }"
+            : "+r"(value)
+            : "r"(distance));
+    return value;
+}
+
+// The same for any other integer, in more instructions.
 template <class Integer>
 DEVICE Integer warp_scan(Integer value) {
 #pragma unroll

@@ -18,7 +18,22 @@ DEVICE void registers_grow() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
 }
 
+// True for one lane of the warp, which must be together. The compiler then knows that it is alone.
+DEVICE bool is_elected() {
+    int elected;
+    asm volatile("{ .reg .pred p; elect.sync _ | p, -1; selp.b32 %0, 1, 0, p; }" : "=r"(elected));
+    return elected;
+}
+
 // ---- Clusters ----
+
+// The same variable. In a cluster its address takes a slow instruction, which the compiler would
+// otherwise repeat in every loop.
+template <class Variable>
+DEVICE Variable &pinned(Variable &shared) {
+    int address = uniform(static_cast<int>(shared_address(&shared)));
+    return *static_cast<Variable *>(__cvta_shared_to_generic(static_cast<uint32_t>(address)));
+}
 
 // A barrier for the whole cluster. It does not make this thread's stores visible.
 DEVICE void cluster_sync() {

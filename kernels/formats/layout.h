@@ -23,7 +23,7 @@
  * A direct client compares this with the daemon's before it reads a weight. It must rise with any
  * change to a weight's bytes or to struct packed_weight.
  */
-enum { LAYOUT_VERSION = 2 };
+enum { LAYOUT_VERSION = 3 };
 
 enum {
     STRIP_COLS = 16,
@@ -142,13 +142,27 @@ double weight_token_flops(const struct packed_weight *weight);
 
 END_C_LINKAGE
 
-HOST_DEVICE struct k_tile layout_k_tile(const struct layout *layout, int32_t index) {
-    if (layout->k_tiles)
-        return layout->k_tiles[index];
-    struct k_tile dense = {WHOLE_K_TILE,
-                           (uint32_t)index * (uint32_t)(2 * layout->tile_bytes / K_TILE_UNIT),
+/* These three are for a weight with no table. */
+HOST_DEVICE uint32_t dense_k_tile_units(const struct layout *layout) {
+    return 2 * (uint32_t)layout->tile_bytes / K_TILE_UNIT;
+}
+
+/* Within one group. */
+HOST_DEVICE struct k_tile dense_k_tile_after(const struct layout *layout, struct k_tile k_tile,
+                                             int32_t count) {
+    k_tile.offset += (uint32_t)count * dense_k_tile_units(layout);
+    k_tile.column += count * K_TILE_COLS;
+    return k_tile;
+}
+
+HOST_DEVICE struct k_tile dense_k_tile(const struct layout *layout, int32_t index) {
+    struct k_tile dense = {WHOLE_K_TILE, (uint32_t)index * dense_k_tile_units(layout),
                            index % layout->dense_k_tiles * K_TILE_COLS};
     return dense;
+}
+
+HOST_DEVICE struct k_tile layout_k_tile(const struct layout *layout, int32_t index) {
+    return layout->k_tiles ? layout->k_tiles[index] : dense_k_tile(layout, index);
 }
 
 /* The `place`th fullest group of a matrix. */

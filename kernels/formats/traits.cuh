@@ -4,12 +4,6 @@
 #include "kernels/common/ptx.cuh"
 #include "kernels/formats/grouped/layout.h"
 
-// What a thread loads with one instruction.
-template <int Count>
-struct alignas(4 * Count) Words {
-    uint32_t at[Count];
-};
-
 // A tile in shared memory, as one thread of its warpgroup is to widen it.
 struct TileSource {
     const char *tile;
@@ -38,6 +32,7 @@ struct FormatTraits {
     // two. Then it also has the metadata, as places().
     static constexpr bool WIDENS = W != X;
     static constexpr bool PROMOTES = W == BSK_E4M3; // see CoarseTile
+    static constexpr known_groups GROUPS = ANY_GROUPS;
     static constexpr scattering SCATTERED = NOT_SCATTERED;
     static constexpr int TILE_BYTES = TileBytes;
     static constexpr int MOST_BYTES = TILED ? 2 * TILE_BYTES : K_TILE_BYTES; // of a K tile

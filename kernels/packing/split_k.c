@@ -79,8 +79,13 @@ static void split_by_length(struct splitter *splitter) {
         split_into(splitter, 2L * MULTIPROCESSORS);
 }
 
+/* The bitmap form's blocks hide their own latencies. */
+static bool needs_company(const struct packed_weight *weight) {
+    return weight_widens(weight) && !weight->form.scattered;
+}
+
 static double k_chunks_cost(const struct splitter *splitter, int64_t waves, int64_t length) {
-    bool lone = waves == 1 && weight_widens(splitter->weight);
+    bool lone = waves == 1 && needs_company(splitter->weight);
     return (double)(waves * length) * (lone ? LONE_WIDENING_COST : 1);
 }
 
@@ -90,7 +95,7 @@ static double k_chunks_cost(const struct splitter *splitter, int64_t waves, int6
  */
 static double cluster_cost(const struct splitter *splitter, int splits) {
     int64_t most_waves =
-        weight_widens(splitter->weight) ? MOST_SPLIT_K_CHUNKS / MULTIPROCESSORS : 1;
+        needs_company(splitter->weight) ? MOST_SPLIT_K_CHUNKS / MULTIPROCESSORS : 1;
     int64_t waves =
         ceil_div(splitter->group_count * splits, clustered_blocks(MULTIPROCESSORS, splits));
     if (splits > 1 && waves > most_waves)
@@ -120,8 +125,8 @@ struct split_k split_k_for(const struct packed_weight *weight, const struct grou
                            struct k_chunk *k_chunks) {
     struct splitter splitter = {weight, groups,
                                 weight->batch * ceil_div(weight->rows, weight->form.group_rows)};
-    if (weight->form.scattered == COO) { /* whose blocks wait for memory, so many must run */
-        split_into(&splitter, MOST_SPLIT_K_CHUNKS);
+    if (weight->form.scattered == COO) { /* two of whose blocks share a multiprocessor */
+        split_into(&splitter, 2L * MULTIPROCESSORS);
     } else {
         split_by_length(&splitter);
         if (weight->form.group_rows == COARSE_GROUP)

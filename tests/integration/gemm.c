@@ -44,8 +44,10 @@ TEST(table_case) {
         shape.block_cols = shape.block_rows;
         run_case(target, &shape, 1);
     }
-    shape.block_rows = shape.block_cols = 1;
     shape.density = 0.4;
+    shape.block_rows = shape.block_cols = 32;
+    run_case(target, &shape, 4);
+    shape.block_rows = shape.block_cols = 1;
     run_case(target, &shape, 2);
     shape.density = 0.008;
     run_case(target, &shape, 3);

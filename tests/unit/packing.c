@@ -8,7 +8,7 @@
 #include <inttypes.h>
 
 TEST(the_layout_is_that_of_its_version) {
-    assert_int_equal(LAYOUT_VERSION, 2); /* that the checksums are of */
+    assert_int_equal(LAYOUT_VERSION, 3); /* that the checksums are of */
     for (uint64_t i = 0; packing_cases[i].name; i++) {
         const struct packing_case *wanted = &packing_cases[i];
         struct weight_source source = source_create(wanted, i);

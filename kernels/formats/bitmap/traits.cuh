@@ -1,6 +1,7 @@
 // The bitmap form for the kernels, which expand a tile's non-zeros into registers.
 #pragma once
 
+#include "kernels/common/narrow_floats.cuh"
 #include "kernels/common/scan.cuh"
 #include "kernels/formats/bitmap/codec.h"
 #include "kernels/formats/traits.cuh"
@@ -21,48 +22,51 @@ struct Bitmap : FormatTraits<Type, false, Type, K_TILE_BYTES / 2> {
             : header(reinterpret_cast<const bitmap_header *>(from.tile)), room(from.room),
               bits(header->bits[from.thread]),
               starts(*reinterpret_cast<const Starts *>(header->starts[from.thread / WARP])),
-              before(count_before(bits)) {
+              before{count_before(bits, 0), count_before(bits, 1)} {
         }
 
+        // Each register loads the next two values, whether it needs them or not, and a byte
+        // permutation puts those that it does need in place. Predicates would be too few to keep
+        // many loads in flight.
         DEVICE void operand(uint32_t (&a)[4], int k_block) const {
-            unsigned at = bitmap_values_at(starts.at[k_block / 2] >> k_block % 2 * 16 & 0xFFFF,
-                                           before >> 8 * k_block & 0xFF, room);
-            uint32_t next = shared_address(header) + at;
 #pragma unroll
-            for (int n = 0; n < 4; n++) {
-                uint32_t low = take_if(bits & 1U << (8 * k_block + 2 * n), next);
-                uint32_t high = take_if(bits & 2U << (8 * k_block + 2 * n), next);
-                a[n] = high * 0x10000 + low;
+            for (int half = 0; half < 2; half++) {
+                uint32_t four = bitmap_four(bits, 2 * k_block + half);
+                unsigned at = bitmap_values_at(starts.at[k_block] >> half * 16 & 0xFFFF,
+                                               permute(before[half], 0, 0x4440 + k_block), room);
+                a[2 * half] = pair_at(at, __dp2a_lo(PICKS, static_cast<int>(four), PICK_ZEROS));
+                a[2 * half + 1] = pair_at(__dp4a(four, 0x0202U, at),
+                                          __dp2a_hi(PICKS, static_cast<int>(four), PICK_ZEROS));
             }
         }
 
       private:
-        using Starts = Words<K_BLOCKS / 2>;
+        using Starts = Words<BITMAP_SEGMENTS / 2>;
+
+        // The permutation is linear in a register's two bits. These are its constant, and its two
+        // coefficients as halves.
+        static constexpr int PICK_ZEROS = 0x3232, PICK_LOW = 0x7610, PICK_HIGH = 0x1032;
+        static constexpr int PICKS = (PICK_HIGH - PICK_ZEROS) * 0x10000 + (PICK_LOW - PICK_ZEROS);
 
         const bitmap_header *header;
         int room;
         uint32_t bits;
         Starts starts;
-        uint32_t before;
+        uint32_t before[2];
 
-        // In each byte, the bits that the earlier lanes have there. That is at most 248, so only
-        // the last lane's running sum can carry, and it takes its own share out again.
-        static DEVICE uint32_t count_before(uint32_t bits) {
-            uint32_t own = bits - (bits >> 1 & 0x55555555);
-            own = (own & 0x33333333) + (own >> 2 & 0x33333333);
-            own = (own + (own >> 4)) & 0x0F0F0F0F;
+        // In a byte for each K block, the values that the earlier lanes have in this half of it.
+        static DEVICE uint32_t count_before(uint32_t bits, int half) {
+            uint32_t own = 0;
+#pragma unroll
+            for (int k_block = 0; k_block < K_BLOCKS; k_block++)
+                own += __popc(bitmap_four(bits, 2 * k_block + half)) << 8 * k_block;
             return warp_scan(own) - own;
         }
 
-        // Gives the element at `next` and moves on, or gives zero. As C++ this would be a branch.
-        static DEVICE uint32_t take_if(uint32_t is_stored, uint32_t &next) {
-            uint32_t value = 0;
-            asm volatile("{ .reg .pred stored; setp.ne.u32 stored, %2, 0;"
-                         "@stored ld.shared.u16 %0, [%1]; @stored add.u32 %1, %1, 2; }"
-                         : "+r"(value), "+r"(next)
-                         : "r"(is_stored)
-                         : "memory");
-            return value;
+        DEVICE uint32_t pair_at(unsigned at, int pick) const {
+            auto *next =
+                reinterpret_cast<const element *>(reinterpret_cast<const char *>(header) + at);
+            return permute(next[0], next[1], pick);
         }
     };
 };

@@ -46,6 +46,18 @@ FOLDABLE struct grouped_layout grouped_layout_of(struct weight_type type) {
 }
 
 /*
+ * With few tokens INT4 is bound by the instructions that widen it. So tiles with one set of scales,
+ * which most checkpoints have, get kernels that know their layout.
+ */
+enum known_groups { ANY_GROUPS, SYMMETRIC_GROUPS, ASYMMETRIC_GROUPS };
+
+FOLDABLE enum known_groups known_groups_for(struct weight_type type, int tile_tokens) {
+    if (type.dtype != BSK_INT4 || tile_tokens > 32 || grouped_layout_of(type).sets != 1)
+        return ANY_GROUPS;
+    return type.zero_points ? ASYMMETRIC_GROUPS : SYMMETRIC_GROUPS;
+}
+
+/*
  * Which nibble has a 4-bit code. A thread has a word for each of `k_blocks`: four, or two of kept
  * columns. The two codes of its nth register are nibbles n and n + 4 of that word.
  */

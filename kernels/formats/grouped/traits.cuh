@@ -8,11 +8,14 @@
 #include "kernels/common/narrow_floats.cuh"
 #include "kernels/formats/traits.cuh"
 
-template <bsk_dtype Weight, bool TwoOfFour, bsk_dtype Token>
+template <bsk_dtype Weight, bool TwoOfFour, bsk_dtype Token, known_groups Known = ANY_GROUPS>
 struct Grouped : FormatTraits<Weight, TwoOfFour, Token,
                               grouped_layout_of({Weight, TwoOfFour, false, true, 32}).bytes> {
     static constexpr bool NIBBLES = Weight == BSK_INT4, INTEGERS = Weight != BSK_E4M3_A16,
                           IN_F16 = Token == BSK_F16;
+    static constexpr known_groups GROUPS = Known;
+    using Symmetric = Grouped<Weight, TwoOfFour, Token, SYMMETRIC_GROUPS>;
+    using Asymmetric = Grouped<Weight, TwoOfFour, Token, ASYMMETRIC_GROUPS>;
 
     class Widener {
       public:
@@ -20,9 +23,12 @@ struct Grouped : FormatTraits<Weight, TwoOfFour, Token,
 #pragma unroll
             for (int i = 0; i < LOADS; i++)
                 codes[i] = reinterpret_cast<const Codes *>(tile + i * GROUPED_HALF_BYTES)[thread];
-            groups[0] = groups[1] = group_of(from.shape, 0);
-            if (from.shape.sets == 2)
-                groups[1] = group_of(from.shape, 1);
+            constexpr grouped_layout KNOWN = grouped_layout_of(
+                {Weight, TwoOfFour, false, Known == ASYMMETRIC_GROUPS, K_TILE_COLS});
+            const grouped_layout &shape = Known == ANY_GROUPS ? from.shape : KNOWN;
+            groups[0] = groups[1] = group_of(shape, 0);
+            if (shape.sets == 2)
+                groups[1] = group_of(shape, 1);
         }
 
         DEVICE void operand(uint32_t (&a)[4], int step) const {
@@ -30,9 +36,12 @@ struct Grouped : FormatTraits<Weight, TwoOfFour, Token,
 #pragma unroll
             for (int n = 0; n < 4; n++) {
                 uint32_t pair = pair_of(step, n);
-                if constexpr (INTEGERS)
+                uint32_t addend = MINUS_ZEROS;
+                if constexpr (FOLDS_ZERO_POINTS)
+                    addend = doubled(multiply_pairs<Token>(group.factors, MINUS_EIGHTS), n % 2);
+                else if constexpr (INTEGERS)
                     pair = subtract_pairs<Token>(pair, doubled(group.zero_points, n % 2));
-                a[n] = multiply_pairs<Token>(pair, doubled(group.factors, n % 2));
+                a[n] = multiply_pairs<Token>(pair, doubled(group.factors, n % 2), addend);
             }
         }
 
@@ -44,6 +53,10 @@ struct Grouped : FormatTraits<Weight, TwoOfFour, Token,
       private:
         static constexpr int LOADS = NIBBLES ? 1 : 2;
         using Codes = Words<TwoOfFour ? 2 : 4>;
+
+        // A zero point of 8 times a scale is exact, so one fma can subtract it too.
+        static constexpr bool FOLDS_ZERO_POINTS = Known == SYMMETRIC_GROUPS && NIBBLES && !IN_F16;
+        static constexpr uint32_t MINUS_EIGHTS = MINUS_ZEROS | 0x00800008;
 
         // What makes an F16's fraction count from the first row's code, and from the second's,
         // which as a nibble stays four bits higher.

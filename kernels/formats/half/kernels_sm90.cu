@@ -4,9 +4,9 @@
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments go into templates
 #define FINE_KERNELS(type, side)                                                                   \
-    persistent_kernel<FineTile<type, side, 128, 2>>(),                                             \
-        persistent_kernel<FineTile<type, side, 128, 2>, Major::mn>(),                              \
-        stream_sm90_kernel<FineTile<type, side, 64, 4>>()
+    persistent_kernel<FineTile<type, side, 128>>(),                                                \
+        persistent_kernel<FineTile<type, side, 128>, Major::mn>(),                                 \
+        stream_sm90_kernel<FineTile<type, side, 64>>()
 #define KERNELS(type)                                                                              \
     SM90_KERNELS(Strips<type>), SM90_KERNELS(Sparse24<type>), FINE_KERNELS(type, 16),              \
         FINE_KERNELS(type, 32)

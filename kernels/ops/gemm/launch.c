@@ -7,11 +7,9 @@
 #include "kernels/ops/gemm/packed/kernel_table.h"
 #include "kernels/ops/gemm/packed/launch.h"
 #include "kernels/ops/gemm/packed/reduce.h"
-#include "kernels/ops/gemm/packed/stack.h"
 
-const struct kernel_set *const gemm_kernels[] = {&stream_reduce_kernels, &stack_kernels,
-                                                 &coo_kernels, &dense_pass_kernels,
-                                                 FORMAT_KERNEL_SETS NULL};
+const struct kernel_set *const gemm_kernels[] = {&stream_reduce_kernels, &coo_kernels,
+                                                 &dense_pass_kernels, FORMAT_KERNEL_SETS NULL};
 
 bool gemm_start(struct gpu *gpu, struct error *error) {
     return packed_start(gpu, error) && cublas_start(gpu, error);

@@ -7,7 +7,19 @@
 #include <assert.h>
 #include <math.h>
 
-enum { CUBLAS, SPLIT, STREAM_64, STREAM_128, ALONE, TOKENS_2, TOKENS_4, GROUPS_2, BOTH_2, COUNT };
+enum {
+    CUBLAS,
+    SPLIT,
+    STREAM_64,
+    STREAM_128,
+    STREAM_256,
+    ALONE,
+    TOKENS_2,
+    TOKENS_4,
+    GROUPS_2,
+    BOTH_2,
+    COUNT
+};
 
 /* `cluster-RxT` is R groups of rows by T tiles of tokens. */
 static const struct variant variants[COUNT] = {
@@ -15,6 +27,7 @@ static const struct variant variants[COUNT] = {
     [SPLIT] = {"split", VARIANT_SPLIT},
     [STREAM_64] = {"stream-64", VARIANT_STREAM, 64},
     [STREAM_128] = {"stream-128", VARIANT_STREAM, 128},
+    [STREAM_256] = {"stream-256", VARIANT_STREAM, BITMAP_STREAM_TOKENS},
     [ALONE] = {"cluster-1x1", VARIANT_PERSISTENT, 0, 1, 1},
     [TOKENS_2] = {"cluster-1x2", VARIANT_PERSISTENT, 0, 1, 2},
     [TOKENS_4] = {"cluster-1x4", VARIANT_PERSISTENT, 0, 1, 4},
@@ -35,6 +48,7 @@ static bool suits_weight(int index, const struct packed_weight *weight, struct c
     case SPLIT: return true;
     case STREAM_64: return fine || hopper;
     case STREAM_128: return !fine;
+    case STREAM_256: return hopper && weight->form.scattered == BITMAP;
     case TOKENS_4: return hopper && fine;
     case GROUPS_2:
     case BOTH_2: return hopper && weight->paired_groups;
@@ -119,9 +133,12 @@ static int choose_by_count(const struct gemm *gemm, struct card card) {
     return fine ? STREAM_64 : STREAM_128;
 }
 
+/* An x that only a copy would suit is left to the persistent kernel, if that fills the card. */
 static bool has_widths(const struct gemm *gemm, struct card card) {
     return card.hopper && has_tile_widths(gemm->weight) && gemm->depth > 0 &&
-           matrix_has_aligned_rows(&gemm->x);
+           (matrix_has_aligned_rows(&gemm->x) ||
+            (x_can_be_copied(gemm) && (!suits_job(&variants[ALONE], gemm) ||
+                                       widest_tiles(gemm) <= card.multiprocessors / 2)));
 }
 
 struct search {
@@ -143,11 +160,12 @@ static void try_tile(struct search *search, const struct gemm *trial) {
 }
 
 static void try_variant(struct search *search, const struct variant *variant) {
-    static const int32_t streaming[] = {STREAM_WIDTHS(WIDTH_ALONE, )};
+    static const int32_t streaming[] = {STREAM_WIDTHS(WIDTH_ALONE, ), BITMAP_STREAM_TOKENS};
     static const int32_t persistent[] = {PERSISTENT_WIDTHS(WIDTH_ALONE, )};
     struct gemm trial = *search->best;
     use(&trial, variant);
-    for (size_t i = 0; variant->kind == VARIANT_PERSISTENT && i < COUNT_OF(persistent); i++) {
+    bool persists = variant->kind == VARIANT_PERSISTENT && matrix_has_aligned_rows(&trial.x);
+    for (size_t i = 0; persists && i < COUNT_OF(persistent); i++) {
         trial.tile_tokens = persistent[i];
         /* Along a transposed y's lines, TMA stores only whole boxes. */
         if (!matrix_is_transposed(&trial.out.y) || trial.tile_tokens % OUT_BOX == 0)
@@ -163,15 +181,25 @@ static void try_variant(struct search *search, const struct variant *variant) {
 
 /* The variant, tile and splits with the least estimated time. */
 static void choose_by_estimate(struct gemm *gemm, struct card card) {
-    static const int candidates[] = {ALONE, TOKENS_2, GROUPS_2, STREAM_64, STREAM_128};
-    struct search search = {gemm, INFINITY, card, .most_stream_waves = 2};
+    static const int candidates[] = {ALONE, TOKENS_2, GROUPS_2, STREAM_64, STREAM_128, STREAM_256};
+    struct search search = {gemm, INFINITY, card,
+                            .most_stream_waves = matrix_has_aligned_rows(&gemm->x) ? 2 : INT64_MAX};
     for (size_t i = 0; i < COUNT_OF(candidates); i++)
         if (suits_weight(candidates[i], gemm->weight, card))
             try_variant(&search, &variants[candidates[i]]);
     /* A long product is limited by power, so it takes the cluster that moves the fewest bytes. */
-    if (gemm->tile_tokens == persistent_tokens(COARSE_GROUP) &&
+    if (gemm->variant->kind == VARIANT_PERSISTENT &&
+        gemm->tile_tokens == persistent_tokens(COARSE_GROUP) &&
         widest_tiles(gemm) > 8L * card.multiprocessors)
         use(gemm, &variants[choose_by_count(gemm, card)]);
+}
+
+/* The partial sums are dear, so only if one block would otherwise have far more than its share. */
+static bool coo_should_split(const struct gemm *gemm, struct card card) {
+    const struct packed_weight *weight = gemm->weight;
+    int64_t k_tiles = weight->k_tiles * ceil_div(gemm->out.tokens, variants[STREAM_64].tokens);
+    return weight->split_k.split_groups && suits_job(&variants[SPLIT], gemm) &&
+           weight->longest_group * card.multiprocessors > k_tiles;
 }
 
 static const struct variant *tuned_variant(const struct gemm *gemm, const struct tuning *tuning) {
@@ -193,8 +221,7 @@ void variant_choose(struct gemm *gemm, const struct tuning *tuning, struct card 
         if (has_widths(gemm, card))
             try_variant(&(struct search){gemm, INFINITY, card, INT64_MAX}, tuned);
     } else if (gemm->weight->form.scattered == COO) {
-        bool splits = gemm->weight->split_k.split_groups && suits_job(&variants[SPLIT], gemm);
-        use(gemm, &variants[splits ? SPLIT : STREAM_64]);
+        use(gemm, &variants[coo_should_split(gemm, card) ? SPLIT : STREAM_64]);
     } else if (prefers_cublas(gemm, card)) {
         use(gemm, &variants[CUBLAS]);
     } else if (has_widths(gemm, card)) {

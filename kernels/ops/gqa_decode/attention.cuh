@@ -236,9 +236,7 @@ class Attention : public ShortKernel {
     template <int Loads>
     DEVICE void load_line(Stored (&to)[Loads], const char *lines, int owner, int first) const {
         constexpr int STEP = Channels / 8 / Loads;
-        const char *line = reinterpret_cast<const char *>( // NOLINT(performance-no-int-to-ptr)
-            __shfl_sync(ALL_LANES, reinterpret_cast<uintptr_t>(lines), owner));
-        line += first * Stored::BYTES;
+        const char *line = from_lane(lines, owner) + first * Stored::BYTES;
 #pragma unroll
         for (int i = 0; i < Loads; i++)
             to[i].load((8 * (first + i * STEP) < work.cache.channels ? line : no_head) +

@@ -1,7 +1,6 @@
 /*
  * The times are Hopper's, with many tokens. That is where a form can lose to a dense product: with
- * few, most cost just their bytes. Those of the strips are measured, and those of the scattered
- * forms are worked out from their instructions and the L2's bandwidth.
+ * few, most cost just their bytes. All are fitted to measured times.
  */
 #include "kernels/packing/sparse/form.h"
 
@@ -23,9 +22,9 @@ static const struct candidate {
 } candidates[] = {
     {{"64x16", COARSE_GROUP, COARSE_STRIP}, 1, 500, 4, 0, 23},
     {{"32x32", FINE_GROUP, 32}, 2, 620, 4, 470, 20},
-    {{"16x16", FINE_GROUP, 16}, 1, 620, 4, 780, 38},
-    {{"bitmap", COARSE_GROUP, COARSE_STRIP, .scattered = BITMAP}, K_BLOCKS, 500, 4, 780, 9, 12},
-    {{"coo", COARSE_GROUP, CELL_ROWS, .scattered = COO}, K_BLOCKS, 0, 1100},
+    {{"16x16", FINE_GROUP, 16}, 1, 620, 4, 480, 38},
+    {{"bitmap", COARSE_GROUP, COARSE_STRIP, .scattered = BITMAP}, K_BLOCKS, 500, 4, 740, 6, 12},
+    {{"coo", COARSE_GROUP, CELL_ROWS, .scattered = COO}, K_BLOCKS, 0, 1250},
 };
 
 enum {

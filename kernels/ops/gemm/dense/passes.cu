@@ -6,9 +6,9 @@
 namespace {
 
 constexpr int THREADS = 256;
-constexpr int THREAD_ELEMENTS = 4;
+constexpr int THREAD_ELEMENTS = WARP * WARP / THREADS;
 
-// What a pass covers. It fits in scratch memory, so 32 bits count it.
+// What the epilogue covers. It fits in scratch memory, so 32 bits count it.
 struct Extent {
     uint32_t batch, rows, cols;
     bool rows_first;
@@ -37,18 +37,40 @@ struct Extent {
 };
 
 struct Gather {
-    Extent extent;
     matrix from, to;
+    int rows, cols;
+    unsigned down, across; // in squares
 };
 
-__global__ void gather(const __grid_constant__ Gather p) {
-    p.extent.for_each([&](int batch, int row, int col) {
-        char *to = matrix_at(&p.to, batch, row, col);
-        const char *from = matrix_at(&p.from, batch, row, col);
-        if (dtype_is_8_bit(p.to.dtype))
-            *to = *from;
+// A block copies a square, through shared memory, so that it reads whole lines too.
+__global__ __launch_bounds__(THREADS) void gather(const __grid_constant__ Gather p) {
+    __shared__ uint16_t square[WARP][WARP + 2];
+    auto batch = static_cast<int>(blockIdx.x / p.across / p.down);
+    auto top = static_cast<int>(blockIdx.x / p.across % p.down * WARP);
+    auto left = static_cast<int>(blockIdx.x % p.across * WARP);
+    bool is_8_bit = dtype_is_8_bit(p.to.dtype);
+    auto for_each = [&](const matrix &of, auto visit) {
+#pragma unroll
+        for (int pass = 0; pass < THREAD_ELEMENTS; pass++) {
+            int line = pass * THREADS / WARP + static_cast<int>(threadIdx.x / WARP);
+            int row = matrix_is_transposed(&of) ? lane_id() : line;
+            int col = matrix_is_transposed(&of) ? line : lane_id();
+            if (top + row < p.rows && left + col < p.cols)
+                visit(square[row][col], matrix_at(&of, batch, top + row, left + col));
+        }
+    };
+    let_next_kernel_start();
+    wait_for_previous_kernel();
+    for_each(p.from, [&](uint16_t &element, const char *from) {
+        element =
+            is_8_bit ? static_cast<uint8_t>(*from) : *reinterpret_cast<const uint16_t *>(from);
+    });
+    __syncthreads();
+    for_each(p.to, [&](uint16_t element, char *to) {
+        if (is_8_bit)
+            *to = static_cast<char>(element);
         else
-            *reinterpret_cast<uint16_t *>(to) = *reinterpret_cast<const uint16_t *>(from);
+            *reinterpret_cast<uint16_t *>(to) = element;
     });
 }
 
@@ -89,8 +111,13 @@ const kernel_set dense_pass_kernels = {kernels, COUNT_OF(kernels), false};
 
 bool dense_gather(const gpu_context *context, matrix from, matrix to, int64_t batch, int64_t rows,
                   int64_t cols, error *error) {
-    Gather p = {{to, batch, rows, cols}, from, to};
-    return gpu_launch(context, &kernels[0], p.extent.cover(), &p, error);
+    Gather p = {from,
+                to,
+                static_cast<int>(rows),
+                static_cast<int>(cols),
+                static_cast<unsigned>(ceil_div(rows, WARP)),
+                static_cast<unsigned>(ceil_div(cols, WARP))};
+    return gpu_launch(context, &kernels[0], {batch * p.down * p.across, 0, true}, &p, error);
 }
 
 bool dense_finish(const gpu_context *context, matrix sums, const epilogue *out, int64_t batch,

@@ -2,8 +2,8 @@
 //
 // A block's eight warps divide its K blocks evenly, so a long row is shared like any other. A warp
 // gathers x for a K block straight into the tensor cores' registers, and keeps the sums of one row
-// of cells at a time. A tile of 8 tokens reads x where it lies. One of 64 reads a transposed x,
-// in which an entry's tokens are neighbours. Both give the same bits.
+// of cells at a time. A tile of 8 tokens reads x where it lies. One of 16 or 64 reads a transposed
+// x, in which an entry's tokens are neighbours. All give the same bits.
 #include "kernels/formats/coo/codec.h"
 #include "kernels/formats/traits.cuh"
 #include "kernels/ops/gemm/packed/coo.h"
@@ -14,28 +14,9 @@ namespace {
 constexpr int WARPS = 8, THREADS = WARPS * WARP;
 constexpr int TRANSPOSED_TOKENS = 16, TRANSPOSED_COLS = THREADS / 2; // by one block
 
-// One of the stacked tokens. Past the last, it is all zeros.
-class Token {
-  public:
-    DEVICE Token(const stream_work &work, int batch, int token) {
-        for (int i = 0; i < work.source_count; token -= work.sources[i++].out.tokens) {
-            if (token < work.sources[i].out.tokens) {
-                const matrix &x = work.sources[i].x;
-                first = reinterpret_cast<const uint16_t *>(matrix_at(&x, batch, token, 0));
-                stride = x.col_stride;
-                return;
-            }
-        }
-    }
-
-    DEVICE uint32_t at(int col) const {
-        return first ? first[col * stride] : 0;
-    }
-
-  private:
-    const uint16_t *first = nullptr;
-    int64_t stride = 0;
-};
+DEVICE uint32_t element_of(TokenRow row, int col) {
+    return row.data ? reinterpret_cast<const uint16_t *>(row.data)[col * row.col_stride] : 0;
+}
 
 // A thread takes eight tokens of one column. A warp reads and writes whole sectors.
 __global__ __launch_bounds__(THREADS) void transpose_x(const __grid_constant__ coo_work p) {
@@ -52,8 +33,9 @@ __global__ __launch_bounds__(THREADS) void transpose_x(const __grid_constant__ c
     Words<4> eight = {};
 #pragma unroll
     for (int i = 0; i < 8; i++)
-        eight.at[i / 2] |= Token(p.work, p.first_batch + batch, p.first_token + token + i).at(col)
-                           << i % 2 * 16;
+        eight.at[i / 2] |=
+            element_of(token_row(p.work, p.first_batch + batch, p.first_token + token + i), col)
+            << i % 2 * 16;
     *reinterpret_cast<Words<4> *>(matrix_at(&p.transposed_x, batch, token, col)) = eight;
 }
 
@@ -61,45 +43,49 @@ __global__ __launch_bounds__(THREADS) void transpose_x(const __grid_constant__ c
 
 class StridedX {
   public:
-    static constexpr int TOKENS = COO_NARROW_TILE, AT_ONCE = 3, BLOCKS = 3;
+    static constexpr int TOKENS = COO_STRIDED_TILE, AT_ONCE = 5;
     using Column = Words<1>;
 
     DEVICE StridedX(const coo_work &p, const WorkItem &item)
-        : token(p.work, item.corner.batch,
-                min(item.corner.token + lane_id() / 4, item.end_token - 1)),
-          depth(p.depth) {
+        : token(token_row(p.work, item.corner.batch,
+                          min(item.corner.token + lane_id() / 4, item.end_token - 1))) {
     }
 
-    DEVICE Column load(int col) const {
-        return {col < depth ? token.at(col) : 0};
+    DEVICE Column load(uint32_t col) const {
+        const auto *at =
+            reinterpret_cast<const uint16_t *>(token.data + col * (2 * token.col_stride));
+        __builtin_assume(__isGlobal(at));
+        return {*at};
     }
 
   private:
-    Token token;
-    int depth;
+    TokenRow token;
 };
 
+template <int Tokens>
 class TransposedX {
   public:
-    static constexpr int TOKENS = COO_WIDE_TILE, AT_ONCE = 2, BLOCKS = 2;
-    using Column = Words<4>;
+    static constexpr int TOKENS = Tokens, EACH = Tokens / 8; // of a thread
+    static constexpr int AT_ONCE = Tokens > COO_NARROW_TILE ? 2 : 5;
+    using Column = Words<EACH / 2>;
 
+    // A thread whose tokens are past the last takes the tile's first.
     DEVICE TransposedX(const coo_work &p, const WorkItem &item)
-        : stride(p.transposed_x.col_stride / 8) {
-        int token = item.corner.token + lane_id() / 4 * 8;
-        first = reinterpret_cast<const Column *>(matrix_at(
-            &p.transposed_x, item.corner.batch - p.first_batch, token - p.first_token, 0));
-        depth = token < item.end_token ? p.depth : 0;
+        : stride(2 * p.transposed_x.col_stride) {
+        int token = item.corner.token + lane_id() / 4 * EACH;
+        first = matrix_at(&p.transposed_x, item.corner.batch - p.first_batch,
+                          (token < item.end_token ? token : item.corner.token) - p.first_token, 0);
     }
 
-    DEVICE Column load(int col) const {
-        return col < depth ? first[col * stride] : Column{};
+    DEVICE Column load(uint32_t col) const {
+        const auto *at = reinterpret_cast<const Column *>(first + col * stride);
+        __builtin_assume(__isGlobal(at));
+        return *at;
     }
 
   private:
-    const Column *first;
+    const char *first;
     int64_t stride;
-    int depth;
 };
 
 // A thread's four entries of a K block. Each lane of a quad has others, and every quad the same.
@@ -116,15 +102,19 @@ struct Entries {
         return uniform(coo_row(places.at[0]) / CELL_ROWS);
     }
 
-    // The fragment of a cell that has each entry in its own row, and in a column to itself.
+    // The fragment of a cell that has each entry in its own row, and in a column to itself. Two
+    // entries' rows are compared at a time, as if they were small F16 numbers.
     DEVICE void operand(uint32_t (&a)[4]) const {
+        constexpr uint32_t ONE_ROW = 0x10001 << (COO_COLUMN_BITS - 16);
 #pragma unroll
         for (int n = 0; n < 4; n++) {
-            auto is_here = [&](int entry) {
-                return coo_row(places.at[entry]) % CELL_ROWS == lane_id() / 4 + n % 2 * 8;
-            };
-            a[n] = values.at[n / 2] &
-                   ((is_here(n / 2 * 2) ? 0xFFFF : 0) | (is_here(n / 2 * 2 + 1) ? 0xFFFF0000 : 0));
+            uint32_t rows = __byte_perm(places.at[n / 2 * 2], places.at[n / 2 * 2 + 1], 0x7632) &
+                            (CELL_ROWS - 1) * ONE_ROW;
+            uint32_t are_here;
+            asm("set.eq.u32.f16x2 %0, %1, %2;"
+                : "=r"(are_here)
+                : "r"(rows), "r"((lane_id() / 4 + n % 2 * 8) * ONE_ROW));
+            a[n] = values.at[n / 2] & are_here;
         }
     }
 };
@@ -132,11 +122,16 @@ struct Entries {
 template <bsk_dtype Type, class X>
 class CooStreamer {
   public:
-    using Accumulators = SmemAccumulators<Strips<Type>, COARSE_GROUP, X::TOKENS>;
+    struct Shared {
+        SmemAccumulators<Strips<Type>, COARSE_GROUP, X::TOKENS> accumulators;
+        // A warp's last row of cells may go on in the next warps.
+        float last_sums[WARPS][X::TOKENS][CELL_ROWS];
+        int last_rows[WARPS];
+    };
 
     DEVICE CooStreamer(const coo_work &p, const WorkItem &item)
         : p(p), item(item), tokens(min(item.end_token - item.corner.token, X::TOKENS)),
-          accumulators(shared_memory<Accumulators>()) {
+          shared(shared_memory<Shared>()) {
     }
 
     DEVICE void run() {
@@ -147,17 +142,15 @@ class CooStreamer {
         };
         int count = start_of(warp + 1) - start_of(warp);
         for (int i = static_cast<int>(threadIdx.x); i < tokens * COARSE_GROUP; i += THREADS)
-            accumulators.by_token[i / COARSE_GROUP][i % COARSE_GROUP] = 0;
+            shared.accumulators.by_token[i / COARSE_GROUP][i % COARSE_GROUP] = 0;
         __syncthreads();
         multiply(list.k_blocks + start_of(warp), count);
-        // A warp's last row of cells may go on in the next warps, so they add theirs in turn.
-        for (int turn = 0; turn < WARPS; turn++) {
-            __syncthreads();
-            if (turn == warp && count)
-                add_sums();
-        }
+        shared.last_rows[warp] = cell_row;
+        take_sums([&](int token, int row, float sum) { shared.last_sums[warp][token][row] = sum; });
         __syncthreads();
-        accumulators.write_out(p.work, item, THREADS);
+        add_last_sums();
+        __syncthreads();
+        shared.accumulators.write_out(p.work, item, THREADS);
     }
 
   private:
@@ -166,25 +159,40 @@ class CooStreamer {
     const coo_work &p;
     const WorkItem &item;
     int tokens;
-    Accumulators &accumulators;
+    Shared &shared;
     float sums[MMAS][4] = {};
     int cell_row = -1; // that the sums are of
 
-    DEVICE void add_sums() {
+    template <class Take>
+    DEVICE void take_sums(Take take) {
 #pragma unroll
         for (int i = 0; i < 4 * MMAS; i++) {
             int token = (lane_id() % 4 * 2 + i % 2) * MMAS + i / 4;
-            int feature = cell_row * CELL_ROWS + lane_id() / 4 + i / 2 % 2 * 8;
             if (token < tokens)
-                accumulators.by_token[token][feature] += sums[i / 4][i % 4];
+                take(token, lane_id() / 4 + i / 2 % 2 * 8, sums[i / 4][i % 4]);
             sums[i / 4][i % 4] = 0;
+        }
+    }
+
+    DEVICE void add_last_sums() {
+        for (int i = static_cast<int>(threadIdx.x); i < tokens * COARSE_GROUP; i += THREADS) {
+            int token = i / COARSE_GROUP;
+            int feature = i % COARSE_GROUP;
+            float sum = shared.accumulators.by_token[token][feature];
+#pragma unroll
+            for (int warp = 0; warp < WARPS; warp++)
+                if (shared.last_rows[warp] == feature / CELL_ROWS)
+                    sum += shared.last_sums[warp][token][feature % CELL_ROWS];
+            shared.accumulators.by_token[token][feature] = sum;
         }
     }
 
     DEVICE void add_k_block(const Entries &entries, const typename X::Column (&x)[4]) {
         int row = entries.cell_row();
         if (row != cell_row && cell_row >= 0)
-            add_sums();
+            take_sums([&](int token, int own, float sum) {
+                shared.accumulators.by_token[token][cell_row * CELL_ROWS + own] = sum;
+            });
         cell_row = row;
         uint32_t a[4];
         entries.operand(a);
@@ -196,12 +204,11 @@ class CooStreamer {
         }
     }
 
-    // The next turn's entries are on their way while this turn's columns of x are.
+    // The next turn's entries are on their way while this turn's columns of x are. Padding takes
+    // the last column.
     DEVICE void multiply(const coo_k_block *k_blocks, int count) {
         auto load = [&](int index) {
-            return index < count
-                       ? Entries::of(k_blocks[index])
-                       : Entries{{COO_NO_COLUMN, COO_NO_COLUMN, COO_NO_COLUMN, COO_NO_COLUMN}};
+            return index < count ? Entries::of(k_blocks[index]) : Entries{};
         };
         X x(p, item);
         Entries next[X::AT_ONCE];
@@ -217,7 +224,8 @@ class CooStreamer {
                 entries[i] = next[i];
 #pragma unroll
                 for (int entry = 0; entry < 4; entry++)
-                    columns[i][entry] = x.load(coo_col(entries[i].places.at[entry]));
+                    columns[i][entry] =
+                        x.load(min(coo_col(entries[i].places.at[entry]), p.depth - 1));
                 next[i] = load(first + X::AT_ONCE + i);
             }
 #pragma unroll
@@ -229,8 +237,7 @@ class CooStreamer {
 };
 
 template <bsk_dtype Type, class X>
-__global__ __launch_bounds__(THREADS,
-                             X::BLOCKS) void stream_coo(const __grid_constant__ coo_work p) {
+__global__ __launch_bounds__(THREADS, 2) void stream_coo(const __grid_constant__ coo_work p) {
     let_next_kernel_start();
     WorkItem item = block_work_item(p.work, X::TOKENS);
     if (item.corner.token < item.end_token)
@@ -241,13 +248,14 @@ __global__ __launch_bounds__(THREADS,
 
 template <bsk_dtype Type, class X>
 kernel coo_kernel() noexcept {
-    return kernel_of(stream_coo<Type, X>, THREADS,
-                     sizeof(typename CooStreamer<Type, X>::Accumulators));
+    return kernel_of(stream_coo<Type, X>, THREADS, sizeof(typename CooStreamer<Type, X>::Shared));
 }
 
-const kernel kernels[] = {coo_kernel<BSK_F16, StridedX>(), coo_kernel<BSK_F16, TransposedX>(),
-                          coo_kernel<BSK_BF16, StridedX>(), coo_kernel<BSK_BF16, TransposedX>(),
-                          kernel_of(transpose_x, THREADS)};
+#define TILES(type)                                                                                \
+    coo_kernel<type, StridedX>(), coo_kernel<type, TransposedX<COO_NARROW_TILE>>(),                \
+        coo_kernel<type, TransposedX<COO_WIDE_TILE>>()
+
+const kernel kernels[] = {kernel_of(transpose_x, THREADS), TILES(BSK_F16), TILES(BSK_BF16)};
 
 } // namespace
 
@@ -257,12 +265,12 @@ bool coo_transpose_x(const gpu_context *context, const coo_work *work, int64_t b
                      error *error) {
     int64_t blocks = batch * ceil_div(work->copied_tokens, TRANSPOSED_TOKENS) *
                      ceil_div(work->depth, TRANSPOSED_COLS);
-    return gpu_launch(context, &kernels[4], {blocks, 0, true}, work, error);
+    return gpu_launch(context, kernels, {blocks, 0, true}, work, error);
 }
 
 bool coo_multiply(const gpu_context *context, const coo_work *work, int64_t items, error *error) {
-    int index =
-        2 * (work->work.sources[0].x.dtype == BSK_BF16) + (work->transposed_x.data != nullptr);
+    int index = 1 + 3 * (work->work.sources[0].x.dtype == BSK_BF16) +
+                (work->tile > COO_STRIDED_TILE) + (work->tile > COO_NARROW_TILE);
     return gpu_launch(context, &kernels[index], {items * work->work.token_tiles, 0, true}, work,
                       error);
 }

@@ -4,13 +4,13 @@
 #include "kernels/common/gpu.h"
 #include "kernels/ops/gemm/packed/work.h"
 
-enum { COO_NARROW_TILE = 8, COO_WIDE_TILE = 64 }; /* in tokens */
+enum { COO_STRIDED_TILE = 8, COO_NARROW_TILE = 16, COO_WIDE_TILE = 64 }; /* in tokens */
 
 struct coo_work {
-    struct matrix transposed_x;   /* for wide tiles, or no data. It is aligned to eight tokens */
+    struct matrix transposed_x;   /* or no data. It is aligned to eight tokens */
     int first_batch, first_token; /* that it has */
     int copied_tokens;            /* 0 if it is the job's own x */
-    int depth;
+    int depth, tile;
     struct stream_work work;
 };
 

@@ -10,7 +10,7 @@
 #include <math.h>
 
 /* For each K tile. */
-static const double ISSUE = 0.11, WIDENING = 0.02, PROMOTION = 0.16;
+static const double ISSUE = 0.11, WIDENING = 0.02, PROMOTION = 0.16, BITMAP_EXPANSION = 0.2;
 static const double DENSE_TOKEN = 0.002, SPARSE_TOKEN = 0.0012;
 static const double W_KIB = 0.031, X_KIB = 0.009; /* x is in the L2 already */
 
@@ -31,6 +31,7 @@ static double k_tile_time(const struct gemm *gemm, double busy) {
     double fill = weight->tile_bytes || weight->form.scattered ? 1 : w_bytes / K_TILE_BYTES;
     double arithmetic =
         ISSUE + WIDENING * weight_widens(weight) + PROMOTION * gemm_promotes(gemm) +
+        BITMAP_EXPANSION * (weight->form.scattered == BITMAP) +
         (weight->type.two_of_four ? SPARSE_TOKEN : DENSE_TOKEN) * fill * gemm->tile_tokens;
     double w = W_KIB * w_bytes / 1024;
     double x = X_KIB * gemm->tile_tokens * K_TILE_COLS * 2 / 1024;

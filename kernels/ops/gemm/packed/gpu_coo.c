@@ -56,8 +56,10 @@ static bool launch_panel(const struct gpu_context *context, const struct coo_pan
         use_copy(panel, scratch + sums_bytes, &p);
     else if (has_transposed_x(panel))
         p.transposed_x = gemm->x;
-    p.work.token_tiles =
-        (int)ceil_div(tokens, p.transposed_x.data ? COO_WIDE_TILE : COO_NARROW_TILE);
+    p.tile = !p.transposed_x.data            ? COO_STRIDED_TILE
+             : tokens <= 2 * COO_NARROW_TILE ? COO_NARROW_TILE
+                                             : COO_WIDE_TILE;
+    p.work.token_tiles = (int)ceil_div(tokens, p.tile);
     return (!x_bytes ||
             coo_transpose_x(context, &p, panel->batch.end - panel->batch.begin, error)) &&
            coo_multiply(context, &p, panel->items.end - panel->items.begin, error) &&

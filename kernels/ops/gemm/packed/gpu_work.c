@@ -21,8 +21,10 @@ struct stream_work stream_work_of(const struct gemm *sources, int count, int64_t
                                .integers = sources->x.dtype == BSK_I8,
                                .block_scales = block_scales_of(sources->weight)};
     for (int i = 0; i < count; i++) {
-        work.sources[i] =
-            (struct stream_source){.x = sources[i].x, sources[i].out, sources[i].group_scales};
+        work.sources[i] = (struct stream_source){sources[i].x, sources[i].out,
+                                                 sources[i].group_scales, work.tokens};
+        if (i > 0)
+            memset(&work.source_of[work.tokens], i, (size_t)sources[i].out.tokens);
         work.tokens += sources[i].out.tokens;
     }
     return work;

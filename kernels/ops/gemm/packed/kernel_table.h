@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/common/gpu.h"
-#include "kernels/formats/layout.h"
+#include "kernels/formats/grouped/layout.h"
 #include "kernels/formats/table.h"
 #include "kernels/ops/gemm/gemm.h"
 
@@ -17,6 +17,7 @@ struct kernel_shape {
     bool promotes;    /* its FP8 sums, to FP32 */
     bool all_sources; /* it takes more than tile_sources() */
     bool bitmap;      /* is the weight's form */
+    enum known_groups groups;
 };
 
 FOLDABLE uint64_t kernel_key(bsk_dtype w, bool two_of_four, bsk_dtype x,
@@ -28,7 +29,8 @@ FOLDABLE uint64_t kernel_key(bsk_dtype w, bool two_of_four, bsk_dtype x,
                           shape.rows / CELL_ROWS,
                           shape.tokens / 16,
                           shape.transposed,
-                          shape.promotes | shape.all_sources << 1 | shape.bitmap << 2};
+                          shape.promotes | shape.all_sources << 1 | shape.bitmap << 2 |
+                              (int)shape.groups << 3};
     uint64_t key = 0;
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         key = key << 8 | (uint64_t)fields[i];
@@ -64,6 +66,7 @@ template <class Format>
 constexpr uint64_t kernel_key_of(kernel_shape shape) {
     shape.promotes = Format::PROMOTES;
     shape.bitmap = Format::SCATTERED == BITMAP;
+    shape.groups = Format::GROUPS;
     return kernel_key(Format::W, Format::SPARSE, Format::X, shape);
 }
 #endif

@@ -4,14 +4,13 @@
 #include "kernels/ops/gemm/packed/coo.h"
 #include "kernels/ops/gemm/packed/kernel_table.h"
 #include "kernels/ops/gemm/packed/reduce.h"
-#include "kernels/ops/gemm/packed/stack.h"
 #include "kernels/ops/gemm/packed/work.h"
 
 #include <assert.h>
 
 enum { RESERVED_BYTES = 1024 }; /* of shared memory, by CUDA, for each block */
 
-static_assert(COPIED_X_BYTES > 0, "partial sums fit");
+static_assert(SPLIT_SCRATCH_BYTES + COPIED_X_BYTES <= GPU_SCRATCH_BYTES, "partial sums fit");
 static_assert(MOST_SPLIT_K_CHUNKS * FINE_GROUP * GEMM_FEW_TOKENS * 4 <= SPLIT_SCRATCH_BYTES,
               "those of few tokens always do");
 
@@ -86,7 +85,8 @@ static int stream_sharing(const struct gpu_context *context, const struct packed
         return 1;
     int64_t waves = ceil_div(blocks, context->gpu->multiprocessors);
     bool widens = weight_widens(weight);
-    int sharing = (int)min64(waves, stream_blocks(tokens, widens, weight->type.dtype == BSK_E4M3));
+    int sharing = (int)min64(waves, stream_blocks(tokens, widens, weight->type.dtype == BSK_E4M3,
+                                                  weight->form.scattered));
     if (waves == 3 && sharing == 2 && !widens) /* the last block would run alone, with half */
         return 1;
     return sharing;
@@ -102,35 +102,28 @@ static int stages_in_use(const struct packed_weight *weight, int sharing, int st
     return weight_widens(weight) && sharing > 1 ? (int)min64(stages, WIDENING_STAGES) : stages;
 }
 
-/* `stacked` is every source's x in one matrix, or has no data. */
-static bool map_x(struct stream_sm90_work *p, const struct gemm *sources, struct matrix stacked,
-                  int tile_tokens, struct error *error) {
-    p->x_count = stacked.data ? 1 : p->work.source_count;
-    for (int i = 0; i < p->x_count; i++) {
-        const struct gemm *source = &sources[i];
-        int tokens = stacked.data ? p->work.tokens : source->out.tokens;
-        struct tensor_map map;
-        if (!tensor_map_init(&map, stacked.data ? &stacked : &source->x, source->batch, tokens,
-                             source->depth, (struct box){(int)min64(tokens, tile_tokens)}, error))
-            return false;
-        p->work.sources[i].x_map = map.map;
-        p->x_repeats |= (unsigned)map.repeats << i;
-    }
-    return true;
+static bool map_streamed_operands(struct stream_sm90_work *p, const struct gemm *gemm,
+                                  int tile_tokens, struct error *error) {
+    struct tensor_map w = {0};
+    struct tensor_map x = {0};
+    bool ok = (!gemm->weight->form.dense ||
+               tensor_map_init(&w, &gemm->w, gemm->batch, gemm->out.features, gemm->depth,
+                               (struct box){COARSE_GROUP}, error)) &&
+              (p->work.source_count > 1 ||
+               tensor_map_init(&x, &gemm->x, gemm->batch, gemm->out.tokens, gemm->depth,
+                               (struct box){(int)min64(gemm->out.tokens, tile_tokens)}, error));
+    p->w = w.map;
+    p->x = x.map;
+    p->x_batch_step = !x.repeats;
+    return ok;
 }
 
 static bool stream_launch_sm90(const struct gpu_context *context, const struct gemm *sources,
-                               struct matrix stacked, const struct stream_work *work, int tokens,
-                               int64_t blocks, struct error *error) {
+                               const struct stream_work *work, int tokens, int64_t blocks,
+                               struct error *error) {
     const struct packed_weight *weight = sources->weight;
-    struct stream_sm90_work p = {.work = *work};
-    struct tensor_map map = {0};
-    if (weight->form.dense &&
-        !tensor_map_init(&map, &sources->w, sources->batch, sources->out.features, sources->depth,
-                         (struct box){COARSE_GROUP}, error))
-        return false;
-    p.w = map.map;
-    if (!map_x(&p, sources, stacked, tokens, error))
+    struct stream_sm90_work p = {.depth = sources->depth, .work = *work};
+    if (!map_streamed_operands(&p, sources, tokens, error))
         return false;
 
     int sharing = stream_sharing(context, weight, tokens, blocks);
@@ -138,17 +131,20 @@ static bool stream_launch_sm90(const struct gpu_context *context, const struct g
     p.x_bytes = (int)round_up(min64(work->tokens, tokens), 8) * 128;
     int tile_bytes = weight->form.scattered ? weight->largest_k_tile / 2 : weight->tile_bytes;
     int stage_bytes = p.x_bytes + k_tile_room(weight->type.dtype, tile_bytes);
-    int stages = (int)min64((room - HEADER_BYTES) / stage_bytes, STREAM_MOST_STAGES);
+    /* wgmma reads a whole tile of x, even from the last stage. */
+    int overhang = (int)max64(tokens * 128 - stage_bytes, 0);
+    int stages = (int)min64((room - HEADER_BYTES - overhang) / stage_bytes, STREAM_MOST_STAGES);
     p.stages = stages_in_use(weight, sharing, stages);
-    p.next_stage = stage_bytes / 16;
-    p.first_stage = (1 - p.stages) * p.next_stage;
-    /* wgmma reads a whole tile of x, even from the last stage. The sums take the stages' place. */
-    int64_t bytes = max64((stages - 1) * stage_bytes + max64(stage_bytes, tokens * 128),
+    p.stages -= stream_takes_pairs(tokens, weight->form.scattered) ? p.stages % 2 : 0;
+    p.stage_bytes = stage_bytes;
+    /* The sums take the stages' place. */
+    int64_t bytes = max64(stages * stage_bytes + overhang,
                           tokens * (weight->form.group_rows + SUMS_PADDING) * 4);
     struct grid grid = {blocks, work->cluster > 1 ? work->cluster : 0, true,
                         HEADER_BYTES + (int)bytes};
     struct kernel_shape shape = {KERNEL_STREAM_SM90, weight->form.strip_rows, tokens,
-                                 .all_sources = work->source_count > tile_sources(tokens)};
+                                 .all_sources = work->source_count > tile_sources(tokens),
+                                 .groups = known_groups_for(weight->type, tokens)};
     return gpu_launch(context, kernel_for(sources, shape), grid, &p, error);
 }
 
@@ -178,8 +174,8 @@ static int hopper_tile_tokens(const struct stream_work *work, const struct gemm 
         i++;
     /* Such a weight was split for blocks that share a multiprocessor, as its widest tile cannot. */
     struct split_k split_k = work->schedule.layout.split_k;
-    if (weight_widens(gemm->weight) && stream_blocks(widths[i], true, false) == 1 &&
-        split_k.split_k_chunks > MULTIPROCESSORS && work->source_count == 1)
+    if (weight_widens(gemm->weight) && widths[i] == GEMM_FEW_TOKENS &&
+        split_k.split_k_chunks > MULTIPROCESSORS)
         return widths[i] / 2;
     return widths[i];
 }
@@ -188,10 +184,6 @@ static int hopper_tile_tokens(const struct stream_work *work, const struct gemm 
 static bool splits_fit_a_cluster(const struct layout *layout) {
     return layout->group_rows == COARSE_GROUP && layout->split_k.splits > 1 &&
            layout->split_k.splits <= LARGEST_CLUSTER;
-}
-
-static int64_t aligned_x_bytes(const struct gemm *gemm, int64_t tokens) {
-    return tokens * round_up(gemm->depth, 16) * dtype_size(gemm->x.dtype);
 }
 
 /*
@@ -207,7 +199,7 @@ static bool has_hopper_kernel(const struct gpu_context *context, const struct ge
 
 static bool should_align_x(const struct gpu_context *context, const struct gemm *gemm) {
     return has_hopper_kernel(context, gemm) && !matrix_has_aligned_rows(&gemm->x) &&
-           aligned_x_bytes(gemm, (int64_t)gemm->batch * gemm->out.tokens) <= COPIED_X_BYTES;
+           x_can_be_copied(gemm);
 }
 
 /* Replaces x with a copy at `to`. */
@@ -221,8 +213,7 @@ static bool align_x(const struct gpu_context *context, struct gemm *gemm, char *
 
 /* With split-K it runs a range of K chunks, and else a range of parts. */
 static bool stream_launch(const struct gpu_context *context, const struct gemm *sources, int count,
-                          struct matrix stacked, struct range range, float *partials,
-                          struct error *error) {
+                          struct range range, float *partials, struct error *error) {
     bool split = sources->variant->kind == VARIANT_SPLIT;
     struct stream_work work = stream_work_of(sources, count, range.begin, partials);
     bool hopper = has_hopper_kernel(context, sources) && matrix_has_aligned_rows(&sources->x);
@@ -238,31 +229,9 @@ static bool stream_launch(const struct gpu_context *context, const struct gemm *
         work.items = ITEMS_ARE_GROUPS;
         work.cluster = work.schedule.layout.split_k.splits;
     }
-    return (hopper ? stream_launch_sm90(context, sources, stacked, &work, tile, blocks, error)
+    return (hopper ? stream_launch_sm90(context, sources, &work, tile, blocks, error)
                    : stream_launch_sm80(context, sources, &work, blocks, error)) &&
            stream_reduce_launch(context, &work, error);
-}
-
-/* A source that would straddle two tiles of tokens is divided in two. Returns the new count. */
-static int divide_sources(const struct round *round, struct gemm sources[STREAM_SOURCES]) {
-    int used = 0;
-    int32_t room = round->count > 1 ? stream_tokens(round->sources->weight) : 0;
-    for (int i = 0; i < round->count; room -= round->sources[i++].out.tokens) {
-        const struct gemm *gemm = &round->sources[i];
-        sources[used++] = *gemm;
-        if (room > 0 && room < gemm->out.tokens) {
-            sources[used - 1].out.tokens = room;
-            sources[used++] = gemm_from(gemm, 0, room);
-        }
-    }
-    return used;
-}
-
-/* Each source costs a copy for each K tile, and with many the copy engine cannot keep up. */
-static bool should_stack_x(const struct gpu_context *context, const struct round *round) {
-    enum { MOST_APART = 3 };
-    return round->count > MOST_APART && round->sources->batch == 1 &&
-           has_hopper_kernel(context, round->sources);
 }
 
 /* Scratch memory holds the partial sums, and then any copy of x. */
@@ -272,19 +241,22 @@ static bool launch_round(const struct gpu_context *context, struct round *round,
     int64_t tokens = round_tokens(round);
     int64_t sums_bytes = partial_sum_bytes(first->weight, tokens);
     bool aligns_x = should_align_x(context, first);
-    bool stacks_x = should_stack_x(context, round);
-    int64_t x_bytes = aligns_x || stacks_x ? aligned_x_bytes(first, first->batch * tokens) : 0;
+    int64_t x_bytes = aligns_x ? aligned_x_bytes(first, first->batch * tokens) : 0;
     char *scratch;
-    struct gemm sources[STREAM_SOURCES];
-    sources[0] = *first; /* a round is never empty */
-    if (!context->scratch(context, (size_t)(sums_bytes + x_bytes), &scratch, error))
-        return false;
-    struct matrix stacked = {stacks_x ? scratch + sums_bytes : NULL, first->x.dtype, 0,
-                             round_up(first->depth, 16), 1};
-    return (!aligns_x || align_x(context, first, scratch + sums_bytes, error)) &&
-           (!stacks_x || stack_x(context, first, round->count, stacked, error)) &&
-           stream_launch(context, sources, divide_sources(round, sources), stacked, round->k_chunks,
-                         (float *)scratch, error);
+    return context->scratch(context, (size_t)(sums_bytes + x_bytes), &scratch, error) &&
+           (!aligns_x || align_x(context, first, scratch + sums_bytes, error)) &&
+           stream_launch(context, first, round->count, round->k_chunks, (float *)scratch, error);
+}
+
+static bool launch_tiles(const struct gpu_context *context, struct gemm gemm, struct range parts,
+                         struct error *error) {
+    char *copy;
+    return (!should_align_x(context, &gemm) ||
+            (context->scratch(context,
+                              (size_t)aligned_x_bytes(&gemm, (int64_t)gemm.batch * gemm.out.tokens),
+                              &copy, error) &&
+             align_x(context, &gemm, copy, error))) &&
+           stream_launch(context, &gemm, 1, parts, NULL, error);
 }
 
 bool packed_launch(const struct gpu_context *context, const struct gemm *gemms, int count,
@@ -294,7 +266,7 @@ bool packed_launch(const struct gpu_context *context, const struct gemm *gemms, 
     if (gemms->variant->kind == VARIANT_PERSISTENT)
         return persistent_launch(context, gemms, parts, error);
     if (gemms->variant->kind == VARIANT_STREAM)
-        return stream_launch(context, gemms, 1, (struct matrix){0}, parts, NULL, error);
+        return launch_tiles(context, *gemms, parts, error);
     struct round round;
     bool ok = true;
     while (ok && parts.begin < parts.end) {

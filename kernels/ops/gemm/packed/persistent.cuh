@@ -27,7 +27,7 @@ class Persistent {
     static constexpr int THREADS = (1 + CONSUMERS) * WARPGROUP;
 
     // A tile that PROMOTES has no registers to defer its stores, so all of its boxes are staged.
-    static constexpr int BOXES = Format::SPARSE   ? 1
+    static constexpr int BOXES = Format::SPARSE || CONSUMERS > 2 ? 1
                                  : Tile::PROMOTES ? (Tile::TOKENS + OUT_BOX - 1) / OUT_BOX
                                                   : 2;
 
@@ -77,7 +77,7 @@ class Persistent {
             else if (warp == 3 && has_k_tile_scales())
                 produce<WARP>([this](auto... what) { load_scales(what...); });
         } else {
-            registers_grow<(504 - PRODUCER_REGISTERS) / CONSUMERS>();
+            registers_grow<(REGISTERS - PRODUCER_REGISTERS) / CONSUMERS>();
             consume(warp / 4 - 1);
         }
         cluster_sync(); // the other blocks may still signal this one's barriers
@@ -87,7 +87,9 @@ class Persistent {
     static constexpr bool COARSE = Tile::FEATURES == COARSE_GROUP; // as dense and paired groups are
     static constexpr int CLAIM_LEAD = 6; // the next part is claimed this many K tiles from the end
     static constexpr int K_TILES_A_BOX = 4; // between two stores of the previous part's boxes
-    static constexpr int PRODUCER_REGISTERS = Format::K_TILE_SCALED ? 40 : 24;
+    static constexpr int PRODUCER_REGISTERS = Format::K_TILE_SCALED ? 40 : CONSUMERS > 2 ? 32 : 24;
+    // Of one thread of each warpgroup, together: what the launch has given them.
+    static constexpr int REGISTERS = 512 / (1 + CONSUMERS) / 8 * 8 * (1 + CONSUMERS);
 
     const persistent_work &p;
     Shared &shared;
@@ -272,7 +274,9 @@ class Persistent {
 
             Scales<COUNT, dtype_is_8_bit(Format::X)> scales(p.out, warp_corner(part, half, 0));
             typename Tile::Sums sums = {};
-            multiply(half, part.count, cursor, sums, [&] { store.send_one(); });
+            // A reduction leaves the count in a uniform register, for consumers that have no other.
+            int k_tiles = CONSUMERS > 2 ? __reduce_max_sync(ALL_LANES, part.count) : part.count;
+            multiply(half, k_tiles, cursor, sums, [&] { store.send_one(); });
             store.send_all();
 
             float values[Tile::PANELS][COUNT];

@@ -6,12 +6,12 @@
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments go into templates
 #define STREAM_KERNEL(tokens, Format) stream_sm90_kernel<CoarseTile<Format, tokens>>()
+#define MERGED_STREAM_KERNEL(Format)                                                               \
+    stream_sm90_kernel<CoarseTile<Format, MERGED_TILE_TOKENS>, MERGED_JOBS>()
 #define PERSISTENT_KERNEL(tokens, Format) persistent_kernel<CoarseTile<Format, tokens>>()
 #define PERSISTENT_KERNELS(Format) PERSISTENT_WIDTHS(PERSISTENT_KERNEL, Format)
 #define SM90_8_BIT_KERNELS(Format)                                                                 \
-    STREAM_WIDTHS(STREAM_KERNEL, Format),                                                          \
-        stream_sm90_kernel<CoarseTile<Format, MERGED_TILE_TOKENS>, STREAM_SOURCES>(),              \
-        PERSISTENT_KERNELS(Format)
+    STREAM_WIDTHS(STREAM_KERNEL, Format), MERGED_STREAM_KERNEL(Format), PERSISTENT_KERNELS(Format)
 
 // For x of 16 bits, which may be transposed.
 #define SM90_KERNELS(Format)                                                                       \

@@ -59,13 +59,29 @@ DEVICE WorkItem block_work_item(const stream_work &work, int tile_tokens) {
             end_token};
 }
 
+// Of one of the stacked tokens.
+DEVICE const stream_source &source_of(const stream_work &work, int token) {
+    return work.sources[work.source_count > 1 ? work.source_of[token] : 0];
+}
+
+// The x of one of the stacked tokens. Past the last token, it has no data.
+struct TokenRow {
+    const char *data;
+    int64_t col_stride;
+};
+
+DEVICE TokenRow token_row(const stream_work &work, int batch, int token) {
+    if (token >= work.tokens)
+        return {};
+    const stream_source &source = source_of(work, token);
+    return {matrix_at(&source.x, batch, token - source.first, 0), source.x.col_stride};
+}
+
 // Of one of the work item's tokens. A token past the last gets the scales of the last.
 DEVICE TokenScales token_scales(const stream_work &work, const WorkItem &item, int token) {
-    int i = 0;
-    for (token = min(item.corner.token + token, item.end_token - 1);
-         token >= work.sources[i].out.tokens;)
-        token -= work.sources[i++].out.tokens;
-    return {work.sources[i].group_scales, item.corner.batch, token};
+    token = min(item.corner.token + token, item.end_token - 1);
+    const stream_source &source = source_of(work, token);
+    return {source.group_scales, item.corner.batch, token - source.first};
 }
 
 // A feature outside every y, so that the first pass of warm_icache() stores nothing.

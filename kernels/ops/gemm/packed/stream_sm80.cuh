@@ -36,7 +36,10 @@ class PortableStreamer {
         : p(p), item(item), shared(shared_memory<Shared>()) {
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++)
-            tokens[pass] = Transposed ? nullptr : find_token(item.corner.token + row_of(pass));
+            tokens[pass] =
+                Transposed
+                    ? nullptr
+                    : token_row(p.work, item.corner.batch, item.corner.token + row_of(pass)).data;
     }
 
     DEVICE void run() {
@@ -86,13 +89,6 @@ class PortableStreamer {
     // Its strides are those of every source.
     DEVICE const matrix &first_x() const {
         return p.work.sources[0].x;
-    }
-
-    DEVICE const char *find_token(int token) const {
-        for (int i = 0; i < p.work.source_count; token -= p.work.sources[i++].out.tokens)
-            if (token < p.work.sources[i].out.tokens)
-                return matrix_at(&p.work.sources[i].x, item.corner.batch, token, 0);
-        return nullptr;
     }
 
     // Loads a K tile of the dense form into the layout of strips.

@@ -139,13 +139,12 @@ class FourFeatures {
 template <int Count, bool Scaled, class Load>
 DEVICE void finish(const stream_work &work, Corner at, int step, int end, bool integers,
                    Load load) {
-    int start = 0; // of the source
 #pragma unroll 1
-    for (int i = 0; at.token < end; start += work.sources[i++].out.tokens) {
-        const epilogue &out = work.sources[i].out;
+    while (at.token < end) {
+        const stream_source &source = source_of(work, at.token);
+        const epilogue &out = source.out;
+        int start = source.first;
         int stop = min(end, start + out.tokens);
-        if (at.token >= stop)
-            continue;
         FourFeatures<Count, Scaled> features(out, at.batch, at.feature);
 #pragma unroll 1
         for (int token = at.token; token < stop; token += Count * step)

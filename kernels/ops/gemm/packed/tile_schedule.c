@@ -16,6 +16,15 @@ static int64_t band_features(const struct packed_weight *weight, int64_t groups)
     return fill > 0.6 ? 2048 : fill > 0.3 || !even ? 4224 : 8448;
 }
 
+/* COO has a launch for each block of tokens, so it takes as many as the L2 can hold of x. */
+static int64_t stream_part_tokens(const struct gemm *gemm) {
+    enum { L2_SHARE_BYTES = 16 << 20, MOST_TOKENS = 1024 };
+    if (gemm->weight->form.scattered != COO)
+        return STREAM_PART_TOKENS;
+    return max64(min64(L2_SHARE_BYTES / max64(aligned_x_bytes(gemm, 1), 1), MOST_TOKENS),
+                 STREAM_PART_TOKENS);
+}
+
 static int64_t wave_parts(const struct variant *variant) {
     return variant->kind == VARIANT_PERSISTENT
                ? MULTIPROCESSORS / (variant->cluster_groups * variant->cluster_tokens)
@@ -30,6 +39,8 @@ struct tile_schedule tile_schedule_for(const struct gemm *gemm) {
         schedule.part_groups = variant->cluster_groups;
         schedule.part_tokens = variant->cluster_tokens * gemm->tile_tokens;
     }
+    if (variant->kind == VARIANT_STREAM)
+        schedule.part_tokens = (int32_t)round_up(stream_part_tokens(gemm), gemm->tile_tokens);
     if (gemm->experts) {
         schedule.experts = *gemm->experts;
         schedule.part_tokens = 1;

@@ -7,11 +7,20 @@
 
 BEGIN_C_LINKAGE
 
-enum { STREAM_PART_TOKENS = 384, SPLIT_SCRATCH_BYTES = 64 << 20 };
+enum { STREAM_PART_TOKENS = 384, SPLIT_SCRATCH_BYTES = 64 << 20, COPIED_X_BYTES = 64 << 20 };
 
 /* What split-K needs of scratch memory. */
 static inline int64_t partial_sum_bytes(const struct packed_weight *weight, int64_t tokens) {
     return 4 * tokens * weight->split_k.split_k_chunks * weight->form.group_rows;
+}
+
+/* What a copy of some tokens needs, for a kernel that cannot read x where it lies. */
+static inline int64_t aligned_x_bytes(const struct gemm *gemm, int64_t tokens) {
+    return tokens * round_up(gemm->depth, 16) * dtype_size(gemm->x.dtype);
+}
+
+static inline bool x_can_be_copied(const struct gemm *gemm) {
+    return aligned_x_bytes(gemm, (int64_t)gemm->batch * gemm->out.tokens) <= COPIED_X_BYTES;
 }
 
 /* The tokens that a coarse tile can have on Hopper, in each kernel. */
@@ -22,6 +31,9 @@ static inline int64_t partial_sum_bytes(const struct packed_weight *weight, int6
     X(96, __VA_ARGS__), X(128, __VA_ARGS__), X(160, __VA_ARGS__), X(192, __VA_ARGS__),             \
         X(256, __VA_ARGS__)
 #define WIDTH_ALONE(tokens, ...) tokens
+
+/* The bitmap form takes so long to expand that it has a wider streaming tile too. */
+enum { BITMAP_STREAM_TOKENS = 256 };
 
 static inline bool has_tile_widths(const struct packed_weight *weight) {
     return weight->form.group_rows == COARSE_GROUP && weight->form.scattered != COO;

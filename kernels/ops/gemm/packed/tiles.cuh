@@ -33,6 +33,11 @@ struct Operands {
         asm("" : "+r"(tile));
     }
 
+    DEVICE TileSource tile_source(uint32_t strips, int share, int units = 0) const {
+        return {static_cast<const char *>(__cvta_shared_to_generic(tile + 16 * units)), thread,
+                shape, strips, share};
+    }
+
     // By `units` of 16 bytes.
     DEVICE void advance(int units) {
         bytes += 16 * units;
@@ -43,6 +48,14 @@ struct Operands {
 };
 
 constexpr int COARSE_STRIP_BYTES = COARSE_STRIP * STRIP_ROW_BYTES;
+
+// For a K tile that has nothing in this share. One warp may release a stage for its whole
+// warpgroup, so they must stay together, as a wgmma would have kept them.
+DEVICE void skip_k_tile(int share) {
+    constexpr int FIRST_BARRIER = 8;
+    wgmma_wait<0>();
+    threads_sync(FIRST_BARRIER + share, WARPGROUP);
+}
 
 // Gives wgmma one warpgroup's share of a K tile's weights. with_operands() calls run(issue), where
 // issue(d, x, add) starts the wgmmas. Without `add`, d must be zeros all the same.
@@ -80,7 +93,7 @@ struct WgmmaLoader {
                 }
             });
         else
-            wgmma_wait<0>();
+            skip_k_tile(share);
     }
 };
 
@@ -93,8 +106,7 @@ struct WgmmaLoader<Format, Tokens, true, Sparse> {
 
     template <Major X, class Run>
     static DEVICE void with_operands(const Operands<X> &at, uint32_t strips, int share, Run run) {
-        typename Format::Widener tile({static_cast<const char *>(__cvta_shared_to_generic(at.tile)),
-                                       at.thread, at.shape, strips, share});
+        typename Format::Widener tile(at.tile_source(strips, share));
         run([&](auto &d, Operand<X> x, bool) {
             multiply_part<0>(d, tile, x);
             if constexpr (PARTS > 1)
@@ -150,6 +162,37 @@ struct CoarseTile {
             wgmma_wait<0>();
     }
 
+    // For a format that widens: this K tile and one that lies `step` units on, whose latencies then
+    // overlap. With a step of 0 there is no second. It calls release() once the K tiles before them
+    // are done with.
+    template <class Release>
+    static DEVICE void multiply_two(Sums &sums, const Operands<Major::k> &at, int step, Bits strips,
+                                    Bits next_strips, int share, Release release) {
+        typename Format::Widener first(at.tile_source(strips, share));
+        typename Format::Widener second(at.tile_source(next_strips, share, step));
+        uint32_t a[2 * K_BLOCKS][4];
+        wgmma_wait<0>();
+        release();
+#pragma unroll
+        for (int k = 0; k < K_BLOCKS; k++) {
+            first.operand(a[k], k);
+            second.operand(a[K_BLOCKS + k], k);
+        }
+        pin(a);
+        wgmma_begin();
+#pragma unroll
+        for (int k = 0; k < K_BLOCKS; k++)
+            wgmma<Format::X>(sums[0], a[k], at.x.at_k_block(k), true);
+        wgmma_commit();
+        if (step) {
+            wgmma_begin();
+#pragma unroll
+            for (int k = 0; k < K_BLOCKS; k++)
+                wgmma<Format::X>(sums[0], a[K_BLOCKS + k], (at.x + 16 * step).at_k_block(k), true);
+            wgmma_commit();
+        }
+    }
+
   private:
     // The tensor cores keep only 14 bits of a sum of E4M3 products, so each K tile's sum is
     // promoted: added to the total in FP32, on the CUDA cores.
@@ -183,14 +226,15 @@ struct CoarseTile {
 };
 
 // For square BSR blocks of 16 or 32. The tokens are the 64-row operand, and a strip sets the
-// instruction's width. Many rows of strips share each load of x. Its branches limit its speed.
-template <bsk_dtype Type, int Side, int Tokens, int Shares>
+// instruction's width. Many rows of strips share each load of x. Its branches limit its speed,
+// so it has four warpgroups to take them side by side.
+template <bsk_dtype Type, int Side, int Tokens>
 struct FineTile {
     using Format = Strips<Type>;
     static constexpr bool PROMOTES = false;
     static constexpr int PENDING = 1;
     static constexpr int FEATURES = FINE_GROUP, TOKENS = Tokens, STRIP_ROWS = Side;
-    static constexpr int SHARES = Shares, PANELS = Tokens / 64;
+    static constexpr int SHARES = 4, PANELS = Tokens / 64;
     static constexpr Rows ROWS = Rows::tokens;
     using Bits = std::conditional_t<Side == CELL_ROWS, uint64_t, uint32_t>;
     static constexpr int COUNT = FEATURES / SHARES / 2;
@@ -207,26 +251,27 @@ struct FineTile {
         auto strip = at.w + count_bits(strips & ((Bits{1} << share * BITS) - 1)) * STRIP_BYTES;
         auto &rows = reinterpret_cast<float(&)[PANELS][OUR_ROWS][Side / 2]>(sums);
         if (!ours) {
-            wgmma_wait<0>();
+            skip_k_tile(share);
             return;
         }
+        auto add_square = [&](int row, int first) {
+            wgmma_begin();
+#pragma unroll
+            for (int i = 0; i < BLOCK_STRIPS * PANELS; i++)
+                wgmma<Type>(rows[i % PANELS][row],
+                            (at.x + i % PANELS * PANEL_BYTES).at_k_block(first + i / PANELS),
+                            strip + i / PANELS * STRIP_BYTES, true);
+            wgmma_commit();
+            strip = strip + BLOCK_STRIPS * STRIP_BYTES;
+        };
 #pragma unroll
         for (int row = 0; row < OUR_ROWS; row++) {
             if (!(ours >> K_BLOCKS * row & 0xF))
                 continue;
 #pragma unroll
-            for (int first = 0; first < K_BLOCKS; first += BLOCK_STRIPS) {
-                if (!(ours >> (K_BLOCKS * row + first) & 1))
-                    continue;
-                wgmma_begin();
-#pragma unroll
-                for (int i = 0; i < BLOCK_STRIPS * PANELS; i++)
-                    wgmma<Type>(rows[i % PANELS][row],
-                                (at.x + i % PANELS * PANEL_BYTES).at_k_block(first + i / PANELS),
-                                strip + i / PANELS * STRIP_BYTES, true);
-                wgmma_commit();
-                strip = strip + BLOCK_STRIPS * STRIP_BYTES;
-            }
+            for (int first = 0; first < K_BLOCKS; first += BLOCK_STRIPS)
+                if (ours >> (K_BLOCKS * row + first) & 1)
+                    add_square(row, first);
         }
     }
 };

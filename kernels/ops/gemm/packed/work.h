@@ -21,29 +21,36 @@ struct persistent_work {
 };
 
 enum { STREAM_MOST_STAGES = 16, HEADER_BYTES = 1024 }; /* before the stages, on Hopper */
-enum { STREAM_SOURCES = MERGED_JOBS + 1 };             /* one may be divided between two tiles */
 
 /* The most sources that a Hopper tile of this many tokens takes, in its usual kernel. */
 FOLDABLE int tile_sources(int tokens) {
-    return tokens < 64 ? tokens / 4 : STREAM_SOURCES;
+    return tokens < 64 ? tokens / 4 : tokens <= GEMM_FEW_TOKENS ? MERGED_JOBS : 1;
 }
 
 enum { MERGED_TILE_TOKENS = 16 }; /* this tile has a second kernel, which takes every source */
 
+/*
+ * Whether a block takes its K tiles two at a time, so that their latencies overlap. That needs more
+ * registers, and pays if a K tile takes long to widen.
+ */
+FOLDABLE bool stream_takes_pairs(int tokens, enum scattering scattered) {
+    return tokens <= 32 && scattered == BITMAP;
+}
+
 /* How many blocks with a coarse Hopper tile fit a multiprocessor's registers. */
-FOLDABLE int stream_blocks(int tokens, bool widens, bool promotes) {
+FOLDABLE int stream_blocks(int tokens, bool widens, bool promotes, enum scattering scattered) {
+    if (scattered == BITMAP)
+        return tokens == 16 || tokens == 64 ? 2 : 1;
     if (tokens <= (widens ? 16 : 32))
         return 3;
     return tokens <= (promotes ? 64 : widens ? 96 : 128) ? 2 : 1;
 }
 
 struct stream_source {
-    union {
-        CUtensorMap x_map; /* on Hopper */
-        struct matrix x;
-    };
+    struct matrix x;
     struct epilogue out;
     struct matrix group_scales;
+    int first; /* of its tokens, among all of them */
 };
 
 enum stream_items { ITEMS_ARE_K_CHUNKS, ITEMS_ARE_GROUPS, ITEMS_ARE_PARTS };
@@ -60,12 +67,12 @@ struct stream_work {
     float *partials; /* for the K chunks of split groups */
     bool integers;   /* the sums are integers until the epilogue */
     struct matrix block_scales;
-    struct stream_source sources[STREAM_SOURCES];
+    uint8_t
+        source_of[GEMM_FEW_TOKENS]; /* each token's. With more tokens there is just one source */
+    struct stream_source sources[MERGED_JOBS];
 };
 
 enum { REDUCE_THREADS = 256, SUMS_PADDING = 4 }; /* after each token's sums, in shared memory */
-
-enum { COPIED_X_BYTES = GPU_SCRATCH_BYTES - SPLIT_SCRATCH_BYTES }; /* at most */
 
 BEGIN_C_LINKAGE
 
@@ -85,12 +92,11 @@ struct stream_sm80_work {
 };
 
 struct stream_sm90_work {
-    CUtensorMap w;
-    int x_count;         /* the sources that have an x_map: all, or the first with every token */
-    unsigned x_repeats;  /* a bit for each source whose one matrix serves the batch */
-    int stages, x_bytes; /* x_bytes is one stage's */
-    int next_stage, first_stage; /* to the next stage and back to the first, in 16 bytes */
-    struct stream_work work;     /* last, so that a kernel can do without its last sources */
+    CUtensorMap w, x; /* if the weight is dense, and if there is just one source */
+    int x_batch_step; /* 0 if one matrix serves the whole batch, and else 1 */
+    int depth;
+    int stages, stage_bytes, x_bytes; /* x_bytes is one stage's */
+    struct stream_work work;          /* last, so that a kernel can do without its last sources */
 };
 
 /* The shared memory for a K tile's weights. E4M3 strips are followed by a scale for each token. */
