@@ -120,11 +120,6 @@ DEVICE void bulk_multicast(void *to, const void *from, int bytes, Barrier &barri
                  : "memory");
 }
 
-DEVICE void bulk_prefetch(const void *from, int bytes, Keep keep) {
-    asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(from),
-                 "r"(bytes), "l"(static_cast<uint64_t>(keep)));
-}
-
 // Loads one box of a tensor map. What lies outside the tensor reads as zero.
 DEVICE void box_load(void *to, const CUtensorMap &map, int3 at, Barrier &barrier,
                      Keep keep = Keep::usual) {

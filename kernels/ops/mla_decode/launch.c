@@ -65,22 +65,24 @@ static bool lines_map(const struct lines *lines, int64_t line_stride, int64_t pa
 }
 
 static bool cache_maps(const struct mla_cache *cache) {
-    return cache->format == MLA_16BIT && cache->page_size % 16 == 0 &&
+    return cache->page_size % 16 == 0 &&
            lines_map(&cache->latent, cache->latent.stride[1], cache->pages) &&
-           lines_map(&cache->rope, cache->rope.stride[1], cache->pages);
+           (cache->format != MLA_16BIT ||
+            lines_map(&cache->rope, cache->rope.stride[1], cache->pages));
 }
 
+/* A quantised token lies whole in both maps, as if its bytes were 16-bit channels. */
 static bool map_cache(struct mla_mapped_work *p, struct error *error) {
     const struct mla_cache *cache = &p->work.decode.cache;
+    bool is_plain = cache->format == MLA_16BIT;
+    const struct lines *rope = is_plain ? &cache->rope : &cache->latent;
+    int bytes = mla_latent_bytes(cache->format);
     p->box_tokens = (int32_t)min64(cache->page_size & -cache->page_size, MLA_TILE);
     struct box box = {p->box_tokens, .with_neighbours = !p->cluster}; /* the narrow kernel */
-    int64_t stride = cache->latent.stride[1];
-    if (p->work.groups == 1 && stride <= 2 * MLA_CHANNELS)
-        p->prefetched_bytes = (int32_t)((p->box_tokens - 1) * stride + 2 * MLA_LATENT);
     return map_lines(&p->cache.latent, &cache->latent, cache->latent.stride[1], cache->pages,
-                     cache->page_size, MLA_LATENT, box, error) &&
-           map_lines(&p->cache.rope, &cache->rope, cache->rope.stride[1], cache->pages,
-                     cache->page_size, MLA_ROPE, box, error);
+                     cache->page_size, bytes / 2, box, error) &&
+           map_lines(&p->cache.rope, rope, rope->stride[1], cache->pages, cache->page_size,
+                     is_plain ? MLA_ROPE : bytes / 2, box, error);
 }
 
 /* True if a sequence's rows, over all of its tokens, are evenly spaced. */
@@ -105,13 +107,15 @@ static struct mla_kind kind_of(const struct gpu *gpu, const struct mla_works *wo
     struct mla_kind kind = {decode->dtype, decode->cache.format, 16, .is_merged = works->count > 1};
     if (!gpu->hopper)
         return kind;
+    int narrow_rows = kind.format == MLA_16BIT ? MLA_NARROW_ROWS : 16;
     /* The wide kernel multiplies FP8 codes by their scales, and F16 lacks the range for that. */
-    bool is_wide = mla_rows(decode) > MLA_NARROW_ROWS &&
-                   (decode->dtype == BSK_BF16 || decode->cache.format != MLA_FP8);
-    kind.rows = is_wide ? MLA_WIDE_ROWS : mla_rows(decode) > 16 ? MLA_NARROW_ROWS : 16;
-    kind.is_mapped =
-        !kind.is_merged && !decode->is_sparse && cache_maps(&decode->cache) &&
-        (!is_wide || (rows_map(decode, &decode->q) && rows_map(decode, &decode->q_rope)));
+    bool is_wide =
+        mla_rows(decode) > narrow_rows && (kind.dtype == BSK_BF16 || kind.format != MLA_FP8);
+    if (mla_rows(decode) > 16)
+        kind.rows = is_wide ? MLA_WIDE_ROWS : narrow_rows;
+    kind.is_mapped = !kind.is_merged && !decode->is_sparse && cache_maps(&decode->cache) &&
+                     (is_wide ? rows_map(decode, &decode->q) && rows_map(decode, &decode->q_rope)
+                              : kind.format == MLA_16BIT);
     return kind;
 }
 
@@ -126,10 +130,12 @@ static const struct kernel *kernel_for(const struct gpu *gpu, struct mla_kind ki
 }
 
 /* Returns the blocks of attention. */
-static int64_t assign_workers(const struct gpu *gpu, struct mla_works *works, int group_rows) {
+static int64_t assign_workers(const struct gpu *gpu, struct mla_works *works,
+                              struct mla_kind kind) {
     int32_t rows = mla_rows(&works->jobs->decode);
-    int32_t groups = (int32_t)max64(ceil_div(rows, group_rows), 1);
-    int64_t filling = max64(min64(gpu->multiprocessors, MLA_MAX_WORKERS) / groups, 1);
+    int32_t groups = (int32_t)max64(ceil_div(rows, kind.rows), 1);
+    int sharing = kind.rows == MLA_WIDE_ROWS ? 1 : mla_narrow_blocks(kind.format);
+    int64_t filling = max64(min64(sharing * gpu->multiprocessors, MLA_MAX_WORKERS) / groups, 1);
     int64_t chunks = 0;
     int64_t blocks = 0;
     for (int i = 0; i < works->count; i++)
@@ -151,7 +157,7 @@ static bool launch_works(const struct gpu_context *context, struct mla_works *wo
                          struct error *error) {
     struct mla_kind kind = kind_of(context->gpu, works);
     bool is_wide = kind.rows == MLA_WIDE_ROWS;
-    struct grid grid = {assign_workers(context->gpu, works, kind.rows), .overlaps = true};
+    struct grid grid = {assign_workers(context->gpu, works, kind), .overlaps = true};
     if (!find_scratch(context, works, grid.blocks, error))
         return false;
     if (is_wide)

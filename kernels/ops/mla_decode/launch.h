@@ -38,11 +38,15 @@ struct mla_mapped_work {
     struct mla_work work;
     int32_t box_tokens; /* a box never crosses a page */
     int32_t cluster;
-    int32_t prefetched_bytes; /* of each run of box_tokens, by the wide kernel. It may be 0 */
 };
 
 /* What the wide kernel has no shared memory for: four scales for each token of three tiles. */
 enum { MLA_REST_SCALES = 3 * MLA_TILE * 4 };
+
+/* The blocks of a narrow kernel that share a multiprocessor. */
+FOLDABLE int mla_narrow_blocks(enum mla_format format) {
+    return format == MLA_16BIT ? 1 : 2;
+}
 
 /* An attention kernel's kind. */
 struct mla_kind {

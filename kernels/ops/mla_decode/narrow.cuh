@@ -3,43 +3,67 @@
 // Both products are transposed, so that tokens and channels fill the instructions' 64-row side and
 // the few heads need no padding: logits = tile * q' (64 x Rows), and sums += tile' * weights' (512
 // x Rows). The weights are the softmax's numerators (P), and `row_max` is a row's running maximum.
-// One warpgroup attends, while the rest of the block feeds it tiles (feed.cuh).
+// One warpgroup attends, while the rest of the block feeds it tiles (feed.cuh, or TMA).
 //
-// `Engine` has the instructions, Hopper's or the portable ones. Either way a thread holds, with
-// g = lane / 4 and q = lane % 4, element [4j + 2h + e] = (16 * warp + 8h + g, row 8j + 2q + e).
+// `Engine` has the tile and the instructions: Hopper's or the portable ones for a 16-bit cache, or
+// narrow_codes.cuh's. With g = lane / 4 and q = lane % 4, a thread's logit [4j + 2h + e] is that of
+// token 16 * warp + 8h + g, in row 8j + 2q + e. Its sums lie likewise.
 #pragma once
 
 #include "kernels/common/barrier.cuh"
-#include "kernels/ops/mla_decode/expand.cuh"
+#include "kernels/kv_cache/fp8.h"
+#include "kernels/ops/mla_decode/work.cuh"
 
-template <int Rows, int Stages, mla_format Format>
+// The base of an engine for a 16-bit cache.
+struct PlainEngine {
+    static constexpr mla_format FORMAT = MLA_16BIT;
+    static constexpr float GAIN = 1;
+    using Tile = ::Tile;
+
+    template <int Rows>
+    static DEVICE void store_query(Panels<Rows> &q, int row, int index, uint4 eight) {
+        q.chunk(row, index) = eight;
+    }
+
+    // This thread's channels of a row, in the order of its sums.
+    template <bsk_dtype Out>
+    static DEVICE void store_channels(char *row, const float (&values)[16]) {
+        char *first = row + (threadIdx.x / WARP * 16 + lane_id() / 4) * dtype_size(Out);
+#pragma unroll
+        for (int i = 0; i < 16; i++)
+            store_as<Out>(first + (i / 2 * 64 + i % 2 * 8) * dtype_size(Out), values[i]);
+    }
+};
+
+template <class Engine, int Rows>
 struct NarrowShared {
-    static constexpr int WEIGHTINGS = Format == MLA_FP8 ? FP8_GROUPS : 1;
-
+    using Tile = typename Engine::Tile;
+    static constexpr int WEIGHTINGS = Engine::FORMAT == MLA_FP8 ? FP8_GROUPS : 1;
     using Weights = char[WEIGHTINGS][Rows * 128]; // a row's 64 tokens are contiguous
-    static constexpr bool FIT_IN_A_PANEL = sizeof(Weights) <= sizeof(Tile) / PANELS;
 
-    Tile tiles[Stages];
+    Tile tiles[Engine::STAGES];
     Panels<Rows> q;
-    char own_weights[FIT_IN_A_PANEL ? 16 : sizeof(Weights)];
-    TileScales scales[Stages];
-    TokenMask absent[Stages];
+    alignas(16) char own_weights[Engine::FORMAT == MLA_16BIT ? 16 : sizeof(Weights)];
+    TokenMask absent[Engine::STAGES];
     Destination destinations[Rows];
     float by_warp[4][Rows];
-    float q_factors[Rows]; // what each row's latent channels were divided by, to fit F16
-    Pipeline<Stages> pipeline;
+    float q_factors[Rows]; // what each row was divided by, to fit F16
+    Pipeline<Engine::STAGES> pipeline;
 
-    // Once a tile is scored, its RoPE panel is free.
+    // Once a 16-bit tile is scored, its RoPE panel is free.
     DEVICE Weights &weights_of(Tile &tile) {
-        return *reinterpret_cast<Weights *>(FIT_IN_A_PANEL ? tile.panel[ROPE_PANEL] : own_weights);
+        if constexpr (Engine::FORMAT == MLA_16BIT)
+            return *reinterpret_cast<Weights *>(tile.panel[ROPE_PANEL]);
+        else
+            return *reinterpret_cast<Weights *>(own_weights);
     }
 };
 
 // If warps feed it, and not TMA, a token that is not there is zeros, and is marked as absent.
-template <class Engine, bsk_dtype Type, mla_format Format, int Rows, bool IsFedByWarps>
+template <class Engine, bsk_dtype Type, int Rows, bool IsFedByWarps>
 class NarrowAttention {
   public:
-    using Shared = NarrowShared<Rows, Engine::STAGES, Format>;
+    using Shared = NarrowShared<Engine, Rows>;
 
     DEVICE NarrowAttention(const mla_work &work, Shared &shared)
         : work(work), shared(shared), first_row(group_id(work) * Rows) {
@@ -63,11 +87,15 @@ class NarrowAttention {
     static constexpr int COUNT = Rows / 2; // a thread's elements of a 64 x Rows product
     static constexpr int MINE = Rows / 4;  // the rows that they lie in
     static constexpr int BARRIER = 1;
-    static constexpr float GAIN = Format == MLA_NVFP4 ? NARROW_GAIN : 1;
+    static constexpr mla_format FORMAT = Engine::FORMAT;
+    using Tile = typename Engine::Tile;
 
     // FP8's scales go into the weights, whose rounding then cannot cancel, and BF16's would be too
-    // coarse. So its latent channels are worked in F16, with both operands brought into range.
-    static constexpr bsk_dtype LATENT = Format == MLA_FP8 ? BSK_F16 : Type;
+    // coarse. Codes also widen fastest to F16. So a quantised cache's latent channels are worked in
+    // F16, with both operands brought into range.
+    static constexpr bsk_dtype LATENT = FORMAT == MLA_16BIT ? Type : BSK_F16;
+    static constexpr bsk_dtype ROPE =
+        FORMAT == MLA_NVFP4 ? BSK_F16 : Type; // FP8's is BF16, unscaled
 
     // Finding a row's largest logit takes the whole warpgroup, so it is done only once a logit has
     // outgrown `row_max` by this power of two.
@@ -94,7 +122,7 @@ class NarrowAttention {
         return mine / 2 * 8 + lane_id() % 4 * 2 + mine % 2;
     }
 
-    static DEVICE int line_of(int element) { // the token, or the channel within its panel
+    static DEVICE int token_of(int element) { // in the tile
         return thread() / WARP * 16 + element / 2 % 2 * 8 + lane_id() / 4;
     }
 
@@ -124,7 +152,8 @@ class NarrowAttention {
     // Converts a BF16 row of q, held by eight neighbouring threads. Returns the power of two that
     // it was divided by.
     static DEVICE float convert_to_f16(uint4 (&chunks)[PANELS]) {
-        auto &pairs = reinterpret_cast<uint32_t(&)[4 * ROPE_PANEL]>(chunks);
+        auto &pairs =
+            reinterpret_cast<uint32_t(&)[4 * (ROPE == Type ? ROPE_PANEL : PANELS)]>(chunks);
         uint32_t exponent = 15 << 23;
 #pragma unroll
         for (uint32_t pair : pairs)
@@ -151,11 +180,11 @@ class NarrowAttention {
 #pragma unroll
             for (int p = 0; p < PANELS; p++)
                 chunks[p] = load_chunk(p == ROPE_PANEL ? rope : latent + 128 * p, own % 8);
-            if constexpr (Format == MLA_FP8)
+            if constexpr (FORMAT != MLA_16BIT)
                 shared.q_factors[row] = Type == LATENT ? 1 : convert_to_f16(chunks);
 #pragma unroll
             for (int p = 0; p < PANELS; p++)
-                shared.q.chunk(row, 8 * p + own % 8) = chunks[p];
+                Engine::store_query(shared.q, row, 8 * p + own % 8, chunks[p]);
         }
         publish();
         if (own < Rows) // now, while the first tile is on its way
@@ -171,47 +200,32 @@ class NarrowAttention {
             sums[i / COUNT][i % COUNT] = 0;
     }
 
-    static DEVICE float scale_of(const TileScales &scales, int element, int group) {
-        return reinterpret_cast<const float *>(&scales.token[line_of(element)])[group];
-    }
-
-    // Each group of channels has sums of its own, for its scale. Registers allow some at a time.
-    DEVICE void find_scaled_logits(const Tile &tile, const TileScales &scales,
-                                   float (&logits)[COUNT]) {
-        constexpr int AT_ONCE = Rows == 16 ? FP8_GROUPS : 1;
-#pragma unroll
-        for (int first = 0; first < FP8_GROUPS; first += AT_ONCE) {
-            float groups[AT_ONCE][COUNT] = {};
-            Engine::begin(logits, groups);
-            if (first == 0)
-                Engine::template score<Type>(logits, tile, shared.q, ROPE_PANEL, 1);
-#pragma unroll
-            for (int g = 0; g < AT_ONCE; g++)
-                Engine::template score<LATENT>(groups[g], tile, shared.q, 2 * (first + g), 2);
-            Engine::finish(logits, groups);
-#pragma unroll
-            for (int i = 0; i < COUNT; i++) {
-                float latent = 0;
-#pragma unroll
-                for (int g = 0; g < AT_ONCE; g++)
-                    latent += groups[g][i] * scale_of(scales, i, first + g);
-                logits[i] += latent * shared.q_factors[row_in_group(mine_of(i))];
-            }
-        }
+    // What a weight is multiplied by, for a group of channels.
+    static DEVICE float scale_of(const Tile &tile, int element, int group) {
+        if constexpr (FORMAT == MLA_FP8)
+            return tile.fp8_scale(token_of(element), group);
+        else
+            return 1;
     }
 
     // In base 2.
-    DEVICE void find_logits(const Tile &tile, const TileScales &scales, float (&logits)[COUNT]) {
-        if constexpr (Format == MLA_FP8) {
-            find_scaled_logits(tile, scales, logits);
+    DEVICE void find_logits(const Tile &tile, float (&logits)[COUNT]) {
+        if constexpr (FORMAT == MLA_16BIT) {
+            Engine::template score<Type>(logits, tile, shared.q);
         } else {
-            Engine::begin(logits);
-            Engine::template score<Type>(logits, tile, shared.q, 0, PANELS);
-            Engine::finish(logits);
+            float latent[COUNT] = {};
+            Engine::template score_rope<ROPE>(logits, tile, shared.q);
+            Engine::score_latent(latent, tile, shared.q);
+#pragma unroll
+            for (int i = 0; i < COUNT; i++) {
+                float factor = shared.q_factors[row_in_group(mine_of(i))];
+                logits[i] = ROPE == Type ? fmaf(latent[i], Engine::GAIN * factor, logits[i])
+                                         : fmaf(latent[i], Engine::GAIN, logits[i]) * factor;
+            }
         }
 #pragma unroll
         for (float &logit : logits)
-            logit *= work.decode.scale * (LOG2_E * GAIN);
+            logit *= work.decode.scale * LOG2_E;
     }
 
     DEVICE void mask(float (&logits)[COUNT], int first_token) {
@@ -219,7 +233,7 @@ class NarrowAttention {
         for (int i = 0; i < COUNT; i++) {
             int query =
                 min(first_row + row_in_group(mine_of(i)), work.rows - 1) / work.decode.heads;
-            if (first_token + line_of(i) >= mla_visible(&work.decode, segment.length, query))
+            if (first_token + token_of(i) >= mla_visible(&work.decode, segment.length, query))
                 logits[i] = -INFINITY;
         }
     }
@@ -247,24 +261,23 @@ class NarrowAttention {
     // A weight's size in base 2, as the product will see it. With FP8 that counts its token's
     // largest scale, so `row_max` keeps the scaled weights in F16's range, and `total` makes up for
     // it.
-    static DEVICE float size_of(float logit, const TileScales &scales, int element) {
-        if constexpr (Format != MLA_FP8)
-            return logit;
-        float4 s = scales.token[line_of(element)];
-        return logit +
-               __log2f(fmaxf(fmaxf(fmaxf(fabsf(s.x), fabsf(s.y)), fmaxf(fabsf(s.z), fabsf(s.w))),
-                             0x1p-80F));
+    static DEVICE float size_of(float logit, const Tile &tile, int element) {
+        float largest = 0x1p-80F;
+#pragma unroll
+        for (int group = 0; group < FP8_GROUPS; group++)
+            largest = fmaxf(largest, fabsf(scale_of(tile, element, group)));
+        return FORMAT == MLA_FP8 ? logit + __log2f(largest) : logit;
     }
 
-    DEVICE void store_weights(Tile &tile, const TileScales &scales, const float (&weights)[COUNT]) {
+    DEVICE void store_weights(Tile &tile, const float (&weights)[COUNT]) {
 #pragma unroll
         for (int group = 0; group < Shared::WEIGHTINGS; group++) {
             uint32_t pairs[COUNT / 2];
 #pragma unroll
             for (int i = 0; i < COUNT; i += 2) {
-                float scale = Format == MLA_FP8 ? scale_of(scales, i, group) : 1;
+                float scale = scale_of(tile, i, group);
                 pairs[i / 2] = pack_pair<LATENT>(weights[i] * scale, weights[i + 1] * scale);
-                if constexpr (Format != MLA_FP8) {
+                if constexpr (FORMAT != MLA_FP8) {
                     rounded[mine_of(i)] += widen_pair<LATENT>(pairs[i / 2]).x;
                     rounded[mine_of(i + 1)] += widen_pair<LATENT>(pairs[i / 2]).y;
                 }
@@ -283,9 +296,8 @@ class NarrowAttention {
 
     DEVICE void attend(int stage, int first_token) {
         Tile &tile = shared.tiles[stage];
-        const TileScales &scales = shared.scales[stage];
         float weights[COUNT] = {};
-        find_logits(tile, scales, weights);
+        find_logits(tile, weights);
         if (first_token + MLA_TILE > mla_visible(&work.decode, segment.length, 0))
             mask(weights, first_token);
         if (IsFedByWarps && work.decode.is_sparse)
@@ -294,20 +306,21 @@ class NarrowAttention {
         bool outgrown = false;
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            sizes[i] = size_of(weights[i], scales, i);
+            sizes[i] = size_of(weights[i], tile, i);
             outgrown |= sizes[i] > row_max[mine_of(i)] + HEADROOM;
         }
         // This barrier also ensures that every warp has read these keys and the previous weights.
         if (threads_any(BARRIER, WARPGROUP, outgrown))
             raise_tops(sizes);
-        if (!IsFedByWarps && first_token + MLA_TILE > segment.length)
-            clear_values(tile, segment.length - first_token);
+        if constexpr (!IsFedByWarps)
+            if (first_token + MLA_TILE > segment.length)
+                clear_values(tile, segment.length - first_token);
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
             weights[i] = exp2_fast(weights[i] - row_max[mine_of(i)]);
             total[mine_of(i)] += weights[i];
         }
-        store_weights(tile, scales, weights);
+        store_weights(tile, weights);
         publish();
         Engine::template accumulate<LATENT>(sums, tile, shared.weights_of(tile));
     }
@@ -317,21 +330,22 @@ class NarrowAttention {
 #pragma unroll
         for (int m = 0; m < MINE; m++) {
             char *row = shared.destinations[row_in_group(m)].out;
-            char *mine = row + line_of(0) * dtype_size(Out);
-            __builtin_assume(__isGlobal(mine));
-            float factor = GAIN * normaliser(Format == MLA_FP8 ? total[m] : rounded[m]);
+            float factor = Engine::GAIN * normaliser(FORMAT == MLA_FP8 ? total[m] : rounded[m]);
+            float values[2 * ROPE_PANEL];
 #pragma unroll
             for (int i = 0; i < 2 * ROPE_PANEL; i++)
-                if (row)
-                    store_as<Out>(mine + (i / 2 * 64 + i % 2 * 8) * dtype_size(Out),
-                                  sums[i / 2][m / 2 * 4 + i % 2 * 2 + m % 2] * factor);
+                values[i] = sums[i / 2][m / 2 * 4 + i % 2 * 2 + m % 2] * factor;
+            if (row) {
+                __builtin_assume(__isGlobal(row));
+                Engine::template store_channels<Out>(row, values);
+            }
         }
     }
 
     DEVICE void finish() {
         auto add = [](float a, float b) { return a + b; };
         reduce_rows(total, add);
-        if constexpr (Format != MLA_FP8)
+        if constexpr (FORMAT != MLA_FP8)
             reduce_rows(rounded, add);
         if (mla_segment_is_whole(segment))
             store_rows<Type>();

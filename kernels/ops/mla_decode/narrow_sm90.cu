@@ -1,13 +1,12 @@
-// The narrow decode (narrow.cuh) on Hopper: wgmma, two stages, and TMA where the cache allows it.
+// The narrow decode (narrow.cuh) on Hopper. A 16-bit cache has wgmma, and TMA if its pages allow.
 #include "kernels/common/wgmma.cuh"
 #include "kernels/ops/mla_decode/boxes.cuh"
 #include "kernels/ops/mla_decode/feed.cuh"
 
 namespace {
 
-struct Hopper {
+struct Hopper : PlainEngine {
     static constexpr int STAGES = 2;
-    static constexpr int SHARED_BYTES = SM90_SHARED_BYTES;
 
     static DEVICE void take_registers() {
         registers_grow<248>();
@@ -21,44 +20,41 @@ struct Hopper {
         fence_async_reads();
     }
 
-    template <class... Sums>
-    static DEVICE void begin(Sums &...d) {
-        (pin(d), ...);
+    template <class Sums, class Issue>
+    static DEVICE void multiply(Sums &d, Issue issue) {
+        pin(d);
         wgmma_begin();
-    }
-
-    // Adds these panels' share of the logits to `d`, between begin() and finish().
-    template <bsk_dtype Type, int Count, int Rows>
-    static DEVICE void score(float (&d)[Count], const Tile &tile, const Panels<Rows> &q, int first,
-                             int panels) {
-        Operand<Major::k> keys(tile.panel);
-        Operand<Major::k> queries(q.panel);
-#pragma unroll
-        for (int k = 4 * first; k < 4 * (first + panels); k++)
-            wgmma<Type>(d, (keys + k / 4 * sizeof tile.panel[0]).at_k_block(k % 4),
-                        (queries + k / 4 * sizeof q.panel[0]).at_k_block(k % 4), true);
-    }
-
-    template <class... Sums>
-    static DEVICE void finish(Sums &...d) {
+        issue();
         wgmma_commit();
         wgmma_wait<0>();
-        (pin(d), ...);
+        pin(d);
     }
 
-    template <bsk_dtype Type, int Count, int Weightings, int Bytes>
+    template <bsk_dtype Type, int Count, int Rows>
+    static DEVICE void score(float (&d)[Count], const Tile &tile, const Panels<Rows> &q) {
+        Operand<Major::k> keys(tile.panel);
+        Operand<Major::k> queries(q.panel);
+        multiply(d, [&] {
+#pragma unroll
+            for (int k = 0; k < 4 * PANELS; k++)
+                wgmma<Type>(d, (keys + k / 4 * sizeof tile.panel[0]).at_k_block(k % 4),
+                            (queries + k / 4 * sizeof q.panel[0]).at_k_block(k % 4), true);
+        });
+    }
+
+    template <bsk_dtype Type, int Count, int Bytes>
     static DEVICE void accumulate(float (&d)[ROPE_PANEL][Count], const Tile &tile,
-                                  const char (&weights)[Weightings][Bytes]) {
+                                  const char (&weights)[1][Bytes]) {
         Operand<Major::mn> values(tile.panel);
-        Operand<Major::k> first(weights);
-        begin(d);
+        Operand<Major::k> shares(weights);
+        multiply(d, [&] {
 #pragma unroll
-        for (int k = 0; k < MLA_TILE / 16; k++)
+            for (int k = 0; k < MLA_TILE / 16; k++)
 #pragma unroll
-            for (int p = 0; p < ROPE_PANEL; p++)
-                wgmma<Type>(d[p], (values + p * sizeof tile.panel[0]).at_k_block(k),
-                            (first + p * Weightings / ROPE_PANEL * Bytes).at_k_block(k), true);
-        finish(d);
+                for (int p = 0; p < ROPE_PANEL; p++)
+                    wgmma<Type>(d[p], (values + p * sizeof tile.panel[0]).at_k_block(k),
+                                shares.at_k_block(k), true);
+        });
     }
 
     template <int Count>
@@ -96,7 +92,7 @@ constexpr int TMA_THREADS = WARPGROUP + WARP;
 template <bsk_dtype Type, int Rows>
 __global__ __launch_bounds__(TMA_THREADS,
                              1) void mla_narrow_tma(const __grid_constant__ mla_mapped_work p) {
-    using Attention = NarrowAttention<Hopper, Type, MLA_16BIT, Rows, false>;
+    using Attention = NarrowAttention<Hopper, Type, Rows, false>;
     auto &shared = shared_memory<typename Attention::Shared>();
     if (threadIdx.x == 0) {
         map_prefetch(p.cache.latent.map);
@@ -113,15 +109,42 @@ __global__ __launch_bounds__(TMA_THREADS,
 
 template <bsk_dtype Type, int Rows>
 kernel tma_kernel() noexcept {
-    return kernel_of(mla_narrow_tma<Type, Rows>, TMA_THREADS,
-                     sizeof(NarrowShared<Rows, Hopper::STAGES, MLA_16BIT>),
+    return kernel_of(mla_narrow_tma<Type, Rows>, TMA_THREADS, sizeof(NarrowShared<Hopper, Rows>),
                      mla_kernel_key({Type, MLA_16BIT, Rows, true}));
 }
 
-#define FEEDS(type, rows) NARROW_KERNELS(Hopper, type, rows), tma_kernel<type, rows>()
+// TMA copies each run of tokens that are neighbours in the cache.
+template <mla_format Format>
+struct HopperCodes : CodeEngine<Format, 2> {
+    static constexpr int SHARED_BYTES = SM90_SHARED_BYTES / mla_narrow_blocks(Format) - 1024;
 
-const kernel kernels[] = {FEEDS(BSK_F16, 16), FEEDS(BSK_F16, 32), FEEDS(BSK_BF16, 16),
-                          FEEDS(BSK_BF16, 32)};
+    static DEVICE void copy(CodeTile<Format> &tile, const char *const (&from)[2], Barrier &full) {
+        constexpr int BYTES = CodeTile<Format>::TOKEN_BYTES;
+        __syncwarp();
+        if (lane_id() == 0)
+            arrive_expecting(full, sizeof tile.tokens);
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            bool starts = from_lane(from[half], max(lane_id() - 1, 0)) + BYTES != from[half];
+            uint64_t ends = __ballot_sync(ALL_LANES, starts) | uint64_t{1} << WARP;
+            if (starts)
+                bulk_load(tile.tokens[half * WARP + lane_id()], from[half],
+                          __ffsll(static_cast<int64_t>(ends >> lane_id() >> 1)) * BYTES, full);
+        }
+        __syncwarp();
+    }
+};
+
+using Fp8 = HopperCodes<MLA_FP8>;
+using Nvfp4 = HopperCodes<MLA_NVFP4>;
+
+#define PLAIN_KERNELS(rows)                                                                        \
+    NARROW_KERNELS(SM90_SHARED_BYTES, Hopper, rows), tma_kernel<BSK_F16, rows>(),                  \
+        tma_kernel<BSK_BF16, rows>()
+
+const kernel kernels[] = {PLAIN_KERNELS(16), PLAIN_KERNELS(32),
+                          NARROW_KERNELS(Fp8::SHARED_BYTES, Fp8, 16),
+                          NARROW_KERNELS(Nvfp4::SHARED_BYTES, Nvfp4, 16)};
 
 } // namespace
 

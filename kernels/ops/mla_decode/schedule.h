@@ -20,7 +20,7 @@
 enum {
     MLA_TILE = 64,
     MLA_WIDE_ROWS = 64,   /* in a group of the wide kernel */
-    MLA_NARROW_ROWS = 32, /* the most in a group of the narrow one */
+    MLA_NARROW_ROWS = 32, /* the most in a group of the narrow one, on a 16-bit cache */
     MLA_MAX_WORKERS = 256,
     MLA_START_COST = 1,               /* in tiles: of starting and finishing a segment */
     MLA_REDUCE_COST = 4,              /* of writing partial results and reducing them */

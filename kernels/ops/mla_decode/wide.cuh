@@ -50,6 +50,7 @@ struct WideShared {
     StageContents contents[WIDE_STAGES];
     TokenMask absent[WIDE_STAGES];
     TokenMask unscaled[WIDE_STAGES]; // FP8 tokens that have rest_scales() other than 1
+    Barrier copied[WIDE_STAGES];     // by TMA, for a tile that is still to be expanded
     Barrier loaded[WIDE_STAGES], scored[WIDE_STAGES], summed[WIDE_STAGES];
 };
 static_assert(sizeof(WideShared) <= SM90_SHARED_BYTES && MLA_WIDE_ROWS == MLA_TILE);

@@ -301,14 +301,13 @@ DEVICE void store_whole(const mla_work &work, const Sums &sums, Tile &tile, int 
     }
     int first = thread / WARP % 4 * 16;
     int row = group_id(work) * ROWS + first + thread % 16;
-    auto rows = reinterpret_cast<uint64_t>(
+    auto *rows = reinterpret_cast<uint4 *>(
         row < work.rows ? row_of(work, work.decode.out, sequence, row) : nullptr);
     int chunk = pv * WARP + thread % WARP;
     __syncwarp();
 #pragma unroll 4
     for (int i = 0; i < 16; i++)
-        // NOLINTNEXTLINE(performance-no-int-to-ptr): only integers can be shuffled.
-        if (auto *to = reinterpret_cast<uint4 *>(__shfl_sync(ALL_LANES, rows, i)))
+        if (uint4 *to = from_lane(rows, i))
             __stcg(to + chunk, tile.chunk(first + i, chunk));
     fence_async_reads();
 }
@@ -383,7 +382,9 @@ template <bsk_dtype Type, class Loader, class Source>
 DEVICE void attend(const mla_work &work, const Source &source, int cluster) {
     auto &shared = shared_memory<WideShared>();
     if (threadIdx.x < WIDE_STAGES) {
-        shared.loaded[threadIdx.x].init(Loader::GATHERS ? LOADING_WARPS : 1);
+        shared.copied[threadIdx.x].init(1);
+        shared.loaded[threadIdx.x].init(
+            Loader::GATHERS || Loader::FORMAT != MLA_16BIT ? LOADING_WARPS : 1);
         shared.scored[threadIdx.x].init(4);
         shared.summed[threadIdx.x].init(LOADING_WARPS * cluster);
     }
@@ -400,14 +401,14 @@ DEVICE void attend(const mla_work &work, const Source &source, int cluster) {
     cluster_sync(); // the other block may still signal this one's barriers
 }
 
-template <bsk_dtype Type>
+template <bsk_dtype Type, mla_format Format>
 __global__ __launch_bounds__(THREADS,
                              1) void mla_wide_tma(const __grid_constant__ mla_mapped_work p) {
     if (threadIdx.x < 2) {
         map_prefetch(map_of(p.q, threadIdx.x));
         map_prefetch(map_of(p.cache, threadIdx.x));
     }
-    attend<Type, TmaLoader>(p.work, p, p.cluster);
+    attend<Type, TmaLoader<Type, Format>>(p.work, p, p.cluster);
 }
 
 template <bsk_dtype Type, mla_format Format, int Room>
@@ -421,18 +422,14 @@ kernel wide_kernel(Function *function, mla_kind kind) noexcept {
     return kernel_of(function, THREADS, sizeof(WideShared), mla_kernel_key(kind));
 }
 
-#define MAPPED(type) wide_kernel(mla_wide_tma<type>, {type, MLA_16BIT, ROWS, true})
-#define GATHERED(type, format)                                                                     \
-    wide_kernel(mla_wide<type, format, 1>, {type, format, ROWS}),                                  \
+#define KERNELS(type, format)                                                                      \
+    wide_kernel(mla_wide_tma<type, format>, {type, format, ROWS, true}),                           \
+        wide_kernel(mla_wide<type, format, 1>, {type, format, ROWS}),                              \
         wide_kernel(mla_wide<type, format, MERGED_JOBS>, {type, format, ROWS, false, true})
 
-const kernel kernels[] = {MAPPED(BSK_F16),
-                          MAPPED(BSK_BF16),
-                          GATHERED(BSK_F16, MLA_16BIT),
-                          GATHERED(BSK_BF16, MLA_16BIT),
-                          GATHERED(BSK_F16, MLA_NVFP4),
-                          GATHERED(BSK_BF16, MLA_NVFP4),
-                          GATHERED(BSK_BF16, MLA_FP8)};
+const kernel kernels[] = {KERNELS(BSK_F16, MLA_16BIT), KERNELS(BSK_BF16, MLA_16BIT),
+                          KERNELS(BSK_F16, MLA_NVFP4), KERNELS(BSK_BF16, MLA_NVFP4),
+                          KERNELS(BSK_BF16, MLA_FP8)};
 
 } // namespace
 

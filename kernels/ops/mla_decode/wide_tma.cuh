@@ -1,15 +1,16 @@
-// The wide kernel's loader (wide.cuh) for a 16-bit cache in pages of 16 tokens or more, with TMA.
+// The wide kernel's loader (wide.cuh) for a cache in pages of 16 tokens or more, with TMA.
 //
-// Each warp loads a panel, and the last also loads RoPE. If the groups of rows are even in number,
-// two form a cluster, and each loads half of every tile for both.
+// Each warp loads a panel, and the last also loads RoPE's. If the groups of rows are even in
+// number, two form a cluster, and each loads half of every tile for both.
 #pragma once
 
 #include "kernels/ops/mla_decode/boxes.cuh"
-#include "kernels/ops/mla_decode/wide.cuh"
+#include "kernels/ops/mla_decode/wide_in_place.cuh"
 
+template <bsk_dtype Type, mla_format Format>
 class TmaLoader {
   public:
-    static constexpr mla_format FORMAT = MLA_16BIT;
+    static constexpr mla_format FORMAT = Format;
     static constexpr bool GATHERS = false;
 
     DEVICE TmaLoader(const mla_mapped_work &p, WideShared &shared)
@@ -19,27 +20,29 @@ class TmaLoader {
 #pragma unroll 1
         for (int stage = 0; stage < WIDE_STAGES; stage++) {
             if (stage > 0)
-                advance(stage - 1);
+                move_on();
             load(stage);
         }
+#pragma unroll 1
+        for (int stage = 0; stage < WIDE_STAGES - 1; stage++)
+            complete(stage);
     }
 
     DEVICE int cluster() const {
         return p.cluster;
     }
 
-    // TMA completes a stage by itself.
-    DEVICE void advance(int) {
-        if (contents.is_end())
-            return;
-        contents.advance(p.work);
-        find();
+    DEVICE void advance(int loading) {
+        move_on();
+        complete(loading);
     }
 
     DEVICE void load(int stage) {
         if (panel == 0 && lane_id() == 0) {
             shared.contents[stage] = contents;
-            arrive_expecting(shared.loaded[stage], contents.is_end() ? 0 : sizeof(Tile));
+            arrive_expecting(copied(stage), contents.is_end()       ? 0
+                                            : contents.is_queries() ? sizeof(Tile)
+                                                                    : tile_bytes());
         }
         __syncwarp();
         if (!contents.is_end()) {
@@ -50,37 +53,79 @@ class TmaLoader {
     }
 
   private:
+    using Layout = InPlace<Type, Format>;
+    static constexpr bool EXPANDS = Format != MLA_16BIT;
+
     const mla_mapped_work &p;
     WideShared &shared;
     int panel;
     StageContents contents;
-    mla_slot slot;   // the stage's
-    mla_entry entry; // the next stage's
+    mla_slot slot;      // the stage's
+    mla_entry entries;  // of 32 runs of tokens in a row, since a load waits long behind the cache's
+    uint32_t phase = 0; // of the stage that is completed next
+
+    static constexpr DEVICE int tile_bytes() {
+        int boxes = 0;
+        for (int i = 0; i < PANELS; i++)
+            boxes += Layout::source_of(i).bytes > 0;
+        return boxes * PANEL_BYTES;
+    }
+
+    DEVICE Barrier &copied(int stage) const {
+        return EXPANDS ? shared.copied[stage] : shared.loaded[stage];
+    }
+
+    DEVICE void move_on() {
+        if (contents.is_end())
+            return;
+        contents.advance(p.work);
+        find();
+    }
 
     DEVICE void find() {
+        const mla_decode &decode = p.work.decode;
         const mla_segment &segment = contents.segment;
-        slot = contents.is_queries()
-                   ? mla_slot{segment.sequence, group_id(p.work) * MLA_WIDE_ROWS}
-                   : mla_check_entry(&p.work.decode, segment.sequence, entry, p.work.status);
-        if (!contents.is_end())
-            entry = entry_of_run(p, segment, contents.tile + 1);
-        // A stage is free too briefly to hide a trip to memory.
-        if (p.prefetched_bytes && panel == 0 && !contents.is_queries() && slot.page >= 0)
-            bulk_prefetch(lines_at(&p.work.decode.cache.latent, slot.page, slot.place, 0),
-                          p.prefetched_bytes, Keep::least);
+        int runs = MLA_TILE >> (__ffs(p.box_tokens) - 1); // of a tile
+        int first_run = (contents.tile - segment.first) * runs;
+        mla_entry entry = {__shfl_sync(ALL_LANES, entries.unchecked, first_run + lane_id()),
+                           __shfl_sync(ALL_LANES, entries.place, first_run + lane_id())};
+        if (contents.is_queries())
+            slot = {segment.sequence, group_id(p.work) * MLA_WIDE_ROWS};
+        else
+            slot = has_run(p) ? mla_check_entry(&decode, segment.sequence, entry, p.work.status)
+                              : mla_slot{-1, 0};
+        if (!contents.is_end() && (first_run + runs) % WARP == 0)
+            entries = mla_fetch_entry(&decode, segment.sequence, segment.length,
+                                      (contents.tile + 1) * MLA_TILE + lane_id() * p.box_tokens);
         __syncwarp();
     }
 
     DEVICE void load_panel(int stage, int index, bool rope) {
         char *to = run_in(p, shared.tiles[stage], index);
+        PanelSource source = Layout::source_of(index);
+        bool is_ours = (((EXPANDS ? index / 2 : index) ^ blockIdx.x) & (p.cluster - 1)) == 0;
         if (contents.is_queries()) {
             if (lane_id() == 0)
-                box_load(to, map_of(p.q, rope), box_at(index, slot), shared.loaded[stage]);
-        } else if (((index ^ blockIdx.x) & (p.cluster - 1)) == 0 && has_run(p)) {
-            box_multicast(to, map_of(p.cache, rope), box_at(index, slot), shared.loaded[stage],
-                          (1 << p.cluster) - 1,
+                box_load(to, map_of(p.q, rope), box_at(index, slot), copied(stage));
+        } else if (source.bytes && is_ours && has_run(p)) {
+            box_multicast(to, map_of(p.cache, rope), {source.offset / 2, slot.place, slot.page},
+                          copied(stage), (1 << p.cluster) - 1,
                           p.cluster == p.work.groups ? Keep::least : Keep::usual);
         }
         __syncwarp();
+    }
+
+    // TMA completes a 16-bit stage by itself.
+    DEVICE void complete(int stage) {
+        if constexpr (EXPANDS) {
+            shared.copied[stage].wait(phase);
+            phase ^= stage == WIDE_STAGES - 1;
+            const StageContents &held = shared.contents[stage];
+            if (!uniform(held.is_queries()))
+                Layout::expand(p.work, shared, stage, own_row(),
+                               held.tile * MLA_TILE + own_row() < held.segment.length);
+            fence_async_reads();
+            shared.loaded[stage].arrive_as_warp();
+        }
     }
 };

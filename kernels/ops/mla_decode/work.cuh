@@ -57,6 +57,10 @@ DEVICE const char *token_in(const lines &cached, mla_slot slot) {
                          : lines_at(&cached, slot.page, slot.place, 0);
 }
 
+DEVICE uint4 load_chunk(const char *from, int index) {
+    return __ldca(reinterpret_cast<const uint4 *>(from) + index);
+}
+
 // Zeroes the values of a tile's tokens from `first` on, with a warpgroup. Their weights are zero,
 // but a slot that is not in use may hold NaN.
 DEVICE void clear_values(Tile &tile, int first) {
