@@ -13,6 +13,7 @@ static_assert(MLA_PAIRS == WARP && MLA_SHARES == WARP);
 struct RopeAppend : ShortKernel {
     using Parameters = mla_rope_append;
     static constexpr int THREADS = WARPS * WARP, RUNS = MLA_SHARE / RUN;
+    static constexpr bool WARMS = true;
 
     static int64_t blocks_a_token(const mla_rope_append &job, int64_t) {
         return ceil_div(1 + job.heads, WARPS);
@@ -51,8 +52,10 @@ struct RopeAppend : ShortKernel {
 
     static DEVICE void run(const mla_rope_append &job, TokenBlock block) {
         __shared__ __align__(16) uint16_t latent[MLA_LATENT];
-        __shared__ uint16_t rope[MLA_ROPE];
+        __shared__ uint16_t by_warp[WARPS][MLA_ROPE];
+        uint16_t *rope = by_warp[warp_id()];
         int head = block.index * WARPS + warp_id() - 1;
+        block.pass.wait();
         int32_t run_failed = block.fetch_run_failed();
         mla_new_token token = mla_find_token(&job, block.token, block.status);
         token.position = uniform(run_failed ? -1 : token.position);
@@ -60,15 +63,16 @@ struct RopeAppend : ShortKernel {
             return;
         if (head >= 0) {
             uint16_t *q = mla_channels_of(&job.q_rope, token, head);
-            mla_turn_pair(&job, token.position, lane_id(), q, q);
+            mla_turn_pair(&job, token.position, lane_id(), q, block.pass.is_real ? q : rope);
             return;
         }
         mla_slot slot = mla_find_slot(&job, token, block.status);
         load_latent(job, lines_at(&job.latent, token.sequence, token.token, 0), latent);
         mla_turn_pair(&job, token.position, lane_id(), mla_channels_of(&job.rope, token, 0), rope);
         __syncwarp();
-        if (slot.page >= 0)
+        if (block.pass.is_real && slot.page >= 0)
             mla_write_share(&job.cache, slot, {latent, rope, job.dtype}, lane_id());
+        __syncwarp();
     }
 };
 

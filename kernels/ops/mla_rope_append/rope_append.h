@@ -54,16 +54,27 @@ HOST_DEVICE uint16_t *mla_channels_of(const struct lines *lines, struct mla_new_
     return (uint16_t *)lines_at(lines, token.sequence, token.token, head);
 }
 
+/* A kernel may read before the one before it has ended, so it must not leave old values in its L1.
+ */
+HOST_DEVICE float mla_read_float(const void *from, bsk_dtype dtype) {
+#ifdef __CUDA_ARCH__
+    return dtype == BSK_F32 ? __ldcg((const float *)from)
+                            : half_to_float(__ldcg((const uint16_t *)from), dtype);
+#else
+    return scalar_load((const char *)from, dtype);
+#endif
+}
+
 /* `to` may be `from`. */
 HOST_DEVICE void mla_turn_pair(const struct mla_rope_append *append, int32_t position, int pair,
                                const uint16_t *from, uint16_t *to) {
     const struct matrix *table = &append->cos_sin;
-    float cosine = scalar_load(matrix_at(table, 0, position, pair), table->dtype);
-    float sine = scalar_load(matrix_at(table, 0, position, MLA_PAIRS + pair), table->dtype);
+    float cosine = mla_read_float(matrix_at(table, 0, position, pair), table->dtype);
+    float sine = mla_read_float(matrix_at(table, 0, position, MLA_PAIRS + pair), table->dtype);
     int first = append->interleaved ? 2 * pair : pair;
     int second = first + (append->interleaved ? 1 : MLA_PAIRS);
-    float x = half_to_float(from[first], append->dtype);
-    float y = half_to_float(from[second], append->dtype);
+    float x = mla_read_float(&from[first], append->dtype);
+    float y = mla_read_float(&from[second], append->dtype);
     to[first] = float_to_half(x * cosine - y * sine, append->dtype);
     to[second] = float_to_half(y * cosine + x * sine, append->dtype);
 }

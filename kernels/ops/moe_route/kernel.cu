@@ -62,20 +62,33 @@ class Scorer {
     float largest = 0, sum = 0;
 };
 
+DEVICE float load_column(const matrix &of, int row, int col) {
+    float value;
+    with_float_type(of.dtype, [&](auto tag) {
+        value = load_as_past_l1<tag.type>(matrix_at(&of, 0, row, col));
+    });
+    return value;
+}
+
 struct Route : Rowwise<route, WARP> {
+    static constexpr bool WARMS = true;
+
     static DEVICE void run(const route &job, TokenBlock block) {
         __shared__ Key keys[GROUPED_MOST_EXPERTS]; // a lane has every 32nd
         __shared__ int chosen[GROUPED_MOST_K];
         __shared__ float weights[GROUPED_MOST_K];
+        block.pass.wait();
+        __syncwarp();
         with_float_type(job.rows.x.dtype, [&](auto tag) {
 #pragma unroll 4
             for (int i = lane_id(); i < job.rows.width; i += WARP)
-                keys[i] = key_of(load_as<tag.type>(matrix_at(&job.rows.x, 0, block.token, i)));
+                keys[i] =
+                    key_of(load_as_past_l1<tag.type>(matrix_at(&job.rows.x, 0, block.token, i)));
         });
         Scorer score(job, keys);
         for (int i = lane_id(); route_ranks_scores(&job) && i < job.rows.width; i += WARP)
             keys[i] = key_of(score(value_of(keys[i])) +
-                             (job.bias.data ? load_float(job.bias, 0, 0, i) : 0));
+                             (job.bias.data ? load_column(job.bias, 0, i) : 0));
         if (job.top_groups < job.groups)
             choose_groups(job, keys);
         for (int slot = 0; slot < job.routing.k; slot++)
@@ -83,9 +96,9 @@ struct Route : Rowwise<route, WARP> {
 
         float sum = 0;
         for (int slot = lane_id(); slot < job.routing.k; slot += WARP)
-            sum += weights[slot] = score(load_float(job.rows.x, 0, block.token, chosen[slot]));
+            sum += weights[slot] = score(load_column(job.rows.x, block.token, chosen[slot]));
         sum = job.normalise ? warp_sum(sum) + ROUTE_LEAST_SUM : 1;
-        for (int slot = lane_id(); slot < job.routing.k; slot += WARP) {
+        for (int slot = lane_id(); block.pass.is_real && slot < job.routing.k; slot += WARP) {
             route_store_expert(&job, block.token, slot, chosen[slot]);
             with_float_type(job.rows.y.dtype, [&](auto tag) {
                 store_as<tag.type>(matrix_at(&job.rows.y, 0, block.token, slot),
