@@ -201,10 +201,12 @@ DEVICE float load_as_past_l1(const char *from) {
         return widen<Type>(__ldcg(reinterpret_cast<const uint16_t *>(from)));
 }
 
+template <bool PastL1 = false>
 DEVICE float load_float(const matrix &matrix, int batch, int row, int col) {
     float value;
     with_float_type(matrix.dtype, [&](auto tag) {
-        value = load_as<tag.type>(matrix_at(&matrix, batch, row, col));
+        const char *from = matrix_at(&matrix, batch, row, col);
+        value = PastL1 ? load_as_past_l1<tag.type>(from) : load_as<tag.type>(from);
     });
     return value;
 }

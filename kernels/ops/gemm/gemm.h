@@ -40,16 +40,6 @@ static inline bool gemm_promotes(const struct gemm *gemm) {
                                       gemm->variant->kind != VARIANT_PERSISTENT);
 }
 
-/* The same, starting at this token. */
-static inline struct gemm gemm_from(const struct gemm *whole, int64_t batch, int32_t token) {
-    struct gemm part = *whole;
-    part.x = matrix_from(whole->x, batch, token, 0);
-    part.group_scales = matrix_from(whole->group_scales, batch, token, 0);
-    part.out = epilogue_from(&whole->out, batch, token, 0);
-    part.out.tokens -= token;
-    return part;
-}
-
 /* About how many bytes x and y take together. */
 static inline double gemm_token_bytes(const struct gemm *gemm) {
     return 2.0 * gemm->batch * gemm->out.tokens * ((double)gemm->depth + gemm->out.features);

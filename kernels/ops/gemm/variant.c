@@ -194,7 +194,7 @@ static void choose_by_estimate(struct gemm *gemm, struct card card) {
         use(gemm, &variants[choose_by_count(gemm, card)]);
 }
 
-/* The partial sums are dear, so only if one block would otherwise have far more than its share. */
+/* The partial sums are dear, so only if one block would otherwise have more than its share. */
 static bool coo_should_split(const struct gemm *gemm, struct card card) {
     const struct packed_weight *weight = gemm->weight;
     int64_t k_tiles = weight->k_tiles * ceil_div(gemm->out.tokens, variants[STREAM_64].tokens);

@@ -94,8 +94,7 @@ class NarrowAttention {
     // coarse. Codes also widen fastest to F16. So a quantised cache's latent channels are worked in
     // F16, with both operands brought into range.
     static constexpr bsk_dtype LATENT = FORMAT == MLA_16BIT ? Type : BSK_F16;
-    static constexpr bsk_dtype ROPE =
-        FORMAT == MLA_NVFP4 ? BSK_F16 : Type; // FP8's is BF16, unscaled
+    static constexpr bsk_dtype ROPE = FORMAT == MLA_NVFP4 ? BSK_F16 : Type; // FP8's is unscaled
 
     // Finding a row's largest logit takes the whole warpgroup, so it is done only once a logit has
     // outgrown `row_max` by this power of two.

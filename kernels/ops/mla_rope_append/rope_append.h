@@ -54,8 +54,7 @@ HOST_DEVICE uint16_t *mla_channels_of(const struct lines *lines, struct mla_new_
     return (uint16_t *)lines_at(lines, token.sequence, token.token, head);
 }
 
-/* A kernel may read before the one before it has ended, so it must not leave old values in its L1.
- */
+/* A kernel may read before the one before it has ended, so it must not fill its L1. */
 HOST_DEVICE float mla_read_float(const void *from, bsk_dtype dtype) {
 #ifdef __CUDA_ARCH__
     return dtype == BSK_F32 ? __ldcg((const float *)from)

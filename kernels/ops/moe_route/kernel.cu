@@ -62,14 +62,6 @@ class Scorer {
     float largest = 0, sum = 0;
 };
 
-DEVICE float load_column(const matrix &of, int row, int col) {
-    float value;
-    with_float_type(of.dtype, [&](auto tag) {
-        value = load_as_past_l1<tag.type>(matrix_at(&of, 0, row, col));
-    });
-    return value;
-}
-
 struct Route : Rowwise<route, WARP> {
     static constexpr bool WARMS = true;
 
@@ -88,7 +80,7 @@ struct Route : Rowwise<route, WARP> {
         Scorer score(job, keys);
         for (int i = lane_id(); route_ranks_scores(&job) && i < job.rows.width; i += WARP)
             keys[i] = key_of(score(value_of(keys[i])) +
-                             (job.bias.data ? load_column(job.bias, 0, i) : 0));
+                             (job.bias.data ? load_float<true>(job.bias, 0, 0, i) : 0));
         if (job.top_groups < job.groups)
             choose_groups(job, keys);
         for (int slot = 0; slot < job.routing.k; slot++)
@@ -96,7 +88,8 @@ struct Route : Rowwise<route, WARP> {
 
         float sum = 0;
         for (int slot = lane_id(); slot < job.routing.k; slot += WARP)
-            sum += weights[slot] = score(load_column(job.rows.x, block.token, chosen[slot]));
+            sum += weights[slot] =
+                score(load_float<true>(job.rows.x, 0, block.token, chosen[slot]));
         sum = job.normalise ? warp_sum(sum) + ROUTE_LEAST_SUM : 1;
         for (int slot = lane_id(); block.pass.is_real && slot < job.routing.k; slot += WARP) {
             route_store_expert(&job, block.token, slot, chosen[slot]);

@@ -238,10 +238,9 @@ static bool stream_launch(const struct gpu_context *context, const struct gemm *
 static bool launch_round(const struct gpu_context *context, struct round *round,
                          struct error *error) {
     struct gemm *first = round->sources;
-    int64_t tokens = round_tokens(round);
-    int64_t sums_bytes = partial_sum_bytes(first->weight, tokens);
+    int64_t sums_bytes = partial_sum_bytes(first->weight, round_tokens(round));
     bool aligns_x = should_align_x(context, first);
-    int64_t x_bytes = aligns_x ? aligned_x_bytes(first, first->batch * tokens) : 0;
+    int64_t x_bytes = aligns_x ? whole_x_bytes(first) : 0;
     char *scratch;
     return context->scratch(context, (size_t)(sums_bytes + x_bytes), &scratch, error) &&
            (!aligns_x || align_x(context, first, scratch + sums_bytes, error)) &&
@@ -252,9 +251,7 @@ static bool launch_tiles(const struct gpu_context *context, struct gemm gemm, st
                          struct error *error) {
     char *copy;
     return (!should_align_x(context, &gemm) ||
-            (context->scratch(context,
-                              (size_t)aligned_x_bytes(&gemm, (int64_t)gemm.batch * gemm.out.tokens),
-                              &copy, error) &&
+            (context->scratch(context, (size_t)whole_x_bytes(&gemm), &copy, error) &&
              align_x(context, &gemm, copy, error))) &&
            stream_launch(context, &gemm, 1, parts, NULL, error);
 }

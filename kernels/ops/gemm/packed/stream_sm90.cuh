@@ -1,9 +1,9 @@
 // The streaming kernel (stream.cuh) on Hopper.
 //
 // A block has a tile (tiles.cuh) of up to 256 tokens. Its warpgroups multiply, one warp loads
-// strips, and another x and any scales. A block can start, and fill
-// its stages with weights, while the kernel before it ends. A fine tile's K tiles are light, so to
-// keep up with memory its block has two warp sets: twice the warps of each kind.
+// strips, and another x and any scales. A block can start, and fill its stages with weights, while
+// the kernel before it ends. A fine tile's K tiles are light, so to keep up with memory its block
+// has two warp sets: twice the warps of each kind.
 #pragma once
 
 #include "kernels/ops/gemm/packed/gathered_x.cuh"

@@ -80,7 +80,10 @@ static int64_t parts_a_round(const struct gemm *gemm) {
 }
 
 static struct gemm member_of(const struct gemm *whole, int64_t index) {
-    struct gemm member = gemm_from(whole, index, 0);
+    struct gemm member = *whole;
+    member.x = matrix_from(whole->x, index, 0, 0);
+    member.group_scales = matrix_from(whole->group_scales, index, 0, 0);
+    member.out = epilogue_from(&whole->out, index, 0, 0);
     member.batch = 1;
     return member;
 }

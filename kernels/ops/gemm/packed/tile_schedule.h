@@ -19,8 +19,12 @@ static inline int64_t aligned_x_bytes(const struct gemm *gemm, int64_t tokens) {
     return tokens * round_up(gemm->depth, 16) * dtype_size(gemm->x.dtype);
 }
 
+static inline int64_t whole_x_bytes(const struct gemm *gemm) {
+    return aligned_x_bytes(gemm, (int64_t)gemm->batch * gemm->out.tokens);
+}
+
 static inline bool x_can_be_copied(const struct gemm *gemm) {
-    return aligned_x_bytes(gemm, (int64_t)gemm->batch * gemm->out.tokens) <= COPIED_X_BYTES;
+    return whole_x_bytes(gemm) <= COPIED_X_BYTES;
 }
 
 /* The tokens that a coarse tile can have on Hopper, in each kernel. */

@@ -67,8 +67,7 @@ struct stream_work {
     float *partials; /* for the K chunks of split groups */
     bool integers;   /* the sums are integers until the epilogue */
     struct matrix block_scales;
-    uint8_t
-        source_of[GEMM_FEW_TOKENS]; /* each token's. With more tokens there is just one source */
+    uint8_t source_of[GEMM_FEW_TOKENS]; /* each token's. More tokens have just one source */
     struct stream_source sources[MERGED_JOBS];
 };
 
