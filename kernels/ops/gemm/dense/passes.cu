@@ -6,7 +6,7 @@
 namespace {
 
 constexpr int THREADS = 256;
-constexpr int THREAD_ELEMENTS = WARP * WARP / THREADS;
+constexpr int THREAD_ELEMENTS = 4; // of the epilogue
 
 // What the epilogue covers. It fits in scratch memory, so 32 bits count it.
 struct Extent {
@@ -36,42 +36,63 @@ struct Extent {
     }
 };
 
+constexpr int SQUARE = 64; // the side of what a block gathers
+
 struct Gather {
     matrix from, to;
     int rows, cols;
     unsigned down, across; // in squares
 };
 
+// A thread's elements of a block's square: one of every STEP lines, at the same place in each.
+template <class Element>
+struct SquareShare {
+    static constexpr int STEP = THREADS / SQUARE, COUNT = SQUARE / STEP;
+    static constexpr int PITCH = SQUARE + 4 / sizeof(Element); // an odd number of banks
+
+    Element *first;
+    int64_t stride;
+    int count;             // that lie within the matrix
+    int place, place_step; // in shared memory
+
+    DEVICE SquareShare(const Gather &p, const matrix &of) {
+        auto batch = static_cast<int>(blockIdx.x / p.across / p.down);
+        auto top = static_cast<int>(blockIdx.x / p.across % p.down * SQUARE);
+        auto left = static_cast<int>(blockIdx.x % p.across * SQUARE);
+        bool is_transposed = matrix_is_transposed(&of);
+        auto row = static_cast<int>(is_transposed ? threadIdx.x % SQUARE : threadIdx.x / SQUARE);
+        auto col = static_cast<int>(is_transposed ? threadIdx.x / SQUARE : threadIdx.x % SQUARE);
+        int rows = p.rows - top - row;
+        int cols = p.cols - left - col;
+        first = reinterpret_cast<Element *>(matrix_at(&of, batch, top + row, left + col));
+        stride = STEP * matrix_line_stride(&of);
+        count = min(rows, cols) > 0 ? ((is_transposed ? cols : rows) + STEP - 1) / STEP : 0;
+        place = row * PITCH + col;
+        place_step = is_transposed ? STEP : STEP * PITCH;
+    }
+};
+
 // A block copies a square, through shared memory, so that it reads whole lines too.
+template <class Element>
 __global__ __launch_bounds__(THREADS) void gather(const __grid_constant__ Gather p) {
-    __shared__ uint16_t square[WARP][WARP + 2];
-    auto batch = static_cast<int>(blockIdx.x / p.across / p.down);
-    auto top = static_cast<int>(blockIdx.x / p.across % p.down * WARP);
-    auto left = static_cast<int>(blockIdx.x % p.across * WARP);
-    bool is_8_bit = dtype_is_8_bit(p.to.dtype);
-    auto for_each = [&](const matrix &of, auto visit) {
-#pragma unroll
-        for (int pass = 0; pass < THREAD_ELEMENTS; pass++) {
-            int line = pass * THREADS / WARP + static_cast<int>(threadIdx.x / WARP);
-            int row = matrix_is_transposed(&of) ? lane_id() : line;
-            int col = matrix_is_transposed(&of) ? line : lane_id();
-            if (top + row < p.rows && left + col < p.cols)
-                visit(square[row][col], matrix_at(&of, batch, top + row, left + col));
-        }
-    };
+    using Share = SquareShare<Element>;
+    __shared__ Element square[SQUARE * Share::PITCH];
+    Share from(p, p.from);
+    Share to(p, p.to);
     let_next_kernel_start();
     wait_for_previous_kernel();
-    for_each(p.from, [&](uint16_t &element, const char *from) {
-        element =
-            is_8_bit ? static_cast<uint8_t>(*from) : *reinterpret_cast<const uint16_t *>(from);
-    });
+    Element held[Share::COUNT];
+#pragma unroll
+    for (int i = 0; i < Share::COUNT; i++)
+        held[i] = i < from.count ? from.first[i * from.stride] : 0;
+#pragma unroll
+    for (int i = 0; i < Share::COUNT; i++)
+        square[from.place + i * from.place_step] = held[i];
     __syncthreads();
-    for_each(p.to, [&](uint16_t element, char *to) {
-        if (is_8_bit)
-            *to = static_cast<char>(element);
-        else
-            *reinterpret_cast<uint16_t *>(to) = element;
-    });
+#pragma unroll
+    for (int i = 0; i < Share::COUNT; i++)
+        if (i < to.count)
+            to.first[i * to.stride] = square[to.place + i * to.place_step];
 }
 
 struct Finish {
@@ -103,7 +124,8 @@ __global__ void finish(const __grid_constant__ Finish p) {
     });
 }
 
-const kernel kernels[] = {kernel_of(gather, THREADS), kernel_of(finish, THREADS)};
+const kernel kernels[] = {kernel_of(gather<uint8_t>, THREADS), kernel_of(gather<uint16_t>, THREADS),
+                          kernel_of(finish, THREADS)};
 
 } // namespace
 
@@ -115,13 +137,14 @@ bool dense_gather(const gpu_context *context, matrix from, matrix to, int64_t ba
                 to,
                 static_cast<int>(rows),
                 static_cast<int>(cols),
-                static_cast<unsigned>(ceil_div(rows, WARP)),
-                static_cast<unsigned>(ceil_div(cols, WARP))};
-    return gpu_launch(context, &kernels[0], {batch * p.down * p.across, 0, true}, &p, error);
+                static_cast<unsigned>(ceil_div(rows, SQUARE)),
+                static_cast<unsigned>(ceil_div(cols, SQUARE))};
+    return gpu_launch(context, &kernels[dtype_is_8_bit(to.dtype) ? 0 : 1],
+                      {batch * p.down * p.across, 0, true}, &p, error);
 }
 
 bool dense_finish(const gpu_context *context, matrix sums, const epilogue *out, int64_t batch,
                   error *error) {
     Finish p = {{out->y, batch, out->tokens, out->features}, sums, *out};
-    return gpu_launch(context, &kernels[1], p.extent.cover(), &p, error);
+    return gpu_launch(context, &kernels[2], p.extent.cover(), &p, error);
 }
