@@ -125,7 +125,7 @@ class CooStreamer {
     struct Shared {
         SmemAccumulators<Strips<Type>, COARSE_GROUP, X::TOKENS> accumulators;
         // A warp's last row of cells may go on in the next warps.
-        float last_sums[WARPS][X::TOKENS][CELL_ROWS];
+        alignas(16) float last_sums[WARPS][X::TOKENS][CELL_ROWS];
         int last_rows[WARPS];
     };
 
@@ -141,14 +141,15 @@ class CooStreamer {
             return static_cast<int>(int64_t{list.count} * index / WARPS);
         };
         int count = start_of(warp + 1) - start_of(warp);
-        for (int i = static_cast<int>(threadIdx.x); i < tokens * COARSE_GROUP; i += THREADS)
-            shared.accumulators.by_token[i / COARSE_GROUP][i % COARSE_GROUP] = 0;
+        prefetch(list.k_blocks + start_of(warp), count);
+        for (int token = warp; token < tokens; token += WARPS)
+            own_sums(token) = {};
         __syncthreads();
         multiply(list.k_blocks + start_of(warp), count);
         shared.last_rows[warp] = cell_row;
         take_sums([&](int token, int row, float sum) { shared.last_sums[warp][token][row] = sum; });
         __syncthreads();
-        add_last_sums();
+        add_last_sums(warp);
         __syncthreads();
         shared.accumulators.write_out(p.work, item, THREADS);
     }
@@ -174,17 +175,32 @@ class CooStreamer {
         }
     }
 
-    DEVICE void add_last_sums() {
-        for (int i = static_cast<int>(threadIdx.x); i < tokens * COARSE_GROUP; i += THREADS) {
-            int token = i / COARSE_GROUP;
-            int feature = i % COARSE_GROUP;
-            float sum = shared.accumulators.by_token[token][feature];
+    // The four features of a token that this lane clears and completes.
+    DEVICE float4 &own_sums(int token) const {
+        return reinterpret_cast<float4 *>(shared.accumulators.by_token[token])[lane_id()];
+    }
+
+    DEVICE void add_last_sums(int own_warp) {
+        constexpr int FOURS = CELL_ROWS / 4;
+        unsigned warps = 0;
 #pragma unroll
-            for (int warp = 0; warp < WARPS; warp++)
-                if (shared.last_rows[warp] == feature / CELL_ROWS)
-                    sum += shared.last_sums[warp][token][feature % CELL_ROWS];
-            shared.accumulators.by_token[token][feature] = sum;
+        for (int warp = 0; warp < WARPS; warp++)
+            warps |= unsigned{shared.last_rows[warp] == lane_id() / FOURS} << warp;
+        for (; warps; warps &= warps - 1) {
+            const auto &terms = shared.last_sums[__ffs(static_cast<int>(warps)) - 1];
+            for (int token = own_warp; token < tokens; token += WARPS)
+                add_partials(own_sums(token),
+                             reinterpret_cast<const float4 *>(terms[token])[lane_id() % FOURS],
+                             false);
         }
+    }
+
+    // Each turn of multiply() would otherwise wait for DRAM.
+    static DEVICE void prefetch(const coo_k_block *k_blocks, int count) {
+        constexpr int LINE_BYTES = 128, MOST_BYTES = 4 * WARP * LINE_BYTES;
+        int bytes = min(count, MOST_BYTES / int{sizeof *k_blocks}) * int{sizeof *k_blocks};
+        for (int at = lane_id() * LINE_BYTES; at < bytes; at += WARP * LINE_BYTES)
+            prefetch_line(reinterpret_cast<const char *>(k_blocks) + at);
     }
 
     DEVICE void add_k_block(const Entries &entries, const typename X::Column (&x)[4]) {
