@@ -8,7 +8,12 @@ DEVICE void threads_sync(int id, int threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-// The same, and true if `vote` is true for any of them.
+// Counts as one of those threads, and goes on.
+DEVICE void threads_arrive(int id, int threads) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+// As threads_sync(), and true if `vote` is true for any of them.
 DEVICE bool threads_any(int id, int threads, bool vote) {
     int any = vote;
     asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0;\n"

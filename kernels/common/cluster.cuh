@@ -3,14 +3,35 @@
 
 #include "kernels/common/sm90.cuh"
 
-// Called by a whole warpgroup; counts as one consumer in each of the cluster's `blocks`. When
+// Used by a whole warpgroup, which counts as one consumer in each of the cluster's `blocks`. When
 // copies are multicast, a stage is free only once the consumers of every block have released it.
-template <int Stages>
-DEVICE void release_in_cluster(Pipeline<Stages> &pipeline, int stage, int blocks) {
-    int thread = static_cast<int>(threadIdx.x % WARPGROUP);
-    if (thread < blocks)
-        arrive_at(pipeline.empty[stage], thread);
-}
+class ClusterReleaser {
+  public:
+    // The shuffle keeps the compiler from working the address out again for each stage.
+    template <int Stages>
+    DEVICE ClusterReleaser(Pipeline<Stages> &pipeline, int blocks) {
+        int thread = static_cast<int>(threadIdx.x % WARPGROUP);
+        first = __shfl_sync(ALL_LANES,
+                            thread < blocks ? static_cast<int>(peer_address(pipeline.empty, thread))
+                                            : NONE,
+                            lane_id());
+    }
+
+    DEVICE void hold(int stage) {
+        held = first + stage * int{sizeof(Barrier)};
+    }
+
+    // Of the stage that it last held, if any.
+    DEVICE void release() const {
+        asm volatile("{ .reg .pred p; setp.ge.s32 p, %0, 0;\n"
+                     "@p mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::"r"(held)
+                     : "memory");
+    }
+
+  private:
+    static constexpr int NONE = INT32_MIN;
+    int first, held = NONE; // the addresses of barriers in this thread's block of the cluster
+};
 
 // Broadcasts one 16-byte `Message` at a time from a warp of block 0 to reading warps across the
 // cluster. Each side counts the messages that it has handled, and passes that count as `turn`.

@@ -1,5 +1,11 @@
 #include "kernels/formats/layout.h"
 
+/* Then a kernel starts sooner, without the table of groups. */
+static bool has_even_groups(const struct packed_weight *weight, const struct layout *layout) {
+    return weight->longest_group == layout->dense_k_tiles &&
+           weight->k_tiles == weight->batch * layout->group_count * weight->longest_group;
+}
+
 struct layout layout_of(const struct packed_weight *weight) {
     struct layout layout = {.strips = weight->data,
                             .group_rows = weight->form.group_rows,
@@ -13,7 +19,8 @@ struct layout layout_of(const struct packed_weight *weight) {
         layout.k_tiles =
             (const void *)(weight->tables ? weight->tables : weight->data + weight->k_tiles_at);
         layout.k_chunks = (const void *)(layout.k_tiles + weight->k_tiles);
-        layout.groups = (const void *)(layout.k_chunks + weight->split_k.k_chunks);
+        if (!has_even_groups(weight, &layout))
+            layout.groups = (const void *)(layout.k_chunks + weight->split_k.k_chunks);
     }
     return layout;
 }
@@ -34,9 +41,7 @@ struct matrix dense_matrix(const struct packed_weight *weight) {
 
 double weight_token_flops(const struct packed_weight *weight) {
     enum { COO_ENTRY_COST = 140 }; /* it brings its own x from the L2 */
-    switch (weight->form.scattered) {
-    case BITMAP: return 2.0 * (double)weight->k_tiles * COARSE_GROUP * K_TILE_COLS;
-    case COO: return 2.0 * (double)weight->stored * COO_ENTRY_COST;
-    default: return 2.0 * (double)weight->stored;
-    }
+    if (form_expands(&weight->form))
+        return 2.0 * (double)weight->k_tiles * COARSE_GROUP * K_TILE_COLS;
+    return 2.0 * (double)weight->stored * (weight->form.scattered == COO ? COO_ENTRY_COST : 1);
 }

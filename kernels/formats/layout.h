@@ -8,8 +8,8 @@
  * For split-K, a group's K tiles are divided into K chunks.
  *
  * A column is 16 bits of x, so an 8-bit weight has two elements in each. 2:4 weights and narrow
- * formats store whole tiles (tile.h) in place of strips. The scattered forms (bitmap/ and coo/)
- * have K tiles of their own, each of which has its size in the table.
+ * formats store whole tiles (tile.h) in place of strips. The scattered forms (bitmap/, tiled_coo/
+ * and coo/) have K tiles of their own, each of which has its size in the table.
  *
  * In memory come the strips, then three tables: the K tiles, the K chunks, and each matrix's groups
  * with the fullest first. Any scales follow. The dense form is a plain matrix with no tables, in
@@ -23,7 +23,7 @@
  * A direct client compares this with the daemon's before it reads a weight. It must rise with any
  * change to a weight's bytes or to struct packed_weight.
  */
-enum { LAYOUT_VERSION = 3 };
+enum { LAYOUT_VERSION = 4 };
 
 enum {
     STRIP_COLS = 16,
@@ -119,9 +119,9 @@ struct __attribute__((aligned(16))) k_chunk {
 /* A weight as a kernel sees it. */
 struct layout {
     const char *strips;
-    const struct k_tile *k_tiles; /* these three are NULL if each group has every K tile */
+    const struct k_tile *k_tiles; /* these two are NULL if the weight is regular */
     const struct k_chunk *k_chunks;
-    const struct group *groups;
+    const struct group *groups; /* NULL if each has `dense_k_tiles` */
     int32_t group_rows, strip_rows;
     int32_t group_count;   /* of one matrix */
     int32_t dense_k_tiles; /* of one group */

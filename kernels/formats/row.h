@@ -4,6 +4,7 @@
 #include "kernels/formats/bitmap/codec.h"
 #include "kernels/formats/coo/codec.h"
 #include "kernels/formats/sparse24/codec.h"
+#include "kernels/formats/tiled_coo/codec.h"
 
 /* All that it takes to read a weight's rows. */
 struct row_reader {
@@ -64,7 +65,7 @@ struct tile_place {
     const uint8_t *bytes; /* of its tile, or NULL if it is not stored */
     struct tile tile;
     int row, col;
-    int k_tile_bytes; /* only in the bitmap form, where `bytes` and `row` are the K tile's */
+    int k_tile_bytes; /* only in a scattered form, where `bytes` and `row` are the K tile's */
 };
 
 /* Two K tiles can have the same columns, and then either may have the strip. */
@@ -113,8 +114,10 @@ HOST_DEVICE void row_read_elements(const struct row_reader *reader, const struct
     if (!at.bytes)
         for (int i = 0; i < 8; i++)
             to[i] = 0;
-    else if (reader->scattered)
+    else if (reader->scattered == BITMAP)
         bitmap_read_eight(at.bytes, at.k_tile_bytes, at.row, at.col, to);
+    else if (reader->scattered == TILED_COO)
+        tiled_coo_read_eight(at.bytes, at.k_tile_bytes, at.row, at.col, to);
     else if (reader->type.two_of_four)
         sparse24_read_eight(at.tile, at.bytes, at.row, at.col, to);
     else

@@ -1,8 +1,8 @@
 #include "kernels/formats/tile.h"
 
-#include "kernels/formats/bitmap/codec.h"
 #include "kernels/formats/coo/codec.h"
 #include "kernels/formats/format.h"
+#include "kernels/formats/scattered_tile.h"
 #include "kernels/formats/sparse24/codec.h"
 
 int whole_tile_bytes(struct weight_type type) {
@@ -26,13 +26,12 @@ int k_tile_bytes(struct weight_type type, const struct form *form, uint64_t stri
 }
 
 int k_tile_elements(struct weight_type type, const struct form *form, uint64_t strips) {
-    switch (form->scattered) {
-    case BITMAP: return (sized_k_tile_bytes(strips) - 2 * (int)sizeof(struct bitmap_header)) / 2;
-    case COO: return sized_k_tile_bytes(strips) / (int)sizeof(struct coo_k_block) * COO_ENTRIES;
-    default:
-        return k_tile_cells(strips, form->strip_rows) * CELL_ROWS * STRIP_COLS *
-               column_elements(type.dtype);
-    }
+    if (form_expands(form))
+        return scattered_codec_of(form)->values(sized_k_tile_bytes(strips));
+    if (form->scattered == COO)
+        return sized_k_tile_bytes(strips) / (int)sizeof(struct coo_k_block) * COO_ENTRIES;
+    return k_tile_cells(strips, form->strip_rows) * CELL_ROWS * STRIP_COLS *
+           column_elements(type.dtype);
 }
 
 static void decode_rows(bsk_dtype dtype, const element *elements, struct decoded_tile to) {
@@ -49,11 +48,15 @@ static void decode_strips(struct tile tile, const uint8_t *from, struct decoded_
     decode_rows(tile.type.dtype, elements, to);
 }
 
-void tile_decode_bitmap(bsk_dtype dtype, const uint8_t *k_tile, int bytes, int tile,
-                        struct decoded_tile to) {
-    element elements[COARSE_STRIP * K_TILE_COLS];
-    bitmap_read_tile(k_tile, bytes, tile, elements);
-    decode_rows(dtype, elements, to);
+void tile_decode_scattered(const struct packed_weight *weight, struct k_tile k_tile, int top,
+                           struct decoded_tile to) {
+    element elements[COARSE_STRIP * K_TILE_COLS] = {0};
+    for (int row = 0; row < to.rows; row += CELL_ROWS)
+        scattered_codec_of(&weight->form)
+            ->read_cells((const uint8_t *)weight->data + k_tile_at(k_tile),
+                         sized_k_tile_bytes(k_tile.strips), (top + row) / CELL_ROWS,
+                         &elements[row * K_TILE_COLS]);
+    decode_rows(weight->type.dtype, elements, to);
 }
 
 void tile_decode(struct tile tile, const uint8_t *from, struct decoded_tile to) {

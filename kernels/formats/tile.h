@@ -1,5 +1,4 @@
-/* Sizes and decodes a weight's tile of any kind: strips, 2:4, a bitmap, or a narrow format's own.
- */
+/* Sizes and decodes a weight's tile of any kind: strips, 2:4, scattered, or a narrow format's. */
 #pragma once
 
 #include "kernels/formats/strips.h"
@@ -17,8 +16,8 @@ int k_tile_elements(struct weight_type type, const struct form *form, uint64_t s
 
 void tile_decode(struct tile tile, const uint8_t *from, struct decoded_tile to);
 
-/* The first or second tile of a K tile in the bitmap form, which has this many bytes. */
-void tile_decode_bitmap(bsk_dtype dtype, const uint8_t *k_tile, int bytes, int tile,
-                        struct decoded_tile to);
+/* The tile from row `top` of a K tile, in a form that expands. */
+void tile_decode_scattered(const struct packed_weight *weight, struct k_tile k_tile, int top,
+                           struct decoded_tile to);
 
 END_C_LINKAGE

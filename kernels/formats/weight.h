@@ -18,7 +18,7 @@ static inline bool type_is_plain(struct weight_type type) {
 }
 
 /* The forms that store single non-zeros. Each has a folder beside those of the formats. */
-enum scattering { NOT_SCATTERED, BITMAP, COO };
+enum scattering { NOT_SCATTERED, BITMAP, TILED_COO, COO };
 
 /* How a weight is packed (layout.h). */
 struct form {
@@ -58,10 +58,14 @@ static inline bool weight_is_regular(const struct packed_weight *weight) {
     return weight->form.dense || (weight->structure == BSK_DENSE && weight->tile_bytes);
 }
 
-/* Its codes become the type of x in a kernel's registers, or its zeros are put back there. */
+/* Its codes become the type of x in a kernel's registers. */
 static inline bool weight_widens(const struct packed_weight *weight) {
-    return weight->form.scattered == BITMAP ||
-           (!dtype_is_half(weight->type.dtype) && !dtype_is_8_bit(weight->type.dtype));
+    return !dtype_is_half(weight->type.dtype) && !dtype_is_8_bit(weight->type.dtype);
+}
+
+/* Its zeros are put back in a kernel's registers (scattered_tile.h). */
+static inline bool form_expands(const struct form *form) {
+    return form->scattered == BITMAP || form->scattered == TILED_COO;
 }
 
 BEGIN_C_LINKAGE

@@ -79,13 +79,8 @@ static void split_by_length(struct splitter *splitter) {
         split_into(splitter, 2L * MULTIPROCESSORS);
 }
 
-/* The bitmap form's blocks hide their own latencies. */
-static bool needs_occupancy(const struct packed_weight *weight) {
-    return weight_widens(weight) && !weight->form.scattered;
-}
-
 static double k_chunks_cost(const struct splitter *splitter, int64_t waves, int64_t length) {
-    bool lone = waves == 1 && needs_occupancy(splitter->weight);
+    bool lone = waves == 1 && weight_widens(splitter->weight);
     return (double)(waves * length) * (lone ? LONE_WIDENING_COST : 1);
 }
 
@@ -95,7 +90,7 @@ static double k_chunks_cost(const struct splitter *splitter, int64_t waves, int6
  */
 static double cluster_cost(const struct splitter *splitter, int splits) {
     int64_t most_waves =
-        needs_occupancy(splitter->weight) ? MOST_SPLIT_K_CHUNKS / MULTIPROCESSORS : 1;
+        weight_widens(splitter->weight) ? MOST_SPLIT_K_CHUNKS / MULTIPROCESSORS : 1;
     int64_t waves =
         ceil_div(splitter->group_count * splits, clustered_blocks(MULTIPROCESSORS, splits));
     if (splits > 1 && waves > most_waves)

@@ -107,6 +107,7 @@ TEST(each_form) {
         {SIZE(0, 1024, 1001), BLOCKS(512, 112, 0.3), F16},
         {SIZE(0, 70000, 40), BLOCKS(64, 8, 0.2), .rows = ROWS_UNSORTED, F16},
         {SIZE(0, 300, 1001), BLOCKS(1, 1, 0.5), BF16, .batch = 2},
+        {SIZE(0, 300, 1001), BLOCKS(1, 1, 0.05), .rows = ROWS_POWER_LAW, BF16, .batch = 2},
         {SIZE(0, 300, 3001), BLOCKS(1, 1, 0.005), .rows = ROWS_POWER_LAW, F16, .batch = 2},
         {SIZE(0, 300, 77), BLOCKS(16, 16, 0), F16},
         {SIZE(0, 300, 0), BLOCKS(16, 16, 0), F16},

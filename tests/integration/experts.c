@@ -175,7 +175,9 @@ TEST(scattered_non_zeros_in_each_kernel) {
         run_grouped(
             (struct gemm_case){SIZE(counts[i], 256, 200), BLOCKS(1, 1, 0.5), BF16, .batch = 3}, 2);
         run_grouped(
-            (struct gemm_case){SIZE(counts[i], 200, 500), BLOCKS(1, 1, 0.008), BF16, .batch = 3},
+            (struct gemm_case){SIZE(counts[i], 256, 330), BLOCKS(1, 1, 0.1), BF16, .batch = 3}, 2);
+        run_grouped(
+            (struct gemm_case){SIZE(counts[i], 200, 500), BLOCKS(1, 1, 0.004), BF16, .batch = 3},
             2);
     }
 }

@@ -1,6 +1,7 @@
 /* How weights are packed, and what the path for few tokens promises. */
 #include "client/bskctl/daemon.h"
-#include "tests/support/daemon.h"
+#include "client/bskctl/tune/choices.h"
+#include "tests/support/gemm_cases.h"
 
 #define SQUARE(side, rows, cols, share)                                                            \
     {WEIGHT_BSR, 3, side, side, rows, cols, share, .in = BSK_F16, .out = BSK_F16}
@@ -43,13 +44,14 @@ TEST(each_pattern_gets_its_cheapest_form) {
         {SQUARE(2048, 32, 32, 0.2), "32x32", 1, 1},
         {SQUARE(2048, 16, 16, 0.02), "16x16", 1, 1},
         {SQUARE(2048, 8, 8, 0.02), "16x16", 0.25, 0.3},
-        {SQUARE(2048, 8, 8, 0.004), "coo", 1, 1},
+        {SQUARE(2048, 4, 4, 0.002), "coo", 0.9, 1},
         {SQUARE(2048, 128, 128, 0.94), "dense", 0.93, 0.94},
         {SQUARE(2048, 16, 16, 0.5), "dense", 0.5, 0.5},
         {SQUARE(1024, 1, 1, 0.5), "dense", 0.5, 0.5},
         {SQUARE(1024, 1, 1, 0.3), "bitmap", 0.98, 1},
-        {SQUARE(1024, 4, 4, 0.1), "bitmap", 0.95, 1},
-        {SQUARE(1024, 1, 1, 0.01), "coo", 0.9, 1},
+        {SQUARE(1024, 4, 4, 0.1), "tiled-coo", 0.95, 1},
+        {SQUARE(1024, 1, 1, 0.01), "tiled-coo", 0.85, 1},
+        {SQUARE(1024, 1, 1, 0.005), "coo", 0.85, 1},
         {SQUARE(2048, 16, 16, 0.22), "16x16", 1, 1},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -64,6 +66,23 @@ TEST(a_weight_can_be_kept_sparse) {
     struct gemm_case shape = SQUARE(1024, 16, 16, 0.5);
     shape.stays_sparse = true;
     assert_string_not_equal(packing_of(shape).form, "dense");
+}
+
+/* Nearly every K tile has a block, so empty ones fill the gaps. */
+TEST(fine_groups_share_x_in_every_kernel) {
+    for (int i = 0; i < 4; i++) {
+        int64_t side = i & 1 ? 32 : 16;
+        struct gemm_case shape = {SIZE(i & 2 ? 300 : 5, 1000, 3000),
+                                  BLOCKS(side, side, i & 1 ? 0.2 : 0.1), F16};
+        struct gemm_problem problem;
+        struct choices choices;
+        assert_works(gemm_problem_create(target, &shape, 1, &problem, &error));
+        assert_works(choices_get(target.client, problem.job.weight, &choices, &error));
+        const char *last = choices.candidates[choices.candidate_count - 1];
+        assert_string_equal(last, strstr(last, "cluster") ? "cluster-2x2" : "stream-64");
+        run_on_every_kernel(&problem);
+        gemm_problem_destroy(&problem);
+    }
 }
 
 TEST(memory_follows_the_blocks) {
@@ -154,7 +173,8 @@ TEST(a_tokens_bits_depend_on_the_weight_alone) {
         {WEIGHT_BSR, .block_rows = 32, .block_cols = 32, 0.2},
         {WEIGHT_BSR, .block_rows = 16, .block_cols = 16, 0.1},
         {WEIGHT_BSR, .block_rows = 1, .block_cols = 1, 0.3},
-        {WEIGHT_BSR, .block_rows = 1, .block_cols = 1, 0.008, ROWS_POWER_LAW},
+        {WEIGHT_BSR, .block_rows = 1, .block_cols = 1, 0.06, ROWS_POWER_LAW},
+        {WEIGHT_BSR, .block_rows = 1, .block_cols = 1, 0.004, ROWS_POWER_LAW},
     };
     struct guarded_tensor zeros;
     assert_works(guarded_create(target, BSK_F32, 2, (int64_t[]){5, FEATURES}, (struct placement){0},
@@ -182,6 +202,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_pattern_gets_its_cheapest_form),
         cmocka_unit_test(a_weight_can_be_kept_sparse),
+        cmocka_unit_test(fine_groups_share_x_in_every_kernel),
         cmocka_unit_test(memory_follows_the_blocks),
         cmocka_unit_test(a_huge_csr_matrix_costs_only_its_entries),
         cmocka_unit_test(a_tokens_bits_depend_on_the_weight_alone),

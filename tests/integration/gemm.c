@@ -8,7 +8,8 @@ enum { RANDOM_CASES = 150 };
 
 static struct memory_target target;
 
-static const char *const forms[] = {"dense", "64x16", "32x32", "16x16", "bitmap", "coo"};
+static const char *const forms[] = {"dense",  "64x16",     "32x32", "16x16",
+                                    "bitmap", "tiled-coo", "coo"};
 static int form_uses[COUNT_OF(forms)][2]; /* with few tokens, and with many */
 
 static void count_form(const struct gemm_problem *problem) {
@@ -49,7 +50,9 @@ TEST(table_case) {
     run_case(target, &shape, 4);
     shape.block_rows = shape.block_cols = 1;
     run_case(target, &shape, 2);
-    shape.density = 0.008;
+    shape.density = 0.08;
+    run_case(target, &shape, 5);
+    shape.density = 0.004;
     run_case(target, &shape, 3);
 }
 

@@ -43,8 +43,8 @@ TEST(the_size_follows_the_non_zeros) {
         double most; /* of the dense size */
     } cases[] = {{0.5, "bitmap", 0.58},
                  {0.3, "bitmap", 0.38},
-                 {0.1, "bitmap", 0.2},
-                 {0.01, "coo", 0.04},
+                 {0.1, "tiled-coo", 0.2},
+                 {0.01, "tiled-coo", 0.04},
                  {0.001, "coo", 0.004}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct gemm_case shape = {SIZE(1, ROWS, COLS), ELEMENTS(cases[i].density), BF16};
@@ -72,27 +72,38 @@ static void pattern_free(struct given_pattern pattern) {
     free((void *)pattern.columns);
 }
 
-/* The first group's first 64 columns are full, and every eighth of the others is stored. */
+/* The first group's first 64 columns are full, and one in each `gap` of the others is stored. */
+static int64_t gap;
+
 static int64_t full_columns(int64_t row) {
     return row < 128 ? 64 : 0;
 }
 
 static int64_t patchy_length(int64_t row) {
-    return full_columns(row) + (1024 - full_columns(row)) / 8;
+    return full_columns(row) + (4096 - full_columns(row)) / gap;
 }
 
 static int64_t patchy_column(int64_t row, int64_t index) {
     int64_t full = full_columns(row);
-    return index < full ? index : full + (index - full) * 8 + row % 8;
+    return index < full ? index : full + (index - full) * gap + row % gap;
 }
 
+/* In `tiled-coo`, its lists are also longer than a warp holds in registers. */
 TEST(a_full_k_tile_is_divided) {
-    struct given_pattern pattern = pattern_of(256, patchy_length, patchy_column);
-    for (int64_t tokens = 2; tokens < 300; tokens += 270)
-        run_case((struct gemm_case){SIZE(tokens, 256, 1024), ELEMENTS(0), .rows = ROWS_GIVEN, F16,
-                                    .given = pattern},
-                 "bitmap");
-    pattern_free(pattern);
+    for (gap = 4; gap <= 32; gap *= 8) {
+        struct given_pattern pattern = pattern_of(256, patchy_length, patchy_column);
+        for (int64_t tokens = 2; tokens < 300; tokens += 135)
+            run_case((struct gemm_case){SIZE(tokens, 256, 4096), ELEMENTS(0), .rows = ROWS_GIVEN,
+                                        F16, .given = pattern},
+                     gap == 4 ? "bitmap" : "tiled-coo");
+        pattern_free(pattern);
+    }
+}
+
+/* Two blocks then share a multiprocessor, in a kernel of their own. */
+TEST(more_groups_than_multiprocessors) {
+    run_case((struct gemm_case){SIZE(3, 140 * 128, 440), ELEMENTS(0.3), BF16}, "bitmap");
+    run_case((struct gemm_case){SIZE(16, 140 * 128, 440), ELEMENTS(0.12), F16}, "tiled-coo");
 }
 
 /* The longest row is split over several K chunks, and over the warps of each. */
@@ -108,17 +119,19 @@ TEST(skewed_rows_in_every_tile_and_layout) {
 }
 
 TEST(batches_with_the_whole_epilogue) {
-    for (int i = 0; i < 8; i++) {
+    const double densities[] = {0.3, 0.05, 0.006};
+    const char *const forms[] = {"bitmap", "tiled-coo", "coo"};
+    for (int i = 0; i < 12; i++) {
         struct gemm_case shape = {SIZE(i & 1 ? 390 : 5, 140, 4200),
-                                  ELEMENTS(i & 2 ? 0.006 : 0.05),
+                                  ELEMENTS(densities[i / 4]),
                                   F16,
                                   .batch = 2,
-                                  .one_w = i & 4,
+                                  .one_w = i & 2,
                                   .bias = BSK_F32,
                                   .alpha = 3,
                                   .beta = 0.5F,
                                   .activation = BSK_SILU};
-        run_case(shape, i & 2 ? "coo" : "bitmap");
+        run_case(shape, forms[i / 4]);
     }
 }
 
@@ -129,8 +142,8 @@ static int64_t degree(int64_t vertex) {
 }
 
 static int64_t neighbour(int64_t vertex, int64_t index) {
-    int64_t gap = VERTICES / degree(vertex);
-    return index * gap + (vertex * 7919 + index * 104729) % gap;
+    int64_t step = VERTICES / degree(vertex);
+    return index * step + (vertex * 7919 + index * 104729) % step;
 }
 
 /* Dense, it would take 2 TiB. */
@@ -173,6 +186,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_size_follows_the_non_zeros),
         cmocka_unit_test(a_full_k_tile_is_divided),
+        cmocka_unit_test(more_groups_than_multiprocessors),
         cmocka_unit_test(skewed_rows_in_every_tile_and_layout),
         cmocka_unit_test(batches_with_the_whole_epilogue),
         cmocka_unit_test(a_graph_of_a_million_vertices_and_ten_million_edges),

@@ -8,7 +8,7 @@
 #include <inttypes.h>
 
 TEST(the_layout_is_that_of_its_version) {
-    assert_int_equal(LAYOUT_VERSION, 3); /* that the checksums are of */
+    assert_int_equal(LAYOUT_VERSION, 4); /* that the checksums are of */
     for (uint64_t i = 0; packing_cases[i].name; i++) {
         const struct packing_case *wanted = &packing_cases[i];
         struct weight_source source = source_create(wanted, i);
@@ -103,28 +103,71 @@ TEST(tiles_that_an_offset_cannot_reach_are_refused) {
     pack_plan_free(&plan);
 }
 
-/* With every bit set, each element is stored, and each start lies far past its K tile. */
-TEST(a_changed_bitmap_is_read_only_within_its_k_tile) {
-    const struct packing_case wanted = {"", 0, 1, 128, 64, BSK_F16, .non_zeros_percent = 10};
-    struct weight_source source = source_create(&wanted, 1);
+static struct weight_source scattered_k_tile(int percent) {
+    return source_create(
+        &(struct packing_case){"", 0, 1, 128, 64, BSK_F16, .non_zeros_percent = percent}, 1);
+}
+
+/*
+ * Reads a weight of one K tile whose header is `header`, and whose other bytes are `inside`. Those
+ * past its end are `outside`, and so must no element's be. Returns how many are not zero.
+ */
+static int read_changed(int percent, enum scattering form, const void *header, size_t bytes,
+                        int inside, uint8_t outside) {
+    struct weight_source source = scattered_k_tile(percent);
     struct packed_weight weight = packed_by_host(&source).packed;
     char *packed = weight.data;
-    assert_int_equal(weight.form.scattered, BITMAP);
+    assert_int_equal(weight.form.scattered, form);
     weight.tables = packed + weight.k_tiles_at;
-    weight.data = calloc(2, UINT16_MAX);
+    weight.data = malloc(1 << 20);
     assert_non_null(weight.data);
-    memset(weight.data, 0xFF, weight.k_tiles_at);
+    memset(weight.data, outside, 1 << 20);
+    memcpy(memset(weight.data, inside, weight.k_tiles_at), header, bytes);
     struct row_reader reader = row_reader_of(&weight);
+    int non_zeros = 0;
     for (struct weight_row row = {0}; row.row < weight.rows; row.row++) {
         element elements[K_TILE_COLS];
         row_find_group(&reader.layout, 0, 1, &row);
         for (int col = 0; col < K_TILE_COLS; col += 8)
             row_read_elements(&reader, &row, col, &elements[col]);
-        assert_memory_equal(elements, weight.data, sizeof elements);
+        for (int col = 0; col < K_TILE_COLS; col++) {
+            assert_int_not_equal(elements[col], outside * 0x101);
+            non_zeros += elements[col] != 0;
+        }
     }
     free(weight.data);
     free(packed);
     source_free(&source);
+    return non_zeros;
+}
+
+/* With every bit set, each element is stored, and each start lies far past its K tile. */
+TEST(a_changed_bitmap_is_read_only_within_its_k_tile) {
+    assert_int_equal(read_changed(30, BITMAP, "", 0, 0xFF, 0x55), 128 * 64);
+}
+
+/* Each list goes on far past its K tile, whose own entries are all zeros. */
+TEST(a_changed_list_is_read_only_within_its_k_tile) {
+    struct tiled_coo_header header;
+    for (int i = 0; i < GROUP_CELLS; i++)
+        header.lists[i] = (struct tiled_coo_list){0, UINT16_MAX};
+    assert_int_equal(read_changed(5, TILED_COO, &header, sizeof header, 0, 0xFF), 0);
+}
+
+TEST(only_nearly_paired_groups_get_empty_k_tiles) {
+    for (int percent = 5; percent <= 20; percent += 15) {
+        struct weight_source source = source_create(
+            &(struct packing_case){"", 0, 2, 1024, 4096, BSK_F16, .blocks = {32, 32, percent}}, 1);
+        struct packed_weight weight = packed_by_host(&source).packed;
+        struct layout layout = layout_of(&weight);
+        int empty = 0;
+        for (int i = 0; i < weight.k_tiles; i++)
+            empty += !layout.k_tiles[i].strips;
+        assert_int_equal(weight.paired_groups, percent == 20);
+        assert_int_equal(empty > 0, weight.paired_groups);
+        free(weight.data);
+        source_free(&source);
+    }
 }
 
 static bool discard(struct weight_sink *sink, const void *bytes, size_t count,
@@ -134,15 +177,16 @@ static bool discard(struct weight_sink *sink, const void *bytes, size_t count,
 }
 
 TEST(values_that_outgrow_their_plan_are_refused) {
-    const struct packing_case wanted = {"", 0, 1, 128, 64, BSK_F16, .non_zeros_percent = 10};
-    struct weight_source source = source_create(&wanted, 1);
-    struct pack_plan plan;
-    assert_works(pack_plan_create(&source, &plan, &error));
-    memset(source.values.data, 1, sizeof(element[128][64]));
-    assert_fails(pack_on_host(&plan, &(struct weight_sink){.write = discard}, &error), BSK_INVALID,
-                 "changed");
-    pack_plan_free(&plan);
-    source_free(&source);
+    for (int percent = 5; percent <= 30; percent += 25) {
+        struct weight_source source = scattered_k_tile(percent);
+        struct pack_plan plan;
+        assert_works(pack_plan_create(&source, &plan, &error));
+        memset(source.values.data, 1, sizeof(element[128][64]));
+        assert_fails(pack_on_host(&plan, &(struct weight_sink){.write = discard}, &error),
+                     BSK_INVALID, "changed");
+        pack_plan_free(&plan);
+        source_free(&source);
+    }
 }
 
 int main(void) {
@@ -154,6 +198,8 @@ int main(void) {
         cmocka_unit_test(a_device_refuses_too_many_repeats),
         cmocka_unit_test(tiles_that_an_offset_cannot_reach_are_refused),
         cmocka_unit_test(a_changed_bitmap_is_read_only_within_its_k_tile),
+        cmocka_unit_test(a_changed_list_is_read_only_within_its_k_tile),
+        cmocka_unit_test(only_nearly_paired_groups_get_empty_k_tiles),
         cmocka_unit_test(values_that_outgrow_their_plan_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,10 +4,18 @@
 
 static_assert(sizeof(struct bitmap_header) % 16 == 0, "a kernel's loads are aligned");
 
-enum { CELLS = 2 * BITMAP_WARPS };
+static int bytes_for(int values) {
+    return (int)round_up((int)sizeof(struct bitmap_header) + 2 * values + BITMAP_PADDING,
+                         K_TILE_UNIT);
+}
 
-static int segment_at(int cell, int segment) {
-    return cell * CELL_ROWS * K_TILE_COLS + segment * BITMAP_SEGMENT_COLS;
+static int values_in(int bytes) {
+    return (bytes - (int)sizeof(struct bitmap_header) - BITMAP_PADDING) / 2;
+}
+
+/* Where a lane's `index`th element lies in a segment, if its rows are K_TILE_COLS apart. */
+static int place_of(int lane, int index) {
+    return (lane / 4 + index / 2 * 8) * K_TILE_COLS + lane % 4 * 2 + index % 2;
 }
 
 /* Appends its non-zeros to `values`, which has room for one more. Returns their count. */
@@ -17,54 +25,49 @@ static int write_segment(const element *first, int segment, uint32_t *bits, elem
         uint32_t mine = 0;
 #pragma GCC unroll 4
         for (int i = 0; i < 4; i++) {
-            element value = first[bitmap_place(lane, i)];
-            bool is_stored = element_rank(value, BSK_F16) != 0; /* as it is in BF16 */
+            element value = first[place_of(lane, i)];
             values[count] = value;
-            count += is_stored;
-            mine |= (uint32_t)is_stored << 8 * i;
+            count += is_non_zero(value);
+            mine |= (uint32_t)is_non_zero(value) << 8 * i;
         }
         bits[lane] |= mine << segment;
     }
     return count;
 }
 
-bool bitmap_write(const element *elements, unsigned k_blocks, int bytes, uint8_t *to) {
-    struct bitmap_header headers[2] = {0};
+static bool write_k_tile(const element *elements, unsigned k_blocks, int bytes, uint8_t *to) {
+    struct bitmap_header header = {0};
     element values[COARSE_GROUP * K_TILE_COLS + 1];
     int count = 0;
-    for (int cell = 0; cell < CELLS; cell++) {
-        struct bitmap_header *header = &headers[cell / BITMAP_WARPS];
-        int warp = cell % BITMAP_WARPS;
+    for (int warp = 0; warp < GROUP_CELLS; warp++) {
         for (int segment = 0; segment < BITMAP_SEGMENTS; segment++) {
-            header->starts[warp][segment] =
-                (uint16_t)((char *)(headers + 2) - (char *)header + 2 * count);
-            if (k_blocks >> segment * BITMAP_SEGMENT_COLS / STRIP_COLS & 1)
-                count += write_segment(&elements[segment_at(cell, segment)], segment,
-                                       &header->bits[warp * BITMAP_LANES], &values[count]);
+            int col = segment * BITMAP_SEGMENT_COLS;
+            header.starts[warp][segment] = (uint16_t)((int)sizeof header + 2 * count);
+            if (k_blocks >> col / STRIP_COLS & 1)
+                count += write_segment(&elements[warp * CELL_ROWS * K_TILE_COLS + col], segment,
+                                       &header.bits[warp * BITMAP_LANES], &values[count]);
         }
     }
-    if (bitmap_bytes(count) > bytes)
+    if (count > values_in(bytes))
         return false;
     memset(to, 0, (size_t)bytes);
-    memcpy(mempcpy(to, headers, sizeof headers), values, (size_t)count * sizeof *values);
+    memcpy(mempcpy(to, &header, sizeof header), values, (size_t)count * sizeof *values);
     return true;
 }
 
-void bitmap_read_tile(const uint8_t *k_tile, int bytes, int tile, element *elements) {
-    const struct bitmap_header *header = (const struct bitmap_header *)k_tile + tile;
-    int room = bytes - tile * (int)sizeof *header;
-    memset(elements, 0, sizeof(element[COARSE_STRIP][K_TILE_COLS]));
-    for (int i = 0; i < BITMAP_WARPS * BITMAP_SEGMENTS; i++) {
-        int warp = i / BITMAP_SEGMENTS;
-        int segment = i % BITMAP_SEGMENTS;
-        element *first = &elements[segment_at(warp, segment)];
+static void read_cells(const uint8_t *k_tile, int bytes, int cell_row, element *elements) {
+    const struct bitmap_header *header = (const struct bitmap_header *)k_tile;
+    const uint32_t *bits = &header->bits[cell_row * BITMAP_LANES];
+    for (int segment = 0; segment < BITMAP_SEGMENTS; segment++, elements += BITMAP_SEGMENT_COLS) {
         unsigned before = 0;
         for (int lane = 0; lane < BITMAP_LANES; lane++) {
-            unsigned at = bitmap_values_at(header->starts[warp][segment], before, room);
-            const element *value = (const element *)((const uint8_t *)header + at);
-            for (uint32_t rest = bitmap_four(header->bits[warp * BITMAP_LANES + lane], segment);
-                 rest; rest &= rest - 1, before++)
-                first[bitmap_place(lane, __builtin_ctz(rest) / 8)] = *value++;
+            const element *value =
+                bitmap_values(k_tile, bytes, header->starts[cell_row][segment], before);
+            for (uint32_t rest = bitmap_four(bits[lane], segment); rest; rest &= rest - 1, before++)
+                elements[place_of(lane, __builtin_ctz(rest) / 8)] = *value++;
         }
     }
 }
+
+const struct scattered_codec bitmap_codec = {K_TILE_BYTES, bytes_for, values_in, write_k_tile,
+                                             read_cells};

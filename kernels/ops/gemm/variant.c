@@ -27,7 +27,7 @@ static const struct variant variants[COUNT] = {
     [SPLIT] = {"split", VARIANT_SPLIT},
     [STREAM_64] = {"stream-64", VARIANT_STREAM, 64},
     [STREAM_128] = {"stream-128", VARIANT_STREAM, 128},
-    [STREAM_256] = {"stream-256", VARIANT_STREAM, BITMAP_STREAM_TOKENS},
+    [STREAM_256] = {"stream-256", VARIANT_STREAM, SCATTERED_STREAM_TOKENS},
     [ALONE] = {"cluster-1x1", VARIANT_PERSISTENT, 0, 1, 1},
     [TOKENS_2] = {"cluster-1x2", VARIANT_PERSISTENT, 0, 1, 2},
     [TOKENS_4] = {"cluster-1x4", VARIANT_PERSISTENT, 0, 1, 4},
@@ -48,7 +48,7 @@ static bool suits_weight(int index, const struct packed_weight *weight, struct c
     case SPLIT: return true;
     case STREAM_64: return fine || hopper;
     case STREAM_128: return !fine;
-    case STREAM_256: return hopper && weight->form.scattered == BITMAP;
+    case STREAM_256: return hopper && form_expands(&weight->form);
     case TOKENS_4: return hopper && fine;
     case GROUPS_2:
     case BOTH_2: return hopper && weight->paired_groups;
@@ -160,7 +160,7 @@ static void try_tile(struct search *search, const struct gemm *trial) {
 }
 
 static void try_variant(struct search *search, const struct variant *variant) {
-    static const int32_t streaming[] = {STREAM_WIDTHS(WIDTH_ALONE, ), BITMAP_STREAM_TOKENS};
+    static const int32_t streaming[] = {STREAM_WIDTHS(WIDTH_ALONE, ), SCATTERED_STREAM_TOKENS};
     static const int32_t persistent[] = {PERSISTENT_WIDTHS(WIDTH_ALONE, )};
     struct gemm trial = *search->best;
     use(&trial, variant);

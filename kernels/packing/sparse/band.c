@@ -92,12 +92,3 @@ int64_t band_elements(const struct band *band) {
         sum += band->elements[cell];
     return sum;
 }
-
-bool band_has_paired_groups(const struct band *band) {
-    bool paired_groups = band->top + COARSE_GROUP < band->source->rows;
-    for (int32_t i = 0; i < band->count; i++) {
-        unsigned cells = band->across[band->k_blocks[i]].cells;
-        paired_groups &= cells > 0xFF && cells & 0xFF;
-    }
-    return paired_groups;
-}

@@ -37,6 +37,3 @@ void band_free(struct band *band);
 bool band_next(struct band *band);
 
 int64_t band_elements(const struct band *band);
-
-/* True if the band's two coarse groups have cells in the same K blocks. */
-bool band_has_paired_groups(const struct band *band);

@@ -23,8 +23,9 @@ static const struct candidate {
     {{"64x16", COARSE_GROUP, COARSE_STRIP}, 1, 500, 4, 0, 23},
     {{"32x32", FINE_GROUP, 32}, 2, 620, 4, 470, 20},
     {{"16x16", FINE_GROUP, 16}, 1, 620, 4, 480, 38},
-    {{"bitmap", COARSE_GROUP, COARSE_STRIP, .scattered = BITMAP}, K_BLOCKS, 500, 4, 740, 6, 12},
-    {{"coo", COARSE_GROUP, CELL_ROWS, .scattered = COO}, K_BLOCKS, 0, 1250},
+    {{"bitmap", COARSE_GROUP, COARSE_STRIP, false, BITMAP}, K_BLOCKS, 500, 4, 700, 4, 12},
+    {{"tiled-coo", COARSE_GROUP, COARSE_STRIP, false, TILED_COO}, K_BLOCKS, 620, 0, 300, 65, 10},
+    {{"coo", COARSE_GROUP, CELL_ROWS, false, COO}, K_BLOCKS, 0, 1650},
 };
 
 enum {
@@ -113,11 +114,10 @@ struct form_choice form_choose(struct band *band) {
     const struct weight_source *source = band->source;
     struct form_estimate estimates[MOST_TILINGS];
     const struct candidate *of_each[MOST_TILINGS];
-    struct form_choice choice = {.paired_groups = true};
+    struct form_choice choice = {0};
     size_t count = source->becomes_dense ? 0 : list_tilings(source->type, estimates, of_each);
     while (band_next(band)) {
         choice.given += band_elements(band);
-        choice.paired_groups &= band_has_paired_groups(band);
         for (size_t i = 0; i < count; i++)
             count_band(band, of_each[i], &estimates[i]);
     }
@@ -130,6 +130,5 @@ struct form_choice form_choose(struct band *band) {
             (!best || estimate->cost < best->cost))
             best = estimate;
     choice.best = best ? *best : (struct form_estimate){.tiling.form.dense = true};
-    choice.paired_groups &= choice.best.tiling.form.group_rows == COARSE_GROUP;
     return choice;
 }

@@ -13,7 +13,6 @@ struct form_estimate {
 
 struct form_choice {
     struct form_estimate best;
-    bool paired_groups;
     int64_t given;
 };
 

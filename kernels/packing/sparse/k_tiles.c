@@ -1,7 +1,7 @@
 #include "kernels/packing/sparse/k_tiles.h"
 
-#include "kernels/formats/bitmap/codec.h"
 #include "kernels/formats/coo/codec.h"
+#include "kernels/formats/scattered_tile.h"
 
 /* The group's strips in the next K block, as if that were a K tile's first. */
 static uint64_t next_strips(const struct k_tile_iterator *k_tiles) {
@@ -46,7 +46,8 @@ static bool next_of_strips(struct k_tile_iterator *k_tiles, struct k_tile *k_til
 }
 
 /* It takes K blocks for as long as their values fit. */
-static bool next_of_bitmap(struct k_tile_iterator *k_tiles, struct k_tile *k_tile) {
+static bool next_to_expand(struct k_tile_iterator *k_tiles, struct k_tile *k_tile) {
+    const struct scattered_codec *codec = scattered_codec_of(&k_tiles->tiling.form);
     const unsigned both_tiles = 1 | 1 << K_BLOCKS;
     const struct band *band = k_tiles->band;
     unsigned strips = 0;
@@ -55,13 +56,13 @@ static bool next_of_bitmap(struct k_tile_iterator *k_tiles, struct k_tile *k_til
         int32_t k_block = band->k_blocks[k_tiles->next];
         int32_t column = k_block / K_BLOCKS * K_TILE_COLS;
         int more = band->across[k_block].elements[k_tiles->top / COARSE_GROUP];
-        if (values && (column != k_tile->column || bitmap_bytes(values + more) > K_TILE_BYTES))
+        if (values && (column != k_tile->column || codec->bytes(values + more) > codec->most_bytes))
             break;
         k_tile->column = column;
         strips |= more ? both_tiles << k_block % K_BLOCKS : 0;
         values += more;
     }
-    k_tile->strips = sized_strips(strips, bitmap_bytes(values));
+    k_tile->strips = sized_strips(strips, codec->bytes(values));
     return values > 0;
 }
 
@@ -78,7 +79,8 @@ static bool next_of_coo(struct k_tile_iterator *k_tiles, struct k_tile *k_tile) 
 
 bool k_tile_next(struct k_tile_iterator *k_tiles, struct k_tile *k_tile) {
     switch (k_tiles->tiling.form.scattered) {
-    case BITMAP: return next_of_bitmap(k_tiles, k_tile);
+    case BITMAP:
+    case TILED_COO: return next_to_expand(k_tiles, k_tile);
     case COO: return next_of_coo(k_tiles, k_tile);
     default: return next_of_strips(k_tiles, k_tile);
     }

@@ -1,10 +1,10 @@
 #include "kernels/packing/sparse/scattered.h"
 
-#include "kernels/formats/bitmap/codec.h"
 #include "kernels/formats/coo/codec.h"
+#include "kernels/formats/scattered_tile.h"
 #include "kernels/packing/span.h"
 
-/* ---- Bitmap ---- */
+/* ---- The forms that expand ---- */
 
 __attribute__((flatten)) static void read_k_tile(const struct pack_pass *pass,
                                                  struct position corner, element *elements) {
@@ -22,7 +22,8 @@ static struct position corner_of(const struct pack_pass *pass, int64_t group, in
                              (int32_t)(group % pass->matrix_groups * COARSE_GROUP), col};
 }
 
-static bool write_bitmap(const struct pack_pass *pass, struct writer *writer, struct error *error) {
+static bool write_k_tiles(const struct scattered_codec *codec, const struct pack_pass *pass,
+                          struct writer *writer, struct error *error) {
     element elements[COARSE_GROUP * K_TILE_COLS];
     for (int64_t i = 0; i < pass->parts; i++) {
         struct k_tile k_tile = pass->k_tiles[i];
@@ -31,7 +32,7 @@ static bool write_bitmap(const struct pack_pass *pass, struct writer *writer, st
         if (!to)
             return false;
         read_k_tile(pass, corner_of(pass, pass->k_tile_groups[i], k_tile.column), elements);
-        if (!bitmap_write(elements, (unsigned)k_tile.strips % (1U << K_BLOCKS), bytes, to))
+        if (!codec->write(elements, (unsigned)k_tile.strips % (1U << K_BLOCKS), bytes, to))
             return fail(error, BSK_INVALID, "the values changed while they were being packed");
     }
     return true;
@@ -107,6 +108,7 @@ static bool write_coo(const struct pack_plan *plan, const struct pack_pass *pass
 
 bool scattered_write(const struct pack_plan *plan, const struct pack_pass *pass,
                      struct writer *writer, struct error *error) {
-    return plan->packed.form.scattered == BITMAP ? write_bitmap(pass, writer, error)
-                                                 : write_coo(plan, pass, writer, error);
+    const struct form *form = &plan->packed.form;
+    return form_expands(form) ? write_k_tiles(scattered_codec_of(form), pass, writer, error)
+                              : write_coo(plan, pass, writer, error);
 }

@@ -14,6 +14,7 @@ struct CellSource {
     uint64_t strips;
     int shift; // from rows of cells to rows of strips
     const grouped_layout &shape;
+    char *zeros; // the warp's, in a form that needs some
 };
 
 struct Weights {
@@ -53,7 +54,8 @@ DEVICE Tokens load_k_blocks(const char *x, int token, int first) {
 }
 
 // This one is for strips.
-template <class Format, bool Transposed, bool Widens = Format::WIDENS>
+template <class Format, bool Transposed, bool Widens = Format::WIDENS,
+          bool Expands = Format::SCATTERED != NOT_SCATTERED>
 class MmaLoader {
   public:
     static constexpr int SPAN = 1;
@@ -140,8 +142,7 @@ class MmaLoader<Format, Transposed, true>
   public:
     DEVICE MmaLoader(CellSource k_tile, int cell_row)
         : MmaLoader::TileCells(k_tile, cell_row),
-          widener({this->tile, static_cast<unsigned>(this->thread()), k_tile.shape, k_tile.strips,
-                   cell_row / 4}) {
+          widener({this->tile, static_cast<unsigned>(this->thread()), k_tile.shape}) {
     }
 
     DEVICE Weights load_weights(int k_block) const {
@@ -163,6 +164,29 @@ class MmaLoader<Format, Transposed, true>
 
   private:
     typename Format::Widener widener;
+};
+
+// This one is for the scattered forms.
+template <class Format, bool Transposed>
+class MmaLoader<Format, Transposed, false, true> : public TileCells<Format, Transposed, 1> {
+  public:
+    DEVICE MmaLoader(CellSource k_tile, int cell_row) : MmaLoader::TileCells(k_tile, cell_row) {
+        typename Format::Expander({k_tile.w, sized_k_tile_bytes(k_tile.strips),
+                                   static_cast<unsigned>(cell_row * WARP + lane_id()),
+                                   k_tile.zeros})
+            .expand(a);
+    }
+
+    DEVICE Weights load_weights(int k_block) const {
+        return {{a[k_block][0], a[k_block][1], a[k_block][2], a[k_block][3]}};
+    }
+
+    static DEVICE void add(float *d, const Weights &w, const uint32_t (&b)[4], int) {
+        mma<Format::X>(d, w.a, b[0], b[1]);
+    }
+
+  private:
+    uint32_t a[K_BLOCKS][4];
 };
 
 // `scales` are the panel's, for a format that has them with each K tile.

@@ -8,14 +8,13 @@
 static void unpack_k_tile(struct cpu_block *block, const struct layout *layout,
                           struct k_tile k_tile) {
     const struct gemm *gemm = block->tokens[0].gemm;
-    const uint8_t *bytes = (const uint8_t *)layout->strips + k_tile_at(k_tile);
-    if (gemm->weight->form.scattered == BITMAP) {
-        tile_decode_bitmap(gemm->x.dtype, bytes, sized_k_tile_bytes(k_tile.strips),
-                           (int)(block->feature % COARSE_GROUP / COARSE_STRIP),
-                           (struct decoded_tile){gemm->x.dtype, block->features, (float *)block->w,
-                                                 CPU_BLOCK_DEPTH});
+    if (form_expands(&gemm->weight->form)) {
+        tile_decode_scattered(gemm->weight, k_tile, (int)(block->feature % COARSE_GROUP),
+                              (struct decoded_tile){gemm->x.dtype, block->features,
+                                                    (float *)block->w, CPU_BLOCK_DEPTH});
         return;
     }
+    const uint8_t *bytes = (const uint8_t *)layout->strips + k_tile_at(k_tile);
     int top = -(int)(block->feature % layout->group_rows); /* of a tile, within the block */
     for (uint64_t rest = k_tile.strips; top < block->features; rest >>= K_BLOCKS) {
         struct tile tile = tile_of(gemm->weight->type, layout->strip_rows, rest);

@@ -10,15 +10,28 @@
 #include <math.h>
 
 /* For each K tile. */
-static const double ISSUE = 0.11, WIDENING = 0.02, PROMOTION = 0.16, BITMAP_EXPANSION = 0.2;
+static const double ISSUE = 0.11, WIDENING = 0.02, PROMOTION = 0.16;
 static const double DENSE_TOKEN = 0.002, SPARSE_TOKEN = 0.0012;
 static const double W_KIB = 0.031, X_KIB = 0.009; /* x is in the L2 already */
+static const struct {
+    double fixed, token;
+} EXPANDING[] = {[BITMAP] = {0.44, 0.0012}, [TILED_COO] = {0.24, 0.0015}};
 
 /* For each token of a tile, once its sums are ready. */
 static const double PERSISTENT_STORE = 0.0087, STREAM_STORE = 0.023, CLUSTER_SUM = 0.0024;
 
 static const double STREAM_TRAFFIC = 0.6; /* its blocks that share an operand run side by side */
 static const double IDLE_GAIN = 0.35;     /* of the last wave's idle share, which others make up */
+
+static double arithmetic_time(const struct gemm *gemm, double w_bytes) {
+    const struct packed_weight *weight = gemm->weight;
+    if (form_expands(&weight->form))
+        return EXPANDING[weight->form.scattered].fixed +
+               EXPANDING[weight->form.scattered].token * gemm->tile_tokens;
+    double fill = weight->tile_bytes ? 1 : w_bytes / K_TILE_BYTES;
+    return ISSUE + WIDENING * weight_widens(weight) + PROMOTION * gemm_promotes(gemm) +
+           (weight->type.two_of_four ? SPARSE_TOKEN : DENSE_TOKEN) * fill * gemm->tile_tokens;
+}
 
 /* `busy` is the share of the multiprocessors that compete for the L2. */
 static double k_tile_time(const struct gemm *gemm, double busy) {
@@ -28,14 +41,9 @@ static double k_tile_time(const struct gemm *gemm, double busy) {
     double w_bytes = weight->tile_bytes
                          ? 2.0 * weight->tile_bytes
                          : (double)weight->k_tiles_at / (double)max64(weight->k_tiles, 1);
-    double fill = weight->tile_bytes || weight->form.scattered ? 1 : w_bytes / K_TILE_BYTES;
-    double arithmetic =
-        ISSUE + WIDENING * weight_widens(weight) + PROMOTION * gemm_promotes(gemm) +
-        BITMAP_EXPANSION * (weight->form.scattered == BITMAP) +
-        (weight->type.two_of_four ? SPARSE_TOKEN : DENSE_TOKEN) * fill * gemm->tile_tokens;
     double w = W_KIB * w_bytes / 1024;
     double x = X_KIB * gemm->tile_tokens * K_TILE_COLS * 2 / 1024;
-    return fmax(arithmetic,
+    return fmax(arithmetic_time(gemm, w_bytes),
                 busy * (streams ? STREAM_TRAFFIC * (w + x)
                                 : w / variant->cluster_tokens + x / variant->cluster_groups));
 }

@@ -1,10 +1,8 @@
 #include "kernels/ops/gemm/packed/work.h"
 
-#include "kernels/formats/bitmap/codec.h"
-
 struct grouped_layout tile_shape_of(const struct packed_weight *weight) {
     struct grouped_layout shape = grouped_layout_of(weight->type);
-    shape.bytes = weight->form.scattered ? (int)sizeof(struct bitmap_header) : weight->tile_bytes;
+    shape.bytes = weight->tile_bytes;
     return shape;
 }
 

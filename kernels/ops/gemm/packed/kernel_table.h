@@ -16,7 +16,8 @@ struct kernel_shape {
     bool transposed;  /* x is transposed */
     bool promotes;    /* its FP8 sums, to FP32 */
     bool all_sources; /* it takes more than tile_sources() */
-    bool bitmap;      /* is the weight's form */
+    bool two_sets;    /* of warps, which take turns at the K tiles */
+    enum scattering scattered;
     enum known_groups groups;
 };
 
@@ -29,8 +30,8 @@ FOLDABLE uint64_t kernel_key(bsk_dtype w, bool two_of_four, bsk_dtype x,
                           shape.rows / CELL_ROWS,
                           shape.tokens / 16,
                           shape.transposed,
-                          shape.promotes | shape.all_sources << 1 | shape.bitmap << 2 |
-                              (int)shape.groups << 3};
+                          shape.promotes | shape.all_sources << 1 | shape.two_sets << 2 |
+                              (int)shape.scattered << 3 | (int)shape.groups << 5};
     uint64_t key = 0;
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         key = key << 8 | (uint64_t)fields[i];
@@ -43,11 +44,13 @@ BEGIN_C_LINKAGE
     extern const struct kernel_set name##_sm80_kernels, name##_sm90_kernels;
 FORMATS(DECLARE_KERNELS)
 DECLARE_KERNELS(bitmap)
+DECLARE_KERNELS(tiled_coo)
 #undef DECLARE_KERNELS
 
 /* For an initialiser: the address of every format's sets, each with a comma after it. */
 #define KERNELS_OF_FORMAT(name) &name##_sm80_kernels, &name##_sm90_kernels,
-#define FORMAT_KERNEL_SETS FORMATS(KERNELS_OF_FORMAT) KERNELS_OF_FORMAT(bitmap)
+#define FORMAT_KERNEL_SETS                                                                         \
+    FORMATS(KERNELS_OF_FORMAT) KERNELS_OF_FORMAT(bitmap) KERNELS_OF_FORMAT(tiled_coo)
 
 /* NULL if there is none. */
 const struct kernel *kernel_with_key(uint64_t key);
@@ -57,7 +60,7 @@ END_C_LINKAGE
 static inline const struct kernel *kernel_for(const struct gemm *gemm, struct kernel_shape shape) {
     struct weight_type type = gemm->weight->type;
     shape.promotes = gemm_promotes(gemm);
-    shape.bitmap = gemm->weight->form.scattered == BITMAP;
+    shape.scattered = gemm->weight->form.scattered;
     return kernel_with_key(kernel_key(type.dtype, type.two_of_four, gemm->x.dtype, shape));
 }
 
@@ -65,7 +68,7 @@ static inline const struct kernel *kernel_for(const struct gemm *gemm, struct ke
 template <class Format>
 constexpr uint64_t kernel_key_of(kernel_shape shape) {
     shape.promotes = Format::PROMOTES;
-    shape.bitmap = Format::SCATTERED == BITMAP;
+    shape.scattered = Format::SCATTERED;
     shape.groups = Format::GROUPS;
     return kernel_key(Format::W, Format::SPARSE, Format::X, shape);
 }

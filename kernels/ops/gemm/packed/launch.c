@@ -1,5 +1,6 @@
 #include "kernels/ops/gemm/packed/launch.h"
 
+#include "kernels/formats/scattered_tile.h"
 #include "kernels/ops/gemm/dense/passes.h"
 #include "kernels/ops/gemm/packed/coo.h"
 #include "kernels/ops/gemm/packed/kernel_table.h"
@@ -86,7 +87,7 @@ static int stream_sharing(const struct gpu_context *context, const struct packed
     int64_t waves = ceil_div(blocks, context->gpu->multiprocessors);
     bool widens = weight_widens(weight);
     int sharing = (int)min64(waves, stream_blocks(tokens, widens, weight->type.dtype == BSK_E4M3,
-                                                  weight->form.scattered));
+                                                  form_expands(&weight->form)));
     if (waves == 3 && sharing == 2 && !widens) /* the last block would run alone, with half */
         return 1;
     return sharing;
@@ -118,34 +119,43 @@ static bool map_streamed_operands(struct stream_sm90_work *p, const struct gemm 
     return ok;
 }
 
+/* Lays out the ring of stages, and returns the size of all of a block's shared memory. */
+static int plan_stages(struct stream_sm90_work *p, const struct packed_weight *weight,
+                       struct kernel_shape shape, int sharing) {
+    bool expands = form_expands(&weight->form);
+    int sets = 1 + shape.two_sets;
+    int first_stage = HEADER_BYTES + sets * GROUP_CELLS * zeros_bytes(weight->form.scattered);
+    int room = (SM90_SHARED_BYTES + RESERVED_BYTES) / sharing - RESERVED_BYTES - first_stage;
+    int tile_bytes = expands ? weight->largest_k_tile / 2 : weight->tile_bytes;
+    p->x_bytes = (int)round_up(min64(p->work.tokens, shape.tokens), 8) * 128;
+    p->stage_bytes = p->x_bytes + k_tile_room(weight->type.dtype, tile_bytes);
+    /* wgmma reads a whole tile of x, even from the last stage. */
+    int overhang = (int)max64(shape.tokens * 128 - p->stage_bytes, 0);
+    int stages = (int)min64((room - overhang) / p->stage_bytes, STREAM_MOST_STAGES);
+    p->stages = stages_in_use(weight, sharing, stages);
+    p->stages -= expands && shape.tokens <= GEMM_FEW_TOKENS ? p->stages % 2 : 0;
+    /* The sums take the stages' place. */
+    int sums_bytes = sets * shape.tokens * (weight->form.group_rows + SUMS_PADDING) * 4;
+    return first_stage + (int)max64(stages * p->stage_bytes + overhang, sums_bytes);
+}
+
 static bool stream_launch_sm90(const struct gpu_context *context, const struct gemm *sources,
                                const struct stream_work *work, int tokens, int64_t blocks,
                                struct error *error) {
     const struct packed_weight *weight = sources->weight;
-    struct stream_sm90_work p = {.depth = sources->depth, .work = *work};
-    if (!map_streamed_operands(&p, sources, tokens, error))
-        return false;
-
     int sharing = stream_sharing(context, weight, tokens, blocks);
-    int room = (SM90_SHARED_BYTES + RESERVED_BYTES) / sharing - RESERVED_BYTES;
-    p.x_bytes = (int)round_up(min64(work->tokens, tokens), 8) * 128;
-    int tile_bytes = weight->form.scattered ? weight->largest_k_tile / 2 : weight->tile_bytes;
-    int stage_bytes = p.x_bytes + k_tile_room(weight->type.dtype, tile_bytes);
-    /* wgmma reads a whole tile of x, even from the last stage. */
-    int overhang = (int)max64(tokens * 128 - stage_bytes, 0);
-    int stages = (int)min64((room - HEADER_BYTES - overhang) / stage_bytes, STREAM_MOST_STAGES);
-    p.stages = stages_in_use(weight, sharing, stages);
-    p.stages -= stream_takes_pairs(tokens, weight->form.scattered) ? p.stages % 2 : 0;
-    p.stage_bytes = stage_bytes;
-    /* The sums take the stages' place. */
-    int64_t bytes = max64(stages * stage_bytes + overhang,
-                          tokens * (weight->form.group_rows + SUMS_PADDING) * 4);
-    struct grid grid = {blocks, work->cluster > 1 ? work->cluster : 0, true,
-                        HEADER_BYTES + (int)bytes};
-    struct kernel_shape shape = {KERNEL_STREAM_SM90, weight->form.strip_rows, tokens,
+    struct kernel_shape shape = {KERNEL_STREAM_SM90,
+                                 weight->form.strip_rows,
+                                 tokens,
                                  .all_sources = work->source_count > tile_sources(tokens),
+                                 .two_sets = form_expands(&weight->form) &&
+                                             tokens == MERGED_TILE_TOKENS && sharing == 1,
                                  .groups = known_groups_for(weight->type, tokens)};
-    return gpu_launch(context, kernel_for(sources, shape), grid, &p, error);
+    struct stream_sm90_work p = {.depth = sources->depth, .work = *work};
+    struct grid grid = {blocks, work->cluster > 1 ? work->cluster : 0, true,
+                        plan_stages(&p, weight, shape, sharing)};
+    return map_streamed_operands(&p, sources, tokens, error) &&
+           gpu_launch(context, kernel_for(sources, shape), grid, &p, error);
 }
 
 static bool stream_launch_sm80(const struct gpu_context *context, const struct gemm *sources,
@@ -212,8 +222,8 @@ static bool align_x(const struct gpu_context *context, struct gemm *gemm, char *
 }
 
 /* With split-K it runs a range of K chunks, and else a range of parts. */
-static bool stream_launch(const struct gpu_context *context, const struct gemm *sources, int count,
-                          struct range range, float *partials, struct error *error) {
+static bool launch_items(const struct gpu_context *context, const struct gemm *sources, int count,
+                         struct range range, float *partials, struct error *error) {
     bool split = sources->variant->kind == VARIANT_SPLIT;
     struct stream_work work = stream_work_of(sources, count, range.begin, partials);
     bool hopper = has_hopper_kernel(context, sources) && matrix_has_aligned_rows(&sources->x);
@@ -234,26 +244,15 @@ static bool stream_launch(const struct gpu_context *context, const struct gemm *
            stream_reduce_launch(context, &work, error);
 }
 
-/* Scratch memory holds the partial sums, and then any copy of x. */
-static bool launch_round(const struct gpu_context *context, struct round *round,
-                         struct error *error) {
-    struct gemm *first = round->sources;
-    int64_t sums_bytes = partial_sum_bytes(first->weight, round_tokens(round));
-    bool aligns_x = should_align_x(context, first);
-    int64_t x_bytes = aligns_x ? whole_x_bytes(first) : 0;
-    char *scratch;
-    return context->scratch(context, (size_t)(sums_bytes + x_bytes), &scratch, error) &&
-           (!aligns_x || align_x(context, first, scratch + sums_bytes, error)) &&
-           stream_launch(context, first, round->count, round->k_chunks, (float *)scratch, error);
-}
-
-static bool launch_tiles(const struct gpu_context *context, struct gemm gemm, struct range parts,
-                         struct error *error) {
-    char *copy;
-    return (!should_align_x(context, &gemm) ||
-            (context->scratch(context, (size_t)whole_x_bytes(&gemm), &copy, error) &&
-             align_x(context, &gemm, copy, error))) &&
-           stream_launch(context, &gemm, 1, parts, NULL, error);
+/* Scratch memory holds any partial sums, and then any copy of x, which has just one source. */
+static bool launch_streaming(const struct gpu_context *context, struct gemm *sources, int count,
+                             struct range range, int64_t sums_bytes, struct error *error) {
+    bool aligns_x = should_align_x(context, sources);
+    int64_t bytes = sums_bytes + (aligns_x ? whole_x_bytes(sources) : 0);
+    char *scratch = NULL;
+    return (!bytes || context->scratch(context, (size_t)bytes, &scratch, error)) &&
+           (!aligns_x || align_x(context, sources, scratch + sums_bytes, error)) &&
+           launch_items(context, sources, count, range, (float *)scratch, error);
 }
 
 bool packed_launch(const struct gpu_context *context, const struct gemm *gemms, int count,
@@ -263,12 +262,13 @@ bool packed_launch(const struct gpu_context *context, const struct gemm *gemms, 
     if (gemms->variant->kind == VARIANT_PERSISTENT)
         return persistent_launch(context, gemms, parts, error);
     if (gemms->variant->kind == VARIANT_STREAM)
-        return launch_tiles(context, *gemms, parts, error);
+        return launch_streaming(context, (struct gemm[]){*gemms}, 1, parts, 0, error);
     struct round round;
     bool ok = true;
     while (ok && parts.begin < parts.end) {
         round_take(gemms, count, &parts, &round);
-        ok = launch_round(context, &round, error);
+        ok = launch_streaming(context, round.sources, round.count, round.k_chunks,
+                              partial_sum_bytes(gemms->weight, round_tokens(&round)), error);
     }
     return ok;
 }

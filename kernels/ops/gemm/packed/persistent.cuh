@@ -36,8 +36,11 @@ class Persistent {
         char x[Tile::TOKENS * 128];
     };
 
+    static constexpr int ZEROS_BYTES = 4 * CONSUMERS * Format::ZEROS_BYTES;
     static constexpr int STAGES = std::min<size_t>(
-        (SM90_SHARED_BYTES - 1024 - CONSUMERS * sizeof(OutStaging<BOXES>)) / sizeof(Stage), 12);
+        (SM90_SHARED_BYTES - 1024 - CONSUMERS * sizeof(OutStaging<BOXES>) - ZEROS_BYTES) /
+            sizeof(Stage),
+        12);
 
     struct Shared {
         Stage stages[STAGES];
@@ -45,10 +48,12 @@ class Persistent {
         typename Tile::Bits strips[STAGES];
         Pipeline<STAGES> pipeline;
         ClusterBroadcast<part> next_part;
+        uint4 zeros[ZEROS_BYTES / 16 + 1];
     };
     static_assert(sizeof(Stage) % 1024 == 0 && sizeof(Shared) <= SM90_SHARED_BYTES);
 
-    DEVICE explicit Persistent(const persistent_work &p) : p(p), shared(shared_memory<Shared>()) {
+    DEVICE explicit Persistent(const persistent_work &p)
+        : p(p), shared(COARSE ? shared_memory<Shared>() : pinned(shared_memory<Shared>())) {
     }
 
     DEVICE void run() {
@@ -69,13 +74,13 @@ class Persistent {
         if (warp < 4) {
             registers_shrink<PRODUCER_REGISTERS>();
             if (warp == 0)
-                produce<1>([this](auto... what) { load_w(what...); });
+                produce<false>([this](auto... what) { load_w(what...); });
             else if (warp == 1)
-                produce<1>([this](auto... what) { load_x(what...); });
+                produce<false>([this](auto... what) { load_x(what...); });
             else if (warp == 2 && rank() == 0)
                 dispatch();
             else if (warp == 3 && has_k_tile_scales())
-                produce<WARP>([this](auto... what) { load_scales(what...); });
+                produce<true>([this](auto... what) { load_scales(what...); });
         } else {
             registers_grow<(REGISTERS - PRODUCER_REGISTERS) / CONSUMERS>();
             consume(warp / 4 - 1);
@@ -84,9 +89,8 @@ class Persistent {
     }
 
   private:
-    static constexpr bool COARSE = Tile::FEATURES == COARSE_GROUP; // as dense and paired groups are
+    static constexpr bool COARSE = Tile::FEATURES == COARSE_GROUP; // as a dense weight's tiles are
     static constexpr int CLAIM_LEAD = 6; // the next part is claimed this many K tiles from the end
-    static constexpr int K_TILES_A_BOX = 4; // between two stores of the previous part's boxes
     static constexpr int PRODUCER_REGISTERS = Format::K_TILE_SCALED ? 40 : CONSUMERS > 2 ? 32 : 24;
     // Of one thread of each warpgroup, together: what the launch has given them.
     static constexpr int REGISTERS = 512 / (1 + CONSUMERS) / 8 * 8 * (1 + CONSUMERS);
@@ -158,7 +162,7 @@ class Persistent {
                           {Format::depth_of(k_tile), corner.feature + offset / 128,
                            p.w.repeats ? 0 : corner.batch},
                           full, ranks);
-        else
+        else if (COARSE || bytes)
             bulk_multicast(stage.w + offset, strips_of(p.schedule.layout, k_tile) + offset, share,
                            full, ranks);
     }
@@ -168,7 +172,7 @@ class Persistent {
         Barrier &full = shared.pipeline.full[index];
         arrive_expecting(full, sizeof stage.x);
         constexpr int BOX_TOKENS = X == Major::k ? Tile::TOKENS : 64;
-        bool shares = COARSE && p.blocks > p.cluster_tokens;
+        bool shares = p.blocks > p.cluster_tokens;
         int first = shares ? group_rank() * Tile::TOKENS / 2 : 0;
 #pragma unroll
         for (int box = 0; box < Tile::TOKENS; box += BOX_TOKENS) {
@@ -194,7 +198,7 @@ class Persistent {
         shared.pipeline.full[index].arrive_as_warp();
     }
 
-    template <int Lanes, class Load>
+    template <bool WholeWarp, class Load>
     DEVICE void produce(Load load) {
         Cursor<STAGES> cursor;
         for (uint32_t turn = 0;; turn++) {
@@ -213,37 +217,49 @@ class Persistent {
                     shared.next_part.ask_for_next();
                 k_tile k_tile = reader.read(p.schedule.layout, i);
                 shared.pipeline.wait_empty(cursor);
-                if (lane_id() < Lanes)
+                if (WholeWarp || is_elected())
                     load(corner_of(part), k_tile, cursor.stage);
             }
         }
     }
 
-    // The main loop of one part. It calls between_k_tiles() while the tensor cores are busy.
+    // The main loop of one part. It calls between_k_tiles() while the tensor cores are busy, once
+    // for each time around the ring.
     template <class Callback>
-    DEVICE void multiply(int half, int k_tiles, Cursor<STAGES> &cursor, typename Tile::Sums &sums,
-                         Callback between_k_tiles) {
-        const Stage &first = shared.stages[cursor.stage];
-        Operands<X> operands(first.w, first.x, p.shape, half, is_dense(), p.block_scales.data);
+    DEVICE void multiply(int share, int k_tiles, Cursor<STAGES> &cursor, typename Tile::Sums &sums,
+                         char *zeros, Callback between_k_tiles) {
+        ClusterReleaser releaser(shared.pipeline, p.blocks);
         pin(sums);
-        for (int k_tile = 0; k_tile < k_tiles; k_tile++) {
-            shared.pipeline.wait_full(cursor);
-            Tile::multiply(sums, operands, shared.strips[cursor.stage], half);
-            if constexpr (Tile::PENDING > 0)
-                wgmma_wait<Tile::PENDING>();
-            if (!Tile::PENDING || k_tile > 0)
-                release_in_cluster(shared.pipeline,
-                                   Tile::PENDING ? cursor.previous_stage() : cursor.stage,
-                                   p.blocks);
-            if (!Tile::PROMOTES && k_tile % K_TILES_A_BOX == 0)
+#pragma unroll 1
+        while (k_tiles > 0) {
+            const Stage &first = shared.stages[cursor.stage];
+            Operands<X> operands(first.w, first.x, zeros, p.shape, share, is_dense(),
+                                 p.block_scales.data);
+            // A reduction leaves it in a uniform register, for consumers that have no other.
+            int end = __reduce_max_sync(ALL_LANES, min(cursor.stage + k_tiles, STAGES));
+            k_tiles -= end - cursor.stage;
+#pragma unroll 1
+            do {
+                shared.pipeline.wait_full(cursor);
+                Tile::multiply(sums, operands, shared.strips[cursor.stage], share);
+                if constexpr (Tile::PENDING > 0) {
+                    wgmma_wait<Tile::PENDING>();
+                    releaser.release();
+                }
+                releaser.hold(cursor.stage);
+                if constexpr (!Tile::PENDING)
+                    releaser.release();
+                operands.advance(sizeof(Stage) / 16);
+            } while (++cursor.stage < end);
+            if (cursor.stage == STAGES)
+                cursor = {0, cursor.phase ^ 1};
+            if constexpr (Tile::DEFERS_STORES)
                 between_k_tiles();
-            cursor.advance();
-            operands.advance((cursor.stage ? 1 : 1 - STAGES) * int{sizeof(Stage) / 16});
         }
         wgmma_wait<0>();
         pin(sums);
-        if (Tile::PENDING && k_tiles > 0)
-            release_in_cluster(shared.pipeline, cursor.previous_stage(), p.blocks);
+        if constexpr (Tile::PENDING > 0)
+            releaser.release();
     }
 
     DEVICE Corner warp_corner(const part &part, int half, int panel) const {
@@ -265,6 +281,7 @@ class Persistent {
         constexpr int COUNT = Tile::COUNT;
         DeferredStore<Tile::ROWS, Tile::PANELS, COUNT, BOXES> store(p.y, p.y_rest,
                                                                     shared.staging[half], 1 + half);
+        char *zeros = clear_zeros<Format>(reinterpret_cast<char *>(shared.zeros), warp_id() - 4);
         Cursor<STAGES> cursor;
         for (uint32_t turn = 0;; turn++) {
             part part = shared.next_part.read(turn);
@@ -274,9 +291,7 @@ class Persistent {
 
             Scales<COUNT, dtype_is_8_bit(Format::X)> scales(p.out, warp_corner(part, half, 0));
             typename Tile::Sums sums = {};
-            // A reduction leaves the count in a uniform register, for consumers that have no other.
-            int k_tiles = CONSUMERS > 2 ? __reduce_max_sync(ALL_LANES, part.count) : part.count;
-            multiply(half, k_tiles, cursor, sums, [&] { store.send_one(); });
+            multiply(half, part.count, cursor, sums, zeros, [&] { store.send_one(); });
             store.send_all();
 
             float values[Tile::PANELS][COUNT];
@@ -293,7 +308,7 @@ class Persistent {
                     epilogue_store<Tile::ROWS>(values[panel], p.out, mine);
             }
             store.take(values, p.out.y.dtype, stored_corner(part, half), p.y_maps);
-            if constexpr (Tile::PROMOTES)
+            if constexpr (!Tile::DEFERS_STORES)
                 store.send_at_once();
         }
         store.close();

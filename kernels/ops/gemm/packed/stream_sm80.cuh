@@ -15,8 +15,9 @@ class PortableStreamer {
     static constexpr int THREADS = 8 * WARP;
     static constexpr int PANELS = FINE_GROUP / Features;
     static constexpr int STAGES = PANELS == 1 ? 4 : 3;
-    static constexpr int BLOCKS =
-        Format::W == BSK_E4M3 || Format::WIDENS ? 1 : 2; // converting takes registers
+    static constexpr int BLOCKS = Format::W == BSK_E4M3 || Format::WIDENS || Format::SCATTERED
+                                      ? 1
+                                      : 2; // converting takes registers
 
     // A row of an x panel is one token or, if x is transposed, one index along the depth.
     struct Stage {
@@ -28,12 +29,14 @@ class PortableStreamer {
         Stage stages[STAGES];
         uint64_t strips[STAGES];
         float scales[STAGES][64 * PANELS];
+        uint4 zeros[THREADS / WARP * Format::ZEROS_BYTES / 16 + 1];
     };
     static_assert(sizeof(Shared) <= 99 * 1024, "sm_86, sm_89 and sm_120 give a block no more");
     using Accumulators = SmemAccumulators<Format, Features, 64 * PANELS>;
 
     DEVICE PortableStreamer(const stream_sm80_work &p, const WorkItem &item)
-        : p(p), item(item), shared(shared_memory<Shared>()) {
+        : p(p), item(item), shared(shared_memory<Shared>()),
+          zeros(clear_zeros<Format>(reinterpret_cast<char *>(shared.zeros), warp_id())) {
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++)
             tokens[pass] =
@@ -76,6 +79,7 @@ class PortableStreamer {
     const stream_sm80_work &p;
     const WorkItem &item;
     Shared &shared;
+    char *zeros;
     const char *tokens[PASSES]; // where this thread's rows of x start; null past the last
 
     static DEVICE int thread() {
@@ -164,8 +168,8 @@ class PortableStreamer {
         const Stage &stage = shared.stages[index];
         int shift = Features == COARSE_GROUP ? 2 : p.work.schedule.layout.strip_rows / 32;
         multiply_cells<Format, Transposed>(
-            sums, {stage.w, shared.strips[index], shift, p.work.shape}, cell_row, stage.x[panel],
-            shared.scales[index] + 64 * panel, tokens_left);
+            sums, {stage.w, shared.strips[index], shift, p.work.shape, zeros}, cell_row,
+            stage.x[panel], shared.scales[index] + 64 * panel, tokens_left);
     }
 };
 

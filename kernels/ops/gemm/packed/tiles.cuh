@@ -19,23 +19,23 @@ struct Operands {
     Operand<X> x;
     const char *bytes; // of w
     uint32_t tile;     // the shared address of this warpgroup's, in a format that has tiles
+    char *zeros;       // this warp's, in a form that needs some
     const grouped_layout &shape;
     unsigned thread; // in the warpgroup
     bool dense;      // then w is a swizzled box, and not strips
     bool scaled;     // then the tokens' scales follow it
 
-    DEVICE Operands(const char *w, const char *x, const grouped_layout &shape, int share,
-                    bool dense, bool scaled)
+    DEVICE Operands(const char *w, const char *x, char *zeros, const grouped_layout &shape,
+                    int share, bool dense, bool scaled)
         : w(dense ? Operand<Major::k>(w) : Operand<Major::k>::unswizzled(w)), x(x, PANEL_BYTES),
-          bytes(w), tile(shared_address(w) + share * shape.bytes), shape(shape),
+          bytes(w), tile(shared_address(w) + share * shape.bytes), zeros(zeros), shape(shape),
           thread(threadIdx.x % WARPGROUP), dense(dense), scaled(scaled) {
         asm("" : "+r"(thread));
         asm("" : "+r"(tile));
     }
 
-    DEVICE TileSource tile_source(uint32_t strips, int share, int units = 0) const {
-        return {static_cast<const char *>(__cvta_shared_to_generic(tile + 16 * units)), thread,
-                shape, strips, share};
+    DEVICE TileSource tile_source() const {
+        return {static_cast<const char *>(__cvta_shared_to_generic(tile)), thread, shape};
     }
 
     // By `units` of 16 bytes.
@@ -48,13 +48,13 @@ struct Operands {
 };
 
 constexpr int COARSE_STRIP_BYTES = COARSE_STRIP * STRIP_ROW_BYTES;
+constexpr int SHARE_BARRIERS = 8; // the first of the named barriers, one for each share
 
 // For a K tile that has nothing in this share. One warp may release a stage for its whole
 // warpgroup, so they must stay together, as a wgmma would have kept them.
 DEVICE void skip_k_tile(int share) {
-    constexpr int FIRST_BARRIER = 8;
     wgmma_wait<0>();
-    threads_sync(FIRST_BARRIER + share, WARPGROUP);
+    threads_sync(SHARE_BARRIERS + share, WARPGROUP);
 }
 
 // Gives wgmma one warpgroup's share of a K tile's weights. with_operands() calls run(issue), where
@@ -105,8 +105,8 @@ struct WgmmaLoader<Format, Tokens, true, Sparse> {
     static constexpr int STEPS = (Sparse ? 2 : K_BLOCKS) / PARTS; // wgmmas in a part
 
     template <Major X, class Run>
-    static DEVICE void with_operands(const Operands<X> &at, uint32_t strips, int share, Run run) {
-        typename Format::Widener tile(at.tile_source(strips, share));
+    static DEVICE void with_operands(const Operands<X> &at, uint32_t, int, Run run) {
+        typename Format::Widener tile(at.tile_source());
         run([&](auto &d, Operand<X> x, bool) {
             multiply_part<0>(d, tile, x);
             if constexpr (PARTS > 1)
@@ -141,9 +141,10 @@ template <class WeightFormat, int Tokens>
 struct CoarseTile {
     using Format = WeightFormat;
     static constexpr int FEATURES = COARSE_GROUP, TOKENS = Tokens, STRIP_ROWS = COARSE_STRIP;
-    static constexpr int SHARES = 2, PANELS = 1;
+    static constexpr int SHARES = 2, K_SETS = 1, PANELS = 1;
     static constexpr Rows ROWS = Rows::features;
     static constexpr bool PROMOTES = Format::PROMOTES;
+    static constexpr bool DEFERS_STORES = !PROMOTES; // which takes registers
     static constexpr int PENDING = PROMOTES ? 0 : WgmmaLoader<Format, Tokens>::PENDING;
     using Bits = uint32_t;
     static constexpr int COUNT = Tokens / 2; // of a thread's sums, in a panel
@@ -160,37 +161,6 @@ struct CoarseTile {
         WgmmaLoader<Format, Tokens>::with_operands(at, strips, share, run);
         if constexpr (!PENDING && !PROMOTES)
             wgmma_wait<0>();
-    }
-
-    // For a format that widens: this K tile and one that lies `step` units on, whose latencies then
-    // overlap. With a step of 0 there is no second. It calls release() once the K tiles before them
-    // are done with.
-    template <class Release>
-    static DEVICE void multiply_two(Sums &sums, const Operands<Major::k> &at, int step, Bits strips,
-                                    Bits next_strips, int share, Release release) {
-        typename Format::Widener first(at.tile_source(strips, share));
-        typename Format::Widener second(at.tile_source(next_strips, share, step));
-        uint32_t a[2 * K_BLOCKS][4];
-        wgmma_wait<0>();
-        release();
-#pragma unroll
-        for (int k = 0; k < K_BLOCKS; k++) {
-            first.operand(a[k], k);
-            second.operand(a[K_BLOCKS + k], k);
-        }
-        pin(a);
-        wgmma_begin();
-#pragma unroll
-        for (int k = 0; k < K_BLOCKS; k++)
-            wgmma<Format::X>(sums[0], a[k], at.x.at_k_block(k), true);
-        wgmma_commit();
-        if (step) {
-            wgmma_begin();
-#pragma unroll
-            for (int k = 0; k < K_BLOCKS; k++)
-                wgmma<Format::X>(sums[0], a[K_BLOCKS + k], (at.x + 16 * step).at_k_block(k), true);
-            wgmma_commit();
-        }
     }
 
   private:
@@ -231,10 +201,10 @@ struct CoarseTile {
 template <bsk_dtype Type, int Side, int Tokens>
 struct FineTile {
     using Format = Strips<Type>;
-    static constexpr bool PROMOTES = false;
+    static constexpr bool PROMOTES = false, DEFERS_STORES = true;
     static constexpr int PENDING = 1;
     static constexpr int FEATURES = FINE_GROUP, TOKENS = Tokens, STRIP_ROWS = Side;
-    static constexpr int SHARES = 4, PANELS = Tokens / 64;
+    static constexpr int SHARES = 4, K_SETS = 1, PANELS = Tokens / 64;
     static constexpr Rows ROWS = Rows::tokens;
     using Bits = std::conditional_t<Side == CELL_ROWS, uint64_t, uint32_t>;
     static constexpr int COUNT = FEATURES / SHARES / 2;
@@ -266,7 +236,7 @@ struct FineTile {
         };
 #pragma unroll
         for (int row = 0; row < OUR_ROWS; row++) {
-            if (!(ours >> K_BLOCKS * row & 0xF))
+            if (Side == CELL_ROWS && !(ours >> K_BLOCKS * row & 0xF))
                 continue;
 #pragma unroll
             for (int first = 0; first < K_BLOCKS; first += BLOCK_STRIPS)

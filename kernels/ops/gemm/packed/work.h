@@ -29,18 +29,10 @@ FOLDABLE int tile_sources(int tokens) {
 
 enum { MERGED_TILE_TOKENS = 16 }; /* this tile has a second kernel, which takes every source */
 
-/*
- * Whether a block takes its K tiles two at a time, so that their latencies overlap. That needs more
- * registers, and pays if a K tile takes long to widen.
- */
-FOLDABLE bool stream_takes_pairs(int tokens, enum scattering scattered) {
-    return tokens <= 32 && scattered == BITMAP;
-}
-
 /* How many blocks with a coarse Hopper tile fit a multiprocessor's registers. */
-FOLDABLE int stream_blocks(int tokens, bool widens, bool promotes, enum scattering scattered) {
-    if (scattered == BITMAP)
-        return tokens == 16 || tokens == 64 ? 2 : 1;
+FOLDABLE int stream_blocks(int tokens, bool widens, bool promotes, bool expands) {
+    if (expands)
+        return tokens == MERGED_TILE_TOKENS ? 2 : 1;
     if (tokens <= (widens ? 16 : 32))
         return 3;
     return tokens <= (promotes ? 64 : widens ? 96 : 128) ? 2 : 1;
