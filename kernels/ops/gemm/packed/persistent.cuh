@@ -52,8 +52,7 @@ class Persistent {
     };
     static_assert(sizeof(Stage) % 1024 == 0 && sizeof(Shared) <= SM90_SHARED_BYTES);
 
-    DEVICE explicit Persistent(const persistent_work &p)
-        : p(p), shared(COARSE ? shared_memory<Shared>() : pinned(shared_memory<Shared>())) {
+    DEVICE explicit Persistent(const persistent_work &p) : p(p), shared(shared_memory<Shared>()) {
     }
 
     DEVICE void run() {
@@ -89,7 +88,7 @@ class Persistent {
     }
 
   private:
-    static constexpr bool COARSE = Tile::FEATURES == COARSE_GROUP; // as a dense weight's tiles are
+    static constexpr bool COARSE = Tile::FEATURES == COARSE_GROUP;
     static constexpr int CLAIM_LEAD = 6; // the next part is claimed this many K tiles from the end
     static constexpr int PRODUCER_REGISTERS = Format::K_TILE_SCALED ? 40 : CONSUMERS > 2 ? 32 : 24;
     // Of one thread of each warpgroup, together: what the launch has given them.
@@ -228,20 +227,21 @@ class Persistent {
     template <class Callback>
     DEVICE void multiply(int share, int k_tiles, Cursor<STAGES> &cursor, typename Tile::Sums &sums,
                          char *zeros, Callback between_k_tiles) {
-        ClusterReleaser releaser(shared.pipeline, p.blocks);
+        Shared &ring = pinned(shared);
+        ClusterReleaser releaser(ring.pipeline, p.blocks);
         pin(sums);
 #pragma unroll 1
         while (k_tiles > 0) {
-            const Stage &first = shared.stages[cursor.stage];
+            const Stage &first = ring.stages[cursor.stage];
             Operands<X> operands(first.w, first.x, zeros, p.shape, share, is_dense(),
                                  p.block_scales.data);
-            // A reduction leaves it in a uniform register, for consumers that have no other.
+            // A reduction keeps the compiler from working it out again for each K tile.
             int end = __reduce_max_sync(ALL_LANES, min(cursor.stage + k_tiles, STAGES));
             k_tiles -= end - cursor.stage;
 #pragma unroll 1
             do {
-                shared.pipeline.wait_full(cursor);
-                Tile::multiply(sums, operands, shared.strips[cursor.stage], share);
+                ring.pipeline.wait_full(cursor);
+                Tile::multiply(sums, operands, ring.strips[cursor.stage], share);
                 if constexpr (Tile::PENDING > 0) {
                     wgmma_wait<Tile::PENDING>();
                     releaser.release();
