@@ -180,6 +180,17 @@ def test_a_state_dict_is_a_copy_and_loads_back(assign, model, plain):
     assert bsk.sharing(model).fraction > 0.98
 
 
+def test_weights_stay_tied_if_the_gpu_fills_up_meanwhile(model, monkeypatch):
+    places = iter([model.device])
+    monkeypatch.setattr(
+        "blackwellsparsek._hf.version.device_for_unpacking",
+        lambda _: next(places, torch.device("cpu", 0)),
+    )
+    state = model.state_dict()
+    assert state["model.layers.0.mlp.up_proj.weight"].is_cpu
+    assert state["lm_head.weight"] is state["model.embed_tokens.weight"]
+
+
 @pytest.mark.parametrize("model_type", ["llama", "gpt2"])
 @pytest.mark.filterwarnings("ignore:fan_in_fan_out")
 def test_an_adapter_for_each_reader(model_type, tmp_path):

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 
-from .._embedding import device_for_unpacking
 from .shared_tensor import SharedTensor
 
 
@@ -14,8 +13,7 @@ def _unpack_state(
     for name, parameter in module._parameters.items():
         tensor: Any = state_dict.get(prefix + name)
         if tensor is not parameter and isinstance(tensor, SharedTensor):  # not for keep_vars
-            device = device_for_unpacking(tensor.device)
-            state_dict[prefix + name] = tensor.source.read_once(tensor.dtype, device)
+            state_dict[prefix + name] = tensor.source.read_once(tensor.dtype, tensor.device)
 
 
 def _load_state(

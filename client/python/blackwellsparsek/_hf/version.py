@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .._embedding import embedding, unpack
+from .._embedding import device_for_unpacking, embedding, unpack
 from .._gemm import RESULT_TYPES, linear_of_any_type
 from .._layer_mode import ModeChoice
 from .._library import NOT_FOUND, Error
@@ -157,7 +157,7 @@ class Rows:
         wanted = self.layer.version.identity, dtype, device
         if known is None or known._version or self._unpacked_as != wanted:
             with torch.inference_mode(False):
-                known = self.read(dtype, device).data  # which has a new version counter
+                known = self.read(dtype, device_for_unpacking(device)).data  # a new version counter
             self._unpacked, self._unpacked_as = weakref.ref(known), wanted
         return known
 
