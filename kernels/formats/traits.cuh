@@ -35,7 +35,8 @@ struct FormatTraits {
     static constexpr bool PROMOTES = W == BSK_E4M3; // see CoarseTile
     static constexpr known_groups GROUPS = ANY_GROUPS;
     static constexpr scattering SCATTERED = NOT_SCATTERED;
-    static constexpr int ZEROS_BYTES = 0; // of shared memory, for each warp that multiplies
+    static constexpr bool EXPANDS = false; // see ScatteredTraits
+    static constexpr int ZEROS_BYTES = 0;  // of shared memory, for each warp that multiplies
     static constexpr int TILE_BYTES = TileBytes;
     static constexpr int MOST_BYTES = TILED ? 2 * TILE_BYTES : K_TILE_BYTES; // of a K tile
     using Sum = SumOf<X>;
@@ -63,6 +64,7 @@ using Strips = FormatTraits<Type, false, Type, 0>;
 template <bsk_dtype Type, scattering Form, int MostBytes>
 struct ScatteredTraits : FormatTraits<Type, false, Type, MostBytes / 2> {
     static constexpr scattering SCATTERED = Form;
+    static constexpr bool EXPANDS = true;
     static constexpr int ZEROS_BYTES = zeros_bytes(Form);
 
     static DEVICE int k_tile_bytes(const layout &, uint64_t strips, int) {

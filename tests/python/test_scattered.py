@@ -28,7 +28,9 @@ def forms_of(name):
 
 
 @pytest.mark.parametrize("direct", [False, True])
-@pytest.mark.parametrize(("share", "form"), [(0.9, "dense"), (0.5, "bitmap"), (0.05, "tiled-coo"), (0.005, "coo")])
+@pytest.mark.parametrize(
+    ("share", "form"), [(0.9, "dense"), (0.5, "bitmap"), (0.05, "tiled-coo"), (0.005, "coo")]
+)
 def test_a_dense_tensor_can_drop_its_zeros(share, form, direct):
     w = thinned(torch.randn(2, 700, 300), share).bfloat16().to(DEVICE).mT
     x = torch.randn(2, 5, 700).bfloat16().to(DEVICE)
@@ -139,7 +141,7 @@ def bitmask_layer(w, name="a"):
 
 
 def test_the_options_of_load(tmp_path):
-    w = thinned(torch.randn(130, 203), 0.2).bfloat16()
+    w = thinned(torch.randn(130, 203), 0.5).bfloat16()
     plain, masked = write(tmp_path, {"w": w}, "plain"), write(tmp_path, bitmask_layer(w), "masked")
     for path, options, form in [
         (plain, [], "dense"),

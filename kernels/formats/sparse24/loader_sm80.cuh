@@ -5,7 +5,8 @@
 #include "kernels/ops/gemm/packed/cells.cuh"
 
 template <bsk_dtype Type, bool Transposed>
-struct MmaLoader<Sparse24<Type>, Transposed, false> : TileCells<Sparse24<Type>, Transposed, 2> {
+struct MmaLoader<Sparse24<Type>, Transposed, false, false>
+    : TileCells<Sparse24<Type>, Transposed, 2> {
     using Base = TileCells<Sparse24<Type>, Transposed, 2>;
     using Base::Base;
     static constexpr bool HALF = dtype_is_half(Type);

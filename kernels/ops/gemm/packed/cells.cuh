@@ -55,7 +55,7 @@ DEVICE Tokens load_k_blocks(const char *x, int token, int first) {
 
 // This one is for strips.
 template <class Format, bool Transposed, bool Widens = Format::WIDENS,
-          bool Expands = Format::SCATTERED != NOT_SCATTERED>
+          bool Expands = Format::EXPANDS>
 class MmaLoader {
   public:
     static constexpr int SPAN = 1;
@@ -137,7 +137,7 @@ class TileCells {
 
 // This one is for the formats that are widened in registers.
 template <class Format, bool Transposed>
-class MmaLoader<Format, Transposed, true>
+class MmaLoader<Format, Transposed, true, false>
     : public TileCells<Format, Transposed, Format::SPARSE ? 2 : 1> {
   public:
     DEVICE MmaLoader(CellSource k_tile, int cell_row)

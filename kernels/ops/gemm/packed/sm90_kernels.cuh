@@ -6,8 +6,8 @@
 #include "kernels/ops/gemm/packed/stream_sm90.cuh"
 
 template <class Format, int Tokens>
-using TileOf = std::conditional_t<Format::SCATTERED != NOT_SCATTERED, ScatteredTile<Format, Tokens>,
-                                  CoarseTile<Format, Tokens>>;
+using TileOf =
+    std::conditional_t<Format::EXPANDS, ScatteredTile<Format, Tokens>, CoarseTile<Format, Tokens>>;
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments go into templates
 #define STREAM_KERNEL(tokens, Format) stream_sm90_kernel<TileOf<Format, tokens>>()

@@ -47,7 +47,7 @@ class StreamConsumer {
         if (real_pass)
             wait_for_previous_kernel();
         int k_tiles = real_pass ? uniform(ring.header.item.count) : 0;
-        if constexpr (Format::SCATTERED && Tile::K_SETS == 1 && Tile::TOKENS <= GEMM_FEW_TOKENS)
+        if constexpr (Format::EXPANDS && Tile::K_SETS == 1 && Tile::TOKENS <= GEMM_FEW_TOKENS)
             multiply_in_pairs(sums, k_tiles);
         else
             multiply(sums, k_tiles);
@@ -91,7 +91,7 @@ class StreamConsumer {
         // Strips leave the widest tile too few stages to keep one while the next K tile's wgmmas
         // start.
         constexpr int PENDING =
-            Tile::TOKENS < 128 || Format::WIDENS || Format::SCATTERED ? Tile::PENDING : 0;
+            Tile::TOKENS < 128 || Format::WIDENS || Format::EXPANDS ? Tile::PENDING : 0;
         Operands<Major::k> operands(ring.w_of(set), ring.x_of(set), zeros, p.work.shape, share,
                                     ring.is_dense(), ring.has_k_tile_scales());
         int last = STREAM_MOST_STAGES + set;

@@ -46,7 +46,7 @@ class StreamProducer {
     // two would compete for memory, which only a tile that is bound by its arithmetic can afford.
     // After a grouped product comes a kernel that reads little.
     DEVICE bool triggers_early() const {
-        return ((Format::WIDENS || Format::SCATTERED) && Tile::TOKENS == 16) ||
+        return ((Format::WIDENS || Format::EXPANDS) && Tile::TOKENS == 16) ||
                p.work.schedule.experts.bands;
     }
 
@@ -72,7 +72,7 @@ class StreamProducer {
                     cursor.advance(p.stages);
             }
         };
-        if (WARP_SETS > 1 || Format::SCATTERED || layout.k_tiles) {
+        if (WARP_SETS > 1 || Format::EXPANDS || layout.k_tiles) {
             KTileReader reader(first, turns, WARP_SETS);
             take_turns([&](int i) { return reader.read(layout, i); },
                        [&](auto &&...what) {

@@ -15,7 +15,7 @@ class PortableStreamer {
     static constexpr int THREADS = 8 * WARP;
     static constexpr int PANELS = FINE_GROUP / Features;
     static constexpr int STAGES = PANELS == 1 ? 4 : 3;
-    static constexpr int BLOCKS = Format::W == BSK_E4M3 || Format::WIDENS || Format::SCATTERED
+    static constexpr int BLOCKS = Format::W == BSK_E4M3 || Format::WIDENS || Format::EXPANDS
                                       ? 1
                                       : 2; // converting takes registers
 

@@ -12,14 +12,14 @@ template <class Tile>
 struct Streamer {
     using Format = typename Tile::Format;
     using Ring = StreamRing<Tile>;
-    static constexpr bool EXPANDS = Format::SCATTERED != NOT_SCATTERED;
-    static constexpr int BLOCKS = Ring::WARP_SETS > 1 ? 1
-                                                      : stream_blocks(Tile::TOKENS, Format::WIDENS,
-                                                                      Format::PROMOTES, EXPANDS);
+    static constexpr int BLOCKS = Ring::WARP_SETS > 1
+                                      ? 1
+                                      : stream_blocks(Tile::TOKENS, Format::WIDENS,
+                                                      Format::PROMOTES, Format::EXPANDS);
 
     // The widest scattered tiles need the producers' registers, which only a whole warpgroup can
     // give up.
-    static constexpr bool REALLOCATES = EXPANDS && Tile::TOKENS >= GEMM_FEW_TOKENS;
+    static constexpr bool REALLOCATES = Format::EXPANDS && Tile::TOKENS >= GEMM_FEW_TOKENS;
     static constexpr int CONSUMER_REGISTERS = Tile::TOKENS > GEMM_FEW_TOKENS ? 224 : 200;
     static constexpr int PRODUCER_REGISTERS = 504 - 2 * CONSUMER_REGISTERS;
     static constexpr int THREADS =
