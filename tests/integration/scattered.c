@@ -100,6 +100,14 @@ TEST(a_full_k_tile_is_divided) {
     }
 }
 
+TEST(each_width_of_tile) {
+    const int64_t counts[] = {30, 90, 150, 190, 250, 380};
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        run_case((struct gemm_case){SIZE(counts[i], 256, 700), ELEMENTS(0.4), F16}, "bitmap");
+        run_case((struct gemm_case){SIZE(counts[i], 256, 700), ELEMENTS(0.1), BF16}, "tiled-coo");
+    }
+}
+
 /* Two blocks then share a multiprocessor, in a kernel of their own. */
 TEST(more_groups_than_multiprocessors) {
     run_case((struct gemm_case){SIZE(3, 140 * 128, 440), ELEMENTS(0.3), BF16}, "bitmap");
@@ -186,6 +194,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_size_follows_the_non_zeros),
         cmocka_unit_test(a_full_k_tile_is_divided),
+        cmocka_unit_test(each_width_of_tile),
         cmocka_unit_test(more_groups_than_multiprocessors),
         cmocka_unit_test(skewed_rows_in_every_tile_and_layout),
         cmocka_unit_test(batches_with_the_whole_epilogue),

@@ -27,7 +27,7 @@ static const struct variant variants[COUNT] = {
     [SPLIT] = {"split", VARIANT_SPLIT},
     [STREAM_64] = {"stream-64", VARIANT_STREAM, 64},
     [STREAM_128] = {"stream-128", VARIANT_STREAM, 128},
-    [STREAM_256] = {"stream-256", VARIANT_STREAM, SCATTERED_STREAM_TOKENS},
+    [STREAM_256] = {"stream-256", VARIANT_STREAM, 256},
     [ALONE] = {"cluster-1x1", VARIANT_PERSISTENT, 0, 1, 1},
     [TOKENS_2] = {"cluster-1x2", VARIANT_PERSISTENT, 0, 1, 2},
     [TOKENS_4] = {"cluster-1x4", VARIANT_PERSISTENT, 0, 1, 4},
@@ -160,7 +160,8 @@ static void try_tile(struct search *search, const struct gemm *trial) {
 }
 
 static void try_variant(struct search *search, const struct variant *variant) {
-    static const int32_t streaming[] = {STREAM_WIDTHS(WIDTH_ALONE, ), SCATTERED_STREAM_TOKENS};
+    static const int32_t streaming[] = {STREAM_WIDTHS(WIDTH_ALONE, ),
+                                        SCATTERED_STREAM_WIDTHS(WIDTH_ALONE, )};
     static const int32_t persistent[] = {PERSISTENT_WIDTHS(WIDTH_ALONE, )};
     struct gemm trial = *search->best;
     use(&trial, variant);

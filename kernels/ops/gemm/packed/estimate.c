@@ -16,6 +16,7 @@ static const double W_KIB = 0.031, X_KIB = 0.009; /* x is in the L2 already */
 static const struct {
     double fixed, token;
 } EXPANDING[] = {[BITMAP] = {0.44, 0.0012}, [TILED_COO] = {0.24, 0.0015}};
+static const double PAIRED_EXPANSION = 0.85; /* of the fixed part, if two K tiles overlap */
 
 /* For each token of a tile, once its sums are ready. */
 static const double PERSISTENT_STORE = 0.0087, STREAM_STORE = 0.023, CLUSTER_SUM = 0.0024;
@@ -25,8 +26,10 @@ static const double IDLE_GAIN = 0.35;     /* of the last wave's idle share, whic
 
 static double arithmetic_time(const struct gemm *gemm, double w_bytes) {
     const struct packed_weight *weight = gemm->weight;
+    bool takes_pairs =
+        gemm->variant->kind == VARIANT_STREAM && gemm->tile_tokens <= GEMM_FEW_TOKENS;
     if (form_expands(&weight->form))
-        return EXPANDING[weight->form.scattered].fixed +
+        return EXPANDING[weight->form.scattered].fixed * (takes_pairs ? PAIRED_EXPANSION : 1) +
                EXPANDING[weight->form.scattered].token * gemm->tile_tokens;
     double fill = weight->tile_bytes ? 1 : w_bytes / K_TILE_BYTES;
     return ISSUE + WIDENING * weight_widens(weight) + PROMOTION * gemm_promotes(gemm) +

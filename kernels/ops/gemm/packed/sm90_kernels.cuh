@@ -22,7 +22,7 @@ using TileOf =
 #define SM90_KERNELS(Format)                                                                       \
     SM90_8_BIT_KERNELS(Format), persistent_kernel<TileOf<Format, 256>, Major::mn>()
 #define SCATTERED_SM90_KERNELS(Format)                                                             \
-    SM90_KERNELS(Format), STREAM_KERNEL(SCATTERED_STREAM_TOKENS, Format),                          \
+    SM90_KERNELS(Format), SCATTERED_STREAM_WIDTHS(STREAM_KERNEL, Format),                          \
         stream_sm90_kernel<ScatteredTile<Format, MERGED_TILE_TOKENS, 2>>(),                        \
         stream_sm90_kernel<ScatteredTile<Format, MERGED_TILE_TOKENS, 2>, MERGED_JOBS>()
 // NOLINTEND(bugprone-macro-parentheses)

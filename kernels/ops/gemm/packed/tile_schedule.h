@@ -36,8 +36,8 @@ static inline bool x_can_be_copied(const struct gemm *gemm) {
         X(256, __VA_ARGS__)
 #define WIDTH_ALONE(tokens, ...) tokens
 
-/* A scattered K tile takes so long to expand that it has a wider streaming tile too. */
-enum { SCATTERED_STREAM_TOKENS = 256 };
+/* A scattered K tile takes so long to expand that it has wider streaming tiles too. */
+#define SCATTERED_STREAM_WIDTHS(X, ...) X(192, __VA_ARGS__), X(256, __VA_ARGS__)
 
 static inline bool has_tile_widths(const struct packed_weight *weight) {
     return weight->form.group_rows == COARSE_GROUP && weight->form.scattered != COO;
