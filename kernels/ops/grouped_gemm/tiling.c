@@ -18,9 +18,14 @@ enum {
     PERSISTENT_FROM_IF_WIDENING = 56,
 };
 
+/* Expanding a scattered form counts as widening. */
+static bool widens(const struct packed_weight *weight) {
+    return weight_widens(weight) || form_expands(&weight->form);
+}
+
 static int32_t splits_of(const struct packed_weight *weight) {
     int64_t groups = weight->batch * ceil_div(weight->rows, COARSE_GROUP);
-    int64_t longest = weight_widens(weight) ? CHUNK_K_TILES_IF_WIDENING : CHUNK_K_TILES;
+    int64_t longest = widens(weight) ? CHUNK_K_TILES_IF_WIDENING : CHUNK_K_TILES;
     int64_t splits = ceil_div(weight->k_tiles, max64(groups, 1) * longest);
     return (int32_t)max64(min64(splits, LARGEST_CLUSTER), 1);
 }
@@ -85,8 +90,7 @@ struct tiling tiling_choose(const struct tiling_problem *problem) {
     /* The persistent kernel stores only 16-bit sums by TMA, and only TMA clips its tiles. */
     bool may_persist =
         has_tile_widths(first) && has_tile_widths(problem->second) && dtype_is_half(problem->sums);
-    if (may_persist &&
-        mean >= (weight_widens(first) ? PERSISTENT_FROM_IF_WIDENING : PERSISTENT_FROM))
+    if (may_persist && mean >= (widens(first) ? PERSISTENT_FROM_IF_WIDENING : PERSISTENT_FROM))
         return (struct tiling){problem->card, persistent_width(mean), .persistent = true};
     return (struct tiling){problem->card, stream_width(mean, problem->tokens, widest),
                            .splits = problem->few_tokens};
