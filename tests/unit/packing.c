@@ -110,10 +110,10 @@ static struct weight_source scattered_k_tile(int percent) {
 
 /*
  * Reads a weight of one K tile whose header is `header`, and whose other bytes are `inside`. Those
- * past its end are `outside`, and so must no element's be. Returns how many are not zero.
+ * past its end are `outside`. Every element must be made of the first kind.
  */
-static int read_changed(int percent, enum scattering form, const void *header, size_t bytes,
-                        int inside, uint8_t outside) {
+static void read_changed(int percent, enum scattering form, const void *header, size_t bytes,
+                         int inside, int outside) {
     struct weight_source source = scattered_k_tile(percent);
     struct packed_weight weight = packed_by_host(&source).packed;
     char *packed = weight.data;
@@ -124,26 +124,22 @@ static int read_changed(int percent, enum scattering form, const void *header, s
     memset(weight.data, outside, 1 << 20);
     memcpy(memset(weight.data, inside, weight.k_tiles_at), header, bytes);
     struct row_reader reader = row_reader_of(&weight);
-    int non_zeros = 0;
     for (struct weight_row row = {0}; row.row < weight.rows; row.row++) {
         element elements[K_TILE_COLS];
         row_find_group(&reader.layout, 0, 1, &row);
         for (int col = 0; col < K_TILE_COLS; col += 8)
             row_read_elements(&reader, &row, col, &elements[col]);
-        for (int col = 0; col < K_TILE_COLS; col++) {
-            assert_int_not_equal(elements[col], outside * 0x101);
-            non_zeros += elements[col] != 0;
-        }
+        for (int col = 0; col < K_TILE_COLS; col++)
+            assert_int_equal(elements[col], inside * 0x101);
     }
     free(weight.data);
     free(packed);
     source_free(&source);
-    return non_zeros;
 }
 
 /* With every bit set, each element is stored, and each start lies far past its K tile. */
 TEST(a_changed_bitmap_is_read_only_within_its_k_tile) {
-    assert_int_equal(read_changed(30, BITMAP, "", 0, 0xFF, 0x55), 128 * 64);
+    read_changed(30, BITMAP, "", 0, 0xFF, 0x55);
 }
 
 /* Each list goes on far past its K tile, whose own entries are all zeros. */
@@ -151,7 +147,7 @@ TEST(a_changed_list_is_read_only_within_its_k_tile) {
     struct tiled_coo_header header;
     for (int i = 0; i < GROUP_CELLS; i++)
         header.lists[i] = (struct tiled_coo_list){0, UINT16_MAX};
-    assert_int_equal(read_changed(5, TILED_COO, &header, sizeof header, 0, 0xFF), 0);
+    read_changed(5, TILED_COO, &header, sizeof header, 0, 0xFF);
 }
 
 TEST(only_nearly_paired_groups_get_empty_k_tiles) {
