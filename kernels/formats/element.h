@@ -89,6 +89,11 @@ HOST_DEVICE unsigned element_rank(element code, bsk_dtype dtype) {
     return code & (dtype == BSK_E4M3 ? 0x7FU : 0x7FFFU);
 }
 
+/* For F16 and BF16, which have the same two zeros. */
+HOST_DEVICE bool is_non_zero(element value) {
+    return element_rank(value, BSK_F16) != 0;
+}
+
 /* The 8-bit types saturate. I8 has no NaN, and gives 0 for one. */
 HOST_DEVICE element element_nearest(float value, bsk_dtype dtype) {
     if (dtype == BSK_I8)

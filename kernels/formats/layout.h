@@ -36,6 +36,7 @@ enum {
     PANEL_BYTES = 64 * K_TILE_COLS * 2, /* of x: 64 tokens of one K tile */
     COARSE_GROUP = 128,
     COARSE_STRIP = 64,
+    GROUP_CELLS = COARSE_GROUP / CELL_ROWS, /* down a coarse group */
     FINE_GROUP = 256,
     WHOLE_K_TILE = 0xFF,     /* the `strips` of a full K tile of a coarse group */
     DENSE_ROW_ALIGNMENT = 8, /* in columns */

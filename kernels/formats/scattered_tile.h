@@ -3,8 +3,6 @@
 
 #include "kernels/formats/strips.h"
 
-enum { GROUP_CELLS = COARSE_GROUP / CELL_ROWS }; /* down a K tile. A warp takes each row of them */
-
 struct scattered_codec {
     int most_bytes; /* of a K tile. Any one K block fits */
 
@@ -25,11 +23,6 @@ struct scattered_codec {
 /* The zeros in shared memory that a warp needs, to expand a K tile among. */
 FOLDABLE int zeros_bytes(enum scattering scattered) {
     return scattered == TILED_COO ? K_BLOCKS * CELL_BYTES : 0;
-}
-
-/* F16 and BF16 have the same two zeros. */
-HOST_DEVICE bool is_non_zero(element value) {
-    return element_rank(value, BSK_F16) != 0;
 }
 
 BEGIN_C_LINKAGE

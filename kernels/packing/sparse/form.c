@@ -42,7 +42,7 @@ static int64_t coarse_groups(const struct weight_source *source) {
 }
 
 static double dense_cells(const struct weight_source *source) {
-    int64_t rows = coarse_groups(source) * (COARSE_GROUP / CELL_ROWS);
+    int64_t rows = coarse_groups(source) * GROUP_CELLS;
     return (double)(rows * ceil_div(source->cols, k_block_depth(source)));
 }
 

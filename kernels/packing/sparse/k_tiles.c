@@ -69,7 +69,7 @@ static bool next_to_expand(struct k_tile_iterator *k_tiles, struct k_tile *k_til
 static bool next_of_coo(struct k_tile_iterator *k_tiles, struct k_tile *k_tile) {
     const int64_t *elements = &k_tiles->band->elements[k_tiles->top / CELL_ROWS];
     int64_t k_blocks = 0;
-    for (int cell = 0; cell < COARSE_GROUP / CELL_ROWS; cell++)
+    for (int cell = 0; cell < GROUP_CELLS; cell++)
         k_blocks += ceil_div(elements[cell], COO_ENTRIES);
     int taken = (int)min64(round_up(k_blocks, 2) - k_tiles->next, COO_K_BLOCKS);
     k_tiles->next += taken;

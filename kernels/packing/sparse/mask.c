@@ -8,7 +8,7 @@ static uint64_t read_word(const struct matrix *values, const char *from, int64_t
     uint64_t word = 0;
     load_elements(elements, from, values->dtype, values->col_stride, count);
     for (int i = 0; i < MASK_WORD_COLS; i++)
-        flags[i] = element_rank(elements[i], BSK_F16) != 0; /* as it is in BF16 */
+        flags[i] = is_non_zero(elements[i]);
     for (int i = 0; i < MASK_WORD_COLS; i += 8) {
         uint64_t eight;
         memcpy(&eight, &flags[i], sizeof eight);

@@ -6,6 +6,7 @@
 #include "kernels/ops/gemm/packed/estimate.h"
 
 #include "kernels/formats/layout.h"
+#include "kernels/ops/gemm/packed/tile_schedule.h"
 
 #include <math.h>
 
@@ -26,9 +27,10 @@ static const double IDLE_GAIN = 0.35;     /* of the last wave's idle share, whic
 
 static double arithmetic_time(const struct gemm *gemm, double w_bytes) {
     const struct packed_weight *weight = gemm->weight;
+    bool expands = form_expands(&weight->form);
     bool takes_pairs =
-        gemm->variant->kind == VARIANT_STREAM && gemm->tile_tokens <= GEMM_FEW_TOKENS;
-    if (form_expands(&weight->form))
+        gemm->variant->kind == VARIANT_STREAM && stream_takes_pairs(expands, gemm->tile_tokens);
+    if (expands)
         return EXPANDING[weight->form.scattered].fixed * (takes_pairs ? PAIRED_EXPANSION : 1) +
                EXPANDING[weight->form.scattered].token * gemm->tile_tokens;
     double fill = weight->tile_bytes ? 1 : w_bytes / K_TILE_BYTES;

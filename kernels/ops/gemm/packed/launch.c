@@ -133,7 +133,7 @@ static int plan_stages(struct stream_sm90_work *p, const struct packed_weight *w
     int overhang = (int)max64(shape.tokens * 128 - p->stage_bytes, 0);
     int stages = (int)min64((room - overhang) / p->stage_bytes, STREAM_MOST_STAGES);
     p->stages = stages_in_use(weight, sharing, stages);
-    p->stages -= expands && shape.tokens <= GEMM_FEW_TOKENS ? p->stages % 2 : 0;
+    p->stages -= stream_takes_pairs(expands, shape.tokens) ? p->stages % 2 : 0;
     /* The sums take the stages' place. */
     int sums_bytes = sets * shape.tokens * (weight->form.group_rows + SUMS_PADDING) * 4;
     return first_stage + (int)max64(stages * p->stage_bytes + overhang, sums_bytes);

@@ -47,7 +47,7 @@ class StreamConsumer {
         if (real_pass)
             wait_for_previous_kernel();
         int k_tiles = real_pass ? uniform(ring.header.item.count) : 0;
-        if constexpr (Format::EXPANDS && Tile::K_SETS == 1 && Tile::TOKENS <= GEMM_FEW_TOKENS)
+        if constexpr (stream_takes_pairs(Format::EXPANDS, Tile::TOKENS) && Tile::K_SETS == 1)
             multiply_in_pairs(sums, k_tiles);
         else
             multiply(sums, k_tiles);

@@ -39,6 +39,11 @@ static inline bool x_can_be_copied(const struct gemm *gemm) {
 /* A scattered K tile takes so long to expand that it has wider streaming tiles too. */
 #define SCATTERED_STREAM_WIDTHS(X, ...) X(192, __VA_ARGS__), X(256, __VA_ARGS__)
 
+/* The narrower ones have room to overlap two K tiles on Hopper, so their stages come in pairs. */
+FOLDABLE bool stream_takes_pairs(bool expands, int64_t tile_tokens) {
+    return expands && tile_tokens <= GEMM_FEW_TOKENS;
+}
+
 static inline bool has_tile_widths(const struct packed_weight *weight) {
     return weight->form.group_rows == COARSE_GROUP && weight->form.scattered != COO;
 }
